@@ -1,0 +1,181 @@
+//! The byte transfer layer: a BTL moves frames between two processes and knows nothing of MPI.
+//!
+//! A frame is a [`Header`] and a payload. The frames that one process sends to another arrive once
+//! and in order, whichever call sent them. No call blocks: a BTL with no room refuses the frame,
+//! and the caller offers it again after a later [`Btl::poll`].
+
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::peer::{Directory, Peer};
+use crate::{Error, Result};
+
+/// Opaque to the BTL.
+pub type Header = [u64; 4];
+
+/// Chosen by the layer above, to tell one unfinished operation from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Token(pub u64);
+
+/// What lets a peer read a registered region. Opaque to the layer above.
+pub type Key = [u64; 4];
+
+/// Memory that stays valid, and that its lender leaves alone, until the operation on it ends.
+pub type Region = NonNull<[u8]>;
+
+/// The sizes at which the layer above changes protocol, in bytes of payload.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// A longer message waits for its receiver.
+    pub eager: usize,
+    /// The most that [`Btl::send`] and [`Btl::send_with`] take. A multiple of 64.
+    pub copied_frame: usize,
+    /// The most that [`Btl::send_in_place`] takes: a multiple of 64, or 0 if it is not offered.
+    pub in_place_frame: usize,
+    /// A shorter payload is cheaper to copy than to send in place.
+    pub in_place_from: usize,
+    /// The most that one [`Btl::get`] reads, or 0 if it is not offered.
+    pub get: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    Now,
+    /// More frames may follow, and this one may wait for them: until the next poll or urgent
+    /// frame, and for a bounded time even if the process never calls again.
+    Burst,
+}
+
+/// How an operation on borrowed memory began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Outcome {
+    /// It is over, and its token will not be reported.
+    Done,
+    /// [`Sink::finished`] will report its token.
+    Pending,
+    /// Nothing was done.
+    Refused,
+}
+
+/// Whether a process may sleep, as far as one BTL is concerned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sleep {
+    /// There is work: poll again.
+    No,
+    AtMost(Duration),
+    UntilWoken,
+}
+
+/// Where a BTL reports during [`Btl::poll`]. A sink never calls back into the BTL.
+pub trait Sink {
+    /// A whole frame has arrived.
+    fn deliver(&mut self, from: Peer, header: &Header, payload: &[u8]);
+
+    /// Asks where to put a frame whose header has arrived, and whose payload of `len` bytes has not.
+    ///
+    /// Given a region, of exactly `len` bytes, the BTL fills it and reports the token to
+    /// [`Sink::finished`] before it reports a later frame of that peer. Given none, it gathers the
+    /// payload itself and calls [`Sink::deliver`].
+    fn lend(&mut self, from: Peer, header: &Header, len: usize) -> Option<(Region, Token)>;
+
+    /// The BTL has finished with the memory of a send in place, a get or a loan.
+    fn finished(&mut self, token: Token);
+
+    /// Frames were or would be lost, so the job cannot go on. The error names the peer and the cause.
+    fn failed(&mut self, error: Error);
+}
+
+pub trait Btl {
+    fn limits(&self) -> Limits;
+
+    /// What peers need to reach this process. It is published under the component's name.
+    fn address(&self) -> Vec<u8>;
+
+    /// Called once, when every address is known, while all the job's ranks are starting.
+    fn start(&mut self, directory: Rc<Directory>) -> Result<()>;
+
+    /// Says why not, if this BTL cannot serve `peer`. The two ends of a pair must agree.
+    ///
+    /// It is asked before the first send to a peer, but that peer's frames may arrive earlier.
+    fn reaches(&mut self, peer: Peer) -> Result<(), String>;
+
+    /// Sends a frame whose payload of `len` bytes `fill` writes in place, unless there is no room.
+    #[must_use]
+    fn send_with(
+        &mut self,
+        to: Peer,
+        header: &Header,
+        len: usize,
+        urgency: Urgency,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> bool;
+
+    /// Sends a copy of `payload`, unless there is no room.
+    #[must_use]
+    fn send(&mut self, to: Peer, header: &Header, payload: &[u8], urgency: Urgency) -> bool {
+        self.send_with(to, header, payload.len(), urgency, &mut |slot| {
+            slot.copy_from_slice(payload)
+        })
+    }
+
+    /// Sends `payload` from where it lies.
+    ///
+    /// # Safety
+    /// `payload` stays readable until the operation is over.
+    unsafe fn send_in_place(
+        &mut self,
+        _to: Peer,
+        _header: &Header,
+        _payload: Region,
+        _token: Token,
+    ) -> Outcome {
+        Outcome::Refused
+    }
+
+    /// Lets `reader` get from `region` until [`Btl::deregister`], if this BTL can.
+    fn register(&mut self, _reader: Peer, _region: Region) -> Option<Key> {
+        None
+    }
+
+    fn deregister(&mut self, _key: Key) {}
+
+    /// Fills `into` from `offset` of a peer's registered region. When it refuses, the layer above
+    /// has the peer send the rest.
+    ///
+    /// # Safety
+    /// `into` stays writable until the operation is over.
+    unsafe fn get(
+        &mut self,
+        _from: Peer,
+        _key: &Key,
+        _offset: usize,
+        _into: Region,
+        _token: Token,
+    ) -> Outcome {
+        Outcome::Refused
+    }
+
+    /// Does a bounded amount of work, and says whether there was any.
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool;
+
+    /// What to sleep on: the same descriptor for the BTL's whole life.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Prepares for sleep. Until [`Btl::disarm`], the descriptor becomes readable when a frame
+    /// arrives, an operation finishes, or there is room for a frame that was refused before this call.
+    ///
+    /// Other threads may send and poll in between. `disarm` follows whatever the answer.
+    fn arm(&mut self) -> Sleep;
+
+    /// Ends a sleep. The next poll sees whatever made the descriptor readable.
+    fn disarm(&mut self);
+
+    /// Shuts down without losing a frame that was accepted, and says whether that is over.
+    ///
+    /// It is called between polls and sleeps until it says so. No send follows the first call, and
+    /// every peer is shutting down too, or soon will be.
+    fn close(&mut self) -> bool;
+}

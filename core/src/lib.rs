@@ -1,0 +1,14 @@
+//! Convoy's engine, and the traits that its components implement.
+//!
+//! Nothing here owns a socket, a clock or a global, so a test can run thousands of engines in one
+//! thread. This crate is internal: its API may change in any release.
+
+pub mod btl;
+
+pub mod error;
+
+pub mod peer;
+
+pub mod rte;
+
+pub use error::{Class, Error, Result};
