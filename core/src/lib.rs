@@ -7,6 +7,8 @@ pub mod btl;
 
 pub mod error;
 
+pub mod mca;
+
 pub mod peer;
 
 pub mod rte;

@@ -1,0 +1,230 @@
+//! Performance variables: their declarations, and the cells that the hot path updates.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::parameter::one_line;
+
+/// The classes of MPI_T that Convoy's variables have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PvarClass {
+    Counter,
+    Aggregate,
+    Level,
+    HighWatermark,
+    Timer,
+}
+
+/// What a variable measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binding {
+    /// The whole process. The value is in a [`Cell`].
+    Process,
+    /// A communicator, with one value that is computed on demand.
+    Comm,
+    /// A communicator, with a value for each peer, computed on demand.
+    CommPeers,
+}
+
+/// The declaration of a performance variable.
+#[derive(Clone, Copy, Debug)]
+pub struct Pvar {
+    pub name: &'static str,
+    /// The doc comment, as written; [`Pvar::help`] tidies it.
+    pub doc: &'static str,
+    pub class: PvarClass,
+    pub binding: Binding,
+    /// Whether it always runs. Otherwise a tool starts and stops its own view of it.
+    pub continuous: bool,
+    pub aliases: &'static [&'static str],
+}
+
+impl Pvar {
+    pub const fn new(name: &'static str, class: PvarClass, doc: &'static str) -> Self {
+        Self { name, doc, class, binding: Binding::Process, continuous: false, aliases: &[] }
+    }
+
+    pub const fn bound_to(self, binding: Binding) -> Self {
+        Self { binding, ..self }
+    }
+
+    pub const fn continuous(self) -> Self {
+        Self { continuous: true, ..self }
+    }
+
+    pub const fn aliases(self, aliases: &'static [&'static str]) -> Self {
+        Self { aliases, ..self }
+    }
+
+    pub fn help(&self) -> String {
+        one_line(self.doc)
+    }
+}
+
+/// A variable's storage, which any thread may read.
+///
+/// Its one writer holds the engine's lock, so an update is a plain load and store, with no locked
+/// instruction.
+#[derive(Debug, Default)]
+pub struct Cell {
+    value: AtomicU64,
+    peak: AtomicU64,
+}
+
+impl Cell {
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.value.load(Relaxed)
+    }
+
+    /// A watermark's highest level since the last call.
+    pub fn take_peak(&self) -> u64 {
+        let level = self.get();
+        self.peak.swap(level, Relaxed).max(level)
+    }
+
+    #[inline]
+    fn set(&self, value: u64) {
+        self.value.store(value, Relaxed);
+    }
+
+    #[inline]
+    fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+}
+
+macro_rules! classes {
+    ($($(#[$doc:meta])+ $class:ident,)+) => {$(
+        $(#[$doc])+
+        #[derive(Clone, Debug, Default)]
+        pub struct $class(Arc<Cell>);
+
+        impl $class {
+            #[inline]
+            pub fn get(&self) -> u64 {
+                self.0.get()
+            }
+        }
+
+        impl From<Arc<Cell>> for $class {
+            fn from(cell: Arc<Cell>) -> Self {
+                Self(cell)
+            }
+        }
+    )+};
+}
+
+classes! {
+    /// The number of times that something happened.
+    Counter,
+    /// A sum, such as of bytes.
+    Aggregate,
+    /// How much of something is in use now.
+    Level,
+    /// A level, of which tools see the highest value.
+    HighWatermark,
+    /// Time spent, in nanoseconds. Tools see seconds.
+    Timer,
+}
+
+impl Counter {
+    #[inline]
+    pub fn add(&self, events: u64) {
+        self.0.add(events);
+    }
+}
+
+impl Aggregate {
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.0.add(amount);
+    }
+}
+
+impl Level {
+    #[inline]
+    pub fn set(&self, level: u64) {
+        self.0.set(level);
+    }
+
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.0.add(amount);
+    }
+
+    #[inline]
+    pub fn sub(&self, amount: u64) {
+        self.0.set(self.get().saturating_sub(amount));
+    }
+}
+
+impl HighWatermark {
+    /// Records the level. Call it when the level falls too: a tool's watermark starts from it.
+    #[inline]
+    pub fn set(&self, level: u64) {
+        self.0.set(level);
+        if level > self.0.peak.load(Relaxed) {
+            self.0.peak.store(level, Relaxed);
+        }
+    }
+}
+
+impl Timer {
+    #[inline]
+    pub fn add(&self, elapsed: Duration) {
+        self.0.add(elapsed.as_nanos() as u64);
+    }
+}
+
+/// Declares a struct of counters. Each field is the variable `<prefix>_<field>`, and its doc
+/// comment is the help text. Its type is [`Counter`], [`Aggregate`], [`Level`], [`HighWatermark`]
+/// or [`Timer`], which need no import.
+///
+/// The struct gets `DECLARED`, `attach(&Registry)`, and a `Default` that no tool can see.
+///
+/// ```
+/// convoy_core::counters! {
+///     pub struct Counters: "pml" {
+///         /// Messages sent.
+///         messages_sent: Counter;
+///         /// Bytes held for messages that have no receive yet.
+///         unexpected_bytes: Level, continuous, aliases ["unexpected_recvq_buffer_size"];
+///     }
+/// }
+/// assert!(Counters::DECLARED[1].continuous);
+/// ```
+#[macro_export]
+macro_rules! counters {
+    (
+        $(#[$meta:meta])*
+        $vis:vis struct $counters:ident: $prefix:literal {$(
+            $(#[doc = $doc:expr])+
+            $field:ident: $class:ident $(, $option:ident $($argument:expr)?)*;
+        )+}
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default)]
+        $vis struct $counters {
+            $($(#[doc = $doc])+ pub $field: $crate::mca::$class,)+
+        }
+
+        impl $counters {
+            pub const DECLARED: &[$crate::mca::Pvar] = &[$(
+                $crate::mca::Pvar::new(
+                    concat!($prefix, "_", stringify!($field)),
+                    $crate::mca::PvarClass::$class,
+                    concat!($($doc, " "),+),
+                )$(.$option($(&$argument)?))*
+            ),+];
+
+            /// The counters that tools read through `registry`.
+            pub fn attach(registry: &$crate::mca::Registry) -> Self {
+                Self {
+                    $($field: registry.cell(concat!($prefix, "_", stringify!($field))).into(),)+
+                }
+            }
+        }
+    };
+}

@@ -1,0 +1,268 @@
+//! Every parameter's value and every counter of one process.
+
+use std::hash::BuildHasher;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{
+    Assignment, Cell, Component, ComponentList, Kind, Origin, Parameter, Pvar, Scope, Setting,
+    Value,
+};
+use crate::{Error, Result, ensure, error};
+
+/// A parameter and its present value.
+#[derive(Clone, Debug)]
+pub struct ParameterEntry {
+    pub declared: &'static Parameter,
+    /// Its owner's index in [`Registry::components`].
+    pub component: usize,
+    pub value: Value,
+    pub origin: Origin,
+}
+
+/// A performance variable under one of its names: each alias has an entry of its own.
+#[derive(Clone, Debug)]
+pub struct PvarEntry {
+    pub name: &'static str,
+    pub declared: &'static Pvar,
+    /// Its owner's index in [`Registry::components`].
+    pub component: usize,
+    /// Stays zero for a variable that is bound to a communicator.
+    pub cell: Arc<Cell>,
+}
+
+/// Why a write was refused.
+#[derive(Debug)]
+pub enum WriteError {
+    /// The parameter is read-only, or the override file fixes it.
+    Never,
+    /// MPI is running, and has already acted on the old value.
+    NotNow,
+    Invalid(Error),
+}
+
+/// Holds the parameters and counters. Entries are only ever added, so indices stay valid.
+#[derive(Debug, Default)]
+pub struct Registry {
+    state: RwLock<State>,
+    generation: AtomicU64,
+    home: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct State {
+    components: Vec<Component>,
+    parameters: Vec<ParameterEntry>,
+    /// Indices into `parameters`, by name and by synonym.
+    names: FxHashMap<&'static str, usize>,
+    pvars: Vec<PvarEntry>,
+    /// Values for names that no component has declared yet, weakest first.
+    unclaimed: Vec<Assignment>,
+    frozen: bool,
+}
+
+impl Registry {
+    /// Of several assignments to a parameter the last wins. `home` is what `~/` stands for.
+    pub fn new(
+        components: &[Component],
+        assignments: Vec<Assignment>,
+        home: Option<PathBuf>,
+    ) -> Result<Self> {
+        let mut registry = Self { home, ..Self::default() };
+        let mut state = State { unclaimed: assignments, ..State::default() };
+        registry.declare(&mut state, components)?;
+        registry.state = RwLock::new(state);
+        Ok(registry)
+    }
+
+    /// A registry whose values come as if from `--mca`, and from nowhere else.
+    pub fn with_values<'a>(
+        components: &[Component],
+        values: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self> {
+        let assign = |(name, text)| Assignment::new(name, text, Origin::CommandLine);
+        Self::new(components, values.into_iter().map(assign).collect(), None)
+    }
+
+    /// Adds a component that was found late. On an error nothing changes.
+    pub fn add(&self, component: Component) -> Result<()> {
+        let mut state = self.state_mut();
+        let mut grown = state.clone();
+        self.declare(&mut grown, &[component])?;
+        *state = grown;
+        self.generation.fetch_add(1, Ordering::Release);
+        Ok(())
+    }
+
+    fn declare(&self, state: &mut State, components: &[Component]) -> Result<()> {
+        for component in components {
+            state.declare(component)?;
+        }
+        let mut winners = FxHashMap::default();
+        for assignment in std::mem::take(&mut state.unclaimed) {
+            match state.names.get(assignment.name.as_str()) {
+                Some(&index) => drop(winners.insert(index, assignment)),
+                None => state.unclaimed.push(assignment),
+            }
+        }
+        // Only the winner is checked, so that a user can overrule a bad value in a system file.
+        for (index, assignment) in winners {
+            self.assign(&mut state.parameters[index], assignment)?;
+        }
+        Ok(())
+    }
+
+    fn assign(&self, entry: &mut ParameterEntry, assignment: Assignment) -> Result<()> {
+        let Assignment { name, text, origin } = assignment;
+        let parsed = match entry.declared.kind {
+            Kind::Path => self.expand_home(&text).and_then(|text| entry.declared.parse(&text)),
+            _ => entry.declared.parse(&text),
+        };
+        entry.value = parsed.map_err(|wanted| {
+            error!(Arg, "bad value \"{text:.200}\" for {name}, from {origin}: expected {wanted}")
+        })?;
+        entry.origin = origin;
+        Ok(())
+    }
+
+    fn expand_home(&self, paths: &str) -> Result<String, String> {
+        let expand = |path: &str| match (path.trim_start().strip_prefix("~/"), &self.home) {
+            (None, _) => Ok(path.to_owned()),
+            (Some(rest), Some(home)) => Ok(home.join(rest).display().to_string()),
+            (Some(_), None) => Err("a path without ~/, since HOME is not set".to_owned()),
+        };
+        Ok(paths.split(',').map(expand).collect::<Result<Vec<_>, _>>()?.join(","))
+    }
+
+    /// The value of the parameter with this name, if there is one and it is a `T`.
+    pub fn get<T: Setting>(&self, name: &str) -> Option<T> {
+        let state = self.state();
+        T::from_value(&state.parameters[*state.names.get(name)?].value).ok()
+    }
+
+    /// Those of `available` that the parameter named after the framework allows.
+    pub fn select<'a>(&self, framework: &str, available: &[&'a str]) -> Result<Vec<&'a str>> {
+        let Some(entry) = self.index_of(framework).and_then(|index| self.parameter(index)) else {
+            return Ok(available.to_vec());
+        };
+        let ParameterEntry { value, origin, .. } = entry;
+        ComponentList::from_value(&value)
+            .map_err(|wanted| error!(Arg, "expected {wanted}"))
+            .and_then(|list| list.select(framework, available))
+            .map_err(|e| e.context(format!("bad value \"{value}\" for {framework}, from {origin}")))
+    }
+
+    /// Changes a value on behalf of MPI_T.
+    pub fn write(&self, name: &str, text: &str) -> Result<(), WriteError> {
+        let state = &mut *self.state_mut();
+        let unknown = || WriteError::Invalid(error!(Arg, "there is no parameter {name}"));
+        let entry = &mut state.parameters[*state.names.get(name).ok_or_else(unknown)?];
+        let overridden = matches!(entry.origin, Origin::OverrideFile { .. });
+        if overridden || entry.declared.scope == Scope::Readonly {
+            return Err(WriteError::Never);
+        }
+        if state.frozen && !entry.declared.anytime {
+            return Err(WriteError::NotNow);
+        }
+        self.assign(entry, Assignment::new(name, text, Origin::Tool))
+            .map_err(WriteError::Invalid)?;
+        self.generation.fetch_add(1, Ordering::Release);
+        Ok(())
+    }
+
+    /// Changes with every write. To keep a snapshot fresh, note this first and then read.
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Acquire)
+    }
+
+    /// From now on only parameters marked `anytime` can be written. Call it before reading the
+    /// settings that MPI starts with.
+    pub fn freeze(&self) {
+        self.state_mut().frozen = true;
+    }
+
+    /// The parameters on which all ranks must agree, with their values, sorted by name.
+    pub fn all_eq_values(&self) -> Vec<(&'static str, String)> {
+        let state = self.state();
+        let shared = state.parameters.iter().filter(|entry| entry.declared.scope == Scope::AllEq);
+        let mut values: Vec<_> = shared
+            .map(|entry| (entry.declared.name, entry.declared.kind.show(&entry.value)))
+            .collect();
+        values.sort_unstable();
+        values
+    }
+
+    /// A hash of [`all_eq_values`](Self::all_eq_values), the same in every process that agrees.
+    pub fn fingerprint(&self) -> u64 {
+        FxBuildHasher.hash_one(self.all_eq_values())
+    }
+
+    /// The storage of a counter; for an undeclared one, storage that no tool can see.
+    pub fn cell(&self, name: &str) -> Arc<Cell> {
+        let state = self.state();
+        let entry = state.pvars.iter().find(|entry| entry.name == name);
+        entry.map_or_else(Arc::default, |entry| Arc::clone(&entry.cell))
+    }
+
+    pub fn components(&self) -> Vec<Component> {
+        self.state().components.clone()
+    }
+
+    pub fn parameters(&self) -> Vec<ParameterEntry> {
+        self.state().parameters.clone()
+    }
+
+    pub fn parameter(&self, index: usize) -> Option<ParameterEntry> {
+        self.state().parameters.get(index).cloned()
+    }
+
+    /// Finds a parameter by its name or a synonym.
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        self.state().names.get(name).copied()
+    }
+
+    pub fn pvars(&self) -> Vec<PvarEntry> {
+        self.state().pvars.clone()
+    }
+
+    pub fn pvar(&self, index: usize) -> Option<PvarEntry> {
+        self.state().pvars.get(index).cloned()
+    }
+
+    // No update is ever left half done, so a poisoned lock still guards a sound state.
+    fn state(&self) -> RwLockReadGuard<'_, State> {
+        self.state.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn state_mut(&self) -> RwLockWriteGuard<'_, State> {
+        self.state.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn declare(&mut self, descriptor: &Component) -> Result<()> {
+        let component = self.components.len();
+        self.components.push(*descriptor);
+        for declared in descriptor.parameters {
+            for &name in [&declared.name].into_iter().chain(declared.synonyms) {
+                let fresh = self.names.insert(name, self.parameters.len()).is_none();
+                ensure!(fresh, Intern, "the parameter {name} is declared twice");
+            }
+            let (value, origin) = ((declared.default)(), Origin::Default);
+            self.parameters.push(ParameterEntry { declared, component, value, origin });
+        }
+        for declared in descriptor.counters.iter().chain(descriptor.comm_counters) {
+            let cell = Arc::default();
+            for &name in [&declared.name].into_iter().chain(declared.aliases) {
+                let fresh = self.pvars.iter().all(|entry| entry.name != name);
+                ensure!(fresh, Intern, "the counter {name} is declared twice");
+                self.pvars.push(PvarEntry { name, declared, component, cell: Arc::clone(&cell) });
+            }
+        }
+        Ok(())
+    }
+}
