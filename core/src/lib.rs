@@ -5,7 +5,11 @@
 
 pub mod btl;
 
+pub mod datatype;
+
 pub mod error;
+
+pub mod group;
 
 pub mod mca;
 

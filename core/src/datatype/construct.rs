@@ -1,0 +1,136 @@
+//! The constructors: checking a recipe and compiling it.
+
+use std::rc::Rc;
+
+use super::fortran::{select_integer, select_real};
+use super::map::TypeMap;
+use super::{Datatype, Form, Primitive, Recipe};
+use crate::{Result, bail, ensure, error};
+
+impl Datatype {
+    /// Any constructor, in either form. The others here are short for this one.
+    pub fn new(recipe: Recipe, form: Form) -> Result<Rc<Self>> {
+        Ok(Self::assemble(compile(&recipe)?, recipe, form))
+    }
+
+    pub fn primitive(primitive: Primitive) -> Rc<Self> {
+        Self::assemble(TypeMap::primitive(primitive), Recipe::Named(primitive), Form::Int)
+    }
+
+    pub fn contiguous(count: i64, old: &Rc<Self>) -> Result<Rc<Self>> {
+        Self::new(Recipe::Contiguous { count, old: old.clone() }, Form::Int)
+    }
+
+    pub fn vector(count: i64, length: i64, stride: i64, old: &Rc<Self>) -> Result<Rc<Self>> {
+        Self::new(Recipe::Vector { count, length, stride, old: old.clone() }, Form::Int)
+    }
+
+    pub fn structure(
+        lengths: &[i64],
+        displacements: &[i64],
+        types: &[Rc<Self>],
+    ) -> Result<Rc<Self>> {
+        let (lengths, displacements, types) = (lengths.into(), displacements.into(), types.into());
+        Self::new(Recipe::Struct { lengths, displacements, types }, Form::Int)
+    }
+
+    pub fn resized(lb: i64, extent: i64, old: &Rc<Self>) -> Result<Rc<Self>> {
+        Self::new(Recipe::Resized { lb, extent, old: old.clone() }, Form::Int)
+    }
+
+    fn assemble(map: TypeMap, recipe: Recipe, form: Form) -> Rc<Self> {
+        let (size, extent) = (map.layout.size, map.extent());
+        let run_limit = match map.layout.is_run() {
+            true if size == 0 || extent == size as isize => usize::MAX,
+            true => 1,
+            false => 0,
+        };
+        Rc::new(Self { map, extent, run_limit, recipe, form })
+    }
+}
+
+fn compile(recipe: &Recipe) -> Result<TypeMap> {
+    match *recipe {
+        Recipe::Named(primitive) => Ok(TypeMap::primitive(primitive)),
+        Recipe::Dup { ref old } => Ok(old.map.clone()),
+        Recipe::Contiguous { count, ref old } => old.map.contiguous(checked_count(count)?),
+        Recipe::Vector { count, length, stride, ref old } => {
+            vector(count, length, stride as i128 * old.extent as i128, old)
+        }
+        Recipe::Hvector { count, length, stride, ref old } => {
+            vector(count, length, stride.into(), old)
+        }
+        Recipe::Indexed { ref lengths, ref displacements, ref old } => {
+            old.map.indexed(blocks(lengths, displacements, old.extent)?)
+        }
+        Recipe::Hindexed { ref lengths, ref displacements, ref old } => {
+            old.map.indexed(blocks(lengths, displacements, 1)?)
+        }
+        Recipe::IndexedBlock { length, ref displacements, ref old } => {
+            old.map.indexed(equal_blocks(length, displacements, old.extent)?)
+        }
+        Recipe::HindexedBlock { length, ref displacements, ref old } => {
+            old.map.indexed(equal_blocks(length, displacements, 1)?)
+        }
+        Recipe::Struct { ref lengths, ref displacements, ref types } => {
+            ensure!(types.len() == lengths.len(), Arg, "each block of a struct needs one type");
+            let blocks = blocks(lengths, displacements, 1)?.zip(types);
+            TypeMap::joined(blocks.map(|((at, len), old)| (at, len, &old.map)))?.padded()
+        }
+        Recipe::Subarray { ref array, ref old } => array.compile(&old.map),
+        Recipe::Darray { ref array, ref old } => array.compile(&old.map),
+        Recipe::Resized { lb, extent, ref old } => old.map.resized(lb as isize, extent as isize),
+        Recipe::F90Real { precision, range } => {
+            Ok(TypeMap::primitive(select_real(precision, range)?.0))
+        }
+        Recipe::F90Complex { precision, range } => {
+            Ok(TypeMap::primitive(select_real(precision, range)?.1))
+        }
+        Recipe::F90Integer { range } => Ok(TypeMap::primitive(select_integer(range)?)),
+        Recipe::ValueIndex([ref value, ref index]) => match value.named().zip(index.named()) {
+            Some((value, index)) if Primitive::can_pair(value, index) => {
+                Ok(TypeMap::pair(value, index))
+            }
+            _ => bail!(Type, "there is no pair type of {value} and {index}"),
+        },
+    }
+}
+
+fn vector(count: i64, length: i64, stride: i128, old: &Datatype) -> Result<TypeMap> {
+    let (count, length) = (checked_count(count)?, checked_length(length)?);
+    if count == 0 || length == 0 {
+        return old.map.contiguous(0);
+    }
+    old.map.contiguous(length)?.repeated(count, stride)
+}
+
+/// Each block's displacement in bytes and its length.
+fn blocks(
+    lengths: &[i64],
+    displacements: &[i64],
+    scale: isize,
+) -> Result<impl Iterator<Item = (i128, usize)>> {
+    ensure!(lengths.len() == displacements.len(), Arg, "each block needs one displacement");
+    if let Some(block) = lengths.iter().position(|&length| length < 0) {
+        bail!(Arg, "block {block} has the negative length {}", lengths[block]);
+    }
+    let blocks = displacements.iter().zip(lengths);
+    Ok(blocks.map(move |(&at, &length)| (at as i128 * scale as i128, length as usize)))
+}
+
+fn equal_blocks(
+    length: i64,
+    displacements: &[i64],
+    scale: isize,
+) -> Result<impl Iterator<Item = (i128, usize)>> {
+    let length = checked_length(length)?;
+    Ok(displacements.iter().map(move |&at| (at as i128 * scale as i128, length)))
+}
+
+fn checked_count(count: i64) -> Result<usize> {
+    count.try_into().map_err(|_| error!(Count, "the count {count} is negative"))
+}
+
+fn checked_length(length: i64) -> Result<usize> {
+    length.try_into().map_err(|_| error!(Arg, "the block length {length} is negative"))
+}

@@ -1,0 +1,161 @@
+//! Decoding: a recipe as the lists of `MPI_Type_get_envelope` and `MPI_Type_get_contents`.
+
+use std::rc::Rc;
+
+use super::{Datatype, Distribution, Form, Order, Recipe};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Combiner {
+    Named,
+    Dup,
+    Contiguous,
+    Vector,
+    Hvector,
+    Indexed,
+    Hindexed,
+    IndexedBlock,
+    HindexedBlock,
+    Struct,
+    Subarray,
+    Darray,
+    F90Real,
+    F90Complex,
+    F90Integer,
+    Resized,
+    ValueIndex,
+}
+
+/// An entry in the list of integers: a number, or a constant whose value depends on the ABI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Integer {
+    Value(i64),
+    Order(Order),
+    Distribution(Distribution),
+    /// `MPI_DISTRIBUTE_DFLT_DARG`.
+    DefaultBlock,
+    /// `MPI_UNDEFINED`.
+    Undefined,
+}
+
+/// A type's arguments in the standard's order. The lengths of the lists are its envelope.
+#[derive(Debug)]
+pub struct Contents<'a> {
+    pub integers: Vec<Integer>,
+    pub addresses: Vec<i64>,
+    /// Empty unless a large-count constructor made the type.
+    pub large_counts: Vec<i64>,
+    pub datatypes: &'a [Rc<Datatype>],
+}
+
+impl Datatype {
+    pub fn combiner(&self) -> Combiner {
+        match self.recipe {
+            Recipe::Named(_) => Combiner::Named,
+            Recipe::Dup { .. } => Combiner::Dup,
+            Recipe::Contiguous { .. } => Combiner::Contiguous,
+            Recipe::Vector { .. } => Combiner::Vector,
+            Recipe::Hvector { .. } => Combiner::Hvector,
+            Recipe::Indexed { .. } => Combiner::Indexed,
+            Recipe::Hindexed { .. } => Combiner::Hindexed,
+            Recipe::IndexedBlock { .. } => Combiner::IndexedBlock,
+            Recipe::HindexedBlock { .. } => Combiner::HindexedBlock,
+            Recipe::Struct { .. } => Combiner::Struct,
+            Recipe::Subarray { .. } => Combiner::Subarray,
+            Recipe::Darray { .. } => Combiner::Darray,
+            Recipe::Resized { .. } => Combiner::Resized,
+            Recipe::F90Real { .. } => Combiner::F90Real,
+            Recipe::F90Complex { .. } => Combiner::F90Complex,
+            Recipe::F90Integer { .. } => Combiner::F90Integer,
+            Recipe::ValueIndex(_) => Combiner::ValueIndex,
+        }
+    }
+
+    pub fn contents(&self) -> Contents<'_> {
+        let contents = Contents {
+            integers: Vec::new(),
+            addresses: Vec::new(),
+            large_counts: Vec::new(),
+            datatypes: self.recipe.children(),
+        };
+        let mut lists = Lists { contents, form: self.form };
+        lists.record(&self.recipe);
+        lists.contents
+    }
+}
+
+/// Sorts arguments into the lists where the constructor's form puts them.
+struct Lists<'a> {
+    contents: Contents<'a>,
+    form: Form,
+}
+
+impl Lists<'_> {
+    fn integers(&mut self, values: impl IntoIterator<Item = Integer>) -> &mut Self {
+        self.contents.integers.extend(values);
+        self
+    }
+
+    fn numbers(&mut self, values: &[i64]) -> &mut Self {
+        self.integers(values.iter().copied().map(Integer::Value))
+    }
+
+    fn counts(&mut self, values: &[i64]) -> &mut Self {
+        if self.form == Form::Int {
+            return self.numbers(values);
+        }
+        self.contents.large_counts.extend(values);
+        self
+    }
+
+    fn addresses(&mut self, values: &[i64]) -> &mut Self {
+        match self.form {
+            Form::Int => self.contents.addresses.extend(values),
+            Form::LargeCount => self.contents.large_counts.extend(values),
+        }
+        self
+    }
+
+    fn record(&mut self, recipe: &Recipe) -> &mut Self {
+        let len = |list: &[i64]| list.len() as i64;
+        match *recipe {
+            Recipe::Named(_) | Recipe::Dup { .. } | Recipe::ValueIndex(_) => self,
+            Recipe::Contiguous { count, .. } => self.counts(&[count]),
+            Recipe::Vector { count, length, stride, .. } => self.counts(&[count, length, stride]),
+            Recipe::Hvector { count, length, stride, .. } => {
+                self.counts(&[count, length]).addresses(&[stride])
+            }
+            Recipe::Indexed { ref lengths, ref displacements, .. } => {
+                self.counts(&[len(lengths)]).counts(lengths).counts(displacements)
+            }
+            Recipe::Hindexed { ref lengths, ref displacements, .. }
+            | Recipe::Struct { ref lengths, ref displacements, .. } => {
+                self.counts(&[len(lengths)]).counts(lengths).addresses(displacements)
+            }
+            Recipe::IndexedBlock { length, ref displacements, .. } => {
+                self.counts(&[len(displacements), length]).counts(displacements)
+            }
+            Recipe::HindexedBlock { length, ref displacements, .. } => {
+                self.counts(&[len(displacements), length]).addresses(displacements)
+            }
+            Recipe::Subarray { ref array, .. } => self
+                .numbers(&[len(&array.sizes)])
+                .counts(&array.sizes)
+                .counts(&array.subsizes)
+                .counts(&array.starts)
+                .integers([Integer::Order(array.order)]),
+            Recipe::Darray { ref array, .. } => self
+                .numbers(&[array.size, array.rank, len(&array.grid)])
+                .counts(&array.global_sizes)
+                .integers(array.distributions.iter().copied().map(Integer::Distribution))
+                .integers(
+                    array.blocks.iter().map(|n| n.map_or(Integer::DefaultBlock, Integer::Value)),
+                )
+                .numbers(&array.grid)
+                .integers([Integer::Order(array.order)]),
+            Recipe::Resized { lb, extent, .. } => self.addresses(&[lb, extent]),
+            Recipe::F90Real { precision, range } | Recipe::F90Complex { precision, range } => self
+                .integers([precision, range].map(|n| n.map_or(Integer::Undefined, Integer::Value))),
+            Recipe::F90Integer { range } => self.numbers(&[range]),
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The loops that move bytes, specialised by the length of a run.
+
+use std::mem::MaybeUninit;
+use std::ptr::copy_nonoverlapping;
+
+use super::layout::Layout;
+use super::walk::{self, Sink};
+
+/// An array of items with at most this many runs each is copied a field at a time.
+const FIELD_LIMIT: usize = 16;
+
+/// Copying by fields pays for its set-up from this many items on.
+const FIELD_MINIMUM: usize = 8;
+
+/// Copying by fields passes over this much memory at a time, so that it stays in the L1 cache.
+const TILE_BYTES: usize = 8192;
+
+/// Calls `$method::<N, EXACT>` with the constants for runs of `$len` bytes: see [`Mover::copy`].
+macro_rules! by_length {
+    ($len:expr, $mover:ident.$method:ident $arguments:tt) => {
+        match $len {
+            1 => $mover.$method::<1, true> $arguments,
+            2 => $mover.$method::<2, true> $arguments,
+            3 => $mover.$method::<2, false> $arguments,
+            4 => $mover.$method::<4, true> $arguments,
+            5..8 => $mover.$method::<4, false> $arguments,
+            8 => $mover.$method::<8, true> $arguments,
+            9..16 => $mover.$method::<8, false> $arguments,
+            16 => $mover.$method::<16, true> $arguments,
+            17..=32 => $mover.$method::<16, false> $arguments,
+            33..=64 => $mover.$method::<32, false> $arguments,
+            65..=128 => $mover.$method::<64, false> $arguments,
+            _ => $mover.$method::<0, false> $arguments,
+        }
+    };
+}
+
+/// Copies the runs that it is given into the stream if `PACK`, and otherwise out of it.
+#[derive(Clone, Copy)]
+pub(super) struct Mover<const PACK: bool> {
+    base: *mut u8,
+    stream: *mut u8,
+}
+
+impl<const PACK: bool> Mover<PACK> {
+    /// # Safety
+    /// Every run given to the mover must be valid at its offset from `base`, the stream must be as
+    /// long as all of them, and the two must not overlap.
+    #[inline]
+    pub unsafe fn new(base: *mut u8, stream: *mut u8) -> Self {
+        // A null base carries no provenance, and the offsets are then addresses from C.
+        let base = std::ptr::with_exposed_provenance_mut(base.expose_provenance());
+        Self { base, stream }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, bytes: usize) {
+        self.stream = self.stream.wrapping_add(bytes);
+    }
+
+    /// The source and the destination for the run at `at`, which is `ahead` bytes down the stream.
+    #[inline(always)]
+    fn ends(self, at: isize, ahead: usize) -> (*const u8, *mut u8) {
+        let (memory, stream) = (self.base.wrapping_offset(at), self.stream.wrapping_add(ahead));
+        if PACK { (memory, stream) } else { (stream, memory) }
+    }
+
+    /// Copies a run of exactly `N` bytes, or one of `N` to `2 * N` bytes as two moves that overlap.
+    /// With `N` of 0 it has any length.
+    #[inline(always)]
+    fn copy<const N: usize, const EXACT: bool>(self, at: isize, ahead: usize, len: usize) {
+        let (from, to) = self.ends(at, ahead);
+        // SAFETY: both ends are valid for `len` bytes by the contract of `new`, and `N <= len`.
+        unsafe {
+            copy_nonoverlapping(from, to, if N == 0 { len } else { N });
+            if N != 0 && !EXACT {
+                copy_nonoverlapping(from.add(len - N), to.add(len - N), N);
+            }
+        }
+    }
+
+    /// Copies `count` runs, which lie at `place(index)` and every `pitch` bytes in the stream.
+    #[inline(always)]
+    fn copy_each<const N: usize, const EXACT: bool>(
+        self,
+        count: usize,
+        len: usize,
+        pitch: usize,
+        place: impl Fn(usize) -> isize,
+    ) {
+        const GROUP: usize = 4;
+        let grouped = if EXACT { count - count % GROUP } else { 0 };
+        for first in (0..grouped).step_by(GROUP) {
+            // Loading before storing lets neighbours in the stream share one wide move.
+            let ends: [_; GROUP] =
+                std::array::from_fn(|n| self.ends(place(first + n), (first + n) * pitch));
+            // SAFETY: each end is valid for `N` bytes by the contract of `new`.
+            unsafe {
+                let values = ends.map(|(from, _)| from.cast::<MaybeUninit<[u8; N]>>().read());
+                for ((_, to), value) in ends.into_iter().zip(values) {
+                    to.cast::<MaybeUninit<[u8; N]>>().write(value);
+                }
+            }
+        }
+        for index in grouped..count {
+            self.copy::<N, EXACT>(place(index), index * pitch, len);
+        }
+    }
+
+    #[inline(never)]
+    fn copy_strided<const N: usize, const EXACT: bool>(
+        self,
+        at: isize,
+        len: usize,
+        count: usize,
+        stride: isize,
+        pitch: usize,
+    ) {
+        let place = |index| walk::step(at, index, stride);
+        if EXACT && pitch == N {
+            self.copy_each::<N, EXACT>(count, N, N, place);
+        } else {
+            self.copy_each::<N, EXACT>(count, len, pitch, place);
+        }
+    }
+
+    #[inline(never)]
+    fn copy_indexed<const N: usize, const EXACT: bool>(
+        self,
+        at: isize,
+        len: usize,
+        list: &[isize],
+    ) {
+        let len = if EXACT { N } else { len };
+        let moved = Self { base: self.base.wrapping_offset(at), ..self };
+        // SAFETY: `copy_each` asks only for indices below the count.
+        let place = |index| unsafe { *list.get_unchecked(index) };
+        moved.copy_each::<N, EXACT>(list.len(), len, len, place);
+    }
+
+    /// Copies an array of small structs one field at a time, so that each loop has a fixed length.
+    #[inline(never)]
+    fn copy_fields(mut self, at: isize, item: &Layout, count: usize, stride: isize) {
+        let mut fields = Fields::default();
+        walk::whole(&mut fields, 0, item);
+        let footprint = item.size.max(stride.unsigned_abs());
+        let tile = (TILE_BYTES / footprint).max(FIELD_MINIMUM);
+        for first in (0..count).step_by(tile) {
+            let (count, mut column) = (tile.min(count - first), self);
+            for &(offset, len) in &fields.runs[..fields.count] {
+                let at = walk::step(at, first, stride).wrapping_add(offset);
+                by_length!(len, column.copy_strided(at, len, count, stride, item.size));
+                column.advance(len);
+            }
+            self.advance(count * item.size);
+        }
+    }
+}
+
+impl<const PACK: bool> Sink for Mover<PACK> {
+    #[inline(always)]
+    fn run(&mut self, at: isize, len: usize) {
+        // Few classes of length, since here a mispredicted branch costs more than a second move.
+        match len {
+            8..=16 => self.copy::<8, false>(at, 0, len),
+            17..=32 => self.copy::<16, false>(at, 0, len),
+            4..8 => self.copy::<4, false>(at, 0, len),
+            1 => self.copy::<1, true>(at, 0, len),
+            _ => self.copy::<0, false>(at, 0, len),
+        }
+        self.advance(len);
+    }
+
+    fn strided(&mut self, at: isize, item: &Layout, count: usize, stride: isize) {
+        if item.is_run() {
+            by_length!(item.size, self.copy_strided(at, item.size, count, stride, item.size));
+        } else if count >= FIELD_MINIMUM && item.runs() <= FIELD_LIMIT {
+            self.copy_fields(at, item, count, stride);
+        } else {
+            return walk::each_strided(self, at, item, count, stride);
+        }
+        self.advance(count * item.size);
+    }
+
+    fn indexed(&mut self, at: isize, item: &Layout, offsets: &[isize]) {
+        if !item.is_run() {
+            return walk::each_indexed(self, at, item, offsets);
+        }
+        by_length!(item.size, self.copy_indexed(at, item.size, offsets));
+        self.advance(offsets.len() * item.size);
+    }
+
+    fn sequence(&mut self, at: isize, parts: &[Layout]) {
+        // A copy whose address is never taken stays in registers.
+        let mut mover = *self;
+        for part in parts {
+            let at = at.wrapping_add(part.at);
+            match part.pattern() {
+                None => mover.run(at, part.size),
+                Some(pattern) => {
+                    walk::whole_pattern(&mut { mover }, at, pattern);
+                    mover.advance(part.size);
+                }
+            }
+        }
+        *self = mover;
+    }
+}
+
+/// The runs of one small item.
+#[derive(Default)]
+struct Fields {
+    runs: [(isize, usize); FIELD_LIMIT],
+    count: usize,
+}
+
+impl Sink for Fields {
+    fn run(&mut self, at: isize, len: usize) {
+        self.runs[self.count] = (at, len);
+        self.count += 1;
+    }
+}

@@ -1,0 +1,175 @@
+//! Where a type's bytes lie: a tree with adjacent runs merged and regular patterns found.
+//!
+//! The bounds are checked before a layout is built, so the sizes here cannot overflow.
+
+use std::rc::Rc;
+
+/// A sequence of at most this many parts is spliced into a sequence that contains it.
+const SPLICE_LIMIT: usize = 32;
+
+/// Equal runs stay unmerged unless merging leaves fewer than one in this many: copying runs of one
+/// known length is several times cheaper than copying runs whose lengths vary.
+const MERGE_GAIN: usize = 4;
+
+#[derive(Clone, Default)]
+pub(super) struct Layout {
+    /// The offset of the first byte in stream order. Offsets inside `node` count from that byte.
+    pub at: isize,
+    pub size: usize,
+    /// `None` exactly when the bytes are one unbroken run.
+    pub node: Option<Rc<Node>>,
+}
+
+pub(super) struct Node {
+    pub pattern: Pattern,
+    /// The number of leaves in the tree, were it written out.
+    runs: usize,
+    depth: usize,
+}
+
+/// No child is empty, and every `item` is at 0.
+pub(super) enum Pattern {
+    Strided {
+        item: Layout,
+        count: usize,
+        stride: isize,
+    },
+    Indexed {
+        item: Layout,
+        offsets: Box<[isize]>,
+    },
+    /// `starts` holds the position of each part in the packed stream.
+    Sequence {
+        parts: Box<[Layout]>,
+        starts: Box<[usize]>,
+    },
+}
+
+impl Layout {
+    pub fn run(size: usize) -> Self {
+        Self { at: 0, size, node: None }
+    }
+
+    #[inline]
+    pub fn is_run(&self) -> bool {
+        self.node.is_none()
+    }
+
+    #[inline]
+    pub fn runs(&self) -> usize {
+        self.node.as_ref().map_or(1, |node| node.runs)
+    }
+
+    pub fn depth(&self) -> usize {
+        self.node.as_ref().map_or(0, |node| node.depth)
+    }
+
+    #[inline]
+    pub fn pattern(&self) -> Option<&Pattern> {
+        self.node.as_ref().map(|node| &node.pattern)
+    }
+
+    pub fn shifted(&self, by: isize) -> Self {
+        if self.size == 0 { Self::default() } else { self.placed(self.at.wrapping_add(by)) }
+    }
+
+    fn placed(&self, at: isize) -> Self {
+        Self { at, ..self.clone() }
+    }
+
+    fn tree(at: isize, size: usize, pattern: Pattern) -> Self {
+        let (runs, below) = match &pattern {
+            Pattern::Strided { item, count, .. } => (count * item.runs(), item.depth()),
+            Pattern::Indexed { item, offsets } => (offsets.len() * item.runs(), item.depth()),
+            Pattern::Sequence { parts, .. } => parts
+                .iter()
+                .fold((0, 0), |(runs, depth), part| (runs + part.runs(), part.depth().max(depth))),
+        };
+        Self { at, size, node: Some(Rc::new(Node { pattern, runs, depth: below + 1 })) }
+    }
+
+    /// `count` copies, at least one, each `stride` bytes after the last.
+    pub fn repeated(&self, count: usize, stride: isize) -> Self {
+        if count == 1 || self.size == 0 {
+            return self.clone();
+        }
+        let (at, size) = (self.at, self.size * count);
+        let pattern = match self.pattern() {
+            None if stride == self.size as isize => return Self { at, size, node: None },
+            Some(&Pattern::Strided { ref item, count: inner, stride: step })
+                if step.checked_mul(inner as isize) == Some(stride) =>
+            {
+                Pattern::Strided { item: item.clone(), count: count * inner, stride: step }
+            }
+            _ => Pattern::Strided { item: self.placed(0), count, stride },
+        };
+        Self::tree(at, size, pattern)
+    }
+
+    /// The parts, none of them empty, one after another in the stream.
+    pub fn joined(parts: &[Self]) -> Self {
+        let Some(first) = parts.first() else { return Self::default() };
+        let alike = Self::all_alike(parts);
+        if alike && !first.is_run() {
+            return Self::copies(parts);
+        }
+        let mut merged = Self::merged(parts);
+        if Self::all_alike(&merged) {
+            return Self::copies(&merged);
+        }
+        if alike && merged.len() * MERGE_GAIN >= parts.len() {
+            return Self::copies(parts);
+        }
+        let mut size = 0;
+        let mut starts = Vec::with_capacity(merged.len());
+        for part in &mut merged {
+            part.at = part.at.wrapping_sub(first.at);
+            starts.push(size);
+            size += part.size;
+        }
+        Self::tree(
+            first.at,
+            size,
+            Pattern::Sequence { parts: merged.into(), starts: starts.into() },
+        )
+    }
+
+    fn all_alike(parts: &[Self]) -> bool {
+        let shape = |part: &Self| (part.size, part.node.as_ref().map(Rc::as_ptr));
+        parts.iter().all(|part| shape(part) == shape(&parts[0]))
+    }
+
+    /// Joins parts that differ only in their place.
+    fn copies(parts: &[Self]) -> Self {
+        let first = &parts[0];
+        let stride = parts.get(1).map_or(0, |second| second.at.wrapping_sub(first.at));
+        if parts.windows(2).all(|pair| pair[1].at.wrapping_sub(pair[0].at) == stride) {
+            return first.repeated(parts.len(), stride);
+        }
+        let offsets = parts.iter().map(|part| part.at.wrapping_sub(first.at)).collect();
+        let pattern = Pattern::Indexed { item: first.placed(0), offsets };
+        Self::tree(first.at, first.size * parts.len(), pattern)
+    }
+
+    /// Splices short sequences in, and makes one run of runs that touch.
+    fn merged(parts: &[Self]) -> Vec<Self> {
+        let mut merged: Vec<Self> = Vec::new();
+        let mut push = |part: Self| match merged.last_mut() {
+            Some(last) if last.runs_into(&part) => last.size += part.size,
+            _ => merged.push(part),
+        };
+        for part in parts {
+            match part.pattern() {
+                Some(Pattern::Sequence { parts, .. }) if parts.len() <= SPLICE_LIMIT => {
+                    parts.iter().for_each(|inner| push(inner.shifted(part.at)));
+                }
+                _ => push(part.clone()),
+            }
+        }
+        merged
+    }
+
+    fn runs_into(&self, next: &Self) -> bool {
+        self.is_run() && next.is_run() && self.at.wrapping_add_unsigned(self.size) == next.at
+    }
+}

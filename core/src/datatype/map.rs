@@ -1,0 +1,124 @@
+//! Type maps, and the few operations from which every constructor is built.
+
+use super::bounds::{Bounds, narrow, too_large};
+use super::layout::Layout;
+use super::signature::Signature;
+use super::{DEPTH_LIMIT, Kind, Primitive};
+use crate::{Result, ensure};
+
+/// A compiled type map. Clones share their trees.
+#[derive(Clone)]
+pub(super) struct TypeMap {
+    pub layout: Layout,
+    pub bounds: Bounds,
+    pub signature: Signature,
+}
+
+impl TypeMap {
+    pub fn primitive(primitive: Primitive) -> Self {
+        if let Kind::Pair(value, index) = primitive.kind() {
+            return Self::pair(value, index);
+        }
+        Self {
+            layout: Layout::run(primitive.size()),
+            bounds: Bounds::scalar(primitive.size(), primitive.alignment()),
+            signature: Signature::of(primitive),
+        }
+    }
+
+    /// A C struct of two scalars.
+    pub fn pair(value: Primitive, index: Primitive) -> Self {
+        let index_at = value.size().next_multiple_of(index.alignment());
+        let parts =
+            [Layout::run(value.size()), Layout::run(index.size()).shifted(index_at as isize)];
+        let bounds =
+            Bounds::scalar(index_at + index.size(), value.alignment().max(index.alignment()));
+        Self {
+            layout: Layout::joined(&parts),
+            bounds: bounds.padded().expect("two scalars are far smaller than the limit"),
+            signature: Signature::of_pair(value, index),
+        }
+    }
+
+    pub fn extent(&self) -> isize {
+        self.bounds.outer.len()
+    }
+
+    /// `count` copies, each an extent after the last.
+    pub fn contiguous(&self, count: usize) -> Result<Self> {
+        self.repeated(count, self.extent() as i128)
+    }
+
+    /// `count` copies, each `stride` bytes after the last.
+    pub fn repeated(&self, count: usize, stride: i128) -> Result<Self> {
+        let signature = |count| self.signature.repeated(count);
+        match count {
+            0 => Ok(Self {
+                layout: Layout::default(),
+                bounds: Bounds::EMPTY,
+                signature: signature(0),
+            }),
+            1 => Ok(self.clone()),
+            _ => {
+                let stride = narrow(stride)?;
+                let last = narrow((count - 1) as i128 * stride as i128)?;
+                let bounds = self.bounds.spread(last.min(0), last.max(0))?;
+                narrow(self.layout.size as i128 * count as i128)?;
+                let layout = self.layout.repeated(count, stride);
+                Self { layout, bounds, signature: signature(count) }.within_depth_limit()
+            }
+        }
+    }
+
+    pub fn resized(&self, lb: isize, extent: isize) -> Result<Self> {
+        Ok(Self { bounds: self.bounds.resized(lb, extent)?, ..self.clone() })
+    }
+
+    pub fn padded(self) -> Result<Self> {
+        Ok(Self { bounds: self.bounds.padded()?, ..self })
+    }
+
+    /// Joins blocks, each given as a displacement in bytes, a number of copies and their type map.
+    pub fn joined<'a>(blocks: impl IntoIterator<Item = (i128, usize, &'a Self)>) -> Result<Self> {
+        let (mut parts, mut fields, mut bounds) = (Vec::new(), Vec::new(), Bounds::EMPTY);
+        let mut size = 0_isize;
+        // Equal neighbours share a tree, which is how the layout knows them to be equal.
+        let mut previous: Option<(usize, &Self, Self)> = None;
+        for (at, len, item) in blocks.into_iter().filter(|&(_, len, _)| len != 0) {
+            let block = match previous {
+                Some((last_len, last, block)) if last_len == len && std::ptr::eq(last, item) => {
+                    block
+                }
+                _ => item.contiguous(len)?,
+            };
+            let at = narrow(at)?;
+            bounds = bounds.join(block.bounds.spread(at, at)?)?;
+            size = size.checked_add_unsigned(block.layout.size).ok_or_else(too_large)?;
+            if block.layout.size != 0 {
+                parts.push(block.layout.shifted(at));
+                block.signature.append_to(&mut fields);
+            }
+            previous = Some((len, item, block));
+        }
+        Self { layout: Layout::joined(&parts), bounds, signature: Signature::record(fields) }
+            .within_depth_limit()
+    }
+
+    /// Joins blocks of this one type map, each given as a displacement in bytes and a length.
+    pub fn indexed(&self, blocks: impl Iterator<Item = (i128, usize)>) -> Result<Self> {
+        // The signature is one repetition, so there is no need to list it block by block.
+        let bare = Self { signature: Signature::EMPTY, ..self.clone() };
+        let map = Self::joined(blocks.map(|(at, len)| (at, len, &bare)))?;
+        let copies = map.layout.size.checked_div(self.layout.size).unwrap_or(0);
+        Ok(Self { signature: self.signature.repeated(copies), ..map })
+    }
+
+    fn within_depth_limit(self) -> Result<Self> {
+        ensure!(
+            self.layout.depth().max(self.signature.depth()) <= DEPTH_LIMIT,
+            Type,
+            "the datatype nests more than {DEPTH_LIMIT} levels deep; list its parts in one struct"
+        );
+        Ok(self)
+    }
+}

@@ -1,0 +1,216 @@
+//! What a type's packed bytes mean: its sequence of primitives, with repetition folded.
+
+use std::rc::Rc;
+
+use super::{Kind, Primitive};
+use crate::Result;
+
+/// A record of at most this many fields is spliced into a record that contains it once.
+const SPLICE_LIMIT: usize = 32;
+
+/// `count` repetitions of a unit.
+#[derive(Clone)]
+pub(super) struct Signature {
+    unit: Unit,
+    count: usize,
+}
+
+#[derive(Clone)]
+enum Unit {
+    Scalar(Primitive),
+    Pair(Primitive, Primitive),
+    Record(Rc<Record>),
+}
+
+struct Record {
+    fields: Box<[Signature]>,
+    totals: Totals,
+    depth: usize,
+}
+
+/// An amount of data, measured in each of three ways.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    bytes: usize,
+    elements: usize,
+    external: usize,
+}
+
+impl Totals {
+    fn of(scalar: Primitive) -> Self {
+        Self { bytes: scalar.size(), elements: 1, external: scalar.external_size() }
+    }
+
+    fn plus(self, other: Self, times: usize) -> Self {
+        Self {
+            bytes: self.bytes + other.bytes * times,
+            elements: self.elements + other.elements * times,
+            external: self.external + other.external * times,
+        }
+    }
+}
+
+type Measure = fn(Totals) -> usize;
+
+impl Unit {
+    fn totals(&self) -> Totals {
+        match *self {
+            Self::Scalar(scalar) => Totals::of(scalar),
+            Self::Pair(value, index) => Totals::of(value).plus(Totals::of(index), 1),
+            Self::Record(ref record) => record.totals,
+        }
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Scalar(a), Self::Scalar(b)) => a == b,
+            (Self::Pair(a, i), Self::Pair(b, j)) => (a, i) == (b, j),
+            (Self::Record(a), Self::Record(b)) => Rc::ptr_eq(a, b),
+            _ => false,
+        }
+    }
+
+    /// Takes the start of an endless repetition that is `amount` long by one measure, and gives its
+    /// length by another.
+    fn convert(&self, amount: usize, from: Measure, to: Measure) -> Option<usize> {
+        let totals = self.totals();
+        let whole = (amount / from(totals)).checked_mul(to(totals))?;
+        let mut rest = amount % from(totals);
+        let part = match *self {
+            _ if rest == 0 => 0,
+            Self::Pair(value, _) if rest == from(Totals::of(value)) => to(Totals::of(value)),
+            Self::Scalar(_) | Self::Pair(..) => return None,
+            Self::Record(ref record) => {
+                let mut before = 0;
+                let last = record.fields.iter().find(|field| {
+                    let passed = rest >= from(field.totals());
+                    if passed {
+                        rest -= from(field.totals());
+                        before += to(field.totals());
+                    }
+                    !passed
+                })?;
+                before + last.unit.convert(rest, from, to)?
+            }
+        };
+        whole.checked_add(part)
+    }
+}
+
+impl Signature {
+    pub const EMPTY: Self = Self { unit: Unit::Scalar(Primitive::Byte), count: 0 };
+
+    pub fn of(primitive: Primitive) -> Self {
+        match primitive.kind() {
+            Kind::Pair(value, index) => Self::of_pair(value, index),
+            _ => Self { unit: Unit::Scalar(primitive), count: 1 },
+        }
+    }
+
+    pub fn of_pair(value: Primitive, index: Primitive) -> Self {
+        Self { unit: Unit::Pair(value, index), count: 1 }
+    }
+
+    pub fn repeated(&self, count: usize) -> Self {
+        Self { unit: self.unit.clone(), count: self.count * count }
+    }
+
+    /// Adds this to the end of a list of fields.
+    pub fn append_to(&self, fields: &mut Vec<Self>) {
+        let mut push = |field: &Self| match fields.last_mut() {
+            Some(last) if last.unit.is(&field.unit) => last.count += field.count,
+            _ => fields.push(field.clone()),
+        };
+        match &self.unit {
+            _ if self.count == 0 => {}
+            Unit::Record(record) if self.count == 1 && record.fields.len() <= SPLICE_LIMIT => {
+                record.fields.iter().for_each(push);
+            }
+            _ => push(self),
+        }
+    }
+
+    pub fn record(mut fields: Vec<Self>) -> Self {
+        if fields.len() <= 1 {
+            return fields.pop().unwrap_or(Self::EMPTY);
+        }
+        let totals =
+            fields.iter().fold(Totals::default(), |sum, field| sum.plus(field.totals(), 1));
+        let depth = 1 + fields.iter().map(Self::depth).max().unwrap_or(0);
+        Self {
+            unit: Unit::Record(Rc::new(Record { fields: fields.into(), totals, depth })),
+            count: 1,
+        }
+    }
+
+    pub fn depth(&self) -> usize {
+        match &self.unit {
+            Unit::Record(record) => record.depth,
+            _ => 0,
+        }
+    }
+
+    fn totals(&self) -> Totals {
+        Totals::default().plus(self.unit.totals(), self.count)
+    }
+
+    pub fn external_size(&self) -> usize {
+        self.totals().external
+    }
+
+    #[inline]
+    pub fn homogeneous(&self) -> Option<Primitive> {
+        match self.unit {
+            Unit::Scalar(scalar) => Some(scalar),
+            Unit::Pair(value, index) => Primitive::pair_of(value, index),
+            Unit::Record(_) => None,
+        }
+    }
+
+    #[inline]
+    pub fn pair(&self) -> Option<(Primitive, Primitive)> {
+        match self.unit {
+            Unit::Pair(value, index) => Some((value, index)),
+            _ => None,
+        }
+    }
+
+    pub fn elements_in(&self, bytes: usize) -> Option<usize> {
+        self.convert(bytes, |totals| totals.bytes, |totals| totals.elements)
+    }
+
+    pub fn bytes_of(&self, elements: usize) -> Option<usize> {
+        self.convert(elements, |totals| totals.elements, |totals| totals.bytes)
+    }
+
+    fn convert(&self, amount: usize, from: Measure, to: Measure) -> Option<usize> {
+        if self.count == 0 {
+            (amount == 0).then_some(0)
+        } else {
+            self.unit.convert(amount, from, to)
+        }
+    }
+
+    /// Calls `visit` with each scalar type and how many of it come next, for `times` repetitions.
+    pub fn for_each_scalar(
+        &self,
+        times: usize,
+        visit: &mut dyn FnMut(Primitive, usize) -> Result<()>,
+    ) -> Result<()> {
+        let count = self.count * times;
+        match self.unit {
+            Unit::Scalar(scalar) => visit(scalar, count),
+            Unit::Pair(value, index) => {
+                (0..count).try_for_each(|_| visit(value, 1).and_then(|()| visit(index, 1)))
+            }
+            Unit::Record(ref record) => {
+                for _ in 0..count {
+                    for field in &record.fields {
+                        field.for_each_scalar(1, visit)?;
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+}
