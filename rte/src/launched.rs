@@ -1,0 +1,174 @@
+//! A rank that Convoy's launcher started.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, IntoRawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::sync::{Mutex, PoisonError};
+
+use convoy_core::rte::{Job, JobId, Placement, Rte, Secret};
+use convoy_core::{Error, Result, bail, ensure, error};
+use rustix::net::SendFlags;
+
+use crate::wire::{
+    self, AGENT_VARIABLE, Decoder, MAX_CARD, RANK_VARIABLE, Reply, Request, Welcome,
+};
+use crate::{stdio, system};
+
+pub struct Launched {
+    placement: Placement,
+    agent: Connection,
+}
+
+impl Launched {
+    pub fn join(address: &OsStr) -> Result<Self> {
+        let Some(rank) = std::env::var(RANK_VARIABLE).ok().and_then(|rank| rank.parse().ok())
+        else {
+            bail!(
+                Other,
+                "{AGENT_VARIABLE} is set, but {RANK_VARIABLE} holds no rank: pass both on from \
+                 mpiexec unchanged, or unset both to run as a job of one"
+            );
+        };
+        let lifeline = connect(address)?;
+        let agent = Connection::new(connect(address)?);
+        let welcome = match agent.ask(&Request::Join { version: wire::VERSION, rank })? {
+            Reply::Welcome(welcome) => welcome,
+            Reply::Refused(reason) => bail!(Other, "{reason}"),
+            Reply::Cards(_) => bail!(Intern, "mpiexec sent addresses before a welcome"),
+        };
+        // The launcher's own hold is on the process group, which a wrapper such as gdb leaves.
+        system::arm_lifeline(lifeline.as_fd(), std::process::id() as libc::pid_t).map_err(lost)?;
+        let _open_until_exit = lifeline.into_raw_fd();
+        stdio::buffer_by_line();
+        Ok(Self { placement: placement(rank, welcome)?, agent })
+    }
+}
+
+impl Rte for Launched {
+    fn placement(&self) -> &Placement {
+        &self.placement
+    }
+
+    fn exchange(&self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let size = card.len();
+        ensure!(
+            size <= MAX_CARD,
+            Other,
+            "this rank's addresses take {size} bytes; the limit is {MAX_CARD}"
+        );
+        match self.agent.ask(&Request::Publish(card.to_vec()))? {
+            Reply::Cards(cards) if cards.len() == self.placement.job.host_of.len() => Ok(cards),
+            _ => bail!(Intern, "mpiexec did not answer with every rank's addresses"),
+        }
+    }
+
+    fn warn(&self, topic: &str, message: &str) {
+        let request = Request::Warn { topic: clip(topic), message: clip(message) };
+        if self.agent.tell(&request).is_err() {
+            stdio::say(&format!("warning: {message}"));
+        }
+    }
+
+    fn abort(&self, status: i32, message: &str) -> ! {
+        stdio::flush();
+        match self.agent.tell(&Request::Abort { status, message: clip(message) }) {
+            // Wait to be ended with the rest: were we to exit first, peers would report our loss.
+            Ok(()) => while self.agent.receive().is_ok() {},
+            Err(_) => stdio::say(message),
+        }
+        stdio::exit_at_once(status)
+    }
+
+    fn finalize(&self) {
+        // This fails only if the launcher is gone, and then the lifeline is ending us.
+        let _ = self.agent.tell(&Request::Finalize);
+    }
+}
+
+fn connect(address: &OsStr) -> Result<UnixStream> {
+    let attempt = || {
+        let socket =
+            UnixStream::connect_addr(&SocketAddr::from_abstract_name(address.as_bytes())?)?;
+        if !system::is_trusted(&socket)? {
+            return Err(io::Error::other("it belongs to another user"));
+        }
+        Ok(socket)
+    };
+    attempt().map_err(|cause| match cause.raw_os_error() {
+        Some(libc::EMFILE) => error!(Other, "cannot reach mpiexec: {cause}; raise `ulimit -n`"),
+        _ => error!(
+            Other,
+            "cannot reach the mpiexec that {AGENT_VARIABLE} names: {cause}. A rank must stay on its \
+             host and in its network namespace; to run as a job of one, unset {AGENT_VARIABLE}"
+        ),
+    })
+}
+
+fn placement(rank: u32, welcome: Welcome) -> Result<Placement> {
+    let Welcome { id, secret, hosts, host_of, app_number, universe_size, crowded } = welcome;
+    ensure!(
+        (rank as usize) < host_of.len()
+            && host_of.iter().all(|&host| (host as usize) < hosts.len()),
+        Intern,
+        "mpiexec described a job whose ranks and hosts do not agree"
+    );
+    let job = Job { id: JobId(id), secret: Secret(secret), hosts, host_of };
+    Ok(Placement { job, rank, app_number, universe_size, crowded })
+}
+
+fn clip(text: &str) -> String {
+    match text.char_indices().nth(wire::MAX_TEXT) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+fn lost(cause: io::Error) -> Error {
+    error!(Other, "lost the connection to mpiexec: {cause}")
+}
+
+/// Each direction has its own lock, so that one thread can abort while another awaits a reply.
+struct Connection {
+    socket: UnixStream,
+    sending: Mutex<()>,
+    replies: Mutex<Decoder>,
+}
+
+impl Connection {
+    fn new(socket: UnixStream) -> Self {
+        Self { socket, sending: Mutex::new(()), replies: Mutex::new(Decoder::new(wire::MAX_FRAME)) }
+    }
+
+    fn ask(&self, request: &Request) -> Result<Reply> {
+        // A refusal may have been sent, and the socket closed, before the request went out.
+        let told = self.tell(request);
+        self.receive().map_err(|cause| lost(told.err().unwrap_or(cause)))
+    }
+
+    fn tell(&self, request: &Request) -> io::Result<()> {
+        let frame = wire::encode(request);
+        let _turn = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut rest = &frame[..];
+        while !rest.is_empty() {
+            let send = || rustix::net::send(&self.socket, rest, SendFlags::NOSIGNAL);
+            rest = &rest[rustix::io::retry_on_intr(send)?..];
+        }
+        Ok(())
+    }
+
+    fn receive(&self) -> io::Result<Reply> {
+        let mut replies = self.replies.lock().unwrap_or_else(PoisonError::into_inner);
+        loop {
+            if let Some(reply) = replies.pop()? {
+                replies.release_memory();
+                return Ok(reply);
+            }
+            if replies.fill(&self.socket)? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+    }
+}

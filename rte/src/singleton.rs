@@ -1,0 +1,52 @@
+//! A process that no launcher started: a job of one.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
+use convoy_core::rte::{Job, JobId, Placement, Rte, Secret};
+use convoy_core::{Result, error};
+
+use crate::{stdio, system};
+
+pub struct Singleton {
+    placement: Placement,
+    warned: Mutex<BTreeSet<String>>,
+}
+
+impl Singleton {
+    pub fn new() -> Result<Self> {
+        let no_randomness = |cause| error!(Other, "cannot draw the job's secret: {cause}");
+        let job = Job {
+            id: JobId(u64::from_ne_bytes(system::random().map_err(no_randomness)?)),
+            secret: Secret(system::random().map_err(no_randomness)?),
+            hosts: vec![system::host_name()],
+            host_of: vec![0],
+        };
+        let placement = Placement { job, rank: 0, app_number: 0, universe_size: 1, crowded: false };
+        Ok(Self { placement, warned: Mutex::default() })
+    }
+}
+
+impl Rte for Singleton {
+    fn placement(&self) -> &Placement {
+        &self.placement
+    }
+
+    fn exchange(&self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
+        Ok(vec![card.to_vec()])
+    }
+
+    fn warn(&self, topic: &str, message: &str) {
+        if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(topic.to_owned()) {
+            stdio::say(&format!("warning: {message}"));
+        }
+    }
+
+    fn abort(&self, status: i32, message: &str) -> ! {
+        stdio::flush();
+        stdio::say(message);
+        stdio::exit_at_once(status)
+    }
+
+    fn finalize(&self) {}
+}

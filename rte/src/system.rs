@@ -1,0 +1,55 @@
+//! What both a rank and the launcher ask of the kernel.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use rustix::process::geteuid;
+use rustix::rand::{GetRandomFlags, getrandom};
+
+/// Linux's value on every architecture that Rust supports; the libc crate lacks it for glibc.
+const F_SETSIG: libc::c_int = 10;
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    let mut filled = 0;
+    while filled < N {
+        let rest = &mut bytes[filled..];
+        filled += rustix::io::retry_on_intr(|| getrandom(&mut *rest, GetRandomFlags::empty()))?;
+    }
+    Ok(bytes)
+}
+
+/// Whether the other end of a Unix socket belongs to this user or to root.
+pub fn is_trusted(socket: impl AsFd) -> io::Result<bool> {
+    // Not rustix's call: the peer's pid is 0 across PID namespaces, which its type cannot hold.
+    let mut peer = libc::ucred { pid: 0, uid: libc::uid_t::MAX, gid: 0 };
+    let mut size = size_of::<libc::ucred>() as libc::socklen_t;
+    let (socket, place) = (socket.as_fd().as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `place` points to `size` writable bytes.
+    if unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut size) }
+        < 0
+    {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(peer.uid == 0 || peer.uid == geteuid().as_raw())
+}
+
+/// Has the kernel send SIGKILL to `victim` (a process, or a group if negative) as soon as the other
+/// end of `lifeline` closes. Nothing may ever be written to that end, since data would fire it too.
+///
+/// This is how ranks die with a launcher that was itself killed. It is async-signal-safe.
+pub fn arm_lifeline(lifeline: BorrowedFd<'_>, victim: libc::pid_t) -> io::Result<()> {
+    let steps =
+        [(libc::F_SETOWN, victim), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)];
+    for (command, argument) in steps {
+        // SAFETY: the descriptor is open, and each of these commands takes an integer.
+        if unsafe { libc::fcntl(lifeline.as_raw_fd(), command, argument) } < 0 {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    Ok(())
+}

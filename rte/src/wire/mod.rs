@@ -1,0 +1,67 @@
+//! What a rank and its host's agent say to each other.
+//!
+//! The agent listens on an abstract Unix socket, which survives wrappers that close descriptors and
+//! leaves no file. Each side checks the other's user. A rank connects twice: one connection carries
+//! these messages, and the other stays silent as its lifeline (see [`crate::system::arm_lifeline`]).
+//!
+//! To extend the protocol, append variants and raise [`VERSION`]. [`Request::Join`] and
+//! [`Reply::Refused`] keep their place and shape, so that any two versions can tell that they differ.
+
+mod frame;
+
+pub use frame::{Decoder, encode};
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+
+/// Holds the name of the agent's socket, which is no secret.
+pub const AGENT_VARIABLE: &str = "CONVOY_AGENT";
+pub const RANK_VARIABLE: &str = "CONVOY_RANK";
+
+/// The most bytes in one rank's card.
+pub const MAX_CARD: usize = 64 << 10;
+/// The most characters in a warning or an abort message; the rest is cut off.
+pub const MAX_TEXT: usize = 64 << 10;
+/// The most bytes in a frame from a rank.
+pub const MAX_REQUEST: usize = 1 << 20;
+/// The most bytes in any other frame.
+pub const MAX_FRAME: usize = 256 << 20;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered by [`Reply::Welcome`] or [`Reply::Refused`].
+    Join {
+        version: u32,
+        rank: u32,
+    },
+    /// Answered by [`Reply::Cards`], once every rank has published.
+    Publish(Vec<u8>),
+    Warn {
+        topic: String,
+        message: String,
+    },
+    Abort {
+        status: i32,
+        message: String,
+    },
+    Finalize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Refused(String),
+    Welcome(Welcome),
+    Cards(Vec<Vec<u8>>),
+}
+
+/// A [`convoy_core::rte::Placement`], on the wire.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Welcome {
+    pub id: u64,
+    pub secret: [u8; 32],
+    pub hosts: Vec<String>,
+    pub host_of: Vec<u32>,
+    pub app_number: u32,
+    pub universe_size: u32,
+    pub crowded: bool,
+}
