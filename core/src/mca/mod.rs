@@ -2,7 +2,7 @@
 //!
 //! A component declares its settings with [`parameters!`](crate::parameters) and its counters with
 //! [`counters!`](crate::counters), and names both in a [`Component`]. A [`Registry`] is built from
-//! those descriptors and the values that the user gave.
+//! those descriptors and the values that the user gave, which [`Sources`] gathers.
 //!
 //! ```
 //! use convoy_core::mca::{Component, Registry};
@@ -33,10 +33,14 @@
 mod assignment;
 mod component;
 mod counter;
+mod file;
+mod launch;
 mod parameter;
 mod registry;
 mod select;
 mod setting;
+mod sources;
+mod unknown;
 mod value;
 
 pub use assignment::{Assignment, Origin};
@@ -44,8 +48,11 @@ pub use component::Component;
 pub use counter::{
     Aggregate, Binding, Cell, Counter, HighWatermark, Level, Pvar, PvarClass, Timer,
 };
+pub use file::{Export, MAX_FILE_SIZE};
+pub use launch::{COMMAND_LINE_VARIABLE, TUNE_VARIABLE, encode_command_line, encode_tune_files};
 pub use parameter::{Parameter, Scope};
 pub use registry::{ParameterEntry, PvarEntry, Registry, WriteError};
 pub use select::ComponentList;
 pub use setting::{Setting, Verbosity};
+pub use sources::Sources;
 pub use value::{Enumeration, Kind, Value};

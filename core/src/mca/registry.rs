@@ -1,5 +1,6 @@
 //! Every parameter's value and every counter of one process.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,7 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{
     Assignment, Cell, Component, ComponentList, Kind, Origin, Parameter, Pvar, Scope, Setting,
-    Value,
+    Value, unknown,
 };
 use crate::{Error, Result, ensure, error};
 
@@ -50,6 +51,7 @@ pub struct Registry {
     state: RwLock<State>,
     generation: AtomicU64,
     home: Option<PathBuf>,
+    file_warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -87,6 +89,21 @@ impl Registry {
         Self::new(components, values.into_iter().map(assign).collect(), None)
     }
 
+    pub(super) fn with_warnings(self, file_warnings: Vec<String>) -> Self {
+        Self { file_warnings, ..self }
+    }
+
+    /// What to tell the user, once for the job and after plugins have been added: files that
+    /// could not be read, and each unknown name with the nearest real one.
+    pub fn warnings(&self) -> Vec<String> {
+        let state = self.state();
+        let known: Vec<_> = state.names.keys().copied().collect();
+        let strongest: BTreeMap<_, _> =
+            state.unclaimed.iter().map(|assignment| (&assignment.name, assignment)).collect();
+        let unknown = strongest.values().filter_map(|unknown| unknown::warning(unknown, &known));
+        self.file_warnings.iter().cloned().chain(unknown).collect()
+    }
+
     /// Adds a component that was found late. On an error nothing changes.
     pub fn add(&self, component: Component) -> Result<()> {
         let mut state = self.state_mut();
@@ -103,8 +120,8 @@ impl Registry {
         }
         let mut winners = FxHashMap::default();
         for assignment in std::mem::take(&mut state.unclaimed) {
-            match state.names.get(assignment.name.as_str()) {
-                Some(&index) => drop(winners.insert(index, assignment)),
+            match state.index_of(&assignment.name) {
+                Some(index) => drop(winners.insert(index, assignment)),
                 None => state.unclaimed.push(assignment),
             }
         }
@@ -140,7 +157,7 @@ impl Registry {
     /// The value of the parameter with this name, if there is one and it is a `T`.
     pub fn get<T: Setting>(&self, name: &str) -> Option<T> {
         let state = self.state();
-        T::from_value(&state.parameters[*state.names.get(name)?].value).ok()
+        T::from_value(&state.parameters[state.index_of(name)?].value).ok()
     }
 
     /// Those of `available` that the parameter named after the framework allows.
@@ -159,7 +176,8 @@ impl Registry {
     pub fn write(&self, name: &str, text: &str) -> Result<(), WriteError> {
         let state = &mut *self.state_mut();
         let unknown = || WriteError::Invalid(error!(Arg, "there is no parameter {name}"));
-        let entry = &mut state.parameters[*state.names.get(name).ok_or_else(unknown)?];
+        let index = state.index_of(name).ok_or_else(unknown)?;
+        let entry = &mut state.parameters[index];
         let overridden = matches!(entry.origin, Origin::OverrideFile { .. });
         if overridden || entry.declared.scope == Scope::Readonly {
             return Err(WriteError::Never);
@@ -222,7 +240,7 @@ impl Registry {
 
     /// Finds a parameter by its name or a synonym.
     pub fn index_of(&self, name: &str) -> Option<usize> {
-        self.state().names.get(name).copied()
+        self.state().index_of(name)
     }
 
     pub fn pvars(&self) -> Vec<PvarEntry> {
@@ -244,6 +262,11 @@ impl Registry {
 }
 
 impl State {
+    fn index_of(&self, name: &str) -> Option<usize> {
+        let aliased = || self.names.get(unknown::without_alias(name)?.as_str());
+        self.names.get(name).or_else(aliased).copied()
+    }
+
     fn declare(&mut self, descriptor: &Component) -> Result<()> {
         let component = self.components.len();
         self.components.push(*descriptor);

@@ -1,0 +1,165 @@
+//! Gathers the user's values from the environment and from files, in order of precedence.
+
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::file::{self, Export, Statement};
+use super::launch::{self, COMMAND_LINE_VARIABLE, TUNE_VARIABLE};
+use super::{Assignment, Component, Origin, Registry};
+use crate::{Result, bail, error};
+
+crate::parameters! {
+    struct Settings: "mca_base" {
+        /// Files to read in place of the user's and the system's, separated by commas. The
+        /// leftmost wins. `none` reads no file at all, apart from those of `--tune`.
+        param_files: Vec<PathBuf> = Vec::new(), level 2, synonyms ["mca_param_files"],
+            scope Readonly;
+    }
+}
+
+const BASE: Component = Component::framework("mca", "Where parameters and components come from.")
+    .parameters(Settings::DECLARED);
+
+/// Everything that the user and the administrator have set.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    /// Weakest first.
+    assignments: Vec<Assignment>,
+    exports: Vec<Export>,
+    warnings: Vec<String>,
+    home: Option<PathBuf>,
+}
+
+/// Whether a file is the administrator's override file.
+#[derive(Clone, Copy)]
+enum Strength {
+    Ordinary,
+    Override,
+}
+
+impl Sources {
+    /// Reads a process's `environment`, and the files under `home` and the install `prefix`.
+    ///
+    /// To see what its ranks will, a launcher adds [`COMMAND_LINE_VARIABLE`] and [`TUNE_VARIABLE`]
+    /// to the end of its own environment.
+    pub fn read(
+        environment: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+        home: Option<&Path>,
+        prefix: Option<&Path>,
+    ) -> Result<Self> {
+        let home = home.filter(|home| !home.as_os_str().is_empty());
+        let given = Self::from_environment(environment)?;
+        let early = Registry::new(&[BASE], given.assignments.clone(), home.map(Into::into))?;
+        let named = Settings::read(&early).param_files;
+        let no_files =
+            matches!(&named[..], [only] if only.as_os_str().eq_ignore_ascii_case("none"));
+
+        let mut sources = Self { home: home.map(Into::into), ..Self::default() };
+        if named.is_empty() {
+            let usual = [
+                prefix.map(|prefix| prefix.join("etc/convoy-mca-params.conf")),
+                home.map(|home| home.join(".openmpi/mca-params.conf")),
+                home.map(|home| home.join(".convoy/mca-params.conf")),
+            ];
+            for path in usual.iter().flatten() {
+                sources.add_file(path, Strength::Ordinary)?;
+            }
+        } else if !no_files {
+            for path in named.iter().rev() {
+                if !sources.add_file(path, Strength::Ordinary)? {
+                    let path = path.display();
+                    sources.warnings.push(format!("{path}, in mca_base_param_files, is missing"));
+                }
+            }
+        }
+        sources.assignments.extend(given.assignments);
+        sources.exports.extend(given.exports);
+        if let Some(prefix) = prefix.filter(|_| !no_files) {
+            let path = prefix.join("etc/convoy-mca-params-override.conf");
+            sources.add_file(&path, Strength::Override)?;
+        }
+        Ok(sources)
+    }
+
+    /// The `-x` lines of all the files, weakest first, so that they can be applied in order.
+    pub fn exports(&self) -> &[Export] {
+        &self.exports
+    }
+
+    /// Checks the values against the declarations of `components`.
+    pub fn into_registry(self, components: &[Component]) -> Result<Registry> {
+        let components = [components, &[BASE]].concat();
+        Ok(Registry::new(&components, self.assignments, self.home)?.with_warnings(self.warnings))
+    }
+
+    /// The `--tune` files, then `OMPI_MCA_*`, `CONVOY_MCA_*` and `--mca`.
+    fn from_environment(
+        environment: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+    ) -> Result<Self> {
+        let (mut open_mpi, mut convoy) = (Vec::new(), Vec::new());
+        let (mut tune, mut command_line) = (String::new(), String::new());
+        for (variable, value) in environment {
+            let Some(variable) = variable.as_ref().to_str() else { continue };
+            let text = || {
+                let text = value.as_ref().to_str().map(str::to_owned);
+                text.ok_or_else(|| error!(Arg, "the value of {variable} is not UTF-8 text"))
+            };
+            let origin = || Origin::Environment { variable: variable.into() };
+            if let Some(name) = variable.strip_prefix("OMPI_MCA_") {
+                open_mpi.push(Assignment::new(name, text()?, origin()));
+            } else if let Some(name) = variable.strip_prefix("CONVOY_MCA_") {
+                convoy.push(Assignment::new(name, text()?, origin()));
+            } else if variable == TUNE_VARIABLE {
+                tune = text()?;
+            } else if variable == COMMAND_LINE_VARIABLE {
+                command_line = text()?;
+            }
+        }
+
+        let mut sources = Self::default();
+        for (path, text) in launch::decode(TUNE_VARIABLE, &tune)?.into_iter().rev() {
+            sources.add_text(Path::new(path), text, Strength::Ordinary)?;
+        }
+        sources.assignments.extend(open_mpi.into_iter().chain(convoy));
+        for (name, text) in launch::decode(COMMAND_LINE_VARIABLE, &command_line)? {
+            sources.assignments.push(Assignment::new(name, text, Origin::CommandLine));
+        }
+        Ok(sources)
+    }
+
+    /// Returns whether the file exists.
+    fn add_file(&mut self, path: &Path, strength: Strength) -> Result<bool> {
+        match file::read(path) {
+            Ok(text) => self.add_text(path, &text, strength)?,
+            Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                return Ok(false);
+            }
+            // Containers and `sudo` often leave HOME pointing at another user's directory.
+            Err(e) if e.kind() == ErrorKind::PermissionDenied => {
+                self.warnings.push(format!("ignored the parameter file {}: {e}", path.display()));
+            }
+            Err(e) => bail!(Arg, "cannot read the parameter file {}: {e}", path.display()),
+        }
+        Ok(true)
+    }
+
+    fn add_text(&mut self, path: &Path, text: &str, strength: Strength) -> Result<()> {
+        let shared: Arc<Path> = path.into();
+        for statement in file::parse(path, text)? {
+            match statement {
+                Statement::Export(export) => self.exports.push(export),
+                Statement::Set { name, value, line } => {
+                    let path = Arc::clone(&shared);
+                    let origin = match strength {
+                        Strength::Ordinary => Origin::File { path, line },
+                        Strength::Override => Origin::OverrideFile { path, line },
+                    };
+                    self.assignments.push(Assignment::new(name, value, origin));
+                }
+            }
+        }
+        Ok(())
+    }
+}
