@@ -13,6 +13,8 @@ pub mod group;
 
 pub mod mca;
 
+pub mod op;
+
 pub mod peer;
 
 pub mod rte;

@@ -1,0 +1,137 @@
+//! The element-wise loops, compiled for each width of vector.
+
+use super::arithmetic::Operator;
+
+/// Sets `out` to `left` op `right`, given those three and a number of bytes.
+///
+/// # Safety
+/// Each pointer must be valid for the bytes, which are a whole number of the reducer's units, and
+/// may have any alignment. `out` must be exactly `left`, exactly `right`, or apart from both.
+pub type Kernel = unsafe extern "C" fn(*const u8, *const u8, *mut u8, usize);
+
+/// The kernel for the widest vectors that this processor has. `LANES` elements are loaded from each
+/// operand before any is stored, which lets the compiler use vectors although `out` may alias.
+#[inline]
+pub(super) fn widest<T: Copy, O: Operator<T>, const LANES: usize>() -> Kernel {
+    // There are no vector instructions for 16-byte elements.
+    #[cfg(target_arch = "x86_64")]
+    if const { align_of::<T>() < 16 } {
+        match x86::width() {
+            x86::Width::Avx512 => return x86::avx512::<T, O, LANES>,
+            x86::Width::Avx2 => return x86::avx2::<T, O, LANES>,
+            x86::Width::Baseline => {}
+        }
+    }
+    baseline::<T, O, LANES>
+}
+
+/// # Safety
+/// As for a [`Kernel`].
+#[inline(always)]
+unsafe fn chunk<T: Copy, O: Operator<T>, const LANES: usize>(
+    left: *const u8,
+    right: *const u8,
+    out: *mut u8,
+    at: usize,
+) {
+    // SAFETY: the caller keeps the chunk at `at` within the operands.
+    unsafe {
+        let mut values = left.add(at).cast::<[T; LANES]>().read_unaligned();
+        let others = right.add(at).cast::<[T; LANES]>().read_unaligned();
+        for lane in 0..LANES {
+            values[lane] = O::apply(values[lane], others[lane]);
+        }
+        out.add(at).cast::<[T; LANES]>().write_unaligned(values);
+    }
+}
+
+macro_rules! kernel {
+    ($name:ident $(, $features:literal)?) => {
+        /// # Safety
+        /// As for a [`Kernel`], on a processor that has the features.
+        $(#[target_feature(enable = $features)])?
+        pub(super) unsafe extern "C" fn $name<T: Copy, O: Operator<T>, const LANES: usize>(
+            left: *const u8,
+            right: *const u8,
+            out: *mut u8,
+            bytes: usize,
+        ) {
+            let mut at = 0;
+            while bytes - at >= size_of::<[T; LANES]>() {
+                // SAFETY: a whole chunk remains.
+                unsafe { chunk::<T, O, LANES>(left, right, out, at) };
+                at += size_of::<[T; LANES]>();
+                keep_loop_simple();
+            }
+            while bytes - at >= size_of::<T>() {
+                // SAFETY: a whole element remains.
+                unsafe { chunk::<T, O, 1>(left, right, out, at) };
+                at += size_of::<T>();
+                keep_loop_simple();
+            }
+        }
+    };
+}
+
+/// Emits nothing, but stops the compiler from vectorising across iterations: the overlap tests that
+/// it would add fail for operands in place, and would slow a reduction of one element.
+#[inline(always)]
+fn keep_loop_simple() {
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+}
+
+kernel!(baseline);
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use super::{Operator, chunk, keep_loop_simple};
+
+    pub enum Width {
+        Baseline,
+        Avx2,
+        Avx512,
+    }
+
+    pub fn width() -> Width {
+        if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512dq") {
+            Width::Avx512
+        } else if is_x86_feature_detected!("avx2") {
+            Width::Avx2
+        } else {
+            Width::Baseline
+        }
+    }
+
+    kernel!(avx2, "avx2");
+    kernel!(avx512, "avx512bw,avx512dq");
+}
+
+/// `MPI_REPLACE`.
+///
+/// # Safety
+/// As for a [`Kernel`].
+pub(super) unsafe extern "C" fn take_left(
+    left: *const u8,
+    _: *const u8,
+    out: *mut u8,
+    bytes: usize,
+) {
+    if left != out.cast_const() && bytes != 0 {
+        // SAFETY: two operands that are not the same are apart.
+        unsafe { std::ptr::copy_nonoverlapping(left, out, bytes) };
+    }
+}
+
+/// `MPI_NO_OP`.
+///
+/// # Safety
+/// As for a [`Kernel`].
+pub(super) unsafe extern "C" fn take_right(
+    left: *const u8,
+    right: *const u8,
+    out: *mut u8,
+    bytes: usize,
+) {
+    // SAFETY: the contract is symmetric.
+    unsafe { take_left(right, left, out, bytes) };
+}

@@ -1,0 +1,189 @@
+//! Reduction operations, applied to packed bytes at any alignment.
+
+mod arithmetic;
+mod kernel;
+mod location;
+mod select;
+mod user;
+
+use std::fmt;
+use std::rc::Rc;
+
+pub use kernel::Kernel;
+
+use crate::Result;
+use crate::datatype::Datatype;
+
+/// A predefined operation.
+///
+/// As for a program's own function, the left operand is `in` and the right is `inout`. So `Replace`
+/// yields the left and `NoOp` the right: one-sided calls pass the origin's data on the left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Builtin {
+    Sum,
+    Min,
+    Max,
+    Prod,
+    Band,
+    Bor,
+    Bxor,
+    Land,
+    Lor,
+    Lxor,
+    Minloc,
+    Maxloc,
+    Replace,
+    NoOp,
+}
+
+impl Builtin {
+    /// Every operation in the order of the standard ABI's handles: `ALL[op as usize] == op`.
+    pub const ALL: &[Self] = {
+        use Builtin::*;
+        &[Sum, Min, Max, Prod, Band, Bor, Bxor, Land, Lor, Lxor, Minloc, Maxloc, Replace, NoOp]
+    };
+
+    /// The name in C.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "MPI_SUM",
+            Self::Min => "MPI_MIN",
+            Self::Max => "MPI_MAX",
+            Self::Prod => "MPI_PROD",
+            Self::Band => "MPI_BAND",
+            Self::Bor => "MPI_BOR",
+            Self::Bxor => "MPI_BXOR",
+            Self::Land => "MPI_LAND",
+            Self::Lor => "MPI_LOR",
+            Self::Lxor => "MPI_LXOR",
+            Self::Minloc => "MPI_MINLOC",
+            Self::Maxloc => "MPI_MAXLOC",
+            Self::Replace => "MPI_REPLACE",
+            Self::NoOp => "MPI_NO_OP",
+        }
+    }
+
+    /// Whether the standard allows the operation in one-sided calls only.
+    #[inline]
+    pub fn is_one_sided(self) -> bool {
+        matches!(self, Self::Replace | Self::NoOp)
+    }
+}
+
+/// A program's own operation. Its arguments are `in`, `inout`, the count and the datatype, and it
+/// sets each element of `inout` to `in` op `inout`.
+pub type UserFunction = Box<dyn Fn(*const u8, *mut u8, usize, &Rc<Datatype>)>;
+
+pub struct Op {
+    action: Action,
+    commutes: bool,
+}
+
+enum Action {
+    Builtin(Builtin),
+    User(UserFunction),
+}
+
+impl Op {
+    pub fn builtin(builtin: Builtin) -> Rc<Self> {
+        Rc::new(Self { action: Action::Builtin(builtin), commutes: !builtin.is_one_sided() })
+    }
+
+    pub fn user(function: UserFunction, commutes: bool) -> Rc<Self> {
+        Rc::new(Self { action: Action::User(function), commutes })
+    }
+
+    #[inline]
+    pub fn as_builtin(&self) -> Option<Builtin> {
+        match self.action {
+            Action::Builtin(builtin) => Some(builtin),
+            Action::User(_) => None,
+        }
+    }
+
+    #[inline]
+    pub fn commutes(&self) -> bool {
+        self.commutes
+    }
+
+    /// Binds the operation to a datatype, if it is defined there. This allocates nothing.
+    #[inline]
+    pub fn reducer(self: &Rc<Self>, datatype: &Rc<Datatype>) -> Result<Reducer> {
+        let (method, unit) = match self.action {
+            Action::Builtin(builtin) => {
+                let (kernel, unit) = select::kernel(builtin, datatype)?;
+                (Method::Kernel(kernel), unit)
+            }
+            Action::User(_) => (Method::User(self.clone(), datatype.clone()), datatype.size()),
+        };
+        Ok(Reducer { method, unit: unit.max(1), commutes: self.commutes })
+    }
+}
+
+impl fmt::Debug for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_builtin().map_or("a user-defined operation", Builtin::name))
+    }
+}
+
+/// An operation bound to a datatype. It keeps alive whatever it needs of both.
+#[derive(Clone, Debug)]
+pub struct Reducer {
+    method: Method,
+    unit: usize,
+    commutes: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Method {
+    Kernel(Kernel),
+    User(Rc<Op>, Rc<Datatype>),
+}
+
+impl Reducer {
+    /// The number of packed bytes that cannot be split, which is at least 1.
+    #[inline]
+    pub fn unit(&self) -> usize {
+        self.unit
+    }
+
+    #[inline]
+    pub fn commutes(&self) -> bool {
+        self.commutes
+    }
+
+    /// The plain function behind a predefined operation.
+    #[inline]
+    pub fn kernel(&self) -> Option<Kernel> {
+        match self.method {
+            Method::Kernel(kernel) => Some(kernel),
+            Method::User(..) => None,
+        }
+    }
+
+    /// Sets `out` to `left` op `right`. It may call the program's own function.
+    ///
+    /// # Safety
+    /// As for a [`Kernel`].
+    #[inline]
+    pub unsafe fn combine(
+        &self,
+        left: *const u8,
+        right: *const u8,
+        out: *mut u8,
+        bytes: usize,
+    ) -> Result<()> {
+        debug_assert!(bytes.is_multiple_of(self.unit));
+        match &self.method {
+            // SAFETY: the contract is the caller's.
+            Method::Kernel(kernel) => unsafe { kernel(left, right, out, bytes) },
+            Method::User(op, datatype) => {
+                if let Action::User(function) = &op.action {
+                    // SAFETY: likewise.
+                    unsafe { user::combine(function, datatype, left, right, out, bytes)? };
+                }
+            }
+        }
+        Ok(())
+    }
+}
