@@ -65,16 +65,21 @@ impl Parameter {
 
     /// Checks a value. The error says what would be accepted.
     pub(super) fn parse(&self, text: &str) -> Result<Value, String> {
-        if text.len() > Self::MAX_TEXT {
-            return Err(format!("at most {} bytes", Self::MAX_TEXT));
-        }
+        Self::check_length(text)?;
         let (least, greatest) = self.limits;
-        match self.kind.parse(text) {
+        let value = match self.kind.parse(text) {
             Some(Value::Number(number)) if number < least || number > greatest => None,
             parsed => parsed,
-        }
-        .ok_or_else(|| self.syntax())
-        .and_then(|value| (self.normalise)(&value))
+        };
+        let value = (self.normalise)(&value.ok_or_else(|| self.syntax())?)?;
+        // The normal form, which is what MPI_T returns, can be the longer one.
+        Self::check_length(&value.to_string())?;
+        Ok(value)
+    }
+
+    fn check_length(text: &str) -> Result<(), String> {
+        let fits = text.len() <= Self::MAX_TEXT;
+        if fits { Ok(()) } else { Err(format!("at most {} bytes", Self::MAX_TEXT)) }
     }
 
     /// What its kind and limits accept, in words.
