@@ -1,0 +1,74 @@
+//! Categories: one for each framework, which holds one for each of its components.
+
+use crate::{Error, Result, Tool, position};
+
+/// A category, with the indices of all that it holds directly.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Category {
+    /// `btl`, or `btl_tcp`.
+    pub name: String,
+    pub help: &'static str,
+    pub cvars: Vec<i32>,
+    pub pvars: Vec<i32>,
+    pub categories: Vec<i32>,
+}
+
+impl Tool {
+    pub fn category_get_num(&self) -> Result<i32> {
+        Ok(self.categories()?.len() as i32)
+    }
+
+    pub fn category_get_index(&self, name: &str) -> Result<i32> {
+        let found = self.categories()?.iter().position(|category| category.name == name);
+        Ok(found.ok_or(Error::InvalidName)? as i32)
+    }
+
+    /// Also answers `MPI_T_category_get_cvars`, `_get_pvars` and `_get_categories`.
+    pub fn category_get_info(&self, index: i32) -> Result<Category> {
+        self.categories()?.into_iter().nth(position(index)?).ok_or(Error::InvalidIndex)
+    }
+
+    /// A number that grows whenever the categories change.
+    pub fn category_changed(&self) -> Result<i32> {
+        self.check_initialized()?;
+        Ok(self.registry.components().len() as i32)
+    }
+
+    /// Numbered in order of first appearance, so adding a component moves no index.
+    fn categories(&self) -> Result<Vec<Category>> {
+        self.check_initialized()?;
+        // Variables first: should a plugin be added meanwhile, each still finds its component.
+        let (parameters, pvars) = (self.registry.parameters(), self.registry.pvars());
+        let mut categories = Vec::new();
+        let mut category_of = Vec::new();
+        for component in self.registry.components() {
+            let mut index = find_or_add(&mut categories, component.framework.to_owned(), None);
+            if !component.name.is_empty() {
+                let name = format!("{}_{}", component.framework, component.name);
+                index = find_or_add(&mut categories, name, Some(index));
+            }
+            if categories[index].help.is_empty() {
+                categories[index].help = component.help;
+            }
+            category_of.push(index);
+        }
+        for (index, entry) in (0..).zip(parameters) {
+            categories[category_of[entry.component]].cvars.push(index);
+        }
+        for (index, entry) in (0..).zip(pvars) {
+            categories[category_of[entry.component]].pvars.push(index);
+        }
+        Ok(categories)
+    }
+}
+
+fn find_or_add(categories: &mut Vec<Category>, name: String, parent: Option<usize>) -> usize {
+    categories.iter().position(|category| category.name == name).unwrap_or_else(|| {
+        let index = categories.len();
+        categories.push(Category { name, ..Category::default() });
+        if let Some(parent) = parent {
+            categories[parent].categories.push(index as i32);
+        }
+        index
+    })
+}

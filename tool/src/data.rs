@@ -1,0 +1,77 @@
+//! Values in the shapes that a tool's buffers have.
+
+/// The MPI datatype of a variable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Datatype {
+    Int,
+    Unsigned,
+    UnsignedLongLong,
+    Double,
+    Char,
+}
+
+/// The buffer that reads and writes through a handle use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub datatype: Datatype,
+    /// For a string, the longest that it can ever be, with its terminator.
+    pub count: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CvarValue {
+    Int(i32),
+    Unsigned(u32),
+    UnsignedLongLong(u64),
+    Text(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PvarValues {
+    Unsigned(Vec<u32>),
+    UnsignedLongLong(Vec<u64>),
+    /// Seconds.
+    Double(Vec<f64>),
+}
+
+const NANOSECONDS: f64 = 1e9;
+
+impl PvarValues {
+    pub(crate) fn from_raw(datatype: Datatype, raw: &[u64]) -> Self {
+        let raw = raw.iter().copied();
+        match datatype {
+            Datatype::Unsigned => {
+                Self::Unsigned(raw.map(|value| value.try_into().unwrap_or(u32::MAX)).collect())
+            }
+            Datatype::Double => Self::Double(raw.map(|time| time as f64 / NANOSECONDS).collect()),
+            _ => Self::UnsignedLongLong(raw.collect()),
+        }
+    }
+
+    /// `None` unless the values fit `layout`, and no time is negative or not a number.
+    pub(crate) fn to_raw(&self, layout: Layout) -> Option<Vec<u64>> {
+        let raw = match (self, layout.datatype) {
+            (Self::Unsigned(values), Datatype::Unsigned) => {
+                values.iter().map(|&value| value.into()).collect()
+            }
+            (Self::UnsignedLongLong(values), Datatype::UnsignedLongLong) => values.clone(),
+            (Self::Double(times), Datatype::Double) if times.iter().all(|&time| time >= 0.0) => {
+                times.iter().map(|time| (time * NANOSECONDS).round() as u64).collect()
+            }
+            _ => return None,
+        };
+        Some(raw).filter(|raw: &Vec<u64>| raw.len() == layout.count)
+    }
+}
+
+/// Returns a string by MPI_T's convention, and gives the number for the length argument.
+///
+/// An empty `buffer`, which stands for a null pointer or a length of 0, asks for the room that all
+/// of `text` needs. Otherwise as much as fits is written, with a terminator, and both are counted.
+pub fn copy_string(text: &str, buffer: &mut [u8]) -> usize {
+    let Some(room) = buffer.len().checked_sub(1) else { return text.len() + 1 };
+    let length = text.len().min(room);
+    buffer[..length].copy_from_slice(&text.as_bytes()[..length]);
+    buffer[length] = 0;
+    length + 1
+}

@@ -1,0 +1,81 @@
+//! MPI_T, the tool information interface: control variables, performance variables and their
+//! categories, over a [`Registry`].
+//!
+//! Each method of [`Tool`] is the `MPI_T_` function of the same name, and may be called from any
+//! thread. Indices are `i32` as in C, and a negative one is refused like any other that is out of
+//! range. Nothing here needs MPI to be running.
+
+#![forbid(unsafe_code)]
+
+mod category;
+mod cvar;
+mod data;
+mod error;
+mod handle;
+mod meter;
+mod pvar;
+mod session;
+
+use std::sync::Arc;
+
+use convoy_core::mca::Registry;
+use parking_lot::{Mutex, MutexGuard};
+
+pub use category::Category;
+pub use cvar::CvarInfo;
+pub use data::{CvarValue, Datatype, Layout, PvarValues, copy_string};
+pub use error::{Error, Result};
+pub use handle::{CvarHandle, EnumHandle, MAX_HANDLES, PvarHandle, SessionHandle};
+pub use meter::CommReader;
+pub use pvar::{PvarClass, PvarInfo};
+
+/// One process's MPI_T. A registry has at most one, since it collects the watermarks' peaks.
+pub struct Tool {
+    registry: Arc<Registry>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Calls to `init`, less calls to `finalize`.
+    users: u64,
+    /// Each handle's index in the registry.
+    cvars: handle::Table<usize>,
+    sessions: handle::Table<()>,
+    meters: handle::Table<meter::Meter>,
+}
+
+impl Tool {
+    pub fn new(registry: Arc<Registry>) -> Self {
+        Self { registry, state: Mutex::default() }
+    }
+
+    pub fn init(&self) {
+        self.state.lock().users += 1;
+    }
+
+    /// The call that matches the first `init` frees every handle and session.
+    pub fn finalize(&self) -> Result<()> {
+        let mut state = self.enter()?;
+        state.users -= 1;
+        if state.users == 0 {
+            state.cvars.clear();
+            state.sessions.clear();
+            state.meters.clear();
+        }
+        Ok(())
+    }
+
+    /// Lets a binding report [`Error::NotInitialized`] ahead of a fault in its own arguments.
+    pub fn check_initialized(&self) -> Result<()> {
+        self.enter().map(drop)
+    }
+
+    fn enter(&self) -> Result<MutexGuard<'_, State>> {
+        Some(self.state.lock()).filter(|state| state.users > 0).ok_or(Error::NotInitialized)
+    }
+}
+
+fn position(index: i32) -> Result<usize> {
+    index.try_into().map_err(|_| Error::InvalidIndex)
+}

@@ -1,0 +1,101 @@
+//! What a tool can learn about performance variables without a session.
+
+use convoy_core::mca::{self, Binding, Pvar, PvarEntry};
+
+use crate::{Datatype, Error, Result, Tool, position};
+
+/// The standard's classes, `MPI_T_PVAR_CLASS_*`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PvarClass {
+    State,
+    Level,
+    Size,
+    Percentage,
+    HighWatermark,
+    LowWatermark,
+    Counter,
+    Aggregate,
+    Timer,
+    Generic,
+}
+
+/// A performance variable. None has an enumeration.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PvarInfo {
+    pub name: &'static str,
+    pub help: String,
+    /// As for control variables.
+    pub level: u8,
+    pub class: PvarClass,
+    pub datatype: Datatype,
+    pub binding: Binding,
+    pub readonly: bool,
+    pub continuous: bool,
+    pub atomic: bool,
+}
+
+/// `MPI_T_VERBOSITY_TUNER_BASIC`.
+const LEVEL: u8 = 4;
+
+/// Tools find a variable by its name and class together, and Open MPI gives these the class `Size`.
+const OPEN_MPI_SIZES: &[&str] = &[
+    "pml_ob1_unexpected_msgq_length",
+    "pml_ob1_posted_recvq_length",
+    "pml_monitoring_messages_count",
+    "pml_monitoring_messages_size",
+];
+
+impl Tool {
+    pub fn pvar_get_num(&self) -> Result<i32> {
+        self.check_initialized()?;
+        Ok(self.registry.pvars().len() as i32)
+    }
+
+    pub fn pvar_get_index(&self, name: &str, class: PvarClass) -> Result<i32> {
+        self.check_initialized()?;
+        let wanted = |entry: &PvarEntry| entry.name == name && class_of(entry) == class;
+        Ok(self.registry.pvars().iter().position(wanted).ok_or(Error::InvalidName)? as i32)
+    }
+
+    pub fn pvar_get_info(&self, index: i32) -> Result<PvarInfo> {
+        self.check_initialized()?;
+        let entry = self.registry.pvar(position(index)?).ok_or(Error::InvalidIndex)?;
+        let declared = entry.declared;
+        Ok(PvarInfo {
+            name: entry.name,
+            help: declared.help(),
+            level: LEVEL,
+            class: class_of(&entry),
+            datatype: datatype(declared),
+            binding: declared.binding,
+            readonly: is_readonly(declared),
+            continuous: declared.continuous,
+            atomic: !is_readonly(declared),
+        })
+    }
+}
+
+fn class_of(entry: &PvarEntry) -> PvarClass {
+    match entry.declared.class {
+        _ if OPEN_MPI_SIZES.contains(&entry.name) => PvarClass::Size,
+        mca::PvarClass::Counter => PvarClass::Counter,
+        mca::PvarClass::Aggregate => PvarClass::Aggregate,
+        mca::PvarClass::Level => PvarClass::Level,
+        mca::PvarClass::HighWatermark => PvarClass::HighWatermark,
+        mca::PvarClass::Timer => PvarClass::Timer,
+    }
+}
+
+pub(crate) fn datatype(pvar: &Pvar) -> Datatype {
+    match (pvar.class, pvar.binding) {
+        (mca::PvarClass::Timer, _) => Datatype::Double,
+        // Tools read Open MPI's and MPICH's queue lengths into `unsigned` without asking.
+        (mca::PvarClass::Level, Binding::Comm | Binding::CommPeers) => Datatype::Unsigned,
+        _ => Datatype::UnsignedLongLong,
+    }
+}
+
+/// A level is a fact about the library. Every other value is the handle's own.
+pub(crate) fn is_readonly(pvar: &Pvar) -> bool {
+    pvar.class == mca::PvarClass::Level
+}
