@@ -11,6 +11,8 @@ pub mod error;
 
 pub mod group;
 
+pub mod info;
+
 pub mod mca;
 
 pub mod op;
@@ -18,5 +20,7 @@ pub mod op;
 pub mod peer;
 
 pub mod rte;
+
+pub mod topology;
 
 pub use error::{Class, Error, Result};

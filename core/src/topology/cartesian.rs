@@ -1,0 +1,125 @@
+//! Grids, whose ranks are in row-major order.
+
+use super::checked_rank;
+use crate::{Result, ensure, error};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Axis {
+    pub len: usize,
+    pub periodic: bool,
+}
+
+impl Axis {
+    /// The position that a coordinate means, unless it is off the edge.
+    fn locate(self, coordinate: i64) -> Option<usize> {
+        let position = coordinate.rem_euclid(self.len as i64);
+        (self.periodic || position == coordinate).then_some(position as usize)
+    }
+}
+
+/// A grid. With no axes it has one process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cartesian {
+    axes: Vec<Axis>,
+    size: usize,
+}
+
+/// A rank's part in `MPI_Cart_sub`.
+#[derive(Debug)]
+pub struct SubGrid {
+    pub grid: Cartesian,
+    /// Equal for the ranks that share a sub-grid.
+    pub colour: usize,
+    /// The rank within the sub-grid.
+    pub key: usize,
+}
+
+impl Cartesian {
+    /// A grid over some of a communicator's `available` processes.
+    pub fn new(dims: &[i32], periods: &[bool], available: usize) -> Result<Self> {
+        ensure!(dims.len() == periods.len(), Arg, "each dimension needs one period");
+        ensure!(dims.iter().all(|&len| len > 0), Dims, "the sizes {dims:?} are not all positive");
+        let size = dims.iter().fold(1_usize, |size, &len| size.saturating_mul(len as usize));
+        ensure!(
+            size <= available,
+            Arg,
+            "a grid of {dims:?} needs more than the communicator's {available} processes"
+        );
+        let axis = |(&len, &periodic)| Axis { len: len as usize, periodic };
+        Ok(Self { axes: dims.iter().zip(periods).map(axis).collect(), size })
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn axes(&self) -> &[Axis] {
+        &self.axes
+    }
+
+    pub fn coords(&self, rank: i32) -> Result<Vec<usize>> {
+        let rank = checked_rank(rank, self.size)?;
+        Ok(self.strides().map(|(axis, stride)| rank / stride % axis.len).collect())
+    }
+
+    /// The rank at these coordinates, which wrap round on periodic axes.
+    pub fn rank(&self, coords: &[i32]) -> Result<usize> {
+        ensure!(coords.len() == self.axes.len(), Arg, "each dimension needs one coordinate");
+        self.axes.iter().zip(coords).enumerate().try_fold(0, |rank, (dimension, (axis, &at))| {
+            let position = axis.locate(at.into()).ok_or_else(|| {
+                let len = axis.len;
+                error!(Arg, "{at} is outside dimension {dimension}, of size {len} and not periodic")
+            })?;
+            Ok(rank * axis.len + position)
+        })
+    }
+
+    /// The source and the destination of a shift. `None` stands for `MPI_PROC_NULL`.
+    pub fn shift(
+        &self,
+        rank: usize,
+        dimension: i32,
+        distance: i32,
+    ) -> Result<(Option<usize>, Option<usize>)> {
+        let found = usize::try_from(dimension).ok().and_then(|n| self.strides().nth(n));
+        let (axis, stride) = found.ok_or_else(|| {
+            error!(Dims, "there is no dimension {dimension} in a grid of {}", self.axes.len())
+        })?;
+        let distance = i64::from(distance);
+        Ok((moved(rank, axis, stride, -distance), moved(rank, axis, stride, distance)))
+    }
+
+    /// The grid through `rank` along the axes that `remain`.
+    pub fn sub(&self, rank: usize, remain: &[bool]) -> Result<SubGrid> {
+        ensure!(remain.len() == self.axes.len(), Arg, "each dimension must remain or be dropped");
+        let mut sub = SubGrid { grid: Self { axes: Vec::new(), size: 1 }, colour: 0, key: 0 };
+        for ((axis, stride), &remains) in self.strides().zip(remain) {
+            let index = if remains { &mut sub.key } else { &mut sub.colour };
+            *index = *index * axis.len + rank / stride % axis.len;
+            if remains {
+                sub.grid.axes.push(axis);
+                sub.grid.size *= axis.len;
+            }
+        }
+        Ok(sub)
+    }
+
+    /// The lower and then the upper neighbour along each axis.
+    pub(super) fn adjacent(&self, rank: usize) -> Vec<Option<usize>> {
+        let sides = |(axis, stride)| [-1, 1].map(|distance| moved(rank, axis, stride, distance));
+        self.strides().flat_map(sides).collect()
+    }
+
+    /// Each axis, with the difference in rank between neighbours along it.
+    fn strides(&self) -> impl Iterator<Item = (Axis, usize)> {
+        self.axes.iter().scan(self.size, |stride, &axis| {
+            *stride /= axis.len;
+            Some((axis, *stride))
+        })
+    }
+}
+
+fn moved(rank: usize, axis: Axis, stride: usize, distance: i64) -> Option<usize> {
+    let from = rank / stride % axis.len;
+    axis.locate(from as i64 + distance).map(|to| rank - from * stride + to * stride)
+}

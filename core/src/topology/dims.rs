@@ -1,0 +1,89 @@
+//! `MPI_Dims_create`: factoring a number of processes as evenly as possible.
+
+use crate::{Result, ensure};
+
+/// No `int` has this many prime factors, so any dimensions beyond these have size 1.
+const MOST_FACTORS: usize = 31;
+
+/// Fills the zeros of `dims`, in falling order, so that the product of all is `nodes`.
+///
+/// The largest and smallest of the new sizes are as close as can be. Among such choices, the one
+/// whose leading sizes are smallest wins.
+pub fn dims_create(nodes: i32, dims: &mut [i32]) -> Result<()> {
+    ensure!(nodes > 0, Dims, "the number of processes, {nodes}, is not positive");
+    let mut remaining = nodes;
+    for &fixed in dims.iter().filter(|&&size| size != 0) {
+        ensure!(fixed > 0, Dims, "a dimension has the negative size {fixed}");
+        ensure!(remaining % fixed == 0, Dims, "the sizes {dims:?} do not divide {nodes} processes");
+        remaining /= fixed;
+    }
+    let free = dims.iter().filter(|&&size| size == 0).count();
+    ensure!(free > 0 || remaining == 1, Dims, "the sizes {dims:?} do not make {nodes} processes");
+
+    let mut factors = balance(remaining as u32, free.min(MOST_FACTORS)).into_iter();
+    for size in dims.iter_mut().filter(|size| **size == 0) {
+        *size = factors.next().unwrap_or(1) as i32;
+    }
+    Ok(())
+}
+
+/// Up to `slots` factors. Those left out are 1.
+fn balance(product: u32, slots: usize) -> Vec<u32> {
+    let mut divisors: Vec<_> = (1..=product.isqrt())
+        .filter(|&small| product.is_multiple_of(small))
+        .flat_map(|small| [small, product / small])
+        .collect();
+    divisors.sort_unstable();
+    divisors.dedup();
+    let mut primes = Vec::new();
+    for &divisor in &divisors[1..] {
+        if !primes.iter().any(|&prime| divisor.is_multiple_of(prime)) {
+            primes.push(divisor);
+        }
+    }
+    let mut search = Search { primes, chosen: Vec::new(), best: Vec::new(), best_spread: u32::MAX };
+    search.extend(product, slots as u32, &divisors[1..]);
+    search.best
+}
+
+/// Branch and bound over falling sequences of factors, smallest first.
+struct Search {
+    /// The primes of the whole product, in ascending order.
+    primes: Vec<u32>,
+    chosen: Vec<u32>,
+    best: Vec<u32>,
+    best_spread: u32,
+}
+
+impl Search {
+    /// Tries each way to make `product` from at most `slots` of the ascending `factors`.
+    fn extend(&mut self, product: u32, slots: u32, factors: &[u32]) {
+        if product == 1 {
+            let smallest = self.chosen.last().filter(|_| slots == 0).unwrap_or(&1);
+            let spread = self.chosen.first().unwrap_or(&1) - smallest;
+            if spread < self.best_spread {
+                self.best_spread = spread;
+                self.best.clone_from(&self.chosen);
+            }
+            return;
+        }
+        // The next factor is the largest still to come, so it is at least their root and any prime.
+        let prime = self.primes.iter().copied().rfind(|&prime| product.is_multiple_of(prime));
+        let too_small = factors.partition_point(|&factor| {
+            Some(factor) < prime || factor.saturating_pow(slots) < product
+        });
+        for (index, &factor) in factors.iter().enumerate().skip(too_small) {
+            // To do better, every factor must reach this; larger ones here leave still less for it.
+            let largest = self.chosen.first().copied().unwrap_or(factor);
+            let floor = (largest + 1).saturating_sub(self.best_spread).max(1);
+            if floor.saturating_pow(slots - 1) > product / factor {
+                break;
+            }
+            if product.is_multiple_of(factor) && factor >= floor {
+                self.chosen.push(factor);
+                self.extend(product / factor, slots - 1, &factors[..=index]);
+                self.chosen.pop();
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Process topologies, as data. Nothing here communicates.
+
+mod cartesian;
+mod dims;
+mod graph;
+
+pub use cartesian::{Axis, Cartesian, SubGrid};
+pub use dims::dims_create;
+pub use graph::{DistGraph, Edges, Graph};
+
+use crate::{Result, error};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Topology {
+    Cartesian(Cartesian),
+    Graph(Graph),
+    DistGraph(DistGraph),
+}
+
+/// A rank's partners in a neighbourhood collective, in the order of its buffers' blocks. `None`
+/// stands for `MPI_PROC_NULL`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Neighbours {
+    pub sources: Vec<Option<usize>>,
+    pub destinations: Vec<Option<usize>>,
+    is_grid: bool,
+}
+
+impl Neighbours {
+    /// The indices of `sources` in the order in which to post receives, when sends are posted in
+    /// order and under one tag. On a ring of one or two, both neighbours are the same rank, and
+    /// what it sends downwards, first, must arrive as the block from above.
+    pub fn receive_order(&self) -> impl Iterator<Item = usize> + use<> {
+        let swap = usize::from(self.is_grid);
+        (0..self.sources.len()).map(move |index| index ^ swap)
+    }
+}
+
+impl Topology {
+    /// The partners of `rank`, which must be the calling process's own.
+    pub fn neighbours(&self, rank: usize) -> Neighbours {
+        let listed = |ranks: &[usize]| ranks.iter().copied().map(Some).collect::<Vec<_>>();
+        let both_ways = |ranks: Vec<_>| (ranks.clone(), ranks);
+        let (sources, destinations) = match self {
+            Self::Cartesian(grid) => both_ways(grid.adjacent(rank)),
+            Self::Graph(graph) => both_ways(listed(graph.adjacent(rank))),
+            Self::DistGraph(graph) => {
+                (listed(graph.sources.ranks()), listed(graph.destinations.ranks()))
+            }
+        };
+        Neighbours { sources, destinations, is_grid: matches!(self, Self::Cartesian(_)) }
+    }
+}
+
+fn checked_rank(rank: i32, size: usize) -> Result<usize> {
+    let valid = usize::try_from(rank).ok().filter(|&rank| rank < size);
+    valid.ok_or_else(|| error!(Rank, "rank {rank} is not in a topology of {size} processes"))
+}
