@@ -1,0 +1,114 @@
+//! The addresses that a process publishes, and the order in which it tries a peer's.
+
+use std::net::{IpAddr, SocketAddr};
+
+use convoy_core::peer::{Directory, Name, Peer};
+use ipnet::IpNet;
+
+use crate::NAME;
+use crate::handshake::PairKey;
+
+pub fn encode(endpoints: &[SocketAddr]) -> Vec<u8> {
+    let each: Vec<_> = endpoints.iter().map(SocketAddr::to_string).collect();
+    each.join(",").into_bytes()
+}
+
+fn decode(published: &[u8]) -> Option<Vec<SocketAddr>> {
+    str::from_utf8(published).ok()?.split_terminator(',').map(|it| it.parse().ok()).collect()
+}
+
+/// This process's addresses.
+pub struct Local {
+    /// Those that it listens on.
+    pub chosen: Vec<IpNet>,
+    /// All of its host's.
+    pub all: Vec<IpAddr>,
+}
+
+impl Local {
+    /// The endpoints that are worth trying, best first. It is empty at both ends or at neither.
+    pub fn routes(&self, mut theirs: Vec<SocketAddr>, same_host: bool) -> Vec<SocketAddr> {
+        let usable = |address: IpAddr| same_host || !address.is_loopback();
+        let ours = || self.chosen.iter().filter(|net| usable(net.addr()));
+        theirs
+            .retain(|to| usable(to.ip()) && ours().any(|net| net.addr().is_ipv4() == to.is_ipv4()));
+        theirs.sort_by_key(|to| {
+            let to = to.ip();
+            let leads_back = !same_host && self.all.contains(&to);
+            let routed = !ours().any(|net| net.contains(&to));
+            (!to.is_loopback(), leads_back, routed, to.is_ipv6())
+        });
+        theirs
+    }
+
+    /// Says why not, if there is no route.
+    pub fn routes_to(&self, peer: Peer, directory: &Directory) -> Result<Vec<SocketAddr>, String> {
+        let published = directory.published(peer, NAME).ok_or("the peer does not use it")?;
+        let theirs = decode(&published).ok_or("the peer's published address is malformed")?;
+        let routes = self.routes(theirs, directory.host(peer) == directory.host(directory.me()));
+        if routes.is_empty() {
+            let ours: Vec<_> = self.chosen.iter().map(|net| net.addr().to_string()).collect();
+            return Err(format!(
+                "this rank listens on [{}] and the peer on [{}], but they need addresses of one \
+                 family, and loopback serves only one host; check btl_tcp_if_include, \
+                 btl_tcp_if_exclude and btl_tcp_disable_family",
+                ours.join(","),
+                String::from_utf8_lossy(&published)
+            ));
+        }
+        Ok(routes)
+    }
+}
+
+/// All that it takes to call a peer or to admit it, on any thread.
+pub struct Contact {
+    pub me: Name,
+    pub name: Name,
+    pub key: PairKey,
+    pub routes: Vec<SocketAddr>,
+    /// As in "rank 3 on node1".
+    pub description: String,
+}
+
+impl Contact {
+    pub fn new(peer: Peer, directory: &Directory, local: &Local) -> Self {
+        Self {
+            me: directory.name(directory.me()),
+            name: directory.name(peer),
+            key: PairKey::new(directory.secret(directory.me()), directory.secret(peer)),
+            routes: local.routes_to(peer, directory).unwrap_or_default(),
+            description: directory.describe(peer).to_string(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn routes(ours: &[&str], theirs: &str, same_host: bool) -> String {
+        let chosen: Vec<IpNet> = ours.iter().map(|net| net.parse().unwrap()).collect();
+        let local = Local { all: chosen.iter().map(IpNet::addr).collect(), chosen };
+        let routes = local.routes(decode(theirs.as_bytes()).unwrap(), same_host);
+        String::from_utf8(encode(&routes)).unwrap()
+    }
+
+    const OURS: &[&str] = &["127.0.0.1/8", "172.17.0.1/16", "10.0.0.1/24"];
+
+    #[test]
+    fn another_host_is_tried_on_our_subnet_first_and_on_our_own_address_last() {
+        let theirs = "127.0.0.1:1,172.17.0.1:1,[fd00::2]:1,10.9.0.2:1,10.0.0.2:1";
+        assert_eq!(routes(OURS, theirs, false), "10.0.0.2:1,10.9.0.2:1,172.17.0.1:1");
+    }
+
+    #[test]
+    fn this_host_is_tried_on_loopback_first() {
+        assert_eq!(routes(OURS, "10.0.0.1:1,127.0.0.1:1", true), "127.0.0.1:1,10.0.0.1:1");
+    }
+
+    #[test]
+    fn a_host_with_only_loopback_neither_reaches_nor_is_reached() {
+        assert_eq!(routes(&["127.0.0.1/8"], "10.0.0.1:1", false), "");
+        assert_eq!(routes(OURS, "127.0.0.1:1", false), "");
+    }
+}

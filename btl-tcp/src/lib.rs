@@ -1,0 +1,54 @@
+//! The BTL over TCP.
+//!
+//! Each pair of processes has one stream of frames in each direction. A stream outlives the
+//! connections that carry it: both ends count its bytes, and a new connection resumes at the count.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `btl`, `pace` | The trait's calls, and which polls make a system call |
+//! | `board` | Hands work to the links and the door, under the one lock |
+//! | `courier` | A thread that finishes sends while the program is outside MPI |
+//! | `link`, `outbox`, `inbox`, `frame` | One peer's two streams |
+//! | `dial`, `door`, `handshake` | Making connections and admitting them |
+//! | `interfaces`, `listen`, `address` | Where this process and its peers can be called |
+
+mod address;
+mod board;
+mod btl;
+mod buffer;
+mod courier;
+mod dial;
+mod door;
+mod frame;
+mod handshake;
+mod inbox;
+mod interfaces;
+mod link;
+mod links;
+mod listen;
+mod outbox;
+mod pace;
+mod settings;
+mod site;
+mod socket;
+
+use convoy_core::Result;
+use convoy_core::btl::Btl;
+use convoy_core::mca::{Component, Registry};
+use convoy_core::rte::Placement;
+
+pub use settings::{Counters, Settings};
+
+/// The component's name, and the key of its address in a rank's card.
+pub const NAME: &str = "tcp";
+
+pub const COMPONENT: Component =
+    Component::new("btl", NAME, "Messages over TCP, on IPv4 and IPv6.")
+        .parameters(Settings::DECLARED)
+        .counters(Counters::DECLARED);
+
+/// Chooses this process's addresses and listens on them.
+pub fn open(registry: &Registry, placement: &Placement) -> Result<Box<dyn Btl>> {
+    let (settings, counters) = (Settings::read(registry), Counters::attach(registry));
+    Ok(Box::new(btl::Tcp::open(settings, counters, placement.crowded)?))
+}

@@ -1,0 +1,61 @@
+//! Opens the ports on which peers call.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use convoy_core::{Result, bail};
+use ipnet::IpNet;
+use mio::net::TcpListener;
+
+use crate::settings::Settings;
+use crate::socket;
+
+#[derive(Default)]
+pub struct Listening {
+    pub listeners: Vec<TcpListener>,
+    pub endpoints: Vec<SocketAddr>,
+}
+
+/// Listens on each chosen address if the user named any, and otherwise once for each family.
+pub fn listen(chosen: &[IpNet], settings: &Settings) -> Result<Listening> {
+    let named = !(settings.if_include.is_empty() && settings.if_exclude.is_empty());
+    let bound_for = |address: IpAddr| match address {
+        _ if named => address,
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let mut bound: Vec<_> = chosen.iter().map(|net| bound_for(net.addr())).collect();
+    bound.sort();
+    bound.dedup();
+
+    let mut listening = Listening::default();
+    for address in bound {
+        let (listener, port) = match listen_in_range(address, settings) {
+            Ok(opened) => opened,
+            // An IPv6 address is listed before the kernel has made sure that it is unique.
+            Err(why) if address.is_ipv6() && why.kind() == ErrorKind::AddrNotAvailable => continue,
+            Err(why) => bail!(Other, "cannot listen for TCP connections on {address}: {why}"),
+        };
+        let served = chosen.iter().map(IpNet::addr).filter(|&it| bound_for(it) == address);
+        listening.endpoints.extend(served.map(|it| SocketAddr::new(it, port)));
+        listening.listeners.push(listener);
+    }
+    Ok(listening)
+}
+
+fn listen_in_range(address: IpAddr, settings: &Settings) -> io::Result<(TcpListener, u16)> {
+    let (ports, family) = settings.ports_for(address);
+    for port in ports.clone() {
+        match socket::listen(SocketAddr::new(address, port), settings) {
+            Ok(listener) => return listener.local_addr().map(|bound| (listener, bound.port())),
+            Err(why) if why.kind() == ErrorKind::AddrInUse && port != 0 => {}
+            Err(why) => return Err(why),
+        }
+    }
+    Err(io::Error::other(format!(
+        "ports {} to {} are all in use, and each rank on a host needs its own; change \
+         btl_tcp_port_min_{family} or raise btl_tcp_port_range_{family}",
+        ports.start(),
+        ports.end()
+    )))
+}

@@ -1,0 +1,103 @@
+//! The component's parameters and counters.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use convoy_core::btl::Limits;
+
+use crate::frame::PAYLOAD_LIMIT;
+
+convoy_core::enumeration! {
+    pub enum Family: "btl_tcp_family" {
+        None = 0 "none",
+        V4 = 4 "ipv4",
+        V6 = 6 "ipv6",
+    }
+}
+
+convoy_core::parameters! {
+    pub struct Settings: "btl_tcp" {
+        /// The only interfaces to use, as names (eth0) or ranges (10.1.0.0/16), with commas between.
+        if_include: Vec<String> = Vec::new(), level 1;
+        /// Interfaces not to use, as names (docker0) or ranges (172.17.0.0/16), with commas between.
+        if_exclude: Vec<String> = Vec::new(), level 1;
+        /// An address family not to use: 4 or 6.
+        disable_family: Family = Family::None, level 2;
+        /// The lowest port to listen on. With 0 the kernel chooses.
+        port_min_v4: u16 = 0, level 2;
+        /// How many ports may be used, from btl_tcp_port_min_v4. Each rank on a host needs one.
+        port_range_v4: u16 = u16::MAX, level 2, range 1..=u16::MAX;
+        /// The lowest port to listen on for IPv6. With 0 the ports for IPv4 apply.
+        port_min_v6: u16 = 0, level 2;
+        /// How many ports may be used, from btl_tcp_port_min_v6.
+        port_range_v6: u16 = u16::MAX, level 2, range 1..=u16::MAX;
+        /// For how many seconds to try an address that cannot be reached.
+        connect_timeout: u32 = 20, level 3, range 1..=86_400;
+        /// Whether to keep what was sent until the peer acknowledges it, so that the job survives
+        /// the reset of a connection. Turning it off saves a copy of each medium-sized message.
+        reconnect: bool = true, level 4;
+        /// The longest message that is sent without waiting for its receiver.
+        eager_limit: usize = 256 << 10, level 4, range 64..=1 << 30;
+        /// The longest frame that is sent straight from the program's buffer.
+        max_send_size: usize = 4 << 20, level 5, range 4096..=PAYLOAD_LIMIT;
+        /// The longest frame that is copied or packed before it is sent.
+        max_copy_size: usize = 64 << 10, level 5, range 4096..=PAYLOAD_LIMIT;
+        /// How many bytes of nonblocking sends may be merged into one write. With 0 none are.
+        merge_limit: usize = 32 << 10, level 5, range 0..=PAYLOAD_LIMIT;
+        /// The size of each socket's send buffer. With 0 the kernel adjusts it as needed.
+        sndbuf: usize = 0, level 4, range 0..=1 << 30;
+        /// The size of each socket's receive buffer. With 0 the kernel adjusts it as needed.
+        rcvbuf: usize = 0, level 4, range 0..=1 << 30;
+    }
+}
+
+convoy_core::counters! {
+    pub struct Counters: "btl_tcp" {
+        /// Frames accepted for sending over TCP.
+        frames_sent: Counter;
+        /// Bytes of payload in the frames accepted for sending over TCP.
+        bytes_sent: Aggregate;
+        /// Frames received over TCP.
+        frames_received: Counter;
+        /// Bytes of payload in the frames received over TCP.
+        bytes_received: Aggregate;
+        /// Peers with which a TCP connection was made.
+        connections: Counter;
+        /// TCP connections that took the place of a lost one.
+        reconnections: Counter;
+        /// Callers that were dropped without having proved the job's secret.
+        strays_dropped: Counter;
+    }
+}
+
+impl Settings {
+    pub(crate) fn limits(&self) -> Limits {
+        Limits {
+            eager: self.eager_limit,
+            copied_frame: self.max_copy_size / 64 * 64,
+            in_place_frame: self.max_send_size / 64 * 64,
+            in_place_from: 2 << 10,
+            get: 0,
+        }
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        Duration::from_secs(self.connect_timeout.into())
+    }
+
+    pub(crate) fn allows_family_of(&self, address: IpAddr) -> bool {
+        self.disable_family != if address.is_ipv4() { Family::V4 } else { Family::V6 }
+    }
+
+    /// The ports to try, and the suffix of the parameters that gave them. Port 0 is any port.
+    pub(crate) fn ports_for(&self, address: IpAddr) -> (RangeInclusive<u16>, &'static str) {
+        let (first, count, family) = if address.is_ipv6() && self.port_min_v6 != 0 {
+            (self.port_min_v6, self.port_range_v6, "v6")
+        } else {
+            (self.port_min_v4, self.port_range_v4, "v4")
+        };
+        let last = if first == 0 { 0 } else { first.saturating_add(count - 1) };
+        (first..=last, family)
+    }
+}

@@ -1,0 +1,140 @@
+//! Non-blocking TCP sockets: their options, and the system calls that move bytes.
+
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::net::{Shutdown, SocketAddr};
+use std::time::Duration;
+
+use mio::net::{TcpListener, TcpStream};
+use mio::{Interest, Registry, Token};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket2::{Domain, SockRef, TcpKeepalive, Type};
+
+use crate::settings::Settings;
+
+/// A live host answers probes whatever its ranks are doing, so these never end a healthy job.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(5))
+    .with_retries(6);
+
+const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
+
+pub struct Socket(TcpStream);
+
+impl Socket {
+    /// Begins to connect. Until that is over a send fails with `WouldBlock`.
+    pub fn connect(to: SocketAddr, settings: &Settings) -> io::Result<Self> {
+        let socket = configured(to, settings)?;
+        match socket.connect(&to.into()) {
+            Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => Err(error),
+            _ => Ok(Self(TcpStream::from_std(socket.into()))),
+        }
+    }
+
+    pub fn accept(listener: &TcpListener) -> io::Result<Self> {
+        with_descriptors(|| listener.accept()).map(|(stream, _)| Self(stream))
+    }
+
+    pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
+        registry.register(&mut self.0, token, BOTH_WAYS)
+    }
+
+    pub fn reregister(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
+        registry.reregister(&mut self.0, token, BOTH_WAYS)
+    }
+
+    #[inline]
+    pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(rustix::net::send(&self.0, bytes, SendFlags::NOSIGNAL)?)
+    }
+
+    pub fn send_vectored(&self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        let mut control = SendAncillaryBuffer::default();
+        Ok(rustix::net::sendmsg(&self.0, pieces, &mut control, SendFlags::NOSIGNAL)?)
+    }
+
+    /// At the stream's end, fails with `UnexpectedEof`.
+    #[inline]
+    pub fn receive(&self, into: &mut [u8]) -> io::Result<usize> {
+        unless_ended(rustix::net::recv(&self.0, into, RecvFlags::empty())?.0)
+    }
+
+    pub fn receive_vectored(&self, first: &mut [u8], second: &mut [u8]) -> io::Result<usize> {
+        unless_ended(rustix::io::readv(&self.0, &mut [first, second].map(IoSliceMut::new))?)
+    }
+
+    pub fn half_close(&self) -> io::Result<()> {
+        self.0.shutdown(Shutdown::Write)
+    }
+
+    /// Closes at once, where a plain close would go on sending what the kernel holds.
+    pub fn abort(self) {
+        // Without the option the socket still closes.
+        let _ = SockRef::from(&self.0).set_linger(Some(Duration::ZERO));
+    }
+}
+
+#[inline]
+fn unless_ended(count: usize) -> io::Result<usize> {
+    if count == 0 {
+        return Err(io::Error::new(ErrorKind::UnexpectedEof, "closed by the other end"));
+    }
+    Ok(count)
+}
+
+/// The sockets that it accepts inherit its options.
+pub fn listen(on: SocketAddr, settings: &Settings) -> io::Result<TcpListener> {
+    let socket = configured(on, settings)?;
+    if on.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    // A narrow range of ports must not be used up by the last job's closed connections.
+    socket.set_reuse_address(on.port() != 0)?;
+    socket.bind(&on.into())?;
+    // Callers wait here while this rank computes. The kernel lowers the figure to its own limit.
+    socket.listen(i32::MAX)?;
+    Ok(TcpListener::from_std(socket.into()))
+}
+
+fn configured(address: SocketAddr, settings: &Settings) -> io::Result<socket2::Socket> {
+    let domain = Domain::for_address(address);
+    let socket =
+        with_descriptors(|| socket2::Socket::new(domain, Type::STREAM.nonblocking(), None))?;
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&KEEPALIVE)?;
+    if settings.sndbuf > 0 {
+        socket.set_send_buffer_size(settings.sndbuf)?;
+    }
+    if settings.rcvbuf > 0 {
+        socket.set_recv_buffer_size(settings.rcvbuf)?;
+    }
+    Ok(socket)
+}
+
+/// Runs `open`, raising the soft limit on descriptors if that is in the way.
+///
+/// When none is to be had it fails with `QuotaExceeded`, and names the limit.
+pub fn with_descriptors<T>(mut open: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let errno = |result: &io::Result<T>| result.as_ref().err().and_then(Errno::from_io_error);
+    let mut result = open();
+    if errno(&result) == Some(Errno::MFILE) {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        if setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).is_ok() {
+            result = open();
+        }
+    }
+    let message = match errno(&result) {
+        Some(Errno::MFILE) => format!(
+            "this process has reached its limit of {} open files, and needs one for each TCP \
+             peer; raise the hard limit (ulimit -Hn, RLIMIT_NOFILE)",
+            getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+        ),
+        Some(Errno::NFILE) => {
+            "this host has reached its limit of open files; raise fs.file-max".into()
+        }
+        _ => return result,
+    };
+    Err(io::Error::new(ErrorKind::QuotaExceeded, message))
+}

@@ -1,0 +1,89 @@
+//! The TCP BTL over loopback.
+
+mod addresses;
+mod admission;
+mod faults;
+mod relay;
+mod unattended;
+
+use std::net::SocketAddr;
+
+use convoy_btl_tcp::{COMPONENT, Counters, NAME};
+use convoy_core::Result;
+use convoy_core::btl::Btl;
+use convoy_core::mca::Registry;
+use convoy_core::peer::{Card, Peer, Roster};
+use convoy_core::rte::Placement;
+use convoy_testkit::contract::{self, Rank, Way};
+
+/// Listens on 127.0.0.1 alone, unless `values` say otherwise.
+fn registry(values: &[(&str, &str)]) -> Registry {
+    const INCLUDE: &str = "btl_tcp_if_include";
+    let named = values.iter().any(|(name, _)| *name == INCLUDE);
+    let default = (!named).then_some((INCLUDE, "127.0.0.1"));
+    Registry::with_values(&[COMPONENT], values.iter().copied().chain(default)).unwrap()
+}
+
+fn opener(values: &[(&str, &str)]) -> impl Fn(&Placement) -> Result<Box<dyn Btl>> + Sync {
+    |placement| convoy_btl_tcp::open(&registry(values), placement)
+}
+
+/// An opener, and the counters of each rank that it opens.
+fn counted(ranks: u32) -> (impl Fn(&Placement) -> Result<Box<dyn Btl>> + Sync, Vec<Counters>) {
+    let registries: Vec<_> = (0..ranks).map(|_| registry(&[])).collect();
+    let counters = registries.iter().map(Counters::attach).collect();
+    let open = move |it: &Placement| convoy_btl_tcp::open(&registries[it.rank as usize], it);
+    (open, counters)
+}
+
+fn endpoints(address: &[u8]) -> Vec<SocketAddr> {
+    str::from_utf8(address).unwrap().split(',').map(|it| it.parse().unwrap()).collect()
+}
+
+fn endpoint_of(peer: Peer, roster: &Roster) -> SocketAddr {
+    endpoints(roster.cards[peer.index()].get(NAME).unwrap())[0]
+}
+
+fn publish(peer: Peer, endpoints: &[SocketAddr], roster: &mut Roster) {
+    let each: Vec<_> = endpoints.iter().map(SocketAddr::to_string).collect();
+    let mut card = Card::default();
+    card.insert(NAME, each.join(",").as_bytes()).unwrap();
+    roster.cards[peer.index()] = card;
+}
+
+/// Each rank of two sends the other a frame, and receives one.
+fn exchange(rank: &mut Rank<'_>) {
+    let partner = rank.partner();
+    rank.send(partner, 100, Way::NOW);
+    rank.receive(partner, rank.sent(partner));
+}
+
+#[track_caller]
+fn assert_mentions(message: impl ToString, parts: &[&str]) {
+    let message = message.to_string();
+    for part in parts {
+        assert!(message.contains(part), "{part:?} is missing from: {message}");
+    }
+}
+
+#[test]
+fn keeps_the_contract() {
+    contract::check(NAME, opener(&[]));
+}
+
+#[test]
+fn keeps_the_contract_without_retention() {
+    contract::check(NAME, opener(&[("btl_tcp_reconnect", "false")]));
+}
+
+#[test]
+fn keeps_the_contract_with_small_limits() {
+    let values = [
+        ("btl_tcp_eager_limit", "1k"),
+        ("btl_tcp_max_copy_size", "5000"),
+        ("btl_tcp_max_send_size", "100k"),
+        ("btl_tcp_merge_limit", "200"),
+        ("btl_tcp_sndbuf", "128k"),
+    ];
+    contract::check(NAME, opener(&values));
+}

@@ -1,0 +1,74 @@
+//! Operations on borrowed memory, where a BTL offers them.
+
+use std::sync::OnceLock;
+
+use convoy_core::peer::Peer;
+
+use super::{Lending, Trial, Way, frames};
+
+pub fn every_size_is_sent_in_place_intact(trial: Trial<'_>) {
+    for lending in [Lending::Never, Lending::Always] {
+        trial.run(|rank| {
+            let limit = rank.btl().limits().in_place_frame;
+            let sizes = if limit == 0 { Vec::new() } else { frames::sizes_up_to(limit) };
+            rank.set_lending(lending);
+            if rank.me == Peer(1) {
+                return rank.receive(Peer(0), sizes.len() as u64);
+            }
+            sizes.iter().for_each(|&len| rank.send(Peer(1), len, Way::InPlace));
+            rank.finish_operations();
+        });
+    }
+}
+
+/// Neither rank stops sending in order to receive.
+pub fn large_frames_cross(trial: Trial<'_>) {
+    trial.run(|rank| {
+        let (limits, partner) = (rank.btl().limits(), rank.partner());
+        let (len, way) = match limits.in_place_frame {
+            0 => (limits.copied_frame, Way::NOW),
+            len => (len, Way::InPlace),
+        };
+        let len = len.min(frames::LONGEST);
+        let count = (24usize << 20).div_ceil(len).min(2000) as u64;
+        (0..count).for_each(|_| rank.send(partner, len, way));
+        rank.receive(partner, count);
+        rank.finish_operations();
+    });
+}
+
+pub fn a_registered_region_can_be_read(trial: Trial<'_>) {
+    let contents = frames::payload(Peer(0), 0, frames::LONGEST);
+    let published = OnceLock::new();
+    trial.run(|rank| {
+        let (limit, partner) = (rank.btl().limits().get, rank.partner());
+        if limit == 0 {
+            return;
+        }
+        // A key reaches its reader in a frame, so the two have always spoken by then.
+        rank.send(partner, 0, Way::NOW);
+        rank.receive(partner, 1);
+        if rank.me == Peer(0) {
+            let mut memory = contents.to_vec();
+            let key = rank.btl().register(partner, memory.as_mut_slice().into());
+            published.set(key).unwrap();
+            rank.meet();
+            rank.meet();
+            key.into_iter().for_each(|key| rank.btl().deregister(key));
+            assert!(memory == contents, "a get changed the region that it read");
+            return;
+        }
+        rank.meet();
+        let Some(key) = published.wait() else { return rank.meet() };
+        for (index, len) in frames::sizes_up_to(limit).into_iter().skip(1).enumerate() {
+            let last = contents.len() - len;
+            let offset = [0, last / 3, last][index % 3];
+            // The layer above asks no more of a BTL that has refused.
+            if !rank.get(partner, key, offset, &contents[offset..][..len]) {
+                break;
+            }
+            rank.finish_operations();
+        }
+        rank.meet();
+    });
+}

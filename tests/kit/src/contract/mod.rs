@@ -1,0 +1,50 @@
+//! Checks a BTL against the contract in [`convoy_core::btl`].
+//!
+//! [`check`] runs the whole suite. A BTL's own tests can use the same harness, [`Trial`], in which
+//! each rank is a thread, every frame that arrives is verified, and a hang becomes a failure.
+
+mod delivery;
+mod frames;
+mod memory;
+mod rank;
+mod recorder;
+mod trial;
+mod waiting;
+
+use convoy_core::Result;
+use convoy_core::btl::Btl;
+use convoy_core::rte::Placement;
+
+pub use rank::{Rank, Way};
+pub use recorder::Lending;
+pub use trial::Trial;
+
+/// Panics at the first breach. `component` is the key under which the BTL's address is published.
+pub fn check(component: &str, open: impl Fn(&Placement) -> Result<Box<dyn Btl>> + Sync) {
+    macro_rules! named {
+        ($($case:path),+ $(,)?) => { [$((stringify!($case), $case as fn(Trial<'_>))),+] };
+    }
+    let cases = named![
+        delivery::limits_are_well_formed,
+        delivery::frames_keep_their_order_whichever_call_sent_them,
+        delivery::every_size_is_copied_intact,
+        delivery::many_send_to_one,
+        delivery::all_send_to_all_at_once,
+        delivery::replies_follow_requests,
+        delivery::closing_loses_nothing_in_flight,
+        memory::every_size_is_sent_in_place_intact,
+        memory::large_frames_cross,
+        memory::a_registered_region_can_be_read,
+        waiting::an_arrival_wakes_the_receiver,
+        waiting::room_wakes_a_sender_that_was_refused,
+        waiting::an_idle_process_can_sleep,
+        waiting::an_armed_btl_still_sends_and_polls,
+        waiting::a_burst_arrives_though_its_sender_never_calls_again,
+    ];
+    for crowded in [false, true] {
+        for (name, case) in cases {
+            println!("{name}{}", if crowded { ", crowded" } else { "" });
+            case(Trial::new(component, &open).crowded(crowded));
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! One rank of a trial: its BTL, and ways to use it that cannot hang.
+
+use std::panic;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use convoy_core::Error;
+use convoy_core::btl::{Btl, Key, Outcome, Sink, Sleep, Urgency};
+use convoy_core::peer::Peer;
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::frames;
+use super::recorder::{Lending, Recorder};
+use super::trial::Hall;
+
+/// How long any one wait may take, even on a loaded machine.
+pub(super) const DEADLINE: Duration = Duration::from_secs(30);
+
+/// Which call sends a frame.
+#[derive(Clone, Copy, Debug)]
+pub enum Way {
+    Copy(Urgency),
+    Fill(Urgency),
+    InPlace,
+}
+
+impl Way {
+    pub const NOW: Self = Self::Copy(Urgency::Now);
+    pub const BURST: Self = Self::Copy(Urgency::Burst);
+}
+
+pub struct Rank<'a> {
+    /// Dropped before the recorder, whose memory it may hold.
+    btl: Option<Box<dyn Btl>>,
+    recorder: Recorder,
+    pub me: Peer,
+    hall: &'a Hall,
+    meetings: u32,
+    /// How many frames each peer has been sent.
+    sent: Vec<u64>,
+}
+
+impl<'a> Rank<'a> {
+    pub(super) fn new(btl: Box<dyn Btl>, me: Peer, hall: &'a Hall) -> Self {
+        let size = hall.bells.len();
+        let recorder = Recorder::new(me, size as u32);
+        Self { btl: Some(btl), recorder, me, hall, meetings: 0, sent: vec![0; size] }
+    }
+
+    pub fn btl(&mut self) -> &mut dyn Btl {
+        self.btl.as_deref_mut().expect("the rank has ended")
+    }
+
+    pub fn others(&self) -> impl Iterator<Item = Peer> + use<> {
+        let me = self.me;
+        (0..self.sent.len() as u32).map(Peer).filter(move |&peer| peer != me)
+    }
+
+    /// The other rank of two.
+    pub fn partner(&self) -> Peer {
+        Peer(self.me.0 ^ 1)
+    }
+
+    pub fn set_lending(&mut self, lending: Lending) {
+        self.recorder.lending = lending;
+    }
+
+    /// Offers the next frame for `to` once, and says whether it was taken.
+    pub fn offer(&mut self, to: Peer, len: usize, way: Way) -> bool {
+        let sequence = self.sent[to.index()];
+        if sequence == 0 {
+            self.btl().reaches(to).unwrap_or_else(|why| panic!("{to:?} is out of reach: {why}"));
+        }
+        let header = frames::header(self.me, to, sequence, len);
+        let payload = frames::payload(self.me, sequence, len);
+        let taken = match way {
+            Way::Copy(urgency) => self.btl().send(to, &header, payload, urgency),
+            Way::Fill(urgency) => {
+                let mut fills = 0;
+                let taken = self.btl().send_with(to, &header, len, urgency, &mut |slot| {
+                    slot.copy_from_slice(payload);
+                    fills += 1;
+                });
+                assert!(
+                    fills == u32::from(taken) || len == 0,
+                    "filled {fills} times; taken: {taken}"
+                );
+                taken
+            }
+            Way::InPlace => {
+                let (region, token) = self.recorder.lend_for_send(payload);
+                // SAFETY: the recorder keeps the memory until the operation is over.
+                let outcome = unsafe { self.btl().send_in_place(to, &header, region, token) };
+                self.note(outcome, token)
+            }
+        };
+        self.sent[to.index()] += u64::from(taken);
+        taken
+    }
+
+    /// Starts a get that must read `expected`, and says whether it was taken.
+    pub(super) fn get(
+        &mut self,
+        from: Peer,
+        key: &Key,
+        offset: usize,
+        expected: &'static [u8],
+    ) -> bool {
+        let (region, token) = self.recorder.lend_for_get(expected);
+        // SAFETY: the recorder keeps the memory until the operation is over.
+        let outcome = unsafe { self.btl().get(from, key, offset, region, token) };
+        self.note(outcome, token)
+    }
+
+    fn note(&mut self, outcome: Outcome, token: convoy_core::btl::Token) -> bool {
+        match outcome {
+            Outcome::Done => self.recorder.finished(token),
+            Outcome::Refused => self.recorder.withdraw(token),
+            Outcome::Pending => {}
+        }
+        outcome != Outcome::Refused
+    }
+
+    pub fn send(&mut self, to: Peer, len: usize, way: Way) {
+        if !self.offer(to, len, way) {
+            self.wait_for("room", |rank| rank.offer(to, len, way));
+        }
+    }
+
+    /// Sends a frame in a random way, with a length of random magnitude up to `longest`.
+    pub fn send_any(&mut self, to: Peer, longest: usize, rng: &mut fastrand::Rng) {
+        let limits = self.btl().limits();
+        let urgency = if rng.bool() { Urgency::Now } else { Urgency::Burst };
+        let (way, limit) = match rng.u8(..3) {
+            0 if limits.in_place_frame > 0 => (Way::InPlace, limits.in_place_frame),
+            1 => (Way::Fill(urgency), limits.copied_frame),
+            _ => (Way::Copy(urgency), limits.copied_frame),
+        };
+        let limit = limit.min(longest).min(frames::LONGEST);
+        let magnitude = limit >> rng.u32(..=limit.ilog2());
+        self.send(to, rng.usize(..=magnitude), way);
+    }
+
+    pub fn sent(&self, to: Peer) -> u64 {
+        self.sent[to.index()]
+    }
+
+    pub fn received(&self, from: Peer) -> u64 {
+        self.recorder.received[from.index()]
+    }
+
+    /// Waits until `total` frames have come from a peer since the start.
+    pub fn receive(&mut self, from: Peer, total: u64) {
+        if self.received(from) < total {
+            self.wait_for("frames", |rank| rank.received(from) >= total);
+        }
+    }
+
+    /// Waits until every send in place and every get is over.
+    pub fn finish_operations(&mut self) {
+        self.wait_for("operations to finish", |rank| rank.recorder.pending() == 0);
+    }
+
+    /// Waits for the BTL to report a failure, which at any other time fails the trial.
+    pub fn failure(&mut self) -> Error {
+        let mut failure = None;
+        self.wait_for("a failure", |rank| {
+            failure = rank.recorder.failures.pop();
+            failure.is_some()
+        });
+        failure.unwrap()
+    }
+
+    pub fn poll(&mut self) -> bool {
+        self.btl.as_mut().expect("the rank has ended").poll(&mut self.recorder)
+    }
+
+    /// Polls and sleeps until `done`. A wake-up that is lost runs into the deadline.
+    pub fn wait_for(&mut self, what: &str, mut done: impl FnMut(&mut Self) -> bool) {
+        let deadline = Instant::now() + DEADLINE;
+        loop {
+            let worked = self.poll();
+            let done = done(self);
+            if let Some(error) = self.recorder.failures.first() {
+                panic!("the BTL failed while waiting for {what}: {error}");
+            }
+            if done {
+                return;
+            }
+            if !worked {
+                let left = deadline.saturating_duration_since(Instant::now());
+                match self.btl().arm() {
+                    Sleep::No => {}
+                    Sleep::AtMost(time) => self.sleep(time.min(left), true),
+                    Sleep::UntilWoken => self.sleep(left, true),
+                }
+                self.btl().disarm();
+            }
+            let received = &self.recorder.received;
+            assert!(Instant::now() < deadline, "hung waiting for {what}; received {received:?}");
+        }
+    }
+
+    /// Waits for every rank to come to a meeting, and keeps the BTL going meanwhile.
+    pub fn meet(&mut self) {
+        let everyone = self.arrive();
+        self.wait_for("the other ranks", |rank| rank.hall.arrivals.load(SeqCst) >= everyone);
+    }
+
+    /// Waits for every rank to come to a meeting, like a program that computes outside MPI.
+    pub fn meet_outside(&mut self) {
+        // A rank that is stuck in the BTL has more to tell, so it gives up first.
+        let (everyone, deadline) = (self.arrive(), Instant::now() + 2 * DEADLINE);
+        while self.hall.arrivals.load(SeqCst) < everyone {
+            assert!(Instant::now() < deadline, "hung waiting for the other ranks");
+            self.sleep(DEADLINE, false);
+        }
+    }
+
+    /// Says how many arrivals there will have been when this meeting is complete.
+    fn arrive(&mut self) -> u32 {
+        self.meetings += 1;
+        let everyone = self.meetings * self.sent.len() as u32;
+        if self.hall.arrivals.fetch_add(1, SeqCst) + 1 == everyone {
+            self.hall.ring();
+        }
+        everyone
+    }
+
+    fn sleep(&self, time: Duration, on_descriptor: bool) {
+        if self.hall.panicked.load(SeqCst) {
+            // Quietly, so that the first failure stands out.
+            panic::resume_unwind(Box::new(()));
+        }
+        let bell = &self.hall.bells[self.me.index()];
+        let descriptor = self.btl.as_ref().and_then(|btl| btl.descriptor());
+        let mut watched = vec![PollFd::new(bell, PollFlags::IN)];
+        watched.extend(
+            descriptor.iter().filter(|_| on_descriptor).map(|it| PollFd::new(it, PollFlags::IN)),
+        );
+        wait_readable(&mut watched, time);
+        // It may not have been rung.
+        let _ = rustix::io::read(bell, &mut [0; 8]);
+    }
+
+    /// Says whether the BTL's descriptor is readable within `time`.
+    pub(super) fn is_woken_within(&mut self, time: Duration) -> bool {
+        let descriptor = self.btl().descriptor().expect("a BTL between processes has a descriptor");
+        wait_readable(&mut [PollFd::new(&descriptor, PollFlags::IN)], time)
+    }
+
+    /// Closes the BTL and drops it.
+    pub fn close(&mut self) {
+        if self.btl.is_some() {
+            self.wait_for("the BTL to close", |rank| rank.btl().close());
+            self.vanish();
+        }
+    }
+
+    /// Drops the BTL without closing it, like a process that dies.
+    pub fn vanish(&mut self) {
+        self.btl = None;
+    }
+}
+
+fn wait_readable(watched: &mut [PollFd<'_>], time: Duration) -> bool {
+    let timeout = time.try_into().unwrap();
+    rustix::io::retry_on_intr(|| poll(watched, Some(&timeout))).unwrap() > 0
+}

@@ -1,0 +1,125 @@
+//! Runs a job whose ranks are threads.
+
+use std::os::fd::OwnedFd;
+use std::panic::{self, AssertUnwindSafe};
+use std::rc::Rc;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::thread;
+
+use convoy_core::Result;
+use convoy_core::btl::Btl;
+use convoy_core::peer::{Card, Directory, Peer, Roster};
+use convoy_core::rte::{Job, JobId, Placement, Secret};
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::rank::Rank;
+
+type Open<'a> = dyn Fn(&Placement) -> Result<Box<dyn Btl>> + Sync + 'a;
+type Edit<'a> = dyn Fn(Peer, &mut Roster) + Sync + 'a;
+
+/// What lets the ranks wait for each other without the BTL.
+pub(super) struct Hall {
+    /// One for each rank, rung whenever one of the other fields changes.
+    pub bells: Vec<OwnedFd>,
+    pub arrivals: AtomicU32,
+    pub panicked: AtomicBool,
+}
+
+impl Hall {
+    pub fn ring(&self) {
+        for bell in &self.bells {
+            rustix::io::write(bell, &1u64.to_ne_bytes()).unwrap();
+        }
+    }
+}
+
+/// A job on one host: two ranks, unless told otherwise.
+#[derive(Clone, Copy)]
+pub struct Trial<'a> {
+    component: &'a str,
+    open: &'a Open<'a>,
+    edit: &'a Edit<'a>,
+    size: u32,
+    crowded: bool,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(component: &'a str, open: &'a Open<'a>) -> Self {
+        Self { component, open, edit: &|_, _| {}, size: 2, crowded: false }
+    }
+
+    pub fn ranks(self, size: u32) -> Self {
+        Self { size, ..self }
+    }
+
+    pub fn crowded(self, crowded: bool) -> Self {
+        Self { crowded, ..self }
+    }
+
+    /// Lets `edit` change what each rank is told about the job.
+    pub fn editing_rosters(self, edit: &'a Edit<'a>) -> Self {
+        Self { edit, ..self }
+    }
+
+    /// Runs `body` on every rank. Each then closes its BTL and drops it, without waiting for others.
+    pub fn run(self, body: impl Fn(&mut Rank<'_>) + Sync) {
+        let job = Job {
+            // Trials may run at the same time, in one process or in several.
+            id: JobId(fastrand::u64(..) ^ u64::from(std::process::id())),
+            secret: Secret(std::array::from_fn(|_| fastrand::u8(..))),
+            hosts: vec!["testhost".into()],
+            host_of: vec![0; self.size as usize],
+        };
+        let bell = |_| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).unwrap();
+        let bells = (0..self.size).map(bell).collect();
+        let hall = Hall { bells, arrivals: 0.into(), panicked: false.into() };
+        let cards = vec![OnceLock::new(); self.size as usize];
+        thread::scope(|scope| {
+            for me in (0..self.size).map(Peer) {
+                let (job, hall, cards, body) = (&job, &hall, &cards, &body);
+                let life = AssertUnwindSafe(move || self.live(me, job, hall, cards, body));
+                let guarded = move || {
+                    if panic::catch_unwind(life).is_err() {
+                        hall.panicked.store(true, SeqCst);
+                        hall.ring();
+                    }
+                };
+                let named = thread::Builder::new().name(format!("rank {}", me.0));
+                named.spawn_scoped(scope, guarded).unwrap();
+            }
+        });
+        assert!(!hall.panicked.load(SeqCst), "a rank failed: see above");
+    }
+
+    fn live(
+        self,
+        me: Peer,
+        job: &Job,
+        hall: &Hall,
+        cards: &[OnceLock<Card>],
+        body: impl Fn(&mut Rank<'_>),
+    ) {
+        let placement = Placement {
+            job: job.clone(),
+            rank: me.0,
+            app_number: 0,
+            universe_size: self.size,
+            crowded: self.crowded,
+        };
+        let btl = (self.open)(&placement).unwrap_or_else(|error| panic!("open: {error}"));
+        let mut card = Card::default();
+        card.insert(self.component, &btl.address()).unwrap();
+        cards[me.index()].set(card).unwrap();
+        let mut rank = Rank::new(btl, me, hall);
+        rank.meet_outside();
+
+        let cards = cards.iter().filter_map(OnceLock::get).cloned().collect();
+        let mut roster = Roster { job: placement.job, cards };
+        (self.edit)(me, &mut roster);
+        let directory = Rc::new(Directory::new(Rc::new(roster), me.0));
+        rank.btl().start(directory).unwrap_or_else(|error| panic!("start: {error}"));
+        body(&mut rank);
+        rank.close();
+    }
+}

@@ -1,0 +1,145 @@
+//! Back-pressure, sleep and wake-ups.
+
+use std::os::fd::AsRawFd;
+use std::sync::{Mutex, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use convoy_core::btl::Sleep;
+use convoy_core::peer::Peer;
+
+use super::rank::DEADLINE;
+use super::{Rank, Trial, Way, frames};
+
+/// Usually enough for another rank to fall asleep. No check fails if it is not.
+pub const A_MOMENT: Duration = Duration::from_millis(20);
+
+/// Fills the path to a partner that is not receiving.
+pub fn send_until_refused(rank: &mut Rank<'_>, way: Way) {
+    let (len, partner) = (rank.btl().limits().copied_frame.min(frames::LONGEST), rank.partner());
+    let mut taken = 0;
+    loop {
+        let worked = rank.poll();
+        if rank.offer(partner, len, way) {
+            taken += len;
+            assert!(taken < 256 << 20, "the BTL buffers without bound");
+        } else if !worked {
+            return;
+        }
+    }
+}
+
+fn exchange_greetings(rank: &mut Rank<'_>) {
+    rank.send(rank.partner(), 8, Way::NOW);
+    rank.receive(rank.partner(), 1);
+    rank.meet();
+}
+
+/// Polls until the BTL is armed, with a descriptor that stays quiet.
+fn settle(rank: &mut Rank<'_>) {
+    for _ in 0..1000 {
+        rank.poll();
+        if rank.btl().arm() != Sleep::No && !rank.is_woken_within(Duration::from_millis(2)) {
+            return;
+        }
+        rank.btl().disarm();
+    }
+    panic!("the BTL is idle, but never lets its process sleep");
+}
+
+pub fn an_arrival_wakes_the_receiver(trial: Trial<'_>) {
+    trial.run(|rank| {
+        // The first frame comes from a peer that the receiver has never heard of.
+        for total in 1..=3 {
+            if rank.me == Peer(0) {
+                rank.meet();
+                rank.send(Peer(1), 8, Way::NOW);
+            } else {
+                settle(rank);
+                rank.meet_outside();
+                assert!(rank.is_woken_within(DEADLINE), "frame {total} woke nobody");
+                rank.btl().disarm();
+                rank.receive(Peer(0), total);
+            }
+        }
+    });
+}
+
+pub fn room_wakes_a_sender_that_was_refused(trial: Trial<'_>) {
+    // Before the two have spoken, and after.
+    for acquainted in [false, true] {
+        let total = OnceLock::new();
+        trial.run(|rank| {
+            if acquainted {
+                exchange_greetings(rank);
+            }
+            if rank.me == Peer(1) {
+                rank.meet_outside();
+                thread::sleep(A_MOMENT);
+                return rank.receive(Peer(0), *total.wait());
+            }
+            send_until_refused(rank, Way::NOW);
+            total.set(rank.sent(Peer(1)) + 100).unwrap();
+            rank.meet_outside();
+            let len = rank.btl().limits().copied_frame.min(frames::LONGEST);
+            (0..100).for_each(|_| rank.send(Peer(1), len, Way::NOW));
+        });
+    }
+}
+
+pub fn an_idle_process_can_sleep(trial: Trial<'_>) {
+    trial.run(|rank| {
+        let descriptor = |rank: &mut Rank<'_>| rank.btl().descriptor().map(|it| it.as_raw_fd());
+        let first = descriptor(rank);
+        exchange_greetings(rank);
+        settle(rank);
+        rank.btl().disarm();
+        assert_eq!(descriptor(rank), first, "the descriptor changed");
+        rank.meet();
+    });
+}
+
+/// As when one thread sleeps and another makes calls.
+pub fn an_armed_btl_still_sends_and_polls(trial: Trial<'_>) {
+    trial.run(|rank| {
+        exchange_greetings(rank);
+        if rank.me == Peer(1) {
+            rank.receive(Peer(0), 2);
+            rank.meet();
+            return rank.send(Peer(0), 8, Way::NOW);
+        }
+        settle(rank);
+        assert!(rank.offer(Peer(1), 8, Way::BURST), "an idle BTL refused a short frame");
+        (0..100).for_each(|_| _ = rank.poll());
+        rank.meet_outside();
+        assert!(rank.is_woken_within(DEADLINE), "polls made the BTL forget that it was armed");
+        rank.btl().disarm();
+        rank.receive(Peer(1), 2);
+    });
+}
+
+pub fn a_burst_arrives_though_its_sender_never_calls_again(trial: Trial<'_>) {
+    const BOUND: Duration = Duration::from_millis(50);
+    const BURSTS: u64 = 6;
+    const FRAMES: u64 = 8;
+    let delays = Mutex::new(Vec::new());
+    trial.run(|rank| {
+        exchange_greetings(rank);
+        for burst in 1..=BURSTS {
+            if rank.me == Peer(1) {
+                rank.receive(Peer(0), 1 + burst * FRAMES);
+                rank.meet();
+                continue;
+            }
+            thread::sleep(A_MOMENT);
+            (0..FRAMES).for_each(|_| rank.send(Peer(1), 8, Way::BURST));
+            let sent = Instant::now();
+            rank.meet_outside();
+            delays.lock().unwrap().push(sent.elapsed());
+            rank.poll();
+        }
+    });
+    // A loaded machine can delay some bursts by any amount.
+    let delays = delays.into_inner().unwrap();
+    assert!(delays.iter().any(|&delay| delay < BOUND), "bursts arrived after {delays:?}");
+}

@@ -1,0 +1,3 @@
+//! What the tests of Convoy's components share.
+
+pub mod contract;
