@@ -5,7 +5,15 @@
 
 pub mod btl;
 
+pub mod buffer;
+
+pub mod coll;
+
+pub mod comm;
+
 pub mod datatype;
+
+pub mod engine;
 
 pub mod error;
 
@@ -19,7 +27,13 @@ pub mod op;
 
 pub mod peer;
 
+pub mod pml;
+
+pub mod request;
+
 pub mod rte;
+
+pub mod task;
 
 pub mod topology;
 

@@ -4,10 +4,14 @@
 //! and in order, whichever call sent them. No call blocks: a BTL with no room refuses the frame,
 //! and the caller offers it again after a later [`Btl::poll`].
 
+mod loopback;
+
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::rc::Rc;
 use std::time::Duration;
+
+pub use loopback::Loopback;
 
 use crate::peer::{Directory, Peer};
 use crate::{Error, Result};

@@ -1,0 +1,249 @@
+//! The memory that an operation reads or writes, seen as a stream of packed bytes.
+
+use std::alloc::{self, Layout};
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+use std::rc::Rc;
+
+use crate::btl::Region;
+use crate::datatype::Datatype;
+use crate::{Result, error};
+
+/// A run of the packed bytes of some memory. A clone or a slice refers to the same memory.
+#[derive(Clone)]
+pub struct Buffer {
+    address: *mut u8,
+    len: usize,
+    backing: Backing,
+}
+
+#[derive(Clone)]
+enum Backing {
+    /// The program's memory, in one piece.
+    Borrowed,
+    /// Convoy's own memory, which lives as long as any buffer refers to it.
+    Scratch { _allocation: Rc<Allocation> },
+    /// The program's memory, from byte `start` of the packed stream of elements at `address`.
+    Scattered { datatype: Rc<Datatype>, start: usize },
+}
+
+impl Buffer {
+    pub const EMPTY: Self =
+        Self { address: ptr::dangling_mut(), len: 0, backing: Backing::Borrowed };
+
+    /// # Safety
+    /// The bytes stay valid while any operation uses the buffer, and writable if it writes to it.
+    #[inline]
+    pub unsafe fn bytes(address: *mut u8, len: usize) -> Self {
+        // A program may pass null with a count of zero, and a Rust slice may not hold null.
+        let address = if len == 0 { ptr::dangling_mut() } else { address };
+        Self { address, len, backing: Backing::Borrowed }
+    }
+
+    /// `count` elements of `datatype` at `base`.
+    ///
+    /// # Safety
+    /// As for [`Buffer::bytes`], for every byte that the elements cover.
+    #[inline(always)]
+    pub unsafe fn typed(base: *mut u8, count: usize, datatype: &Rc<Datatype>) -> Result<Self> {
+        let Some(len) = count.checked_mul(datatype.size()).filter(|&len| len as isize >= 0) else {
+            return Err(too_long(count, datatype));
+        };
+        Ok(match datatype.run(count) {
+            // SAFETY: the run is the bytes that the elements cover.
+            Some(offset) => unsafe { Self::bytes(base.wrapping_offset(offset), len) },
+            None if len == 0 => Self::EMPTY,
+            None => {
+                let backing = Backing::Scattered { datatype: datatype.clone(), start: 0 };
+                Self { address: base, len, backing }
+            }
+        })
+    }
+
+    /// New memory, aligned for any type. It must be written before it is read.
+    pub fn scratch(len: usize) -> Result<Self> {
+        if len == 0 {
+            return Ok(Self::EMPTY);
+        }
+        let allocation = Allocation::new(len)?;
+        let address = allocation.address.as_ptr();
+        Ok(Self { address, len, backing: Backing::Scratch { _allocation: Rc::new(allocation) } })
+    }
+
+    /// Scratch memory that holds a copy of `bytes`.
+    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
+        let copy = Self::scratch(bytes.len())?;
+        copy.write(0, bytes);
+        Ok(copy)
+    }
+
+    /// A copy in contiguous scratch memory.
+    pub fn duplicate(&self) -> Result<Self> {
+        let copy = Self::scratch(self.len)?;
+        copy.copy_from(self);
+        Ok(copy)
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.len];
+        self.read(0, &mut bytes);
+        bytes
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub fn slice(&self, bytes: Range<usize>) -> Self {
+        assert!(bytes.start <= bytes.end && bytes.end <= self.len, "slice outside its buffer");
+        let mut slice = self.clone();
+        slice.len = bytes.len();
+        match &mut slice.backing {
+            Backing::Scattered { start, .. } => *start += bytes.start,
+            _ => slice.address = slice.address.wrapping_add(bytes.start),
+        }
+        slice
+    }
+
+    /// The memory itself, if it is in one piece.
+    #[inline]
+    pub fn region(&self) -> Option<Region> {
+        self.region_of(0..self.len)
+    }
+
+    #[inline]
+    pub(crate) fn region_of(&self, bytes: Range<usize>) -> Option<Region> {
+        if matches!(self.backing, Backing::Scattered { .. }) || bytes.end > self.len {
+            return None;
+        }
+        let first = NonNull::new(self.address.wrapping_add(bytes.start))?;
+        Some(NonNull::slice_from_raw_parts(first, bytes.len()))
+    }
+
+    /// Whether the two begin at the same byte of the same memory, laid out alike.
+    #[inline]
+    pub fn aliases(&self, other: &Self) -> bool {
+        self.address == other.address && self.scattering() == other.scattering()
+    }
+
+    #[inline]
+    fn scattering(&self) -> Option<(*const Datatype, usize)> {
+        match &self.backing {
+            Backing::Scattered { datatype, start } => Some((Rc::as_ptr(datatype), *start)),
+            _ => None,
+        }
+    }
+
+    /// Packs the bytes from `offset` on into `into`.
+    #[inline]
+    pub fn read(&self, offset: usize, into: &mut [u8]) {
+        assert!(offset + into.len() <= self.len, "read outside its buffer");
+        // SAFETY: the range is inside the buffer, whose maker vouched for its memory.
+        unsafe {
+            match &self.backing {
+                Backing::Scattered { datatype, start } => {
+                    datatype.pack(self.address, start + offset, into);
+                }
+                _ => copy(self.address.add(offset), into.as_mut_ptr(), into.len()),
+            }
+        }
+    }
+
+    /// Unpacks `from` into the bytes from `offset` on.
+    #[inline]
+    pub fn write(&self, offset: usize, from: &[u8]) {
+        assert!(offset + from.len() <= self.len, "write outside its buffer");
+        // SAFETY: the range is inside the buffer, whose maker vouched for its memory.
+        unsafe {
+            match &self.backing {
+                Backing::Scattered { datatype, start } => {
+                    datatype.unpack(self.address, start + offset, from);
+                }
+                _ => copy(from.as_ptr(), self.address.add(offset), from.len()),
+            }
+        }
+    }
+
+    /// Copies as many of the first bytes of `source` as fit.
+    pub fn copy_from(&self, source: &Self) {
+        let len = self.len.min(source.len);
+        // SAFETY: each region is valid, and the reference to it ends with the call that takes it.
+        unsafe {
+            match (source.region_of(0..len), self.region_of(0..len)) {
+                _ if self.aliases(source) => {}
+                (Some(from), Some(to)) => copy(from.cast().as_ptr(), to.cast().as_ptr(), len),
+                (Some(from), None) => self.write(0, from.as_ref()),
+                (None, Some(mut to)) => source.read(0, to.as_mut()),
+                (None, None) => self.repack_from(source, len),
+            }
+        }
+    }
+
+    fn repack_from(&self, source: &Self, len: usize) {
+        const STEP: usize = 4096;
+        let mut stage = [0; STEP];
+        for offset in (0..len).step_by(STEP) {
+            let stage = &mut stage[..STEP.min(len - offset)];
+            source.read(offset, stage);
+            self.write(offset, stage);
+        }
+    }
+}
+
+/// `ptr::copy`, without the call for the one or two words that most messages are.
+///
+/// # Safety
+/// As for [`ptr::copy`].
+#[inline(always)]
+pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: both words lie inside the `len` bytes, and are read before either is written.
+    unsafe {
+        if (8..=16).contains(&len) {
+            let first = from.cast::<u64>().read_unaligned();
+            let last = from.add(len - 8).cast::<u64>().read_unaligned();
+            to.cast::<u64>().write_unaligned(first);
+            to.add(len - 8).cast::<u64>().write_unaligned(last);
+        } else if len > 0 {
+            ptr::copy(from, to, len);
+        }
+    }
+}
+
+#[cold]
+fn too_long(count: usize, datatype: &Datatype) -> crate::Error {
+    error!(Count, "{count} elements of {} bytes exceed the limit of 2^63 bytes", datatype.size())
+}
+
+struct Allocation {
+    address: NonNull<u8>,
+    layout: Layout,
+}
+
+impl Allocation {
+    /// What `malloc` gives anyway, and enough for every predefined type.
+    const ALIGNMENT: usize = 16;
+
+    fn new(len: usize) -> Result<Self> {
+        let allocate = |layout| {
+            // SAFETY: `Buffer::scratch` never asks for zero bytes.
+            NonNull::new(unsafe { alloc::alloc(layout) }).map(|address| Self { address, layout })
+        };
+        Layout::from_size_align(len, Self::ALIGNMENT).ok().and_then(allocate).ok_or_else(|| {
+            error!(NoMem, "cannot allocate {len} bytes of working memory; check `ulimit -v` and the job's memory limit")
+        })
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: allocated in `new` with this layout.
+        unsafe { alloc::dealloc(self.address.as_ptr(), self.layout) }
+    }
+}

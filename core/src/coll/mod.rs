@@ -1,0 +1,42 @@
+//! The collective framework: components offer modules, and each communicator picks one for each
+//! function.
+//!
+//! A choice may depend only on what all ranks agree on: sizes in bytes, never counts, datatypes or
+//! the local sizes of a v or w collective.
+
+mod call;
+mod table;
+mod team;
+
+use std::rc::Rc;
+
+pub use call::{
+    Allgather, Allreduce, Alltoall, Bcast, Blocks, Call, Collective, Gather, Reduce, ReduceScatter,
+    Root, Scatter,
+};
+pub use table::{Form, Slot, Slots, Table};
+pub use team::{Side, Team, Transfer};
+
+use crate::comm::Shape;
+use crate::peer::Directory;
+use crate::task::Task;
+
+pub trait Component {
+    fn name(&self) -> &'static str;
+
+    /// Asked about each new communicator. Every rank of it must answer alike.
+    fn query(&self, comm: &Shape, directory: &Directory) -> Option<Offer>;
+}
+
+pub struct Offer {
+    pub priority: i32,
+    pub slots: Slots,
+    pub module: Rc<dyn Module>,
+}
+
+pub trait Module {
+    /// Makes the task for a call in a slot that it offered, usually with [`Team::task`].
+    ///
+    /// Giving the team back defers to the next module that offers the slot.
+    fn start(&self, team: Team, call: &Call) -> Result<Task, Team>;
+}

@@ -1,0 +1,138 @@
+//! A communicator's choice of module for each collective function.
+
+use std::fmt;
+
+use super::{Call, Collective, Component, Offer, Team};
+use crate::comm::Shape;
+use crate::peer::Directory;
+use crate::task::Task;
+use crate::{Result, error};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Blocking,
+    Nonblocking,
+    Persistent,
+}
+
+impl Form {
+    pub const ALL: [Self; 3] = [Self::Blocking, Self::Nonblocking, Self::Persistent];
+}
+
+/// One collective function, such as `ibarrier`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot(pub Collective, pub Form);
+
+impl Slot {
+    const COUNT: usize = Collective::ALL.len() * Form::ALL.len();
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        Collective::ALL.iter().flat_map(|&collective| Form::ALL.map(|form| Self(collective, form)))
+    }
+
+    #[inline]
+    const fn index(self) -> usize {
+        self.0 as usize * Form::ALL.len() + self.1 as usize
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.0.name();
+        f.pad(&match self.1 {
+            Form::Blocking => name.to_owned(),
+            Form::Nonblocking => format!("i{name}"),
+            Form::Persistent => format!("{name}_init"),
+        })
+    }
+}
+
+/// A set of slots.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Slots(u128);
+
+impl Slots {
+    /// Every form of these collectives.
+    pub const fn of(collectives: &[Collective]) -> Self {
+        match collectives {
+            [] => Self(0),
+            [first, rest @ ..] => {
+                Self(0b111 << Slot(*first, Form::Blocking).index() | Self::of(rest).0)
+            }
+        }
+    }
+
+    pub fn contains(self, slot: Slot) -> bool {
+        self.0 >> slot.index() & 1 != 0
+    }
+}
+
+impl FromIterator<Slot> for Slots {
+    fn from_iter<I: IntoIterator<Item = Slot>>(slots: I) -> Self {
+        Self(slots.into_iter().fold(0, |bits, slot| bits | 1 << slot.index()))
+    }
+}
+
+pub struct Table {
+    /// With their components' names, the highest priority first.
+    offers: Box<[(&'static str, Offer)]>,
+    /// For each slot, the first of `offers` that has it, or their number if none has.
+    chosen: [u8; Slot::COUNT],
+}
+
+impl Table {
+    /// Of two components with one priority, the earlier wins.
+    pub fn select(components: &[Box<dyn Component>], comm: &Shape, directory: &Directory) -> Self {
+        let mut offers: Box<[_]> = (components.iter())
+            .filter_map(|component| Some((component.name(), component.query(comm, directory)?)))
+            .filter(|(_, offer)| offer.priority >= 0)
+            .collect();
+        offers.sort_by_key(|(_, offer)| std::cmp::Reverse(offer.priority));
+        let mut chosen = [0; Slot::COUNT];
+        for slot in Slot::all() {
+            let passed_over = offers.iter().take_while(|(_, offer)| !offer.slots.contains(slot));
+            chosen[slot.index()] = passed_over.count() as u8;
+        }
+        Self { offers, chosen }
+    }
+
+    /// The name and the priority of the component in a slot.
+    pub fn chosen(&self, slot: Slot) -> Option<(&'static str, i32)> {
+        let (name, offer) = self.offers.get(usize::from(self.chosen[slot.index()]))?;
+        Some((name, offer.priority))
+    }
+
+    #[inline]
+    pub(crate) fn start(&self, form: Form, mut team: Team, call: &Call) -> Result<Task> {
+        let slot = Slot(call.collective(), form);
+        for (_, offer) in &self.offers[usize::from(self.chosen[slot.index()])..] {
+            if offer.slots.contains(slot) {
+                match offer.module.start(team, call) {
+                    Ok(task) => return Ok(task),
+                    Err(deferred) => team = deferred,
+                }
+            }
+        }
+        Err(error!(
+            UnsupportedOperation,
+            "no collective component offers {slot} on this communicator; leave the parameter `coll` \
+             unset, or add basic and inter to it"
+        ))
+    }
+}
+
+/// A line for each collective, with the component in each of its three slots.
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for &collective in Collective::ALL {
+            let filled = Form::ALL.map(|form| Slot(collective, form)).map(|slot| {
+                self.chosen(slot).map(|(name, priority)| format!("{slot}: {name} ({priority})"))
+            });
+            if filled.iter().any(Option::is_some) {
+                let [first, second, third] = filled.map(Option::unwrap_or_default);
+                writeln!(f, "  {first:36} {second:37} {third}")?;
+            }
+        }
+        Ok(())
+    }
+}

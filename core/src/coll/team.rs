@@ -1,0 +1,228 @@
+//! What a collective algorithm sees of the world: its fellow ranks, for one operation.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{self, Poll};
+
+use crate::buffer::Buffer;
+use crate::comm::{Comm, Lane};
+use crate::group::Group;
+use crate::op::Reducer;
+use crate::pml::{Context, Envelope, Fold, Mode, Pattern, Receipt, Ticket};
+use crate::task::{Task, TaskId};
+use crate::{Result, error};
+
+/// All of a team's messages carry one tag, so between two ranks they match in the order posted.
+/// One algorithm may therefore follow another on the same team, or on a part of it.
+#[derive(Clone)]
+pub struct Team {
+    comm: Rc<Comm>,
+    /// The processes that ranks name. On an intercommunicator, the other group.
+    members: Rc<Group>,
+    rank: usize,
+    context: Context,
+    tag: i32,
+}
+
+/// Which operand of a reduction the arriving data is. Lower ranks' data belongs on the left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Left,
+    Right,
+}
+
+impl Team {
+    #[inline]
+    pub(crate) fn new(comm: &Rc<Comm>, lane: Lane, tag: i32) -> Self {
+        let (members, context) = (comm.targets().clone(), comm.context(lane));
+        Self { comm: comm.clone(), members, rank: comm.rank(), context, tag }
+    }
+
+    /// The same operation among other processes. This one is `rank` there, if it is among them.
+    pub fn among(&self, members: Rc<Group>, rank: usize) -> Self {
+        Self { members, rank, comm: self.comm.clone(), ..*self }
+    }
+
+    /// This rank's own group, which on an intercommunicator is not the one that ranks name.
+    pub fn local(&self) -> Self {
+        self.among(self.comm.group().clone(), self.comm.rank())
+    }
+
+    /// Wraps the whole of an operation as a task.
+    #[inline(always)]
+    pub fn task(self, body: impl AsyncFnOnce(&Self) -> Result<()> + 'static) -> Task {
+        Task::new(self.comm.engine().pool(), || async move {
+            let result = body(&self).await;
+            self.conclude().and(result)
+        })
+    }
+
+    /// Reports a message that was too long for its buffer. Transfers keep that to themselves, so
+    /// that the algorithm runs to its end and leaves no other rank waiting.
+    #[inline]
+    pub fn conclude(&self) -> Result<()> {
+        self.comm.take_mismatch(self.context, self.tag)
+    }
+
+    #[inline]
+    pub fn comm(&self) -> &Rc<Comm> {
+        &self.comm
+    }
+
+    #[inline]
+    pub fn members(&self) -> &Rc<Group> {
+        &self.members
+    }
+
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.members.size()
+    }
+
+    /// The rank `distance` places on around the ring, for a distance of at most the size.
+    #[inline]
+    pub fn ahead(&self, distance: usize) -> usize {
+        let rank = self.rank + distance;
+        if rank < self.size() { rank } else { rank - self.size() }
+    }
+
+    #[inline]
+    pub fn behind(&self, distance: usize) -> usize {
+        self.ahead(self.size() - distance)
+    }
+
+    /// Posts a send now, whether or not the result is awaited at once.
+    #[inline]
+    pub fn send(&self, data: &Buffer, to: usize) -> Transfer<'_> {
+        Transfer { team: self, ticket: self.post_send(data, to) }
+    }
+
+    #[inline(never)]
+    fn post_send(&self, data: &Buffer, to: usize) -> Option<Ticket> {
+        let envelope =
+            Envelope { context: self.context, source: self.comm.rank() as u32, tag: self.tag };
+        self.comm.engine().pml().send(data, self.members.peer(to), envelope, Mode::Standard)
+    }
+
+    /// Posts a receive now, whether or not the result is awaited at once.
+    #[inline]
+    pub fn receive(&self, into: &Buffer, from: usize) -> Transfer<'_> {
+        self.post_receive(into, from, None)
+    }
+
+    /// Posts a receive that stores in `out` the reduction of what arrives and `operand`, with no
+    /// copy in between. None if that cannot be done for this reducer or these buffers.
+    ///
+    /// `operand` and `out` are equally long, and are the same memory or do not overlap.
+    #[inline]
+    pub fn receive_folding(
+        &self,
+        from: usize,
+        arrival: Side,
+        operand: &Buffer,
+        out: &Buffer,
+        reducer: &Reducer,
+    ) -> Option<Transfer<'_>> {
+        assert_eq!(operand.len(), out.len(), "the operands of a reduction are equally long");
+        let unit = reducer.unit();
+        let contiguous = operand.region().is_some() && out.region().is_some();
+        let kernel =
+            reducer.kernel().filter(|_| contiguous && unit.is_power_of_two() && unit <= 64)?;
+        let fold =
+            Fold { kernel, operand: operand.clone(), arrival_is_left: arrival == Side::Left };
+        Some(self.post_receive(out, from, Some(fold)))
+    }
+
+    #[inline(never)]
+    fn post_receive(&self, into: &Buffer, from: usize, fold: Option<Fold>) -> Transfer<'_> {
+        let wanted =
+            Pattern { context: self.context, source: self.members.peer(from), tag: self.tag };
+        let ticket = self.comm.engine().pml().receive_folding(into.clone(), wanted, fold);
+        Transfer { team: self, ticket: Some(ticket) }
+    }
+
+    /// Sends and receives at once. The send goes first, since the peer is waiting for it.
+    pub async fn exchange(&self, data: &Buffer, to: usize, into: &Buffer, from: usize) {
+        let sent = self.send(data, to);
+        self.receive(into, from).await;
+        sent.await;
+    }
+
+    /// [`Team::exchange`] with no data.
+    pub async fn signal_and_await(&self, to: usize, from: usize) {
+        let sent = self.send(&Buffer::EMPTY, to);
+        self.receive(&Buffer::EMPTY, from).await;
+        sent.await;
+    }
+
+    #[cold]
+    fn note_truncation(&self, Receipt { source, size, received, .. }: Receipt) {
+        let error = error!(
+            Truncate,
+            "rank {source} sent {size} bytes where this rank has room for {received}; the ranks of \
+             a collective must pass counts and datatypes that agree"
+        );
+        self.comm.note_mismatch(self.context, self.tag, error);
+    }
+}
+
+/// A send or receive that is under way.
+#[must_use = "a transfer that is dropped is cancelled"]
+pub struct Transfer<'a> {
+    team: &'a Team,
+    ticket: Option<Ticket>,
+}
+
+impl Transfer<'_> {
+    /// Whether awaiting it would not wait. That is local knowledge, on which no peer can rely.
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        self.ticket.as_ref().is_none_or(|ticket| self.team.comm.engine().pml().is_over(ticket))
+    }
+
+    #[inline(never)]
+    fn poll_ticket(&mut self, ticket: Ticket, context: &task::Context<'_>) -> Poll<()> {
+        let mut pml = self.team.comm.engine().pml();
+        match pml.finish(ticket) {
+            Ok(receipt) if receipt.received < receipt.size => self.team.note_truncation(receipt),
+            Ok(_) => {}
+            Err(ticket) => {
+                if let Some(task) = TaskId::of(context) {
+                    pml.wake_when_over(&ticket, task);
+                }
+                self.ticket = Some(ticket);
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+impl Future for Transfer<'_> {
+    type Output = ();
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<()> {
+        self.ticket.take().map_or(Poll::Ready(()), |ticket| self.poll_ticket(ticket, context))
+    }
+}
+
+impl Drop for Transfer<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        #[cold]
+        fn withdraw(team: &Team, ticket: Ticket) {
+            let mut pml = team.comm.engine().pml();
+            pml.cancel(&ticket);
+            pml.abandon(ticket);
+        }
+        if let Some(ticket) = self.ticket.take() {
+            withdraw(self.team, ticket);
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Communicators.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use crate::buffer::Buffer;
+use crate::coll::{Call, Component, Form, Table, Team};
+use crate::engine::Engine;
+use crate::group::Group;
+use crate::info::Info;
+use crate::pml::{Context, Envelope, Mode, Pattern, Queue, Ticket};
+use crate::task::Task;
+use crate::topology::Topology;
+use crate::{Error, Result, ensure};
+
+/// Names a communicator among all that any of its members has ever had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CommId(pub u64);
+
+impl CommId {
+    pub const WORLD: Self = Self(0);
+    pub const SELF: Self = Self(1);
+    /// Of a communicator whose members have not yet agreed on its id.
+    pub const UNSETTLED: Self = Self(2);
+    const FIRST_PROPOSAL: u32 = 16;
+    /// The most communicators that one process can take part in making.
+    const PROPOSALS: u32 = 1 << 30;
+
+    /// An id that nobody else will propose: this process's number, and its count of proposals.
+    /// The members of a new communicator may therefore take any one of theirs.
+    pub fn propose(engine: &Engine) -> Result<Self> {
+        let count = Self::FIRST_PROPOSAL + engine.proposals.get();
+        ensure!(count < Self::PROPOSALS, Other, "a process can make at most 2^30 communicators");
+        engine.proposals.set(engine.proposals.get() + 1);
+        let me = engine.directory().name(engine.directory().me());
+        let process = (me.job.0 as u32).wrapping_add(me.rank);
+        Ok(Self(u64::from(process) * u64::from(Self::PROPOSALS) + u64::from(count)))
+    }
+}
+
+/// A communicator has a context for each of these uses, so that their tags cannot collide.
+#[derive(Clone, Copy)]
+pub(crate) enum Lane {
+    PointToPoint,
+    Collective,
+    Persistent,
+    /// Operations among some of the members, which bring their own tag.
+    Subset,
+}
+
+impl Lane {
+    const ALL: [Self; 4] = [Self::PointToPoint, Self::Collective, Self::Persistent, Self::Subset];
+}
+
+/// What a communicator is made from.
+#[derive(Clone)]
+pub struct Shape {
+    pub group: Rc<Group>,
+    /// This process's rank in `group`.
+    pub rank: usize,
+    /// The other group of an intercommunicator.
+    pub remote: Option<Rc<Group>>,
+    pub topology: Option<Rc<Topology>>,
+    pub hints: Info,
+}
+
+impl Shape {
+    pub fn new(group: Rc<Group>, rank: usize) -> Self {
+        Self { group, rank, remote: None, topology: None, hints: Info::default() }
+    }
+}
+
+pub struct Comm {
+    engine: Rc<Engine>,
+    id: Cell<CommId>,
+    shape: Shape,
+    targets: Rc<Group>,
+    table: Table,
+    /// How many collectives have begun, and how many persistent ones have been made.
+    sequences: [Cell<u32>; 2],
+    /// Errors that collectives in progress will report when they end.
+    mismatches: RefCell<Vec<((Context, i32), Error)>>,
+}
+
+impl Comm {
+    pub fn new(
+        engine: &Rc<Engine>,
+        id: CommId,
+        shape: Shape,
+        components: &[Box<dyn Component>],
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            engine: engine.clone(),
+            id: Cell::new(id),
+            targets: shape.remote.as_ref().unwrap_or(&shape.group).clone(),
+            table: Table::select(components, &shape, engine.directory()),
+            shape,
+            sequences: Default::default(),
+            mismatches: RefCell::default(),
+        })
+    }
+
+    pub fn id(&self) -> CommId {
+        self.id.get()
+    }
+
+    /// Gives a communicator that was made with [`CommId::UNSETTLED`] its id.
+    pub fn settle(&self, id: CommId) {
+        self.id.set(id);
+    }
+
+    #[inline]
+    pub fn engine(&self) -> &Rc<Engine> {
+        &self.engine
+    }
+
+    #[inline]
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    #[inline]
+    pub fn group(&self) -> &Rc<Group> {
+        &self.shape.group
+    }
+
+    /// The processes that the ranks in a call name: the other group, if there is one.
+    #[inline]
+    pub fn targets(&self) -> &Rc<Group> {
+        &self.targets
+    }
+
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape.rank
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.shape.group.size()
+    }
+
+    #[inline]
+    pub fn is_inter(&self) -> bool {
+        self.shape.remote.is_some()
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    #[inline]
+    pub(crate) fn context(&self, lane: Lane) -> Context {
+        Context(self.id.get().0 << 2 | lane as u64)
+    }
+
+    /// Starts a send to one of the targets, with a tag that is not negative. With no ticket, it is
+    /// already complete.
+    #[inline(always)]
+    pub fn send(&self, data: &Buffer, to: usize, tag: i32, mode: Mode) -> Option<Ticket> {
+        let context = self.context(Lane::PointToPoint);
+        let envelope = Envelope { context, source: self.rank() as u32, tag };
+        self.engine.pml().send(data, self.targets.peer(to), envelope, mode)
+    }
+
+    /// What a receive or a probe asks for. None is a wildcard.
+    #[inline(always)]
+    pub fn pattern(&self, source: Option<usize>, tag: Option<i32>) -> Pattern {
+        Pattern {
+            context: self.context(Lane::PointToPoint),
+            source: source.map_or(Pattern::ANY_SOURCE, |rank| self.targets.peer(rank)),
+            tag: tag.unwrap_or(Pattern::ANY_TAG),
+        }
+    }
+
+    /// The rank that each entry of a queue is from, or None for a receive from any.
+    pub fn queued(&self, queue: Queue) -> Vec<Option<usize>> {
+        let (pml, context) = (self.engine.pml(), self.context(Lane::PointToPoint));
+        let rank = |peer| self.targets.rank_of(peer);
+        match queue {
+            Queue::Posted => pml.posted_sources(context).map(rank).collect(),
+            Queue::Unexpected => pml.unexpected_sources(context).map(rank).collect(),
+        }
+    }
+
+    /// The team for the next collective. Every rank takes its teams in the order of its calls, so
+    /// this is called by the call itself, and never from inside a task.
+    #[inline]
+    pub fn next_team(self: &Rc<Self>, form: Form) -> Team {
+        let persistent = form == Form::Persistent;
+        let sequence = &self.sequences[usize::from(persistent)];
+        let tag = sequence.replace(sequence.get().wrapping_add(1)) & i32::MAX as u32;
+        Team::new(self, if persistent { Lane::Persistent } else { Lane::Collective }, tag as i32)
+    }
+
+    /// A team for an operation that not all the members take part in, told from others by `tag`.
+    pub fn subset_team(self: &Rc<Self>, tag: i32) -> Team {
+        Team::new(self, Lane::Subset, tag)
+    }
+
+    /// The task of the next collective, from the module in its slot.
+    #[inline]
+    pub fn collective(self: &Rc<Self>, form: Form, call: &Call) -> Result<Task> {
+        self.table.start(form, self.next_team(form), call)
+    }
+
+    /// A maker of the task for each start of a persistent collective.
+    pub fn persistent(self: &Rc<Self>, call: Call) -> impl Fn() -> Result<Task> + use<> {
+        let team = self.next_team(Form::Persistent);
+        move || team.comm().table.start(Form::Persistent, team.clone(), &call)
+    }
+
+    pub(crate) fn note_mismatch(&self, context: Context, tag: i32, error: Error) {
+        let mut mismatches = self.mismatches.borrow_mut();
+        if mismatches.iter().all(|(operation, _)| *operation != (context, tag)) {
+            mismatches.push(((context, tag), error));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn take_mismatch(&self, context: Context, tag: i32) -> Result<()> {
+        let mut mismatches = self.mismatches.borrow_mut();
+        match mismatches.iter().position(|(operation, _)| *operation == (context, tag)) {
+            None => Ok(()),
+            Some(index) => Err(mismatches.swap_remove(index).1),
+        }
+    }
+}
+
+impl Drop for Comm {
+    fn drop(&mut self) {
+        for lane in Lane::ALL {
+            self.engine.pml().forget(self.context(lane));
+        }
+    }
+}

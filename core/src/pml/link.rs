@@ -1,0 +1,101 @@
+//! What the pml keeps for each peer that it has dealt with.
+
+use std::collections::VecDeque;
+
+use super::wire::Frame;
+use crate::btl::Limits;
+use crate::peer::Peer;
+
+/// The BTL that serves a peer.
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    pub btl: usize,
+    pub limits: Limits,
+    /// The longest message that is eager and fits in one copied frame.
+    pub immediate: usize,
+}
+
+/// A prefix that is still arriving.
+#[derive(Clone, Copy)]
+pub(super) struct Inflow {
+    pub target: Target,
+    pub offset: usize,
+    pub end: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Target {
+    Receive(u32),
+    Unexpected(u32),
+    /// Its communicator has gone.
+    Nowhere,
+}
+
+#[derive(Default)]
+pub(super) struct Link {
+    pub route: Option<Route>,
+    /// Replies, which go before anything else.
+    pub replies: VecDeque<Frame>,
+    /// Sends whose prefix has not all left, in the order in which they must match.
+    pub openings: VecDeque<u32>,
+    /// Accepted sends with data to go.
+    pub bulk: VecDeque<u32>,
+    /// Receives with data to get.
+    pub gets: VecDeque<u32>,
+    pub inflow: Option<Inflow>,
+    /// Some queue above may have work, and the peer is in [`Links::backlogged`].
+    pub backlogged: bool,
+    /// The peer has asked us to open no message.
+    pub held: bool,
+    /// We have asked that of the peer.
+    pub holding: bool,
+}
+
+impl Link {
+    pub fn is_drained(&self) -> bool {
+        self.replies.is_empty()
+            && self.openings.is_empty()
+            && self.bulk.is_empty()
+            && self.gets.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Links {
+    by_peer: Vec<Option<Box<Link>>>,
+    pub backlogged: Vec<Peer>,
+}
+
+impl Links {
+    #[inline]
+    pub fn get(&self, peer: Peer) -> Option<&Link> {
+        self.by_peer.get(peer.index())?.as_deref()
+    }
+
+    pub fn of(&mut self, peer: Peer) -> &mut Link {
+        if self.by_peer.len() <= peer.index() {
+            self.by_peer.resize_with(peer.index() + 1, || None);
+        }
+        self.by_peer[peer.index()].get_or_insert_default()
+    }
+
+    /// The link to a peer, for a caller that is about to queue work on it.
+    pub fn for_work(&mut self, peer: Peer) -> &mut Link {
+        if !std::mem::replace(&mut self.of(peer).backlogged, true) {
+            self.backlogged.push(peer);
+        }
+        self.of(peer)
+    }
+
+    /// Puts a peer back on the fast path, if it has just been listed and needs it no longer.
+    pub fn retire_if_drained(&mut self, peer: Peer) {
+        if self.backlogged.last() == Some(&peer) && self.of(peer).is_drained() {
+            self.backlogged.pop();
+            self.of(peer).backlogged = false;
+        }
+    }
+
+    pub fn reply(&mut self, to: Peer, frame: Frame) {
+        self.for_work(to).replies.push_back(frame);
+    }
+}

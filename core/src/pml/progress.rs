@@ -1,0 +1,127 @@
+//! The pml's dealings with its BTLs as a whole: choosing, polling, sleeping and closing.
+
+use std::os::fd::{AsRawFd, RawFd};
+
+use super::link::Route;
+use super::wire::MAX_PREFIX;
+use super::{Fault, Pml};
+use crate::btl::{Limits, Sleep};
+use crate::peer::Peer;
+
+impl Pml {
+    /// Polls each BTL once, and says whether anything happened.
+    #[inline(always)]
+    pub fn poll(&mut self) -> bool {
+        let mut busy = false;
+        for (_, btl) in &mut self.btls {
+            busy |= btl.poll(&mut self.state);
+        }
+        if self.state.fault.is_some() {
+            self.report_fault();
+        }
+        busy |= self.flush();
+        if !busy && self.state.budget.is_holding() {
+            self.consider_taking_more();
+        }
+        busy
+    }
+
+    /// What to sleep on.
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        self.btls.iter().filter_map(|(_, btl)| Some(btl.descriptor()?.as_raw_fd())).collect()
+    }
+
+    /// Prepares the descriptors for a sleep, after a poll that found nothing.
+    pub fn arm(&mut self) -> Sleep {
+        // Peers that are held back are let go by idle polls, so those must go on.
+        let own = if self.state.budget.is_holding() { Sleep::No } else { Sleep::UntilWoken };
+        self.btls.iter_mut().map(|(_, btl)| btl.arm()).fold(own, Sleep::min)
+    }
+
+    pub fn disarm(&mut self) {
+        self.btls.iter_mut().for_each(|(_, btl)| btl.disarm());
+    }
+
+    /// Takes a step in shutting down, and says whether that is over.
+    pub fn close(&mut self) -> bool {
+        self.closing = true;
+        self.btls.iter_mut().map(|(_, btl)| btl.close()).filter(|closed| !closed).count() == 0
+    }
+
+    /// The name of the BTL that serves a peer.
+    pub fn transport(&mut self, peer: Peer) -> &str {
+        let route = self.route(peer);
+        &self.btls[route.btl].0
+    }
+
+    #[inline]
+    pub(super) fn route(&mut self, peer: Peer) -> Route {
+        match self.state.links.of(peer).route {
+            Some(route) => route,
+            None => self.choose_route(peer),
+        }
+    }
+
+    #[cold]
+    fn choose_route(&mut self, peer: Peer) -> Route {
+        let mut reasons = String::new();
+        for (index, (name, btl)) in self.btls.iter_mut().enumerate() {
+            if let Err(reason) = btl.reaches(peer) {
+                reasons += &format!("\n  {name}: {reason}");
+                continue;
+            }
+            let limits = Limits { eager: btl.limits().eager.min(MAX_PREFIX), ..btl.limits() };
+            let route = Route { btl: index, limits, immediate: immediate(&limits) };
+            return *self.state.links.of(peer).route.insert(route);
+        }
+        let peer = self.directory.describe(peer);
+        self.fail(&format!(
+            "no transport reaches {peer}:{reasons}\nThe parameter `btl` lists the transports that may \
+             be used: add one that reaches it, or leave the parameter unset."
+        ))
+    }
+
+    #[cold]
+    fn consider_taking_more(&mut self) {
+        let bytes = self.state.unexpected.bytes();
+        if self.state.budget.idled(bytes, &mut self.state.links) {
+            let (me, limit) =
+                (self.directory.describe(self.directory.me()), self.settings.unexpected_limit);
+            let message = format!(
+                "{me} holds more than {limit} bytes of messages that no receive has matched, and \
+                 takes in more so that the program can go on. Post receives earlier, or raise \
+                 pml_unexpected_limit."
+            );
+            if !std::mem::replace(&mut self.warned_of_budget, true) {
+                self.rte.warn("pml_unexpected_limit", &message);
+            }
+        }
+    }
+
+    #[cold]
+    fn report_fault(&mut self) {
+        match self.state.fault.take() {
+            None => {}
+            Some(Fault::Failed(error)) => {
+                self.rte.await_verdict();
+                self.fail(&error.to_string())
+            }
+            Some(Fault::Garbled(peer, header)) => self.fail(&format!(
+                "{} sent a frame that makes no sense here ({header:x?}). Check that every host runs \
+                 the same version of Convoy, and that the program does not write outside its memory.",
+                self.directory.describe(peer)
+            )),
+        }
+    }
+
+    /// Ends the job: with frames lost, no later result could be trusted.
+    fn fail(&self, cause: &str) -> ! {
+        self.rte.abort(1, &format!("{}: {cause}", self.directory.describe(self.directory.me())))
+    }
+}
+
+/// The longest message that goes as one copied frame.
+fn immediate(limits: &Limits) -> usize {
+    let copied = limits.eager.min(limits.copied_frame);
+    if limits.in_place_frame == 0 { copied } else { copied.min(limits.in_place_from) }
+}

@@ -1,0 +1,175 @@
+//! Requests: a program's hold on an operation that it has started, or can start again.
+
+use std::rc::Rc;
+
+use crate::engine::Engine;
+use crate::pml::{Receipt, Ticket};
+use crate::task::Spawned;
+use crate::{Result, ensure, error};
+
+/// What a request that has ended tells the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Of a send, a collective or an inactive request.
+    Empty,
+    Cancelled,
+    /// Of a receive from `MPI_PROC_NULL`.
+    NoProcess,
+    Received(Receipt),
+}
+
+impl Status {
+    #[inline]
+    pub fn of_receive(receipt: Receipt) -> Self {
+        if receipt.cancelled { Self::Cancelled } else { Self::Received(receipt) }
+    }
+
+    /// Fails if the message was longer than its buffer.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        match self {
+            Self::Received(receipt) if receipt.received < receipt.size => Err(truncated(receipt)),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[cold]
+fn truncated(Receipt { source, tag, size, received, .. }: &Receipt) -> crate::Error {
+    error!(
+        Truncate,
+        "the message from rank {source} with tag {tag} has {size} bytes, and the buffer has room \
+         for {received}; receive with a larger count"
+    )
+}
+
+/// An operation that has been started.
+pub enum Activity {
+    Sent,
+    /// A receive from `MPI_PROC_NULL`.
+    NothingToReceive,
+    Send(Ticket),
+    Receive(Ticket),
+    /// A send and a receive, which ends when both have and has the status of the receive.
+    Exchange(Box<[Activity; 2]>),
+    Task(Spawned),
+    /// Ends when the function says so.
+    Until(Rc<dyn Fn() -> bool>),
+}
+
+impl Activity {
+    #[inline]
+    pub fn of_send(ticket: Option<Ticket>) -> Self {
+        ticket.map_or(Self::Sent, Self::Send)
+    }
+
+    #[inline(always)]
+    pub fn is_over(&self, engine: &Engine) -> bool {
+        match self {
+            Self::Send(ticket) | Self::Receive(ticket) => engine.pml().is_over(ticket),
+            Self::Task(task) => engine.tasks().is_over(task),
+            _ => self.rarer_is_over(engine),
+        }
+    }
+
+    fn rarer_is_over(&self, engine: &Engine) -> bool {
+        match self {
+            Self::Exchange(both) => both.iter().all(|half| half.is_over(engine)),
+            Self::Until(is_over) => is_over(),
+            _ => true,
+        }
+    }
+
+    /// How an activity that is over ended.
+    pub fn peek(&self, engine: &Engine) -> (Status, Result<()>) {
+        let status = match self {
+            Self::Sent | Self::Until(_) => Status::Empty,
+            Self::NothingToReceive => Status::NoProcess,
+            Self::Send(ticket) => match engine.pml().peek(ticket) {
+                Some(Receipt { cancelled: true, .. }) => Status::Cancelled,
+                _ => Status::Empty,
+            },
+            Self::Receive(ticket) => {
+                engine.pml().peek(ticket).map_or(Status::Empty, Status::of_receive)
+            }
+            Self::Exchange(both) => return both[1].peek(engine),
+            Self::Task(task) => {
+                return (Status::Empty, engine.tasks().peek(task).unwrap_or(Ok(())));
+            }
+        };
+        (status, status.check())
+    }
+
+    /// Says how an activity that is over ended, and releases it.
+    #[inline(always)]
+    pub fn finish(self, engine: &Engine) -> (Status, Result<()>) {
+        if let Self::Receive(ticket) = self {
+            let status = engine.pml().finish(ticket).map_or(Status::Empty, Status::of_receive);
+            return (status, status.check());
+        }
+        let ending = self.peek(engine);
+        self.release(engine);
+        ending
+    }
+
+    /// Gives an activity up. One that is not over runs on unobserved.
+    pub fn release(self, engine: &Engine) {
+        match self {
+            Self::Sent | Self::NothingToReceive | Self::Until(_) => {}
+            Self::Send(ticket) | Self::Receive(ticket) => engine.pml().abandon(ticket),
+            Self::Exchange(both) => both.into_iter().for_each(|half| half.release(engine)),
+            Self::Task(task) => engine.tasks().release(task),
+        }
+    }
+
+    pub fn cancel(&self, engine: &Engine) -> Result<()> {
+        match self {
+            Self::Send(ticket) | Self::Receive(ticket) => engine.pml().cancel(ticket),
+            Self::Task(_) => {
+                return Err(error!(Request, "a collective cannot be cancelled; wait for it"));
+            }
+            // Half of an exchange cannot be undone, so the whole goes on.
+            Self::Sent | Self::NothingToReceive | Self::Exchange(_) | Self::Until(_) => {}
+        }
+        Ok(())
+    }
+}
+
+pub struct Request {
+    /// None while a persistent request is inactive.
+    pub activity: Option<Activity>,
+    starter: Option<Rc<dyn Fn() -> Result<Activity>>>,
+}
+
+impl Request {
+    #[inline]
+    pub fn once(activity: Activity) -> Self {
+        Self { activity: Some(activity), starter: None }
+    }
+
+    pub fn persistent(starter: impl Fn() -> Result<Activity> + 'static) -> Self {
+        Self { activity: None, starter: Some(Rc::new(starter)) }
+    }
+
+    #[inline]
+    pub fn is_persistent(&self) -> bool {
+        self.starter.is_some()
+    }
+
+    /// What starts the request's next activity. It may run the program's callbacks, so the caller
+    /// calls it with nothing borrowed.
+    pub fn starter(&self) -> Result<Rc<dyn Fn() -> Result<Activity>>> {
+        let starter = self.starter.clone().ok_or_else(|| {
+            error!(
+                Request,
+                "the request is not persistent; only the _init functions make requests to start"
+            )
+        })?;
+        ensure!(
+            self.activity.is_none(),
+            Request,
+            "the request is already active; wait for it first"
+        );
+        Ok(starter)
+    }
+}

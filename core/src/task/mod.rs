@@ -1,0 +1,123 @@
+//! Tasks: the futures of operations that take several steps, polled by the engine's progress.
+
+mod storage;
+
+use std::cell::RefCell;
+use std::pin::Pin;
+use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
+
+use slab::Slab;
+pub use storage::{Pool, Task};
+
+use crate::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TaskId(u32);
+
+impl TaskId {
+    /// Wakers do nothing here. Each only carries an id, which the pml queues when it is due.
+    const VTABLE: &RawWakerVTable = &WAKER_VTABLE;
+
+    /// The task that `context` polls, unless a blocking call polls the future itself.
+    #[inline]
+    pub(crate) fn of(context: &Context<'_>) -> Option<Self> {
+        let waker = context.waker();
+        std::ptr::eq(waker.vtable(), Self::VTABLE).then(|| Self(waker.data().addr() as u32))
+    }
+
+    fn waker(self) -> Waker {
+        // SAFETY: no function of the table looks at the data.
+        unsafe { Waker::new(std::ptr::without_provenance(self.0 as usize), Self::VTABLE) }
+    }
+}
+
+static WAKER_VTABLE: RawWakerVTable =
+    RawWakerVTable::new(|id| RawWaker::new(id, &WAKER_VTABLE), |_| {}, |_| {}, |_| {});
+
+/// A task that has been spawned. Whoever holds it must finish or abandon it.
+#[derive(Debug)]
+#[must_use]
+pub struct Spawned(TaskId);
+
+struct Entry {
+    state: State,
+    abandoned: bool,
+}
+
+enum State {
+    Waiting(Task),
+    /// Being polled. While it is in a user's callback, another thread may find it due `again`.
+    Running {
+        again: bool,
+    },
+    Finished(Result<()>),
+}
+
+#[derive(Default)]
+pub struct Tasks {
+    entries: RefCell<Slab<Entry>>,
+}
+
+impl Tasks {
+    /// Runs `task` as far as it can go now, and leaves the rest to progress.
+    pub fn spawn(&self, task: Task) -> Spawned {
+        let entry = Entry { state: State::Running { again: false }, abandoned: false };
+        let id = TaskId(self.entries.borrow_mut().insert(entry) as u32);
+        self.run(id, task);
+        Spawned(id)
+    }
+
+    /// Polls a task that is due. An id that is out of date does no harm.
+    pub(crate) fn wake(&self, id: TaskId) {
+        let mut entries = self.entries.borrow_mut();
+        let Some(Entry { state, .. }) = entries.get_mut(id.0 as usize) else { return };
+        match std::mem::replace(state, State::Running { again: false }) {
+            State::Waiting(task) => {
+                drop(entries);
+                self.run(id, task);
+            }
+            State::Running { .. } => *state = State::Running { again: true },
+            finished => *state = finished,
+        }
+    }
+
+    fn run(&self, id: TaskId, mut task: Task) {
+        let waker = id.waker();
+        loop {
+            let poll = Pin::new(&mut task).poll(&mut Context::from_waker(&waker));
+            let mut entries = self.entries.borrow_mut();
+            let entry = &mut entries[id.0 as usize];
+            match (poll, &mut entry.state) {
+                (Poll::Pending, State::Running { again: again @ true }) => *again = false,
+                (Poll::Pending, state) => return *state = State::Waiting(task),
+                (Poll::Ready(_), _) if entry.abandoned => {
+                    return drop(entries.remove(id.0 as usize));
+                }
+                (Poll::Ready(result), state) => return *state = State::Finished(result),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn is_over(&self, Spawned(id): &Spawned) -> bool {
+        matches!(self.entries.borrow()[id.0 as usize].state, State::Finished(_))
+    }
+
+    /// How the task ended, if it has.
+    pub fn peek(&self, Spawned(id): &Spawned) -> Option<Result<()>> {
+        match &self.entries.borrow()[id.0 as usize].state {
+            State::Finished(result) => Some(result.clone()),
+            _ => None,
+        }
+    }
+
+    /// Gives up a task. One that has not ended runs on, since others' operations depend on it.
+    pub fn release(&self, task: Spawned) {
+        let index = task.0.0 as usize;
+        if self.is_over(&task) {
+            self.entries.borrow_mut().remove(index);
+        } else {
+            self.entries.borrow_mut()[index].abandoned = true;
+        }
+    }
+}

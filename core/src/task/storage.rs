@@ -1,0 +1,113 @@
+//! A boxed future whose memory is reused, so that a steady stream of collectives allocates nothing.
+
+use std::alloc::{self, Layout};
+use std::cell::Cell;
+use std::pin::Pin;
+use std::ptr::NonNull;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use crate::Result;
+
+/// Free blocks, in a list for each power of two. A free block's first word points to the next.
+pub struct Pool {
+    free: [Cell<Option<NonNull<u8>>>; usize::BITS as usize],
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { free: [const { Cell::new(None) }; usize::BITS as usize] }
+    }
+}
+
+impl Pool {
+    const ALIGNMENT: usize = 16;
+
+    const fn class_of(size: usize) -> usize {
+        let size = if size < Self::ALIGNMENT { Self::ALIGNMENT } else { size };
+        size.next_power_of_two().trailing_zeros() as usize
+    }
+
+    fn layout(class: usize) -> Layout {
+        Layout::from_size_align(1 << class, Self::ALIGNMENT).expect("a future fits in memory")
+    }
+
+    #[inline]
+    fn pop(&self, class: usize) -> Option<NonNull<u8>> {
+        let block = self.free[class].get()?;
+        // SAFETY: `push` wrote the link into this block, which nothing else uses while it is free.
+        self.free[class].set(unsafe { block.cast().read() });
+        Some(block)
+    }
+
+    /// # Safety
+    /// `block` has this class's layout, and is no longer used.
+    #[inline]
+    unsafe fn push(&self, class: usize, block: NonNull<u8>) {
+        // SAFETY: every class has the room and the alignment for a pointer.
+        unsafe { block.cast().write(self.free[class].replace(Some(block))) }
+    }
+
+    #[cold]
+    fn allocate(class: usize) -> NonNull<u8> {
+        let layout = Self::layout(class);
+        // SAFETY: no class is empty.
+        NonNull::new(unsafe { alloc::alloc(layout) })
+            .unwrap_or_else(|| alloc::handle_alloc_error(layout))
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        for class in 0..self.free.len() {
+            while let Some(block) = self.pop(class) {
+                // SAFETY: it came from `allocate` with this class.
+                unsafe { alloc::dealloc(block.as_ptr(), Self::layout(class)) }
+            }
+        }
+    }
+}
+
+#[must_use = "a task does nothing until it is awaited or spawned"]
+pub struct Task {
+    future: NonNull<dyn Future<Output = Result<()>>>,
+    class: usize,
+    pool: Rc<Pool>,
+}
+
+impl Task {
+    /// Takes the maker of a future and not the future, which then is built in place.
+    #[inline(always)]
+    pub fn new<F: Future<Output = Result<()>> + 'static>(
+        pool: Rc<Pool>,
+        make: impl FnOnce() -> F,
+    ) -> Self {
+        const { assert!(align_of::<F>() <= Pool::ALIGNMENT) };
+        let class = const { Pool::class_of(size_of::<F>()) };
+        let future = pool.pop(class).unwrap_or_else(|| Pool::allocate(class)).cast::<F>();
+        // SAFETY: the block is unused, and big and aligned enough.
+        unsafe { future.write(make()) };
+        Self { future, class, pool }
+    }
+}
+
+impl Future for Task {
+    type Output = Result<()>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        // SAFETY: the task owns the future, which stays in its block until it is dropped.
+        unsafe { Pin::new_unchecked(self.future.as_mut()) }.poll(context)
+    }
+}
+
+impl Drop for Task {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the future is dropped once, and then its block is free.
+        unsafe {
+            self.future.drop_in_place();
+            self.pool.push(self.class, self.future.cast());
+        }
+    }
+}
