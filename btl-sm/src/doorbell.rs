@@ -1,0 +1,46 @@
+//! The word by which a process says that it sleeps, and its peers decide who wakes it.
+//!
+//! The sleeper sets the word, fences and looks for work again. A sender publishes, fences and reads
+//! the word. One of the two must see the other.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::sync::{Fences, Word};
+
+const AWAKE: u64 = 0;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Waits {
+    ForFrames = 1,
+    /// For room in some ring too.
+    ForRoom = 2,
+}
+
+pub struct Doorbell<'a, W>(pub &'a W);
+
+impl<W: Word> Doorbell<'_, W> {
+    /// A heavy fence and a last look for work follow.
+    pub fn arm(&self, waits: Waits) {
+        self.0.store(waits as u64, Relaxed);
+    }
+
+    /// Says whether a peer has taken on the duty to ring.
+    pub fn disarm(&self) -> bool {
+        self.0.swap(AWAKE, Relaxed) == AWAKE
+    }
+
+    pub fn is_armed(&self) -> bool {
+        self.0.load(Relaxed) != AWAKE
+    }
+
+    pub fn waits_for_room(&self) -> bool {
+        self.0.load(Relaxed) == Waits::ForRoom as u64
+    }
+
+    /// After publishing something for the owner: whether the caller, and nobody else, must ring.
+    #[inline(always)]
+    pub fn must_ring(&self, fences: impl Fences) -> bool {
+        fences.light();
+        self.0.load(Relaxed) != AWAKE && self.0.swap(AWAKE, Relaxed) != AWAKE
+    }
+}

@@ -1,0 +1,198 @@
+//! Checks the ring and the doorbell under every interleaving and reordering that loom knows.
+
+use std::sync::atomic::Ordering::{self, Relaxed, SeqCst};
+
+use loom::cell::UnsafeCell;
+use loom::sync::atomic::{AtomicU64, fence};
+use loom::sync::{Arc, Condvar, Mutex};
+
+use crate::doorbell::{Doorbell, Waits};
+use crate::ring::{Consumer, LABEL_BITS, Lines, Producer};
+use crate::sync::{Fences, Word};
+
+impl Word for AtomicU64 {
+    fn load(&self, order: Ordering) -> u64 {
+        self.load(order)
+    }
+
+    fn store(&self, value: u64, order: Ordering) {
+        // loom does not order a plain store against another thread's swap, as hardware does.
+        self.swap(value, order);
+    }
+
+    fn swap(&self, value: u64, order: Ordering) -> u64 {
+        self.swap(value, order)
+    }
+}
+
+/// The kernel's `membarrier` acts as a full fence on both sides, so one model covers both barriers.
+#[derive(Clone, Copy)]
+struct Fenced {
+    on_the_sender: bool,
+}
+
+const FENCED: Fenced = Fenced { on_the_sender: true };
+
+impl Fences for Fenced {
+    fn light(self) {
+        if self.on_the_sender {
+            fence(SeqCst);
+        }
+    }
+
+    fn heavy(self) {
+        fence(SeqCst);
+    }
+}
+
+const LINES: usize = 2;
+
+#[derive(Default)]
+struct Memory {
+    /// With one spare line behind the ring.
+    words: [AtomicU64; LINES + 1],
+    payloads: [UnsafeCell<u64>; LINES + 1],
+    consumed: AtomicU64,
+    starved: AtomicU64,
+}
+
+impl Lines for Arc<Memory> {
+    type Word = AtomicU64;
+
+    fn count(&self) -> u64 {
+        LINES as u64
+    }
+
+    fn first_word(&self, line: u64) -> &AtomicU64 {
+        &self.words[line as usize]
+    }
+
+    fn consumed(&self) -> &AtomicU64 {
+        &self.consumed
+    }
+
+    fn starved(&self) -> &AtomicU64 {
+        &self.starved
+    }
+}
+
+/// A doorbell's word, and its eventfd.
+#[derive(Default)]
+struct Sleeper {
+    word: AtomicU64,
+    rung: Mutex<bool>,
+    readable: Condvar,
+}
+
+impl Sleeper {
+    /// Sleeps unless `ready` after the fence. loom reports a sleep that nothing ends as a deadlock.
+    fn sleep_unless(&self, ready: impl FnOnce() -> bool) {
+        FENCED.heavy();
+        if !ready() {
+            let mut rung = self.rung.lock().unwrap();
+            while !std::mem::take(&mut *rung) {
+                rung = self.readable.wait(rung).unwrap();
+            }
+        }
+        Doorbell(&self.word).disarm();
+    }
+
+    fn wake(&self, fences: Fenced) {
+        if Doorbell(&self.word).must_ring(fences) {
+            *self.rung.lock().unwrap() = true;
+            self.readable.notify_one();
+        }
+    }
+}
+
+/// Sends records of these lengths. Each end sleeps whenever it cannot go on.
+fn stream(lengths: &'static [u64], fences: Fenced) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(move || {
+        let (memory, sleepers) = (Arc::new(Memory::default()), Arc::new(<[Sleeper; 2]>::default()));
+        let (producer, shared) = (Producer::new(memory.clone(), 0), sleepers.clone());
+        let sender = loom::thread::spawn(move || produce(producer, lengths, &shared, fences));
+        consume(Consumer::new(memory), lengths, &sleepers, fences);
+        sender.join().unwrap();
+    });
+}
+
+fn produce(
+    mut ring: Producer<Arc<Memory>>,
+    lengths: &[u64],
+    [me, peer]: &[Sleeper; 2],
+    fences: Fenced,
+) {
+    for (number, &len) in lengths.iter().enumerate() {
+        let next_lap = ring.position + LINES as u64;
+        let write = |memory: &Arc<Memory>, first: u64| {
+            for line in 0..len {
+                // SAFETY: loom checks that the access is exclusive.
+                memory.payloads[(first + line) as usize]
+                    .with_mut(|cell| unsafe { *cell = number as u64 });
+                if line > 0 {
+                    // The worst payload: it looks like the record that will start here next.
+                    memory.words[(first + line) as usize]
+                        .swap((next_lap + line + 1) << LABEL_BITS, Relaxed);
+                }
+            }
+        };
+        while !ring.push(len, len, write) {
+            Doorbell(&me.word).arm(Waits::ForRoom);
+            ring.starve();
+            me.sleep_unless(|| ring.has_room(len));
+        }
+        peer.wake(fences);
+    }
+}
+
+fn consume(
+    mut ring: Consumer<Arc<Memory>>,
+    lengths: &[u64],
+    [peer, me]: &[Sleeper; 2],
+    fences: Fenced,
+) {
+    for (number, &expected) in lengths.iter().enumerate() {
+        let (first, len) = loop {
+            if let Some(record) = ring.peek() {
+                break record;
+            }
+            Doorbell(&me.word).arm(Waits::ForFrames);
+            me.sleep_unless(|| ring.peek().is_some());
+        };
+        assert_eq!(len, expected);
+        for line in first..first + len {
+            // SAFETY: loom checks that no write races with the read.
+            assert_eq!(
+                ring.lines.payloads[line as usize].with(|cell| unsafe { *cell }),
+                number as u64
+            );
+        }
+        ring.pop(len);
+        if ring.relieves_producer(fences) && Doorbell(&peer.word).waits_for_room() {
+            peer.wake(fences);
+        }
+    }
+}
+
+#[test]
+fn records_arrive_whole_and_no_wake_up_is_lost_as_the_ring_fills() {
+    stream(&[1, 1, 1], FENCED);
+}
+
+#[test]
+fn an_old_payload_never_passes_for_a_record() {
+    stream(&[2, 1, 1], FENCED);
+}
+
+#[test]
+fn a_record_may_run_past_the_end_of_the_ring() {
+    stream(&[1, 2, 1], FENCED);
+}
+
+#[test]
+#[should_panic(expected = "deadlock")]
+fn the_model_finds_the_wake_up_that_is_lost_without_the_senders_fence() {
+    stream(&[1], Fenced { on_the_sender: false });
+}

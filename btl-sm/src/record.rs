@@ -1,0 +1,82 @@
+//! How a frame lies in a ring: the ring's word, the header, and the payload.
+
+use convoy_core::btl::Header;
+
+use crate::ring::{LABEL_BITS, Producer};
+use crate::segment::Ring;
+
+pub const LINE: usize = 64;
+const HEADER_AT: usize = size_of::<u64>();
+
+/// A short payload shares the first line, and a long one is aligned for fast copies.
+#[inline(always)]
+fn payload_at(len: usize) -> usize {
+    if len <= 4 * LINE { HEADER_AT + size_of::<Header>() } else { LINE }
+}
+
+#[inline(always)]
+pub fn lines_for(len: usize) -> u64 {
+    (payload_at(len) + len).div_ceil(LINE) as u64
+}
+
+#[derive(Clone, Copy)]
+pub struct Label {
+    pub len: usize,
+    /// The sender's index among the host's ranks.
+    pub sender: usize,
+    /// Not a frame: the sender moves to the ring whose index is the header's first word.
+    pub moves: bool,
+}
+
+impl Label {
+    const LEN_BITS: u32 = 24;
+    pub const MAX_SENDERS: usize = 1 << (LABEL_BITS - Self::LEN_BITS - 1);
+
+    #[inline(always)]
+    fn encode(self) -> u64 {
+        (self.len | (self.sender << 1 | usize::from(self.moves)) << Self::LEN_BITS) as u64
+    }
+
+    #[inline(always)]
+    pub fn decode(bits: u64) -> Self {
+        let (len, rest) = (bits as usize % (1 << Self::LEN_BITS), bits as usize >> Self::LEN_BITS);
+        Self { len, sender: rest >> 1, moves: rest & 1 != 0 }
+    }
+}
+
+/// Adds a record if there is room.
+///
+/// # Safety
+/// `label.len` is at most the frame size that the ring was laid out for.
+#[inline(always)]
+pub unsafe fn write(
+    producer: &mut Producer<Ring>,
+    label: Label,
+    header: &Header,
+    fill: impl FnOnce(&mut [u8]),
+) -> bool {
+    producer.push(lines_for(label.len), label.encode(), |ring, line| {
+        let record = ring.address(line);
+        // SAFETY: the record's lines are the producer's until it stamps them. The header goes last,
+        // so that the line which the consumer is watching is written in one go.
+        unsafe {
+            fill(std::slice::from_raw_parts_mut(record.add(payload_at(label.len)), label.len));
+            record.add(HEADER_AT).cast::<Header>().write(*header);
+        }
+    })
+}
+
+/// The header and the payload of the record at `line`.
+///
+/// # Safety
+/// The consumer has seen the record's stamp, and does not pop it while the result is in use. `len`
+/// is at most the frame size that the ring was laid out for.
+#[inline(always)]
+pub unsafe fn read(ring: &Ring, line: u64, len: usize) -> (&Header, &[u8]) {
+    let record = ring.address(line);
+    // SAFETY: as the caller promises; the producer leaves the record alone until it is popped.
+    unsafe {
+        let payload = std::slice::from_raw_parts(record.add(payload_at(len)), len);
+        (&*record.add(HEADER_AT).cast(), payload)
+    }
+}

@@ -1,0 +1,65 @@
+//! The parameters and counters of the shared-memory BTL.
+
+use convoy_core::mca::Component;
+
+convoy_core::enumeration! {
+    pub enum SingleCopy: "btl_sm_single_copy_mechanisms" {
+        /// `process_vm_readv`, where the kernel allows it.
+        Cma = 1 "cma",
+        /// Open MPI's names for mechanisms that Convoy lacks. They mean `cma`.
+        Xpmem = 0 "xpmem",
+        Knem = 2 "knem",
+        /// Every message goes through the rings.
+        None = 3 "none",
+        /// The same as `none`.
+        Emulated = 4 "emulated",
+    }
+}
+
+convoy_core::parameters! {
+    pub struct Settings: "btl_sm" {
+        /// The longest message that is sent without waiting for its receiver.
+        eager_limit: usize = 64 << 10, level 4, range 0..=64 << 20, synonyms ["btl_vader_eager_limit"];
+        /// The most bytes of a message that are copied into shared memory at a time. The receiver
+        /// copies one piece out while the sender copies the next in.
+        max_send_size: usize = 16 << 10, level 4, range 64..=4 << 20, scope AllEq,
+            synonyms ["btl_vader_max_send_size"];
+        /// The bytes in each ring, rounded up to a power of two that holds two pieces.
+        ring_size: usize = 256 << 10, level 5, range 4 << 10..=64 << 20, scope AllEq;
+        /// How many peers may have a ring of their own at each rank. The rest share its inbox.
+        max_rings: usize = 16, level 5, range 0..=1024, scope AllEq,
+            synonyms ["btl_sm_fbox_max", "btl_vader_fbox_max"];
+        /// How many pieces a rank sends to a peer's inbox before it asks for a ring of its own.
+        ring_threshold: u32 = 16, level 5, synonyms ["btl_sm_fbox_threshold", "btl_vader_fbox_threshold"];
+        /// How a receiver reads a long message straight from a sender that is busy outside MPI or
+        /// has no CPU: `cma`, or `none`.
+        single_copy_mechanism: SingleCopy = SingleCopy::Cma, level 3,
+            synonyms ["btl_vader_single_copy_mechanism"];
+    }
+}
+
+impl Settings {
+    pub fn frame_size(&self) -> usize {
+        self.max_send_size / 64 * 64
+    }
+
+    pub fn single_copy(&self) -> bool {
+        !matches!(self.single_copy_mechanism, SingleCopy::None | SingleCopy::Emulated)
+    }
+}
+
+convoy_core::counters! {
+    pub struct Counters: "btl_sm" {
+        /// Bytes read straight from another process's memory.
+        single_copy_bytes: Aggregate;
+        /// Times that this rank woke a sleeping peer.
+        wakeups_sent: Counter;
+        /// Peers at which this rank has a ring of its own.
+        rings_claimed: Counter;
+    }
+}
+
+pub const COMPONENT: Component =
+    Component::new("btl", "sm", "Messages through shared memory, within a host.")
+        .parameters(Settings::DECLARED)
+        .counters(Counters::DECLARED);

@@ -1,0 +1,105 @@
+//! Reading a long message straight from its sender's memory.
+//!
+//! One copy by the kernel is slower than two that run side by side on two cores. So this is only
+//! for a sender that cannot do its half: one that is computing, or has no core.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use convoy_core::btl::Region;
+
+use crate::doorbell::Doorbell;
+use crate::handover::Address;
+use crate::segment::Control;
+
+/// Longer than a rank that is inside MPI goes without a poll.
+const PATIENCE: Duration = Duration::from_micros(25);
+/// A shorter message is read before a sleeping sender could wake.
+const WORTH_WAKING: usize = 512 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    Untried,
+    Granted,
+    Denied,
+}
+
+/// A peer's memory.
+pub struct Source {
+    address: Address,
+    access: Access,
+    /// The heartbeat at which it was last found to be outside MPI.
+    stopped_at: Option<u64>,
+}
+
+impl Source {
+    pub fn new(address: Address) -> Self {
+        Self { address, access: Access::Untried, stopped_at: None }
+    }
+
+    /// Whether the peer would send `remaining` bytes sooner than they could be read.
+    pub fn will_help(
+        &mut self,
+        peer: &Control,
+        own_heartbeat: &AtomicU64,
+        remaining: usize,
+    ) -> bool {
+        let heartbeat = peer.heartbeat.0.load(Relaxed);
+        let start = Instant::now();
+        loop {
+            if Doorbell(&peer.doorbell.0).is_armed() {
+                return remaining >= WORTH_WAKING;
+            }
+            if peer.heartbeat.0.load(Relaxed) != heartbeat {
+                return true;
+            }
+            if self.stopped_at == Some(heartbeat) || start.elapsed() > PATIENCE {
+                self.stopped_at = Some(heartbeat);
+                return false;
+            }
+            // The peer may be asking the same about this rank.
+            beat(own_heartbeat);
+            std::hint::spin_loop();
+        }
+    }
+
+    /// Fills `into` from the peer's address `from`, if the kernel allows.
+    ///
+    /// # Safety
+    /// `into` is writable.
+    pub unsafe fn read(&mut self, from: u64, into: Region) -> bool {
+        if self.access == Access::Untried {
+            // In another PID namespace the number is some other process, which lacks the cookie.
+            let mut cookie = [0; 8];
+            // SAFETY: `cookie` is writable.
+            let read = unsafe { self.copy(self.address.cookie_at, Region::from(&mut cookie[..])) };
+            let genuine = read && u64::from_ne_bytes(cookie) == self.address.cookie;
+            self.access = if genuine { Access::Granted } else { Access::Denied };
+        }
+        // SAFETY: as the caller promises.
+        self.access == Access::Granted && unsafe { self.copy(from, into) }
+    }
+
+    unsafe fn copy(&self, from: u64, into: Region) -> bool {
+        let local = libc::iovec { iov_base: into.cast().as_ptr(), iov_len: into.len() };
+        let remote = libc::iovec { iov_base: from as *mut libc::c_void, iov_len: into.len() };
+        // SAFETY: the caller vouches for `into`, and the kernel checks the other side.
+        let copied =
+            unsafe { libc::process_vm_readv(self.address.pid as i32, &local, 1, &remote, 1, 0) };
+        copied as usize == into.len()
+    }
+}
+
+#[inline(always)]
+pub fn beat(heartbeat: &AtomicU64) {
+    heartbeat.store(heartbeat.load(Relaxed).wrapping_add(1), Relaxed);
+}
+
+/// Where Yama lets only ancestors read a process, extends that to the launcher's other children.
+pub fn admit_siblings() {
+    if let Some(parent) = rustix::process::getppid().filter(|parent| !parent.is_init()) {
+        // Without Yama this fails, and is not needed.
+        let _ = rustix::process::set_ptracer(rustix::process::PTracer::ProcessID(parent));
+    }
+}

@@ -1,0 +1,70 @@
+//! The atomic operations that the ring and the doorbell are written in, so that loom can check them.
+
+use std::sync::atomic::{self, AtomicU64, Ordering};
+
+pub trait Word {
+    fn load(&self, order: Ordering) -> u64;
+    fn store(&self, value: u64, order: Ordering);
+    fn swap(&self, value: u64, order: Ordering) -> u64;
+}
+
+impl Word for AtomicU64 {
+    #[inline(always)]
+    fn load(&self, order: Ordering) -> u64 {
+        self.load(order)
+    }
+
+    #[inline(always)]
+    fn store(&self, value: u64, order: Ordering) {
+        self.store(value, order);
+    }
+
+    fn swap(&self, value: u64, order: Ordering) -> u64 {
+        self.swap(value, order)
+    }
+}
+
+/// A pair of fences that together order a store before a load on each side.
+pub trait Fences: Copy {
+    /// For a process that has published something, and is about to look for a sleeper.
+    fn light(self);
+    /// For a process that has said that it sleeps, and is about to look once more.
+    fn heavy(self);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Barrier {
+    /// Both sides fence. Best where sleeping is common.
+    Symmetric,
+    /// The sleeper has the kernel fence every other process, so that a send pays nothing.
+    Membarrier,
+}
+
+impl Barrier {
+    /// Makes this process one that [`Barrier::Membarrier`] reaches, if the kernel allows.
+    pub fn register() -> bool {
+        rustix::thread::membarrier(rustix::thread::MembarrierCommand::RegisterGlobalExpedited)
+            .is_ok()
+    }
+}
+
+impl Fences for Barrier {
+    #[inline(always)]
+    fn light(self) {
+        match self {
+            Self::Symmetric => atomic::fence(Ordering::SeqCst),
+            Self::Membarrier => atomic::compiler_fence(Ordering::SeqCst),
+        }
+    }
+
+    fn heavy(self) {
+        match self {
+            Self::Symmetric => atomic::fence(Ordering::SeqCst),
+            // Once a process has registered, the call fails only when the kernel is out of memory.
+            Self::Membarrier => {
+                let command = rustix::thread::MembarrierCommand::GlobalExpedited;
+                while rustix::thread::membarrier(command) == Err(rustix::io::Errno::NOMEM) {}
+            }
+        }
+    }
+}
