@@ -160,10 +160,13 @@ impl<const PACK: bool> Mover<PACK> {
 impl<const PACK: bool> Sink for Mover<PACK> {
     #[inline(always)]
     fn run(&mut self, at: isize, len: usize) {
-        // Few classes of length, since here a mispredicted branch costs more than a second move.
+        // Few classes of length, since here a mispredicted branch costs more than a spare move.
         match len {
-            8..=16 => self.copy::<8, false>(at, 0, len),
-            17..=32 => self.copy::<16, false>(at, 0, len),
+            8..=32 => {
+                for word in [0, 8, 16, 24].map(|word| word.min(len - 8)) {
+                    self.copy::<8, true>(at.wrapping_add_unsigned(word), word, 8);
+                }
+            }
             4..8 => self.copy::<4, false>(at, 0, len),
             1 => self.copy::<1, true>(at, 0, len),
             _ => self.copy::<0, false>(at, 0, len),

@@ -11,16 +11,16 @@ struct float_kernels {
     kernel *sum, *prod, *min, *max, *complex_prod;
 };
 
-/* `update` turns b into a op b. */
-#define KERNEL(name, type, update)                                                                 \
+/* `store` writes a op b at `out`. Both operands are loaded first, since `out` may be either. */
+#define KERNEL(name, type, store)                                                                  \
     static void name(const char *left, const char *right, char *out, size_t bytes)                 \
     {                                                                                              \
-        for (size_t at = 0; at < bytes; at += sizeof(type)) {                                      \
+        const size_t step = sizeof(type);                                                          \
+        for (; bytes >= step; bytes -= step, left += step, right += step, out += step) {           \
             type a, b;                                                                             \
-            memcpy(&a, left + at, sizeof a);                                                       \
-            memcpy(&b, right + at, sizeof b);                                                      \
-            update;                                                                                \
-            memcpy(out + at, &b, sizeof b);                                                        \
+            memcpy(&a, left, step);                                                                \
+            memcpy(&b, right, step);                                                               \
+            store;                                                                                 \
         }                                                                                          \
     }
 
@@ -28,23 +28,23 @@ struct float_kernels {
  * every rank, and keeps stack contents out of messages. */
 #define X87_BYTES 10
 #define IS_X87(x) _Generic((x), long double: LDBL_MANT_DIG == 64, default: 0)
-#define SET(place, value)                                                                          \
+#define STORE(place, real, value)                                                                  \
     do {                                                                                           \
-        __typeof__(place) result = (value);                                                        \
-        memset(&(place), 0, sizeof result);                                                        \
-        memcpy(&(place), &result, IS_X87(result) ? X87_BYTES : sizeof result);                     \
+        real result = (value);                                                                     \
+        memset(place, 0, sizeof result);                                                           \
+        memcpy(place, &result, IS_X87(result) ? X87_BYTES : sizeof result);                        \
     } while (0)
 
 #define FORMAT(name, real)                                                                         \
     typedef struct {                                                                               \
         real re, im;                                                                               \
     } name##_complex;                                                                              \
-    KERNEL(name##_sum, real, SET(b, a + b))                                                        \
-    KERNEL(name##_prod, real, SET(b, a * b))                                                       \
-    KERNEL(name##_min, real, SET(b, a < b ? a : b))                                                \
-    KERNEL(name##_max, real, SET(b, a > b ? a : b))                                                \
-    KERNEL(name##_complex_prod, name##_complex, real re = a.re * b.re - a.im * b.im;               \
-           SET(b.im, a.re * b.im + a.im * b.re); SET(b.re, re))                                    \
+    KERNEL(name##_sum, real, STORE(out, real, a + b))                                              \
+    KERNEL(name##_prod, real, STORE(out, real, a * b))                                             \
+    KERNEL(name##_min, real, STORE(out, real, a < b ? a : b))                                      \
+    KERNEL(name##_max, real, STORE(out, real, a > b ? a : b))                                      \
+    KERNEL(name##_complex_prod, name##_complex, STORE(out, real, a.re * b.re - a.im * b.im);       \
+           STORE(out + sizeof(real), real, a.re * b.im + a.im * b.re))                             \
     const struct float_kernels convoy_##name##_kernels = {name##_sum, name##_prod, name##_min,     \
                                                           name##_max, name##_complex_prod};
 
@@ -69,9 +69,9 @@ typedef struct __attribute__((packed)) {
     int index;
 } pair;
 
-#define TIE_GOES_LEFT (a.value == b.value && a.index < b.index)
-KERNEL(minloc, pair, if (a.value < b.value || TIE_GOES_LEFT) memcpy(&b, &a, sizeof b))
-KERNEL(maxloc, pair, if (a.value > b.value || TIE_GOES_LEFT) memcpy(&b, &a, sizeof b))
+#define WINNER(beats) ((beats) || (a.value == b.value && a.index < b.index) ? left : right)
+KERNEL(minloc, pair, memmove(out, WINNER(a.value < b.value), sizeof(pair)))
+KERNEL(maxloc, pair, memmove(out, WINNER(a.value > b.value), sizeof(pair)))
 
 kernel *const convoy_extended_minloc = minloc;
 kernel *const convoy_extended_maxloc = maxloc;
