@@ -4,6 +4,7 @@
 //! change in any release.
 
 mod launched;
+mod settings;
 mod singleton;
 mod stdio;
 pub mod system;
@@ -11,6 +12,7 @@ pub mod wire;
 
 use convoy_core::Result;
 use convoy_core::rte::Rte;
+pub use settings::{COMPONENTS, MappingSettings, RemoteSettings};
 
 /// Joins the job that this process was started in.
 pub fn join() -> Result<Box<dyn Rte>> {

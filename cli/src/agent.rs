@@ -1,0 +1,61 @@
+//! The agent: a remote host's [`Node`], whose parent is at the other end of standard input and output.
+
+use std::io::{self, stdin, stdout};
+
+use convoy_rte::wire::{Decoder, MAX_FRAME};
+use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use mio::Interest;
+
+use crate::node::events::{Source, adopt, unless_blocked};
+use crate::node::outbox::{Outbox, frame};
+use crate::node::protocol::{self, Down, GREETING, OUTPUT_WINDOW, Up};
+use crate::node::{Node, signals};
+
+/// Returning, for whatever reason, kills the ranks and the remote shells that are left.
+pub fn run() -> io::Result<()> {
+    let mut node = Node::new()?;
+    adopt(node.registry(), stdin(), Source::Owner, Interest::READABLE)?;
+    adopt(node.registry(), stdout(), Source::Owner, Interest::WRITABLE)?;
+    let (mut inbox, mut outbox) = (Decoder::new(MAX_FRAME), Outbox::default());
+    outbox.push([GREETING, protocol::version().as_bytes(), b"\n"].concat().into());
+    let mut uncredited = 0_usize;
+    let mut done = false;
+
+    loop {
+        outbox.flush(stdout())?;
+        if done && outbox.is_empty() {
+            return Ok(());
+        }
+        node.turn(OUTPUT_WINDOW.saturating_sub(uncredited), None)?;
+
+        while let Some(count) = unless_blocked(inbox.fill(stdin()))? {
+            if count == 0 {
+                return Err(io::Error::other("mpiexec has gone"));
+            }
+            while let Some(order) = inbox.pop()? {
+                match order {
+                    Down::Credit(bytes) => uncredited = uncredited.saturating_sub(bytes),
+                    order => node.obey(order),
+                }
+            }
+        }
+        for signal in std::mem::take(&mut node.caught) {
+            if matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM) {
+                let message =
+                    format!("the agent on {} got {}", node.host_name(), signals::name(signal));
+                node.reports.push(Up::Failure { status: 128 + signal as u8, message });
+                node.obey(Down::End { signal: SIGTERM });
+            }
+        }
+        for report in node.reports.drain(..) {
+            if let Up::Output { bytes, .. } = &report {
+                uncredited += bytes.len();
+            }
+            outbox.push(frame(&report));
+        }
+        if !done && node.is_done() {
+            done = true;
+            outbox.push(frame(&Up::Done));
+        }
+    }
+}

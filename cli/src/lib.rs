@@ -1,0 +1,83 @@
+//! Convoy's commands. One binary acts by the name that it is called by.
+//!
+//! This crate is internal: it is a library only so that its parts can be tested.
+
+mod agent;
+mod mpiexec;
+mod node;
+pub mod plan;
+mod shell;
+mod text;
+pub mod topology;
+mod wrapper;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use wrapper::Language;
+
+/// An error is a sentence for the user.
+pub type Result<T, E = String> = std::result::Result<T, E>;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+const USAGE: &str = "\
+Usage: convoy COMMAND [ARGUMENTS]
+
+  run      Start an MPI job (also installed as mpiexec and mpirun)
+  cc       Compile and link a C program (mpicc)
+  c++      Compile and link a C++ program (mpicxx)
+
+`convoy run --help` lists the launcher's options.";
+
+/// Returns the exit status.
+pub fn main() -> u8 {
+    let mut arguments = std::env::args_os();
+    let called = PathBuf::from(arguments.next().unwrap_or_default());
+    let arguments: Vec<_> = arguments.collect();
+    // A suffix, as in Debian's `mpicc.convoy`, makes no difference.
+    let name = called.file_stem().unwrap_or_default().to_string_lossy();
+    dispatch(&name, &arguments).unwrap_or_else(|message| {
+        let _ = writeln!(std::io::stderr(), "{name}: {message}");
+        1
+    })
+}
+
+fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
+    let first = arguments.first().map(|word| word.to_string_lossy());
+    match (name, first.as_deref()) {
+        (_, Some(node::protocol::AGENT_FLAG)) => {
+            agent::run().map(|()| 0).map_err(|e| e.to_string())
+        }
+        ("mpiexec" | "mpirun", _) => mpiexec::run(arguments),
+        ("mpicc", _) => wrapper::run(Language::C, arguments),
+        ("mpicxx" | "mpic++" | "mpiCC", _) => wrapper::run(Language::Cxx, arguments),
+        (_, Some("run")) => mpiexec::run(&arguments[1..]),
+        (_, Some("cc")) => wrapper::run(Language::C, &arguments[1..]),
+        (_, Some("c++")) => wrapper::run(Language::Cxx, &arguments[1..]),
+        (_, Some("--version" | "-V")) => answer(format!("Convoy {VERSION}")),
+        (_, Some("--help" | "-h" | "help")) => answer(USAGE),
+        (_, Some(other)) => Err(format!("there is no command `{other}`\n\n{USAGE}")),
+        (_, None) => Err(format!("no command was given\n\n{USAGE}")),
+    }
+}
+
+/// Prints the line that was asked for. A reader that leaves early is no error.
+fn answer(text: impl AsRef<[u8]>) -> Result<u8> {
+    match std::io::stdout().write_all(&[text.as_ref(), b"\n"].concat()) {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(format!("cannot write to standard output: {cause}"))
+        }
+        _ => Ok(0),
+    }
+}
+
+fn own_path() -> Result<PathBuf> {
+    std::env::current_exe().map_err(|cause| format!("cannot find this program's own path: {cause}"))
+}
+
+/// The install tree that holds `binary` in its `bin/`.
+fn prefix_of(binary: &Path) -> &Path {
+    binary.ancestors().nth(2).unwrap_or(Path::new("/"))
+}

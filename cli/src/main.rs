@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    convoy_cli::main().into()
+}

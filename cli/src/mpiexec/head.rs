@@ -1,0 +1,182 @@
+//! Mpiexec's event loop: the root of the tree, and the one place where a job's fate is decided.
+
+use std::collections::{BTreeSet, HashSet};
+use std::io;
+use std::time::{Duration, Instant};
+
+use libc::{
+    SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
+};
+
+use super::console::Console;
+use super::input::Forwarder;
+use super::job::Job;
+use super::layout::{self, Topologies};
+use super::roster::{Action, Roster};
+use crate::node::protocol::{Down, HERE, Host, HostId, RankEvent, Stream, Up};
+use crate::node::{Node, signals};
+
+/// ETIMEDOUT, as Open MPI has it.
+const TIMED_OUT: u8 = 110;
+/// How long an interrupted job may take to end, even if nobody reads its output.
+const LAST_CALL: Duration = Duration::from_secs(4);
+
+pub struct Head {
+    job: Job,
+    node: Node,
+    console: Console,
+    roster: Roster,
+    input: Forwarder,
+    /// The hosts that have yet to answer.
+    awaited: BTreeSet<HostId>,
+    topologies: Topologies,
+    warned: HashSet<String>,
+    timeout_at: Option<Instant>,
+    give_up_at: Option<Instant>,
+}
+
+impl Head {
+    pub fn start(job: Job, others: Vec<Host>) -> io::Result<Self> {
+        let mut node = Node::new()?;
+        let mut console = Console::new(node.registry(), job.options.style.clone());
+        job.warnings.iter().for_each(|warning| console.say(&format!("warning: {warning}")));
+        let awaited = others.iter().map(|host| host.id).chain([HERE]).collect();
+        let host = job.allocation.hosts[HERE as usize].clone();
+        node.obey(Down::Connect { host, below: others, shell: job.shell.clone() });
+        Ok(Self {
+            timeout_at: job
+                .timeout
+                .map(|seconds| Instant::now() + Duration::from_secs(seconds.into())),
+            job,
+            node,
+            console,
+            roster: Roster::default(),
+            input: Forwarder::default(),
+            awaited,
+            topologies: Topologies::new(),
+            warned: HashSet::new(),
+            give_up_at: None,
+        })
+    }
+
+    /// Returns the job's exit status.
+    pub fn run(mut self) -> io::Result<u8> {
+        loop {
+            std::mem::take(&mut self.node.caught)
+                .into_iter()
+                .for_each(|signal| self.on_signal(signal));
+            std::mem::take(&mut self.node.reports)
+                .into_iter()
+                .for_each(|report| self.on_report(report));
+            let now = Instant::now();
+            if self.timeout_at.take_if(|due| *due <= now).is_some() {
+                self.on_timeout();
+            }
+            self.act();
+            while let Err((status, message)) = self.console.flush() {
+                self.roster.fail(status, message);
+                self.act();
+            }
+            self.input.pump(&mut self.node);
+
+            let finished = self.node.is_done() && self.console.queued() == 0;
+            if finished || self.give_up_at.is_some_and(|due| due <= now) {
+                return Ok(self.roster.status());
+            }
+            self.node.turn(
+                self.console.room(),
+                self.timeout_at.into_iter().chain(self.give_up_at).min(),
+            )?;
+        }
+    }
+
+    fn act(&mut self) {
+        for action in std::mem::take(&mut self.roster.actions) {
+            match action {
+                Action::Say(message) => self.console.say(&message),
+                Action::Deal(cards) => self.node.obey(Down::Cards(cards)),
+                Action::End => self.node.obey(Down::End { signal: SIGTERM }),
+            }
+        }
+    }
+
+    fn on_report(&mut self, report: Up) {
+        match report {
+            Up::Ready { host, topology } => {
+                self.topologies.insert(host, topology);
+                if self.awaited.remove(&host) && self.awaited.is_empty() && !self.roster.is_ending()
+                {
+                    self.launch();
+                }
+            }
+            Up::Rank(rank, event) => {
+                match event {
+                    RankEvent::InputTaken { wants_more } => self.input.taken(rank, wants_more),
+                    RankEvent::Exited { .. } => self.input.taken(rank, false),
+                    _ => {}
+                }
+                self.roster.record(rank, event);
+            }
+            Up::Output { rank, stream, bytes } => self.console.show(rank, stream, bytes),
+            Up::Warn { topic, message } => {
+                if self.warned.insert(topic) {
+                    self.console.say(&format!("warning: {message}"));
+                }
+            }
+            Up::Failure { status, message } => self.roster.fail(status, message),
+            Up::Done => {}
+        }
+        self.act();
+    }
+
+    fn launch(&mut self) {
+        let launch = match self.job.lay_out(&self.topologies) {
+            Ok(launch) => launch,
+            Err(message) => return self.roster.fail(1, message),
+        };
+        if self.job.options.dry_run {
+            self.console.print(Stream::Out, layout::report(&launch));
+            return self.node.obey(Down::End { signal: SIGTERM });
+        }
+        if self.job.options.report_bindings {
+            self.console.print(Stream::Err, layout::report(&launch));
+        }
+        self.roster.enrol(&launch);
+        self.input = Forwarder::new(&self.node, &launch);
+        self.node.obey(Down::Launch(launch));
+    }
+
+    fn on_signal(&mut self, signal: i32) {
+        match signal {
+            SIGUSR1 | SIGUSR2 | SIGCONT => self.node.obey(Down::Signal(signal)),
+            SIGTSTP => {
+                self.node.obey(Down::Signal(SIGSTOP));
+                signals::send(std::process::id() as i32, SIGSTOP);
+            }
+            SIGINT if self.give_up_at.is_some() => self.node.obey(Down::End { signal: SIGKILL }),
+            SIGHUP | SIGINT | SIGQUIT | SIGTERM if self.give_up_at.is_none() => {
+                self.console.say(&format!("ending the job on {}", signals::name(signal)));
+                self.roster.interrupt(128 + signal as u8);
+                self.node.obey(Down::End { signal });
+                self.give_up_at = Some(Instant::now() + LAST_CALL);
+            }
+            _ => {}
+        }
+    }
+
+    fn on_timeout(&mut self) {
+        let seconds = self.job.timeout.unwrap_or_default();
+        let mut message = format!(
+            "the job ran past its time limit of {seconds} s (--timeout or MPIEXEC_TIMEOUT)"
+        );
+        if !self.awaited.is_empty() {
+            let name = |&id: &HostId| self.job.allocation.hosts[id as usize].name.as_str();
+            message += &format!(
+                "; no answer came from {}",
+                Vec::from_iter(self.awaited.iter().map(name)).join(", ")
+            );
+        }
+        self.roster.fail(TIMED_OUT, message);
+        self.give_up_at.get_or_insert(Instant::now() + LAST_CALL);
+    }
+}

@@ -1,0 +1,34 @@
+//! The launcher.
+//!
+//! It starts an agent on each other host, hears from all what hardware they have, places the ranks,
+//! and then has every host start its own. On its own host it is the agent.
+
+mod console;
+mod head;
+mod input;
+mod job;
+mod layout;
+mod options;
+mod roster;
+mod sink;
+mod table;
+
+use std::ffi::OsString;
+
+use self::head::Head;
+use self::job::Job;
+use self::options::{Options, Question};
+use crate::node::limits;
+use crate::{Result, VERSION, answer};
+
+pub fn run(arguments: &[OsString]) -> Result<u8> {
+    let options = Options::parse(arguments)?;
+    match options.question {
+        Some(Question::Help) => return answer(table::help()),
+        Some(Question::Version) => return answer(format!("mpiexec (Convoy) {VERSION}")),
+        None => {}
+    }
+    let job = Job::describe(options)?;
+    let others = job.hosts_to_reach()?;
+    Head::start(job, others).and_then(Head::run).map_err(|cause| limits::explain(&cause))
+}

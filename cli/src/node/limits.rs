@@ -1,0 +1,31 @@
+//! The limits on descriptors and processes.
+
+use std::io;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Lets this process open all the descriptors it may. Returns the limit that ranks should get back.
+pub fn raise_descriptor_limit() -> Rlimit {
+    let inherited = getrlimit(Resource::Nofile);
+    // If this is refused the job may still fit, and `explain` names the limit if it does not.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: inherited.maximum, ..inherited });
+    inherited
+}
+
+/// Describes an error, with the limit behind it if there is one.
+pub fn explain(error: &io::Error) -> String {
+    let limit =
+        |resource| getrlimit(resource).current.map_or("unlimited".into(), |n| n.to_string());
+    match error.raw_os_error() {
+        Some(libc::EMFILE) => format!(
+            "out of descriptors: the limit is {}, and the launcher needs 5 for each rank of a host; \
+             raise the hard limit (`ulimit -Hn`)",
+            limit(Resource::Nofile)
+        ),
+        Some(libc::EAGAIN) => format!(
+            "out of processes: raise `ulimit -u` (now {}) or the cgroup's pids.max",
+            limit(Resource::Nproc)
+        ),
+        _ => error.to_string(),
+    }
+}

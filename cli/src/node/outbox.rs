@@ -1,0 +1,55 @@
+//! Bytes that wait for room in a nonblocking descriptor.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
+
+use bytes::{Buf, Bytes};
+use serde::Serialize;
+
+use super::events::unless_blocked;
+
+const SLICES_PER_WRITE: usize = 64;
+
+/// A frame that any number of outboxes can share.
+pub fn frame(message: &impl Serialize) -> Bytes {
+    convoy_rte::wire::encode(message).into()
+}
+
+#[derive(Default)]
+pub struct Outbox(VecDeque<Bytes>);
+
+impl Outbox {
+    pub fn push(&mut self, bytes: Bytes) {
+        self.0.push_back(bytes);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Writes what fits. After an error, nothing is left to write.
+    pub fn flush(&mut self, file: impl AsFd) -> io::Result<()> {
+        while !self.is_empty() {
+            let slices: Vec<_> =
+                self.0.iter().take(SLICES_PER_WRITE).map(|b| IoSlice::new(b)).collect();
+            match unless_blocked(rustix::io::writev(&file, &slices))
+                .inspect_err(|_| self.0.clear())?
+            {
+                Some(written) => self.advance(written),
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, mut written: usize) {
+        while let Some(first) = self.0.front_mut() {
+            if written < first.len() {
+                return first.advance(written);
+            }
+            written -= first.len();
+            self.0.pop_front();
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! What mpiexec and its agents say to each other, down and up the tree of hosts.
+//!
+//! Both ends are the same release, which [`GREETING`] proves before any frame is sent.
+
+use std::ffi::OsString;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::topology::Topology;
+
+/// Makes the binary an agent, whatever its name.
+pub const AGENT_FLAG: &str = "--convoy-agent";
+
+/// Marks the end of whatever the remote login shell printed. The version and a newline follow.
+pub const GREETING: &[u8] = b"\0convoy-agent ";
+
+/// Raise the last number with each change to this file.
+pub fn version() -> String {
+    format!("{} (protocol {}.1)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
+}
+
+/// How many bytes of output may be on their way from a node before it stops reading its ranks'.
+pub const OUTPUT_WINDOW: usize = 512 << 10;
+
+/// A host's number in the tree. Mpiexec's own host is [`HERE`].
+pub type HostId = u32;
+pub const HERE: HostId = 0;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Host {
+    pub id: HostId,
+    pub name: String,
+    pub user: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RemoteShell {
+    /// The program and its arguments, to which the host and the command are appended.
+    pub command: Vec<String>,
+    pub agent_path: OsString,
+    /// The most agents that one node starts.
+    pub radix: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Down {
+    /// Tells a node who it is, and which hosts to reach. Each host answers [`Up::Ready`].
+    Connect {
+        host: Host,
+        below: Vec<Host>,
+        shell: RemoteShell,
+    },
+    Launch(Launch),
+    Cards(Vec<Vec<u8>>),
+    /// Standard input, answered by [`Up::InputTaken`]. No bytes means its end.
+    Input {
+        host: HostId,
+        rank: u32,
+        bytes: Bytes,
+    },
+    /// This much output has been passed on.
+    Credit(usize),
+    Signal(i32),
+    /// Ends the ranks: with `signal` at first, and soon after with SIGKILL.
+    End {
+        signal: i32,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub id: u64,
+    pub secret: [u8; 32],
+    pub universe_size: u32,
+    /// Indexed by [`HostId`], as is `crowded`.
+    pub host_names: Vec<String>,
+    pub crowded: Vec<bool>,
+    pub programs: Vec<Program>,
+    pub ranks: Vec<RankPlan>,
+    /// Mpiexec's `PATH`, where a program is looked for last.
+    pub search_path: OsString,
+    /// An install tree to put on remote ranks' search paths.
+    pub prefix: Option<OsString>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Program {
+    /// Never empty.
+    pub command: Vec<OsString>,
+    pub directory: OsString,
+    /// The user chose the directory, so no other will do.
+    pub directory_required: bool,
+    /// What remote ranks get of the environment that local ranks inherit.
+    pub forwarded: Vec<(OsString, OsString)>,
+    pub variables: Vec<(OsString, OsString)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RankPlan {
+    pub host: HostId,
+    pub program: u32,
+    /// Empty if the rank is not bound.
+    pub cpus: Vec<u32>,
+    pub input: Input,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Input {
+    Nothing,
+    /// The rank reads mpiexec's own descriptor.
+    Inherited,
+    Forwarded,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Up {
+    Ready {
+        host: HostId,
+        topology: Topology,
+    },
+    Rank(u32, RankEvent),
+    Output {
+        rank: u32,
+        stream: Stream,
+        bytes: Bytes,
+    },
+    Warn {
+        topic: String,
+        message: String,
+    },
+    /// The job cannot go on, for a reason that is no rank's doing.
+    Failure {
+        status: u8,
+        message: String,
+    },
+    /// An agent's last word: everything at and below it has ended and been reported.
+    Done,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RankEvent {
+    Joined,
+    Published(Vec<u8>),
+    Finalized,
+    Aborted {
+        status: i32,
+        message: String,
+    },
+    InputTaken {
+        wants_more: bool,
+    },
+    /// The MPI process went without finalizing, and the wrapper that started it lives on.
+    Vanished,
+    /// `prompted` if the rank was still in good health when it was told to end.
+    Exited {
+        exit: Exit,
+        prompted: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Stream {
+    Out,
+    Err,
+}

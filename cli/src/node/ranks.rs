@@ -1,0 +1,312 @@
+//! The ranks of this host: starting them, serving them, and ending them.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use convoy_rte::wire::{self, Reply, Request, Welcome};
+use mio::{Interest, Registry};
+use rustix::process::Rlimit;
+
+use super::clients::Clients;
+use super::events::{Source, adopt};
+use super::outbox::frame;
+use super::output::Outputs;
+use super::process::{Member, Process};
+use super::protocol::{Exit, Host, Launch, RankEvent, Stream, Up};
+use super::spawn::Spawner;
+
+/// How long a rank has to act on SIGTERM.
+const TERM_GRACE: Duration = Duration::from_secs(1);
+/// How long a wrapper has to pass on the exit status of an MPI process that died.
+const WRAPPER_GRACE: Duration = Duration::from_secs(2);
+/// How long what the ranks left in the background may go on writing, once they have all exited.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub struct Ranks {
+    pub outputs: Outputs,
+    pub clients: Clients,
+    /// In order of rank.
+    processes: Vec<Process>,
+    running: usize,
+    welcome: Welcome,
+    ending: bool,
+    kill_at: Option<Instant>,
+    linger_until: Option<Instant>,
+    /// No lost member is overdue before this.
+    next_overdue: Option<Instant>,
+}
+
+impl Ranks {
+    pub fn new(registry: &Registry, launch: &Launch, host: &Host) -> io::Result<Self> {
+        Ok(Self {
+            outputs: Outputs::default(),
+            clients: Clients::listen(registry)?,
+            processes: Vec::new(),
+            running: 0,
+            welcome: welcome(launch, host),
+            ending: false,
+            kill_at: None,
+            linger_until: None,
+            next_overdue: None,
+        })
+    }
+
+    /// Stops at the first rank that cannot be started, and reports why.
+    pub fn start(
+        &mut self,
+        registry: &Registry,
+        launch: &Launch,
+        host: &Host,
+        descriptor_limit: Rlimit,
+        reports: &mut Vec<Up>,
+    ) -> io::Result<()> {
+        let ours: Vec<_> =
+            launch.ranks.iter().enumerate().filter(|(_, plan)| plan.host == host.id).collect();
+        let agent_address = &self.clients.address;
+        let spawner =
+            Spawner { launch, host, local_size: ours.len(), agent_address, descriptor_limit };
+        for group in ours.chunk_by(|(_, one), (_, next)| one.program == next.program) {
+            let program = group[0].1.program;
+            let located = spawner.locate(&launch.programs[program as usize], reports);
+            let Ok(located) = located.map_err(|failure| reports.push(failure)) else {
+                return Ok(());
+            };
+            for &(rank, _) in group {
+                let index = self.processes.len();
+                let started = spawner.start(&located, rank, index);
+                let Ok(started) = started.map_err(|failure| reports.push(failure)) else {
+                    return Ok(());
+                };
+                let rank = rank as u32;
+                if let Some(stdin) = &started.stdin {
+                    adopt(registry, stdin, Source::Input(index), Interest::WRITABLE)?;
+                }
+                self.processes.push(Process::new(
+                    rank,
+                    program,
+                    started.pid,
+                    started.stdin,
+                    started.lifeline,
+                ));
+                self.running += 1;
+                for (stream, pipe) in [(Stream::Out, started.stdout), (Stream::Err, started.stderr)]
+                {
+                    pipe.map_or(Ok(()), |pipe| self.outputs.add(registry, rank, stream, pipe))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.running == 0 && self.outputs.is_empty()
+    }
+
+    pub fn deadline(&self, has_room: bool) -> Option<Instant> {
+        let lingering = self.running == 0 && !self.outputs.is_empty();
+        let linger_until = lingering.then(|| self.linger_until.unwrap_or_else(Instant::now));
+        let for_output = [self.outputs.deadline(), linger_until].into_iter().filter(|_| has_room);
+        for_output.chain([self.kill_at, self.next_overdue]).flatten().min()
+    }
+
+    /// Reads output if there is room for it, and does whatever is due.
+    pub fn advance(&mut self, room: usize, reports: &mut Vec<Up>) {
+        let now = Instant::now();
+        if self.kill_at.take_if(|due| *due <= now).is_some() {
+            self.signal(libc::SIGKILL);
+        }
+        if self.next_overdue.take_if(|due| *due <= now).is_some() {
+            self.report_overdue(now, reports);
+        }
+        if room == 0 {
+            self.linger_until = None;
+            return;
+        }
+        self.outputs.pump(room, reports);
+        if self.running == 0 && *self.linger_until.get_or_insert(now + LINGER) <= now {
+            self.outputs.close_all(reports);
+        }
+    }
+
+    fn report_overdue(&mut self, now: Instant, reports: &mut Vec<Up>) {
+        for process in self.processes.iter_mut().filter(|process| process.running) {
+            let Member::Lost(Some(due)) = process.member else { continue };
+            if due <= now {
+                process.member = Member::Lost(None);
+                reports.push(Up::Rank(process.rank, RankEvent::Vanished));
+            } else {
+                self.next_overdue = Some(self.next_overdue.map_or(due, |next| next.min(due)));
+            }
+        }
+    }
+
+    /// Takes note of a child's exit, which may also be that of an orphan of some rank's.
+    pub fn reaped(&mut self, pid: i32, exit: Exit, reports: &mut Vec<Up>) {
+        let Some(index) = self.processes.iter().position(|p| p.running && p.pid == pid) else {
+            return self.processes.iter_mut().filter(|p| !p.running).for_each(|p| p.signal(0));
+        };
+        self.hear_out(index, reports);
+        let process = &mut self.processes[index];
+        process.running = false;
+        process.signal(0);
+        self.running -= 1;
+        self.outputs.drain(process.rank, reports);
+        reports
+            .push(Up::Rank(process.rank, RankEvent::Exited { exit, prompted: process.prompted }));
+    }
+
+    pub fn signal(&mut self, signal: i32) {
+        self.processes.iter_mut().for_each(|process| process.signal(signal));
+    }
+
+    pub fn end(&mut self, signal: i32, reports: &mut Vec<Up>) {
+        if !self.ending {
+            for index in 0..self.processes.len() {
+                self.hear_out(index, reports);
+                let process = &mut self.processes[index];
+                process.prompted = !matches!(process.member, Member::Lost(_));
+            }
+            self.ending = true;
+            self.kill_at = Some(Instant::now() + TERM_GRACE);
+        }
+        self.signal(signal);
+        self.signal(libc::SIGCONT);
+    }
+
+    pub fn feed(&mut self, rank: u32, bytes: Bytes, reports: &mut Vec<Up>) {
+        if let Some(index) = self.index_of(rank) {
+            self.processes[index].feed(bytes, reports);
+        }
+    }
+
+    pub fn flush_input(&mut self, index: usize, reports: &mut Vec<Up>) {
+        self.processes[index].flush_input(reports);
+    }
+
+    pub fn deal(&mut self, cards: Vec<Vec<u8>>) {
+        let reply = frame(&Reply::Cards(cards));
+        for process in &self.processes {
+            if let Member::Joined(key) = process.member {
+                self.clients.open[key].send(reply.clone());
+            }
+        }
+    }
+
+    /// Handles all that a connection has to say.
+    pub fn serve(&mut self, key: usize, reports: &mut Vec<Up>) {
+        while let Some(client) = self.clients.open.get_mut(key) {
+            client.flush();
+            match (client.receive(), client.rank) {
+                (Ok(None), _) => return,
+                (Ok(Some(Request::Join { version, rank })), None) => {
+                    self.admit(key, version, rank, reports)
+                }
+                (Ok(Some(request)), Some(index)) => self.handle(key, index, request, reports),
+                _ => self.hang_up(key),
+            }
+        }
+    }
+
+    fn hear_out(&mut self, index: usize, reports: &mut Vec<Up>) {
+        if let Member::Joined(key) = self.processes[index].member {
+            self.serve(key, reports);
+        }
+    }
+
+    fn index_of(&self, rank: u32) -> Option<usize> {
+        self.processes.binary_search_by_key(&rank, |process| process.rank).ok()
+    }
+
+    fn admit(&mut self, key: usize, version: u32, rank: u32, reports: &mut Vec<Up>) {
+        let reply = match self.vet(version, rank, reports) {
+            Err(reason) => Reply::Refused(reason),
+            Ok(index) => {
+                let process = &mut self.processes[index];
+                // Programs that a script runs one after another must not take each other's messages.
+                let id = self.welcome.id.wrapping_add(process.joins);
+                process.joins += 1;
+                process.member = Member::Joined(key);
+                self.clients.open[key].rank = Some(index);
+                reports.push(Up::Rank(rank, RankEvent::Joined));
+                Reply::Welcome(Welcome { id, app_number: process.program, ..self.welcome.clone() })
+            }
+        };
+        self.clients.open[key].send(frame(&reply));
+    }
+
+    fn vet(&mut self, version: u32, rank: u32, reports: &mut Vec<Up>) -> Result<usize, String> {
+        if version != wire::VERSION {
+            return Err(format!(
+                "this program's MPI library speaks protocol {version}, and mpiexec speaks {}: \
+                 use the mpiexec that was installed with the library",
+                wire::VERSION
+            ));
+        }
+        let index = self.index_of(rank).filter(|&index| self.processes[index].running);
+        let index =
+            index.ok_or_else(|| format!("the job has no running rank {rank} on this host"))?;
+        self.hear_out(index, reports);
+        match self.processes[index].member {
+            Member::Absent => Ok(index),
+            Member::Lost(_) => {
+                Err(format!("an earlier program ran as rank {rank} and did not call MPI_Finalize"))
+            }
+            Member::Joined(_) => Err(format!(
+                "another process has already called MPI_Init as rank {rank}: to run this one as a job \
+                 of its own, start it with mpiexec or unset {}",
+                wire::AGENT_VARIABLE
+            )),
+        }
+    }
+
+    fn handle(&mut self, key: usize, index: usize, request: Request, reports: &mut Vec<Up>) {
+        let process = &mut self.processes[index];
+        let is_member = process.member == Member::Joined(key);
+        let event = match request {
+            // Once we are ending ranks, the others' complaints about it are noise.
+            Request::Warn { .. } | Request::Abort { .. } if self.ending => return,
+            Request::Warn { topic, message } => return reports.push(Up::Warn { topic, message }),
+            Request::Abort { status, message } => {
+                self.outputs.drain(process.rank, reports);
+                RankEvent::Aborted { status, message }
+            }
+            Request::Publish(card) if is_member && card.len() <= wire::MAX_CARD => {
+                RankEvent::Published(card)
+            }
+            Request::Finalize if is_member => {
+                process.member = Member::Absent;
+                RankEvent::Finalized
+            }
+            Request::Finalize => return,
+            Request::Join { .. } | Request::Publish(_) => return self.hang_up(key),
+        };
+        reports.push(Up::Rank(process.rank, event));
+    }
+
+    fn hang_up(&mut self, key: usize) {
+        if let Some(index) = self.clients.open.remove(key).rank
+            && self.processes[index].member == Member::Joined(key)
+        {
+            let due = Instant::now() + WRAPPER_GRACE;
+            self.processes[index].member = Member::Lost(Some(due));
+            self.next_overdue.get_or_insert(due);
+        }
+    }
+}
+
+/// Ranks know only the hosts that have ranks, numbered by their first.
+fn welcome(launch: &Launch, host: &Host) -> Welcome {
+    let (mut hosts, mut numbers) = (Vec::new(), HashMap::new());
+    let mut number = |id: u32| {
+        *numbers.entry(id).or_insert_with(|| {
+            hosts.push(launch.host_names[id as usize].clone());
+            hosts.len() as u32 - 1
+        })
+    };
+    let host_of = launch.ranks.iter().map(|plan| number(plan.host)).collect();
+    let &Launch { id, secret, universe_size, .. } = launch;
+    let crowded = launch.crowded[host.id as usize];
+    Welcome { id, secret, hosts, host_of, app_number: 0, universe_size, crowded }
+}

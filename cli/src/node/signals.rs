@@ -1,0 +1,86 @@
+//! Signals, read from a descriptor like any other event.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
+use std::ptr::null_mut;
+
+use libc::{
+    SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGUSR1, SIGUSR2,
+};
+
+/// What a terminal or a batch system sends to a whole process group, and mpiexec handles for all.
+pub const OURS_TO_HANDLE: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2];
+
+pub struct Signals(File);
+
+impl Signals {
+    pub fn catch() -> io::Result<Self> {
+        // SAFETY: these calls get valid signal numbers and initialised sets, and install no handler.
+        // The descriptor is new, so nothing else owns it.
+        unsafe {
+            // An inherited SIG_IGN would discard the exit statuses of children.
+            libc::signal(SIGCHLD, libc::SIG_DFL);
+            let mut hangup: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(SIGHUP, std::ptr::null(), &mut hangup);
+            let under_nohup = hangup.sa_sigaction == libc::SIG_IGN;
+
+            // With SIGTTIN blocked, reading the terminal from the background fails but does not stop us.
+            let all = OURS_TO_HANDLE.into_iter().chain([SIGCHLD, SIGCONT, SIGTTIN]);
+            let set = set_of(all.filter(|&signal| signal != SIGHUP || !under_nohup));
+            libc::sigprocmask(libc::SIG_BLOCK, &set, null_mut());
+            match libc::signalfd(-1, &set, libc::SFD_NONBLOCK | libc::SFD_CLOEXEC) {
+                -1 => Err(io::Error::last_os_error()),
+                descriptor => Ok(Self(File::from_raw_fd(descriptor))),
+            }
+        }
+    }
+
+    pub fn take(&mut self) -> Option<i32> {
+        let mut record = [0; size_of::<libc::signalfd_siginfo>()];
+        self.0.read_exact(&mut record).ok()?;
+        record.first_chunk().copied().map(i32::from_ne_bytes)
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Undoes [`Signals::catch`] in a child, which will ignore `ignored`. Async-signal-safe.
+pub fn reset_in_child(ignored: &[i32]) {
+    // SAFETY: no handler is installed, and the set is initialised.
+    unsafe {
+        for &signal in ignored {
+            libc::signal(signal, libc::SIG_IGN);
+        }
+        libc::sigprocmask(libc::SIG_SETMASK, &set_of([]), null_mut());
+    }
+}
+
+/// Signals a process, or a group if `target` is negative. False if there is none.
+pub fn send(target: i32, signal: i32) -> bool {
+    // SAFETY: `kill` touches no memory of ours.
+    unsafe { libc::kill(target, signal) == 0 }
+}
+
+pub fn name(signal: i32) -> String {
+    // SAFETY: `strsignal` returns a string for any number, and there is no other thread to overwrite it.
+    let meaning = unsafe { std::ffi::CStr::from_ptr(libc::strsignal(signal)) };
+    format!("signal {signal} ({})", meaning.to_string_lossy())
+}
+
+fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
+    let mut set = MaybeUninit::zeroed();
+    // SAFETY: `sigemptyset` initialises the set.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
+        set.assume_init()
+    }
+}

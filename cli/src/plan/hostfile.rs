@@ -1,0 +1,138 @@
+//! Host lists, as Open MPI and Hydra spell them in files and on the command line.
+
+use std::net::Ipv6Addr;
+use std::path::Path;
+
+use crate::Result;
+use crate::text::{count, read_file};
+
+const LONGEST_NAME: usize = 255;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub name: String,
+    pub user: Option<String>,
+    pub slots: Slots,
+    pub max_slots: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Slots {
+    /// A bare name.
+    Unstated,
+    /// One for each of the host's cores.
+    Cores,
+    Count(u32),
+}
+
+pub fn read(path: &Path) -> Result<Vec<Entry>> {
+    parse(&read_file("hostfile", path)?)
+        .map_err(|problem| format!("the hostfile {}{problem}", path.display()))
+}
+
+/// An error continues a sentence that names the file.
+pub fn parse(text: &str) -> Result<Vec<Entry>> {
+    let (mut entries, mut excluded) = (Vec::new(), Vec::new());
+    for (line, number) in text.lines().zip(1..) {
+        let line = line
+            .split('#')
+            .next()
+            .and_then(|line| line.split("//").next())
+            .unwrap_or_default()
+            .trim();
+        let (list, line) = match line.strip_prefix('^') {
+            _ if line.is_empty() => continue,
+            Some(rest) => (&mut excluded, rest),
+            None => (&mut entries, line),
+        };
+        list.push(parse_line(line).map_err(|problem| format!(", line {number}: {problem}"))?);
+    }
+    entries
+        .retain(|entry| !excluded.iter().any(|other| other.name.eq_ignore_ascii_case(&entry.name)));
+    if entries.is_empty() { Err(" names no host".into()) } else { Ok(entries) }
+}
+
+/// Reads `a:2,b`.
+pub fn parse_list(list: &str) -> Result<Vec<Entry>> {
+    let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let entries = items.map(parse_host).collect::<Result<Vec<_>>>()?;
+    if entries.is_empty() { Err("the list names no host".into()) } else { Ok(entries) }
+}
+
+fn parse_line(line: &str) -> Result<Entry> {
+    let spaced = line.replace('=', " = ");
+    let words: Vec<_> = spaced.split_whitespace().collect();
+    let mut entry = parse_host(words.first().unwrap_or(&""))?;
+    for setting in words[1..].chunks(3) {
+        let &[key, "=", value] = setting else {
+            return Err(format!(
+                "expected slots=N in place of {:?}; write one host a line",
+                setting[0]
+            ));
+        };
+        match key.to_ascii_lowercase().replace('-', "_").as_str() {
+            "slots" | "count" | "cpu" => entry.slots = parse_slots(value)?,
+            "max_slots" | "slots_max" | "max_count" | "max_cpu" => {
+                entry.max_slots = Some(count(value, 0)?)
+            }
+            "user" | "username" | "user_name" => entry.user = Some(checked_name("user", value)?),
+            _ => return Err(format!("{key:?} is not one of slots, max_slots and user")),
+        }
+    }
+    match (entry.slots, entry.max_slots) {
+        (Slots::Count(slots), Some(most)) if slots > most => {
+            Err(format!("slots={slots} is more than max_slots={most}"))
+        }
+        (Slots::Unstated, Some(most)) => Ok(Entry { slots: Slots::Count(most), ..entry }),
+        _ => Ok(entry),
+    }
+}
+
+/// Reads `[user@]name[:slots]`, where an IPv6 address needs brackets if slots follow.
+fn parse_host(text: &str) -> Result<Entry> {
+    let (user, rest) =
+        text.rsplit_once('@').map_or((None, text), |(user, rest)| (Some(user), rest));
+    let (name, slots) = match rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((address, "")) if is_ipv6(address) => (address, None),
+        Some((address, after)) if is_ipv6(address) && after.starts_with(':') => {
+            (address, Some(&after[1..]))
+        }
+        _ if is_ipv6(rest) => (rest, None),
+        _ => rest.rsplit_once(':').map_or((rest, None), |(name, slots)| (name, Some(slots))),
+    };
+    Ok(Entry {
+        name: if is_ipv6(name) { name.to_owned() } else { checked_name("host", name)? },
+        user: user.map(|user| checked_name("user", user)).transpose()?,
+        slots: slots.map_or(Ok(Slots::Unstated), parse_slots)?,
+        max_slots: None,
+    })
+}
+
+fn parse_slots(text: &str) -> Result<Slots> {
+    match text {
+        "*" | "auto" => Ok(Slots::Cores),
+        _ => count(text, 0).map(Slots::Count),
+    }
+}
+
+fn is_ipv6(text: &str) -> bool {
+    let (address, zone) = text.split_once('%').unwrap_or((text, "none"));
+    address.parse::<Ipv6Addr>().is_ok() && is_name(zone)
+}
+
+/// A name becomes an argument of ssh, so it must not look like an option or hold a shell's syntax.
+fn is_name(text: &str) -> bool {
+    (1..=LONGEST_NAME).contains(&text.len())
+        && !text.starts_with('-')
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+fn checked_name(kind: &str, text: &str) -> Result<String> {
+    if is_name(text) {
+        return Ok(text.to_owned());
+    }
+    let shown: String = text.chars().take(60).collect();
+    Err(format!(
+        "{shown:?} is not a {kind} name, which has only letters, digits, `.`, `_` and inner `-`"
+    ))
+}

@@ -1,0 +1,42 @@
+//! The launcher's parameters. They are declared here so that the ranks know their names too.
+
+use convoy_core::mca::Component;
+
+convoy_core::parameters! {
+    pub struct RemoteSettings: "plm_rsh" {
+        /// The program that runs a command on another host, with any arguments. Of several,
+        /// separated by colons, the first that is installed is used.
+        agent: String = "ssh : rsh".into(), level 2, scope Readonly,
+            synonyms ["plm_ssh_agent", "orte_rsh_agent"];
+        /// More arguments for that program, such as `-p 2222`.
+        args: String = String::new(), level 2, scope Readonly, synonyms ["plm_ssh_args"];
+        /// Reach every host from mpiexec's own, for hosts that cannot log in to each other.
+        no_tree_spawn: bool = false, level 3, scope Readonly, synonyms ["plm_ssh_no_tree_spawn"];
+        /// How many hosts each host logs in to. Those reach the rest, as a tree.
+        radix: u32 = 32, level 5, scope Readonly, name "routed_radix", range 1..=1 << 16;
+    }
+}
+
+convoy_core::parameters! {
+    pub struct MappingSettings: "rmaps_base" {
+        /// Allow more ranks on a host than it has slots.
+        oversubscribe: bool = true, level 2, scope Readonly;
+        /// The default for mpiexec's `--map-by`.
+        mapping_policy: String = String::new(), level 2, scope Readonly,
+            synonyms ["rmaps_default_mapping_policy"];
+        /// The default for mpiexec's `--rank-by`.
+        ranking_policy: String = String::new(), level 2, scope Readonly,
+            synonyms ["rmaps_default_ranking_policy"];
+        /// The default for mpiexec's `--bind-to`.
+        binding_policy: String = String::new(), level 2, scope Readonly,
+            name "hwloc_base_binding_policy", synonyms ["hwloc_default_binding_policy"];
+    }
+}
+
+/// For every registry, the library's as well as the launcher's.
+pub const COMPONENTS: &[Component] = &[
+    Component::new("plm", "rsh", "Starts ranks on other hosts, over ssh.")
+        .parameters(RemoteSettings::DECLARED),
+    Component::framework("rmaps", "Places ranks on hosts and CPUs.")
+        .parameters(MappingSettings::DECLARED),
+];
