@@ -12,7 +12,8 @@ pub mod wire;
 
 use convoy_core::Result;
 use convoy_core::rte::Rte;
-pub use settings::{COMPONENTS, MappingSettings, RemoteSettings};
+pub use settings::{DESCRIPTORS, MappingSettings, RemoteSettings};
+pub use stdio::say;
 
 /// Joins the job that this process was started in.
 pub fn join() -> Result<Box<dyn Rte>> {

@@ -34,7 +34,7 @@ convoy_core::parameters! {
 }
 
 /// For every registry, the library's as well as the launcher's.
-pub const COMPONENTS: &[Component] = &[
+pub const DESCRIPTORS: &[Component] = &[
     Component::new("plm", "rsh", "Starts ranks on other hosts, over ssh.")
         .parameters(RemoteSettings::DECLARED),
     Component::framework("rmaps", "Places ranks on hosts and CPUs.")

@@ -25,7 +25,7 @@ pub fn flush() {
     }
 }
 
-/// Writes one line in one call. If standard error is closed, there is nobody to tell.
+/// Writes a message to standard error, in one call. If that is closed, there is nobody to tell.
 pub fn say(message: &str) {
     let _ = std::io::stderr().write_all(format!("convoy: {}\n", message.trim_end()).as_bytes());
 }

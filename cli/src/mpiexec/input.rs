@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
+use std::os::fd::{AsFd, OwnedFd};
 
 use bytes::Bytes;
 use mio::Interest;
 use rustix::buffer::spare_capacity;
 use rustix::event::PollFlags;
+use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::stdio::stdin;
 
@@ -22,6 +24,8 @@ pub struct Forwarder {
     readers: BTreeMap<u32, HostId>,
     /// The readers that have yet to take the last piece.
     busy: BTreeSet<u32>,
+    /// Standard input, opened anew so as not to block: a pager may take what was typed before we do.
+    terminal: Option<OwnedFd>,
 }
 
 impl Forwarder {
@@ -32,7 +36,9 @@ impl Forwarder {
             // What epoll refuses, such as a regular file, is always ready.
             let _ = watch(node.registry(), stdin(), Source::Owner, Interest::READABLE);
         }
-        Self { readers, busy: BTreeSet::new() }
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let terminal = stdin().is_terminal().then(|| open("/proc/self/fd/0", flags, Mode::empty()));
+        Self { readers, busy: BTreeSet::new(), terminal: terminal.and_then(Result::ok) }
     }
 
     pub fn taken(&mut self, rank: u32, wants_more: bool) {
@@ -47,7 +53,8 @@ impl Forwarder {
             return;
         }
         let mut piece = Vec::with_capacity(PIECE);
-        match rustix::io::read(stdin(), spare_capacity(&mut piece)) {
+        let source = self.terminal.as_ref().map_or(stdin(), AsFd::as_fd);
+        match rustix::io::read(source, spare_capacity(&mut piece)) {
             Err(Errno::AGAIN) => return,
             // We are in the background, and what was typed is for someone else.
             Err(Errno::IO) if stdin().is_terminal() => return,

@@ -57,7 +57,7 @@ impl Job {
         let programs = options.sections.iter().map(describe).collect::<Result<_>>()?;
 
         let registry =
-            sources.into_registry(convoy_rte::COMPONENTS).map_err(|error| error.to_string())?;
+            sources.into_registry(convoy_rte::DESCRIPTORS).map_err(|error| error.to_string())?;
         let agent_path = options.prefix.as_ref().map_or(binary, |prefix| prefix.join("bin/convoy"));
         let selections = options.sections.iter().map(|section| &section.hosts);
         let allocation = Allocation::new(&system::host_name(), selections)?;

@@ -77,6 +77,7 @@ impl Job {
             programs: self.programs.clone(),
             ranks,
             search_path: std::env::var_os("PATH").unwrap_or_default(),
+            interactive: std::io::stdout().is_terminal(),
             prefix: self.options.prefix.clone().map(Into::into),
         })
     }

@@ -96,7 +96,7 @@ impl Roster {
             RankEvent::Published(card) => self.published(rank, card),
             RankEvent::Aborted { status, message } => {
                 *phase = Phase::Aborted;
-                self.aborted(rank, status, message);
+                self.aborted(status, message);
             }
             RankEvent::Vanished => {
                 self.fail(1, format!("{} ended without calling MPI_Finalize", self.name(rank)));
@@ -131,13 +131,13 @@ impl Roster {
         }
     }
 
-    fn aborted(&mut self, rank: u32, status: i32, message: String) {
-        let line = format!("{}: {}", self.name(rank), message.trim_end());
+    /// The message names the rank if that matters: one that every rank would say is shown once.
+    fn aborted(&mut self, status: i32, message: String) {
         if self.cause != Some(Cause::Other)
             && self.abort_messages.len() < ABORTS_SHOWN
-            && self.abort_messages.insert(message)
+            && self.abort_messages.insert(message.clone())
         {
-            self.actions.push(Action::Say(line));
+            self.actions.push(Action::Say(message));
         }
         if !self.is_ending() {
             self.end(abort_status(status), Cause::Abort);

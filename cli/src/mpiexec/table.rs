@@ -6,7 +6,7 @@ use std::fmt::Write;
 use super::options::{Export, Options, Question, StdinTarget, parse_seconds, split_assignment};
 use crate::Result;
 use crate::plan::hostfile::{self, Slots};
-use crate::plan::policy::{MapBy, Policy};
+use crate::plan::policy::{MapBy, PerHost, Policy};
 use crate::text::count;
 use crate::topology::Level;
 
@@ -67,13 +67,13 @@ const PLACEMENT: &[Flag] = flags! {
     "--bind-to" "OBJECT" "none, package, numa, core or hwthread. By default ranks share out the allowed CPUs."
         |o, v| change_by_text(o, &v[0], Policy::set_binding)?;
     "-N --npernode" "N" "N ranks on each host."
-        |o, v| map_by(o, MapBy::PerObject(number(&v[0])?, Level::Host));
+        |o, v| per_host(o, PerHost::AtMost(number(&v[0])?));
     "--pernode" "" "One rank on each host."
-        |o, _| map_by(o, MapBy::PerObject(1, Level::Host));
+        |o, _| per_host(o, PerHost::AtMost(1));
     "--npersocket" "N" "N ranks on each package."
         |o, v| map_by(o, MapBy::PerObject(number(&v[0])?, Level::Package));
     "-ppn -perhost" "N" "N ranks on each host in turn, going round again if need be."
-        |o, v| map_by(o, MapBy::Blocks(number(&v[0])?));
+        |o, v| per_host(o, PerHost::EachRound(number(&v[0])?));
     "--use-hwthread-cpus" "" "Count hardware threads as CPUs, in place of cores."
         |o, _| change(o, |policy| policy.use_threads = true);
     "--oversubscribe" "" "Allow more ranks than slots. This is the default."
@@ -222,6 +222,10 @@ fn change(options: &mut Options, change: impl Fn(&mut Policy) + 'static) {
 
 fn map_by(options: &mut Options, map_by: MapBy) {
     change(options, move |policy| policy.map_by = map_by);
+}
+
+fn per_host(options: &mut Options, per_host: PerHost) {
+    change(options, move |policy| policy.per_host = Some(per_host));
 }
 
 fn change_by_text(

@@ -4,6 +4,9 @@ use std::io;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+/// Two output pipes, the lifelines of the group and of the MPI process, and its connection.
+const DESCRIPTORS_PER_RANK: u64 = 5;
+
 /// Lets this process open all the descriptors it may. Returns the limit that ranks should get back.
 pub fn raise_descriptor_limit() -> Rlimit {
     let inherited = getrlimit(Resource::Nofile);
@@ -12,14 +15,28 @@ pub fn raise_descriptor_limit() -> Rlimit {
     inherited
 }
 
+/// Refuses ranks that cannot fit, before any of them is started.
+pub fn check_descriptors(ranks: usize) -> io::Result<()> {
+    match getrlimit(Resource::Nofile).current {
+        Some(limit) if limit < ranks as u64 * DESCRIPTORS_PER_RANK => {
+            Err(io::Error::from_raw_os_error(libc::EMFILE))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn is_exhaustion(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN | libc::ENOMEM))
+}
+
 /// Describes an error, with the limit behind it if there is one.
 pub fn explain(error: &io::Error) -> String {
     let limit =
         |resource| getrlimit(resource).current.map_or("unlimited".into(), |n| n.to_string());
     match error.raw_os_error() {
         Some(libc::EMFILE) => format!(
-            "out of descriptors: the limit is {}, and the launcher needs 5 for each rank of a host; \
-             raise the hard limit (`ulimit -Hn`)",
+            "out of descriptors: the limit is {}, and the launcher needs {DESCRIPTORS_PER_RANK} for \
+             each rank of a host; raise the hard limit (`ulimit -Hn`)",
             limit(Resource::Nofile)
         ),
         Some(libc::EAGAIN) => format!(

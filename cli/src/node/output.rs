@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 
 use mio::{Interest, Registry};
 use rustix::buffer::spare_capacity;
+use rustix::pipe::fcntl_getpipe_size;
 use slab::Slab;
 
 use super::events::{Source, adopt, unless_blocked};
 use super::protocol::{Stream, Up};
 
 const READ_SIZE: usize = 64 << 10;
+const TERMINAL_CAPACITY: usize = 128 << 10;
 /// A longer line is passed on in pieces.
 const LONGEST_LINE: usize = 1 << 20;
 /// How long the start of a line waits for its end. After that it is taken for a prompt.
@@ -110,7 +112,8 @@ impl Outputs {
     }
 
     fn drain_pipe(&mut self, key: usize, reports: &mut Vec<Up>) {
-        let mut left = rustix::io::ioctl_fionread(&self.pipes[key].file).unwrap_or(0) as usize;
+        // No more than it can hold, since the writer may never pause.
+        let mut left = fcntl_getpipe_size(&self.pipes[key].file).unwrap_or(TERMINAL_CAPACITY);
         while left > 0
             && let Some(count) = self.read(key, reports)
         {

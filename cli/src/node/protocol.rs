@@ -17,7 +17,7 @@ pub const GREETING: &[u8] = b"\0convoy-agent ";
 
 /// Raise the last number with each change to this file.
 pub fn version() -> String {
-    format!("{} (protocol {}.1)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
+    format!("{} (protocol {}.2)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
 }
 
 /// How many bytes of output may be on their way from a node before it stops reading its ranks'.
@@ -80,6 +80,8 @@ pub struct Launch {
     pub ranks: Vec<RankPlan>,
     /// Mpiexec's `PATH`, where a program is looked for last.
     pub search_path: OsString,
+    /// Standard output ends up on a terminal, so the ranks should write to one.
+    pub interactive: bool,
     /// An install tree to put on remote ranks' search paths.
     pub prefix: Option<OsString>,
 }

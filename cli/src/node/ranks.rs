@@ -11,6 +11,7 @@ use rustix::process::Rlimit;
 
 use super::clients::Clients;
 use super::events::{Source, adopt};
+use super::limits;
 use super::outbox::frame;
 use super::output::Outputs;
 use super::process::{Member, Process};
@@ -64,6 +65,7 @@ impl Ranks {
     ) -> io::Result<()> {
         let ours: Vec<_> =
             launch.ranks.iter().enumerate().filter(|(_, plan)| plan.host == host.id).collect();
+        limits::check_descriptors(ours.len())?;
         let agent_address = &self.clients.address;
         let spawner =
             Spawner { launch, host, local_size: ours.len(), agent_address, descriptor_limit };
@@ -91,10 +93,8 @@ impl Ranks {
                     started.lifeline,
                 ));
                 self.running += 1;
-                for (stream, pipe) in [(Stream::Out, started.stdout), (Stream::Err, started.stderr)]
-                {
-                    pipe.map_or(Ok(()), |pipe| self.outputs.add(registry, rank, stream, pipe))?;
-                }
+                self.outputs.add(registry, rank, Stream::Out, started.stdout)?;
+                self.outputs.add(registry, rank, Stream::Err, started.stderr)?;
             }
         }
         Ok(())

@@ -20,16 +20,19 @@ impl Signals {
         // SAFETY: these calls get valid signal numbers and initialised sets, and install no handler.
         // The descriptor is new, so nothing else owns it.
         unsafe {
-            // An inherited SIG_IGN would discard the exit statuses of children.
-            libc::signal(SIGCHLD, libc::SIG_DFL);
             let mut hangup: libc::sigaction = std::mem::zeroed();
             libc::sigaction(SIGHUP, std::ptr::null(), &mut hangup);
             let under_nohup = hangup.sa_sigaction == libc::SIG_IGN;
 
             // With SIGTTIN blocked, reading the terminal from the background fails but does not stop us.
             let all = OURS_TO_HANDLE.into_iter().chain([SIGCHLD, SIGCONT, SIGTTIN]);
-            let set = set_of(all.filter(|&signal| signal != SIGHUP || !under_nohup));
+            let caught = all.filter(|&signal| signal != SIGHUP || !under_nohup);
+            let set = set_of(caught.clone());
             libc::sigprocmask(libc::SIG_BLOCK, &set, null_mut());
+            // An inherited SIG_IGN would pass to the ranks, and for SIGCHLD discard their statuses.
+            for signal in caught {
+                libc::signal(signal, libc::SIG_DFL);
+            }
             match libc::signalfd(-1, &set, libc::SFD_NONBLOCK | libc::SFD_CLOEXEC) {
                 -1 => Err(io::Error::last_os_error()),
                 descriptor => Ok(Self(File::from_raw_fd(descriptor))),

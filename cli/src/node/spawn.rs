@@ -13,6 +13,8 @@ use convoy_rte::wire::{AGENT_VARIABLE, RANK_VARIABLE};
 use rustix::fs::{Access, access};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
 use super::protocol::{HERE, Host, Input, Launch, Program, Up};
 use super::{limits, signals};
@@ -25,8 +27,8 @@ const NOT_EXECUTABLE: u8 = 126;
 pub struct Started {
     pub pid: i32,
     pub stdin: Option<OwnedFd>,
-    pub stdout: Option<OwnedFd>,
-    pub stderr: Option<OwnedFd>,
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
     /// When this closes, however that comes about, the kernel kills the rank's process group.
     pub lifeline: PipeWriter,
 }
@@ -123,7 +125,8 @@ impl Spawner<'_> {
                 io::ErrorKind::NotFound => {
                     (NOT_FOUND, "its interpreter or loader is missing".into())
                 }
-                _ => (NOT_EXECUTABLE, limits::explain(&cause)),
+                _ if limits::is_exhaustion(&cause) => (1, limits::explain(&cause)),
+                _ => (NOT_EXECUTABLE, cause.to_string()),
             };
             let (file, host) = (located.file.display(), &self.host.name);
             Up::Failure {
@@ -151,7 +154,11 @@ impl Spawner<'_> {
         for (names, number) in numbers {
             command.envs(names.iter().map(|name| (name, number.to_string())));
         }
-        command.stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(match plan.input {
+        // Terminals can run out, and a pipe does nearly as well.
+        let terminal = self.launch.interactive.then(terminal).and_then(Result::ok);
+        let (stdout, their_stdout) = terminal.map_or_else(pipe, Ok)?;
+        let (stderr, their_stderr) = pipe()?;
+        command.stdout(their_stdout).stderr(their_stderr).stdin(match plan.input {
             Input::Nothing => Stdio::null(),
             Input::Inherited => Stdio::inherit(),
             Input::Forwarded => Stdio::piped(),
@@ -173,11 +180,27 @@ impl Spawner<'_> {
         Ok(Started {
             pid: child.id() as i32,
             stdin: child.stdin.map(Into::into),
-            stdout: child.stdout.map(Into::into),
-            stderr: child.stderr.map(Into::into),
+            stdout,
+            stderr,
             lifeline,
         })
     }
+}
+
+fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
+}
+
+/// Like [`pipe`], but any language's runtime writes each line to it at once.
+fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let ours = openpt(flags)?;
+    unlockpt(&ours)?;
+    let theirs = ioctl_tiocgptpeer(&ours, flags)?;
+    let mut modes = tcgetattr(&theirs)?;
+    modes.make_raw();
+    tcsetattr(&theirs, OptionalActions::Now, &modes)?;
+    Ok((ours, theirs))
 }
 
 /// The value that a rank will see.

@@ -82,7 +82,11 @@ fn to_objects(
 ) -> Result<Vec<Vec<Cpu>>> {
     let mapped_to = match (mapped_to, policy.cpus_per_rank) {
         // Several CPUs cannot come out of one, so take them from the whole host.
-        (Level::Core | Level::Thread, Some(_)) if mapped_to == level => Level::Host,
+        (Level::Core | Level::Thread, Some(2..))
+            if mapped_to == level || level == Level::Thread =>
+        {
+            Level::Host
+        }
         (Level::Host, None) => policy.cpu(),
         _ => mapped_to,
     };

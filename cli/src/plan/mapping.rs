@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::MAX_RANKS;
 use super::hosts::Share;
-use super::policy::{MapBy, Policy, RankBy};
+use super::policy::{MapBy, PerHost, Policy, RankBy};
 use crate::Result;
 use crate::node::protocol::{HERE, HostId};
 use crate::topology::Level;
@@ -67,13 +67,7 @@ impl Mapper<'_> {
                 if policy.no_oversubscription || slots == 0 {
                     most = most.min(slots);
                 }
-                let wanted = match policy.map_by {
-                    MapBy::PerObject(each, level) => {
-                        each.saturating_mul(objects(share.host, level))
-                    }
-                    MapBy::Blocks(each) => each,
-                    _ => slots,
-                };
+                let wanted = self.capacity(|level| objects(share.host, level)).unwrap_or(slots);
                 let used = used.get(&share.host).copied().unwrap_or(0);
                 let most = most.saturating_sub(used);
                 Room {
@@ -106,10 +100,23 @@ impl Mapper<'_> {
         Ok(Map { universe_size: slots.clamp(seats.len() as u32, i32::MAX as u32), seats })
     }
 
+    /// How many ranks a host gets, where the policy says so and its slots do not.
+    fn capacity(&self, objects: impl Fn(Level) -> u32) -> Option<u32> {
+        let by_objects = match self.policy.map_by {
+            MapBy::PerObject(each, level) => Some(each.saturating_mul(objects(level))),
+            _ => None,
+        };
+        let by_host =
+            self.policy.per_host.map(|(PerHost::AtMost(each) | PerHost::EachRound(each))| each);
+        by_objects.into_iter().chain(by_host).min()
+    }
+
     fn check_count(&self, count: Option<u32>, rooms: &[Room], placed: usize) -> Result<u32> {
         let total = |part: fn(&Room) -> u32| rooms.iter().map(part).fold(0, u32::saturating_add);
         let (free, most) = (total(|room| room.free), total(|room| room.most));
         let count = count.unwrap_or(free);
+        let is_exact = matches!(self.policy.map_by, MapBy::PerObject(..))
+            || matches!(self.policy.per_host, Some(PerHost::AtMost(_)));
         if count == 0 {
             Err("the hosts have no free slot; give -n, or more hosts".into())
         } else if placed + count as usize > MAX_RANKS as usize {
@@ -123,7 +130,7 @@ impl Mapper<'_> {
             Err(format!(
                 "{count} ranks do not fit: the hosts take {most} {limit}; ask for fewer, or add hosts"
             ))
-        } else if count > free && matches!(self.policy.map_by, MapBy::PerObject(..)) {
+        } else if count > free && is_exact {
             Err(format!(
                 "{count} ranks do not fit: -N or --map-by ppr places only {free}; raise it, or add hosts"
             ))
@@ -135,9 +142,9 @@ impl Mapper<'_> {
     /// The hosts of `count` ranks, which are known to fit, in order.
     fn deal(&self, count: u32, rooms: &mut [Room]) -> Vec<HostId> {
         let mut dealt = Vec::new();
-        let (first_helping, later_helping) = match self.policy.map_by {
-            MapBy::Node => (1, 1),
-            MapBy::Blocks(each) => (each, each),
+        let (first_helping, later_helping) = match (self.policy.map_by, self.policy.per_host) {
+            (MapBy::Node, _) => (1, 1),
+            (_, Some(PerHost::EachRound(each))) => (each, each),
             _ => (u32::MAX, 1),
         };
         let mut go_round = |helping: u32, limit: fn(&Room) -> u32| {

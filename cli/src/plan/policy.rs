@@ -17,8 +17,14 @@ pub enum MapBy {
     Node,
     /// This many ranks on each object, whatever the slots.
     PerObject(u32, Level),
-    /// This many ranks on each host in turn, round and round.
-    Blocks(u32),
+}
+
+/// A number of ranks for each host, which takes the place of its slots.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PerHost {
+    AtMost(u32),
+    /// Ranks that are left over go round the hosts again.
+    EachRound(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +42,7 @@ pub enum RankBy {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
     pub map_by: MapBy,
+    pub per_host: Option<PerHost>,
     pub rank_by: Option<RankBy>,
     /// [`Level::Host`] is no binding at all.
     pub bind_to: Option<Level>,
