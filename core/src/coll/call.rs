@@ -159,3 +159,14 @@ collectives! {
     "neighbor_alltoallv" NeighborAlltoallv(Alltoall),
     "neighbor_alltoallw" NeighborAlltoallw(Alltoall),
 }
+
+impl Collective {
+    /// Those that need a topology.
+    pub const NEIGHBOURHOOD: &[Self] = &[
+        Self::NeighborAllgather,
+        Self::NeighborAllgatherv,
+        Self::NeighborAlltoall,
+        Self::NeighborAlltoallv,
+        Self::NeighborAlltoallw,
+    ];
+}

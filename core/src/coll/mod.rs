@@ -21,11 +21,20 @@ use crate::comm::Shape;
 use crate::peer::Directory;
 use crate::task::Task;
 
+/// The key that a rank has in its card if the ranks on its host outnumber their CPUs.
+pub const CROWDED: &str = "crowded";
+
 pub trait Component {
     fn name(&self) -> &'static str;
 
     /// Asked about each new communicator. Every rank of it must answer alike.
     fn query(&self, comm: &Shape, directory: &Directory) -> Option<Offer>;
+
+    /// A hash of whatever besides parameters decides its choices, such as the content of a file.
+    /// Ranks whose fingerprints differ could wait for each other for ever.
+    fn fingerprint(&self) -> u64 {
+        0
+    }
 }
 
 pub struct Offer {

@@ -62,6 +62,11 @@ impl Slots {
         }
     }
 
+    pub const fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    #[inline]
     pub fn contains(self, slot: Slot) -> bool {
         self.0 >> slot.index() & 1 != 0
     }

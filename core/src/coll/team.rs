@@ -57,6 +57,22 @@ impl Team {
         })
     }
 
+    /// The task that runs one algorithm on its own copy of a call's arguments.
+    #[inline(always)]
+    pub fn run<A: Clone + 'static>(
+        self,
+        arguments: &A,
+        algorithm: impl AsyncFnOnce(&Self, &A) -> Result<()> + 'static,
+    ) -> Task {
+        Task::new(self.comm.engine().pool(), || {
+            let arguments = arguments.clone();
+            async move {
+                let result = algorithm(&self, &arguments).await;
+                self.conclude().and(result)
+            }
+        })
+    }
+
     /// Reports a message that was too long for its buffer. Transfers keep that to themselves, so
     /// that the algorithm runs to its end and leaves no other rank waiting.
     #[inline]
@@ -160,8 +176,17 @@ impl Team {
         sent.await;
     }
 
+    /// Delivers what this rank sends to itself.
+    #[inline]
+    pub fn keep(&self, data: &Buffer, into: &Buffer) {
+        into.copy_from(data);
+        if data.len() > into.len() {
+            self.note_truncation(self.comm.rank() as u32, data.len(), into.len());
+        }
+    }
+
     #[cold]
-    fn note_truncation(&self, Receipt { source, size, received, .. }: Receipt) {
+    fn note_truncation(&self, source: u32, size: usize, received: usize) {
         let error = error!(
             Truncate,
             "rank {source} sent {size} bytes where this rank has room for {received}; the ranks of \
@@ -189,7 +214,9 @@ impl Transfer<'_> {
     fn poll_ticket(&mut self, ticket: Ticket, context: &task::Context<'_>) -> Poll<()> {
         let mut pml = self.team.comm.engine().pml();
         match pml.finish(ticket) {
-            Ok(receipt) if receipt.received < receipt.size => self.team.note_truncation(receipt),
+            Ok(Receipt { source, size, received, .. }) if received < size => {
+                self.team.note_truncation(source, size, received);
+            }
             Ok(_) => {}
             Err(ticket) => {
                 if let Some(task) = TaskId::of(context) {

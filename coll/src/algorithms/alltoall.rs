@@ -1,0 +1,85 @@
+//! Exchanges of all with all.
+
+use convoy_core::Result;
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{Alltoall, Blocks, Team, Transfer};
+
+use crate::parts::{Window, bytes_in, packed_in, powers_of_two_below};
+
+/// Every rank sends straight to every other, to many at a time. The blocks may differ in length.
+pub async fn linear(team: &Team, call: &Alltoall) -> Result<()> {
+    overlapped(team, call, 32).await
+}
+
+/// With one rank at a time, so that long blocks do not compete for the network.
+pub async fn pairwise(team: &Team, call: &Alltoall) -> Result<()> {
+    overlapped(team, call, 1).await
+}
+
+/// ⌈log₂ p⌉ rounds that each move half of the blocks, which have one length. A block travels
+/// 2ᵏ ranks ahead in round k if that bit is set in the distance that it has to go.
+pub async fn bruck(team: &Team, Alltoall { send, receive }: &Alltoall) -> Result<()> {
+    let (size, each) = (team.size(), bytes_in(receive, 0..1));
+    let held = Blocks::Even { whole: Buffer::scratch(size * each)?, each };
+    let (outbox, inbox) = (Buffer::scratch(size / 2 * each)?, Buffer::scratch(size / 2 * each)?);
+    for distance in 0..size {
+        let block = send.as_ref().unwrap_or(receive).block(team.ahead(distance));
+        team.keep(&block, &held.block(distance));
+    }
+    for bit in powers_of_two_below(size) {
+        let moving = || (bit..size).filter(move |distance| distance & bit != 0);
+        let len = moving().count() * each;
+        let (data, into) = (outbox.slice(0..len), inbox.slice(0..len));
+        packed_in(&data, &held, moving()).for_each(|(block, packed)| packed.copy_from(&block));
+        team.exchange(&data, team.ahead(bit), &into, team.behind(bit)).await;
+        packed_in(&into, &held, moving()).for_each(|(block, packed)| block.copy_from(&packed));
+    }
+    for distance in 0..size {
+        receive.block(team.behind(distance)).copy_from(&held.block(distance));
+    }
+    Ok(())
+}
+
+async fn overlapped(team: &Team, call: &Alltoall, ranks_at_a_time: usize) -> Result<()> {
+    let Alltoall { send: Some(send), receive } = call else {
+        return in_place(team, &call.receive).await;
+    };
+    let transfers = transfers(team, |rank| send.block(rank), |rank| receive.block(rank));
+    let mut transfers = Window::of_width(2 * ranks_at_a_time, transfers);
+    team.keep(&send.block(team.rank()), &receive.block(team.rank()));
+    transfers.close().await;
+    Ok(())
+}
+
+/// In round k, the ranks that add up to k swap their blocks. It takes the memory of one block.
+async fn in_place(team: &Team, blocks: &Blocks) -> Result<()> {
+    for round in 0..team.size() {
+        let partner = (round + team.size() - team.rank()) % team.size();
+        let block = blocks.block(partner);
+        if partner != team.rank() && !block.is_empty() {
+            team.exchange(&block.duplicate()?, partner, &block, partner).await;
+        }
+    }
+    Ok(())
+}
+
+/// Posts a send to each other rank and a receive from each, the nearest first, so that no rank is
+/// everybody's first target. Empty blocks, which are most of a sparse exchange, do not travel.
+#[inline(always)]
+pub(super) fn transfers<'a>(
+    team: &'a Team,
+    data: impl Fn(usize) -> Buffer,
+    into: impl Fn(usize) -> Buffer,
+) -> impl Iterator<Item = Transfer<'a>> {
+    (2..2 * team.size()).filter_map(move |step| {
+        if step % 2 == 0 {
+            let to = team.ahead(step / 2);
+            let data = data(to);
+            (!data.is_empty()).then(|| team.send(&data, to))
+        } else {
+            let from = team.behind(step / 2);
+            let into = into(from);
+            (!into.is_empty()).then(|| team.receive(&into, from))
+        }
+    })
+}

@@ -1,0 +1,127 @@
+//! Collectives between the two groups of an intercommunicator. The team's ranks name the other
+//! group, and rank 0 of each group speaks for it.
+
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{
+    Allgather, Allreduce, Alltoall, Bcast, Blocks, Gather, Reduce, ReduceScatter, Root, Scatter,
+    Team,
+};
+use convoy_core::op::Reducer;
+use convoy_core::{Result, bail};
+
+use super::{barrier, bcast, reduce, reduce_scatter, scatter};
+use crate::parts::{Branching, Tree, Window};
+
+pub async fn barrier(team: &Team) -> Result<()> {
+    let local = team.local();
+    let tree = Tree::new(&local, 0, Branching::BINOMIAL);
+    barrier::fan_in(&local, &tree).await;
+    if team.rank() == 0 {
+        team.signal_and_await(0, 0).await;
+    }
+    bcast::down(&local, &Buffer::EMPTY, &tree).await;
+    Ok(())
+}
+
+pub async fn bcast(team: &Team, Bcast { data, root }: &Bcast) -> Result<()> {
+    match *root {
+        Root::Me => team.send(data, 0).await,
+        Root::Other => {}
+        Root::Rank(root) => {
+            if team.rank() == 0 {
+                team.receive(data, root).await;
+            }
+            bcast::binomial(&team.local(), data, 0).await?;
+        }
+    }
+    Ok(())
+}
+
+pub async fn gather(team: &Team, Gather { send, receive, root }: &Gather) -> Result<()> {
+    match *root {
+        Root::Me => {
+            let arrivals = (0..team.size()).map(|rank| team.receive(&receive.block(rank), rank));
+            Window::open(arrivals).close().await;
+        }
+        Root::Other => {}
+        Root::Rank(root) => team.send(send, root).await,
+    }
+    Ok(())
+}
+
+pub async fn scatter(team: &Team, Scatter { send, receive, root }: &Scatter) -> Result<()> {
+    match *root {
+        Root::Me => {
+            let departures = (0..team.size()).map(|rank| team.send(&send.block(rank), rank));
+            Window::open(departures).close().await;
+        }
+        Root::Other => {}
+        Root::Rank(root) => team.receive(receive, root).await,
+    }
+    Ok(())
+}
+
+pub async fn allgather(team: &Team, Allgather { send, receive }: &Allgather) -> Result<()> {
+    exchange(team, |_| send.clone(), receive).await
+}
+
+pub async fn alltoall(team: &Team, Alltoall { send, receive }: &Alltoall) -> Result<()> {
+    let Some(send) = send else {
+        bail!(Buffer, "MPI_IN_PLACE has no meaning on an intercommunicator; pass a send buffer");
+    };
+    exchange(team, |rank| send.block(rank), receive).await
+}
+
+pub async fn reduce(team: &Team, Reduce { send, receive, reducer, root }: &Reduce) -> Result<()> {
+    match *root {
+        Root::Me => team.receive(receive, 0).await,
+        Root::Other => {}
+        Root::Rank(root) => {
+            let ours = reduce::to_first(&team.local(), send, reducer).await?;
+            if team.rank() == 0 {
+                team.send(&ours, root).await;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub async fn allreduce(team: &Team, call: &Allreduce) -> Result<()> {
+    swap_reductions(team, &call.send, &call.receive, &call.reducer).await?;
+    bcast::binomial(&team.local(), &call.receive, 0).await
+}
+
+pub async fn reduce_scatter(team: &Team, call: &ReduceScatter) -> Result<()> {
+    let theirs = Buffer::scratch(if team.rank() == 0 { call.send.len() } else { 0 })?;
+    swap_reductions(team, &call.send, &theirs, &call.reducer).await?;
+    let part = |rank| reduce_scatter::part(call, &theirs, rank);
+    scatter::deal(&team.local(), part, &call.receive, 0).await;
+    Ok(())
+}
+
+/// Gives rank 0 of each group the reduction of the other group's data.
+async fn swap_reductions(
+    team: &Team,
+    send: &Buffer,
+    theirs: &Buffer,
+    reducer: &Reducer,
+) -> Result<()> {
+    let ours = reduce::to_first(&team.local(), send, reducer).await?;
+    if team.rank() == 0 {
+        team.exchange(&ours, 0, theirs, 0).await;
+    }
+    Ok(())
+}
+
+/// Both groups step around a ring as large as the larger, so each send meets its receive in step.
+async fn exchange(team: &Team, data: impl Fn(usize) -> Buffer, receive: &Blocks) -> Result<()> {
+    let ring = team.size().max(team.comm().size());
+    let present = |place: usize| Some(place % ring).filter(|&rank| rank < team.size());
+    let transfers = (0..ring).flat_map(|distance| {
+        let sent = present(team.rank() + distance).map(|to| team.send(&data(to), to));
+        let from = present(team.rank() + ring - distance);
+        sent.into_iter().chain(from.map(|from| team.receive(&receive.block(from), from)))
+    });
+    Window::open(transfers).close().await;
+    Ok(())
+}

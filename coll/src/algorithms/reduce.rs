@@ -1,0 +1,93 @@
+//! Reductions to one rank.
+
+use convoy_core::Result;
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{Reduce, Team};
+use convoy_core::op::Reducer;
+
+use super::reduce_scatter;
+use crate::parts::{Branching, Cube, Seat, Shares, Tree};
+use crate::parts::{fold_from, powers_of_two_below, rank_of, segments};
+
+/// Up a tree, `segment` bytes at a time unless that is 0.
+pub async fn tree(team: &Team, call: &Reduce, branching: Branching, segment: usize) -> Result<()> {
+    let Reduce { send, receive, reducer, root } = call;
+    let root = rank_of(*root);
+    // Only a tree whose top is rank 0 keeps the order of the ranks.
+    let top = if reducer.commutes() { root } else { 0 };
+    let tree = Tree::new(team, top, branching);
+    let work = match team.rank() {
+        rank if rank == root => receive.clone(),
+        rank if rank == top => Buffer::scratch(send.len())?,
+        _ if tree.is_leaf() => Buffer::EMPTY,
+        _ => Buffer::scratch(
+            segments(send.len(), segment, reducer.unit()).next().map_or(0, |it| it.end),
+        )?,
+    };
+    for bytes in segments(send.len(), segment, reducer.unit()) {
+        // A rank that only passes segments on uses the same memory for each.
+        let room =
+            if work.len() >= send.len() { bytes.clone() } else { 0..bytes.len().min(work.len()) };
+        up(team, &tree, &send.slice(bytes), &work.slice(room), reducer).await?;
+    }
+    match team.rank() {
+        _ if top == root => {}
+        rank if rank == top => team.send(&work, root).await,
+        rank if rank == root => team.receive(receive, top).await,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Rabenseifner's: the ranks halve the vector until each has reduced one share, and the root
+/// gathers the shares. No rank moves much over 2n bytes.
+pub async fn rabenseifner(team: &Team, call: &Reduce) -> Result<()> {
+    let Reduce { send, receive, reducer, root } = call;
+    let root = rank_of(*root);
+    let cube = Cube::seating(team, root);
+    if let Seat::GuestOf(host) = cube.seat {
+        team.send(send, host).await;
+        return Ok(());
+    }
+    let work = if team.rank() == root { receive.clone() } else { Buffer::scratch(send.len())? };
+    let shares = Shares::new(send.len(), cube.size, reducer.unit());
+    reduce_scatter::halve(team, &cube, send, &work, reducer, |share| shares.start(share)).await?;
+    for bit in powers_of_two_below(cube.size).rev() {
+        let (mine, theirs) = cube.halves(bit);
+        if (cube.corner ^ cube.corner_of(root)) & bit != 0 {
+            team.send(&work.slice(shares.bytes(mine)), cube.across(bit)).await;
+            break;
+        }
+        team.receive(&work.slice(shares.bytes(theirs)), cube.across(bit)).await;
+    }
+    Ok(())
+}
+
+/// Reduces into `work` at the top of a tree. Other ranks use theirs as they like; a leaf needs none.
+pub(super) async fn up(
+    team: &Team,
+    tree: &Tree,
+    send: &Buffer,
+    work: &Buffer,
+    reducer: &Reducer,
+) -> Result<()> {
+    let mut mine = send;
+    for child in tree.children() {
+        fold_from(team, child, mine, work, reducer).await?;
+        mine = work;
+    }
+    match tree.parent {
+        Some(parent) => team.send(mine, parent).await,
+        None => work.copy_from(mine),
+    }
+    Ok(())
+}
+
+/// Reduces up a binomial tree into new memory, which at rank 0 holds the result.
+pub(super) async fn to_first(team: &Team, send: &Buffer, reducer: &Reducer) -> Result<Buffer> {
+    let tree = Tree::new(team, 0, Branching::BINOMIAL);
+    let only_sends = tree.is_leaf() && tree.parent.is_some();
+    let work = Buffer::scratch(if only_sends { 0 } else { send.len() })?;
+    up(team, &tree, send, &work, reducer).await?;
+    Ok(work)
+}

@@ -1,0 +1,89 @@
+//! Prefix reductions. An exclusive one leaves the receive buffer of rank 0 alone.
+
+use convoy_core::Result;
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{Allreduce, Team};
+use convoy_core::op::Reducer;
+
+use crate::parts::{combine, fold_from, fold_while_sending, powers_of_two_below};
+
+/// Along a chain: p − 1 rounds, and as many messages.
+pub async fn linear(team: &Team, Allreduce { send, receive, reducer }: &Allreduce) -> Result<()> {
+    match team.rank().checked_sub(1) {
+        Some(previous) => fold_from(team, previous, send, receive, reducer).await?,
+        None => receive.copy_from(send),
+    }
+    if let Some(next) = later(team, 1) {
+        team.send(receive, next).await;
+    }
+    Ok(())
+}
+
+/// ⌈log₂ p⌉ rounds.
+pub async fn recursive_doubling(team: &Team, call: &Allreduce) -> Result<()> {
+    double(team, 0, &call.send, &call.receive, &call.reducer).await
+}
+
+/// [`linear`], without each rank's own data.
+pub async fn exclusive_linear(team: &Team, call: &Allreduce) -> Result<()> {
+    let Allreduce { send, receive, reducer } = call;
+    match (team.rank().checked_sub(1), later(team, 1)) {
+        (None, None) => {}
+        (None, Some(next)) => team.send(send, next).await,
+        (Some(previous), None) => team.receive(receive, previous).await,
+        (Some(previous), Some(next)) => {
+            let inclusive = send.duplicate()?;
+            team.receive(receive, previous).await;
+            combine(reducer, receive, &inclusive, &inclusive)?;
+            team.send(&inclusive, next).await;
+        }
+    }
+    Ok(())
+}
+
+/// Each rank's data moves one rank on, and all but rank 0 scan what they got.
+pub async fn exclusive_recursive_doubling(team: &Team, call: &Allreduce) -> Result<()> {
+    let Allreduce { send, receive, reducer } = call;
+    let sent = match later(team, 1) {
+        Some(next) if send.aliases(receive) => Some(team.send(&send.duplicate()?, next)),
+        next => next.map(|next| team.send(send, next)),
+    };
+    if let Some(previous) = team.rank().checked_sub(1) {
+        team.receive(receive, previous).await;
+        double(team, 1, receive, receive, reducer).await?;
+    }
+    if let Some(sent) = sent {
+        sent.await;
+    }
+    Ok(())
+}
+
+/// Scans among the ranks from `first` on. After round k, `out` covers the last 2ᵏ of them.
+async fn double(
+    team: &Team,
+    first: usize,
+    send: &Buffer,
+    out: &Buffer,
+    reducer: &Reducer,
+) -> Result<()> {
+    let mut mine = send;
+    for distance in powers_of_two_below(team.size() - first) {
+        let sent = later(team, distance).map(|to| team.send(mine, to));
+        let from = team.rank().checked_sub(distance).filter(|&from| from >= first);
+        match (sent, from) {
+            (Some(sent), Some(from)) => {
+                fold_while_sending(team, sent, from, mine, out, reducer).await?;
+            }
+            (None, Some(from)) => fold_from(team, from, mine, out, reducer).await?,
+            (Some(sent), None) => sent.await,
+            (None, None) => {}
+        }
+        mine = if from.is_some() { out } else { mine };
+    }
+    out.copy_from(mine);
+    Ok(())
+}
+
+fn later(team: &Team, distance: usize) -> Option<usize> {
+    Some(team.rank() + distance).filter(|&rank| rank < team.size())
+}

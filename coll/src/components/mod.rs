@@ -1,0 +1,41 @@
+//! The components, each of which picks algorithms for the communicators that it serves.
+
+mod alone;
+mod basic;
+mod inter;
+
+use convoy_core::Result;
+use convoy_core::coll::Component;
+use convoy_core::mca::{self, ComponentList, Registry, Verbosity};
+
+convoy_core::parameters! {
+    pub struct Settings: "coll" {
+        /// The collective components to use, with commas between, or after `^` those to leave out.
+        components: ComponentList = ComponentList::default(), level 2, name "coll", scope AllEq, anytime;
+        /// At 10 or more, each new communicator prints the component that serves each function.
+        base_verbose: Verbosity = Verbosity::ERROR, level 8, anytime;
+    }
+}
+
+pub const DESCRIPTORS: &[mca::Component] = &[
+    mca::Component::framework("coll", "Collective operations.").parameters(Settings::DECLARED),
+    alone::DESCRIPTOR,
+    basic::DESCRIPTOR,
+    inter::DESCRIPTOR,
+];
+
+type Open = fn(&Registry) -> Result<Box<dyn Component>>;
+
+const AVAILABLE: [(&str, Open); 3] = [
+    (alone::DESCRIPTOR.name, alone::open),
+    (inter::DESCRIPTOR.name, inter::open),
+    (basic::DESCRIPTOR.name, basic::open),
+];
+
+/// The components that the user allows, with their settings as they are now.
+pub fn components(registry: &Registry) -> Result<Vec<Box<dyn Component>>> {
+    let allowed = registry.select("coll", &AVAILABLE.map(|(name, _)| name))?;
+    (AVAILABLE.iter().filter(|(name, _)| allowed.contains(name)))
+        .map(|(_, open)| open(registry))
+        .collect()
+}

@@ -1,0 +1,13 @@
+//! Collective operations.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`algorithms`] | A file for each collective, and an `async fn` for each way to do it |
+//! | `parts` | What algorithms are made of: trees, hypercubes, windows of transfers, reductions |
+//! | `components` | Who picks which algorithm |
+
+pub mod algorithms;
+mod components;
+mod parts;
+
+pub use components::{DESCRIPTORS, Settings, components};

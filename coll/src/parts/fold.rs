@@ -1,0 +1,96 @@
+//! The steps of a reduction. Buffers that are not contiguous are staged here, and nowhere else.
+//!
+//! In each step the operands and the output are equally long, and the output is the same memory as
+//! an operand or apart from it.
+
+use convoy_core::Result;
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{Side, Team, Transfer};
+use convoy_core::op::Reducer;
+
+use super::segments;
+
+/// Small enough for two to stay in the first-level cache.
+const STAGE_BYTES: usize = 8 << 10;
+
+/// Sets `out` to `left` op `right`.
+pub fn combine(reducer: &Reducer, left: &Buffer, right: &Buffer, out: &Buffer) -> Result<()> {
+    assert!(left.len() == out.len() && right.len() == out.len(), "operands are equally long");
+    let address = |buffer: &Buffer| buffer.region().map(|region| region.cast::<u8>().as_ptr());
+    match (address(left), address(right), address(out)) {
+        // SAFETY: each buffer's maker vouched for its memory, they are equally long, and algorithms
+        // cut buffers only between units and overlap them only exactly.
+        (Some(left), Some(right), Some(to)) => unsafe {
+            reducer.combine(left, right, to, out.len())
+        },
+        _ => combine_staged(reducer, left, right, out),
+    }
+}
+
+fn combine_staged(reducer: &Reducer, left: &Buffer, right: &Buffer, out: &Buffer) -> Result<()> {
+    let room = STAGE_BYTES.max(reducer.unit()).min(out.len());
+    let stage = Buffer::scratch(2 * room)?;
+    for bytes in segments(out.len(), room, reducer.unit()) {
+        let (first, second) = (stage.slice(0..bytes.len()), stage.slice(room..room + bytes.len()));
+        first.copy_from(&left.slice(bytes.clone()));
+        second.copy_from(&right.slice(bytes.clone()));
+        combine(reducer, &first, &second, &second)?;
+        out.slice(bytes).copy_from(&second);
+    }
+    Ok(())
+}
+
+/// Receives from a rank, and sets `out` to the reduction of that and `mine`, the lower rank's first.
+pub async fn fold_from(
+    team: &Team,
+    from: usize,
+    mine: &Buffer,
+    out: &Buffer,
+    reducer: &Reducer,
+) -> Result<()> {
+    if let Some(folded) = team.receive_folding(from, side_of(team, from), mine, out, reducer) {
+        folded.await;
+        return Ok(());
+    }
+    let theirs = if out.aliases(mine) { Buffer::scratch(out.len())? } else { out.clone() };
+    team.receive(&theirs, from).await;
+    combine_on(side_of(team, from), reducer, &theirs, mine, out)
+}
+
+/// [`fold_from`] while `mine` is being sent, which it awaits too.
+pub async fn fold_while_sending(
+    team: &Team,
+    sent: Transfer<'_>,
+    from: usize,
+    mine: &Buffer,
+    out: &Buffer,
+    reducer: &Reducer,
+) -> Result<()> {
+    if sent.is_over() || !out.aliases(mine) {
+        fold_from(team, from, mine, out, reducer).await?;
+        sent.await;
+        return Ok(());
+    }
+    let theirs = Buffer::scratch(out.len())?;
+    team.receive(&theirs, from).await;
+    sent.await;
+    combine_on(side_of(team, from), reducer, &theirs, mine, out)
+}
+
+#[inline]
+fn side_of(team: &Team, rank: usize) -> Side {
+    if rank < team.rank() { Side::Left } else { Side::Right }
+}
+
+fn combine_on(
+    side: Side,
+    reducer: &Reducer,
+    theirs: &Buffer,
+    mine: &Buffer,
+    out: &Buffer,
+) -> Result<()> {
+    match side {
+        Side::Left => combine(reducer, theirs, mine, out),
+        Side::Right => combine(reducer, mine, theirs, out),
+    }
+}

@@ -1,0 +1,87 @@
+//! What the algorithms are made of.
+
+mod cube;
+mod fold;
+mod tree;
+mod window;
+
+use std::ops::Range;
+
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{Blocks, Root};
+pub use cube::{Cube, Seat};
+pub use fold::{combine, fold_from, fold_while_sending};
+pub use tree::{Branching, Tree};
+pub use window::Window;
+
+/// 1, 2, 4 and so on.
+#[inline]
+pub fn powers_of_two_below(limit: usize) -> impl DoubleEndedIterator<Item = usize> {
+    (0..limit.next_power_of_two().trailing_zeros()).map(|exponent| 1 << exponent)
+}
+
+/// Cuts `len` bytes into runs of whole units, of about `segment` bytes each. There is at least one,
+/// and only one if `segment` is 0.
+pub fn segments(len: usize, segment: usize, unit: usize) -> impl Iterator<Item = Range<usize>> {
+    let step = if segment == 0 || segment >= len { len } else { (segment / unit).max(1) * unit };
+    std::iter::successors(Some(0..step.min(len)), move |last| {
+        (last.end < len).then(|| last.end..len.min(last.end + step))
+    })
+}
+
+/// A cut of some bytes into a given number of nearly equal shares, each of whole units.
+#[derive(Clone, Copy)]
+pub struct Shares {
+    len: usize,
+    each: usize,
+}
+
+impl Shares {
+    pub fn new(len: usize, count: usize, unit: usize) -> Self {
+        Self { len, each: len.div_ceil(unit * count) * unit }
+    }
+
+    /// Where a share begins, and so where the one before it ends.
+    pub fn start(self, share: usize) -> usize {
+        self.len.min(share * self.each)
+    }
+
+    pub fn bytes(self, shares: Range<usize>) -> Range<usize> {
+        self.start(shares.start)..self.start(shares.end)
+    }
+
+    pub fn of(self, whole: &Buffer, share: usize) -> Buffer {
+        whole.slice(self.bytes(share..share + 1))
+    }
+}
+
+/// The root of a call on an intracommunicator.
+#[inline]
+pub fn rank_of(root: Root) -> usize {
+    match root {
+        Root::Rank(rank) => rank,
+        Root::Me | Root::Other => unreachable!("only an intercommunicator has such a root"),
+    }
+}
+
+/// The bytes in some of the blocks.
+#[inline]
+pub fn bytes_in(blocks: &Blocks, indices: impl ExactSizeIterator<Item = usize>) -> usize {
+    match blocks {
+        Blocks::Even { each, .. } => each * indices.len(),
+        Blocks::Listed(blocks) => indices.map(|index| blocks[index].len()).sum(),
+    }
+}
+
+/// Pairs some of the blocks with their places in `packed`, where they lie end to end.
+pub fn packed_in(
+    packed: &Buffer,
+    blocks: &Blocks,
+    indices: impl Iterator<Item = usize>,
+) -> impl Iterator<Item = (Buffer, Buffer)> {
+    indices.scan(0, move |end, index| {
+        let block = blocks.block(index);
+        let start = std::mem::replace(end, *end + block.len());
+        Some((block, packed.slice(start..*end)))
+    })
+}

@@ -1,0 +1,123 @@
+//! Spanning trees.
+//!
+//! Ranks are numbered by their distance from the root around the ring, and every subtree is a run
+//! of those numbers that begins with its own root. So the data of a subtree is in one piece, and a
+//! reduction towards rank 0 keeps the order of the ranks.
+
+use std::ops::Range;
+
+use convoy_core::coll::Team;
+use smallvec::SmallVec;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Branching {
+    /// Every other rank is a child of the root.
+    Flat,
+    /// This many chains hang from the root.
+    Chains(usize),
+    Binary,
+    /// A k-nomial tree of this radix.
+    Knomial(usize),
+}
+
+impl Branching {
+    pub const BINOMIAL: Self = Self::Knomial(2);
+}
+
+/// One rank's view of a tree.
+pub struct Tree {
+    pub parent: Option<usize>,
+    /// The numbers of this rank and of all below it.
+    pub span: Range<usize>,
+    /// The children's numbers, ascending.
+    children: SmallVec<[u32; 8]>,
+    root: usize,
+    size: usize,
+}
+
+impl Tree {
+    #[inline]
+    pub fn new(team: &Team, root: usize, branching: Branching) -> Self {
+        let (size, me) = (team.size(), team.behind(root));
+        let mut tree = Self { parent: None, span: me..size, children: SmallVec::new(), root, size };
+        match branching {
+            Branching::Flat if me == 0 => tree.children.extend(1..size as u32),
+            Branching::Flat => (tree.parent, tree.span.end) = (Some(root), me + 1),
+            Branching::Chains(chains) => tree.grow_chains(me, chains.max(1)),
+            Branching::Binary => tree.grow_binary(me),
+            Branching::Knomial(radix) => tree.grow_knomial(me, radix.clamp(2, size.max(2))),
+        }
+        tree
+    }
+
+    /// The children's ranks, the nearest first. The last has the deepest subtree, or nearly.
+    #[inline]
+    pub fn children(&self) -> impl DoubleEndedIterator<Item = usize> + ExactSizeIterator {
+        self.children.iter().map(|&child| self.rank_of(child as usize))
+    }
+
+    /// Each child's rank, with the numbers in its subtree.
+    pub fn subtrees(&self) -> impl DoubleEndedIterator<Item = (usize, Range<usize>)> {
+        self.children().enumerate().map(|(index, rank)| {
+            let end = self.children.get(index + 1).map_or(self.span.end, |&next| next as usize);
+            (rank, self.children[index] as usize..end)
+        })
+    }
+
+    #[inline]
+    pub fn is_leaf(&self) -> bool {
+        self.children.is_empty()
+    }
+
+    #[inline]
+    pub fn rank_of(&self, number: usize) -> usize {
+        let rank = number + self.root;
+        if rank < self.size { rank } else { rank - self.size }
+    }
+
+    fn grow_chains(&mut self, me: usize, chains: usize) {
+        let length = (self.size - 1).div_ceil(chains).max(1);
+        if me == 0 {
+            return self.children.extend((1..self.size as u32).step_by(length));
+        }
+        let head = me - (me - 1) % length;
+        self.parent = Some(self.rank_of(if me == head { 0 } else { me - 1 }));
+        self.span.end = self.size.min(head + length);
+        self.children.extend((me + 1 < self.span.end).then_some(me as u32 + 1));
+    }
+
+    fn grow_binary(&mut self, me: usize) {
+        let halves = |span: &Range<usize>| {
+            let middle = span.start + span.len().div_ceil(2);
+            [span.start + 1..middle, middle..span.end]
+        };
+        self.span = 0..self.size;
+        while self.span.start != me {
+            self.parent = Some(self.rank_of(self.span.start));
+            let [lower, upper] = halves(&self.span);
+            self.span = if lower.contains(&me) { lower } else { upper };
+        }
+        let subtrees = halves(&self.span).into_iter().filter(|half| !half.is_empty());
+        self.children.extend(subtrees.map(|half| half.start as u32));
+    }
+
+    /// A rank's parent is its number with the lowest digit that is not zero cleared.
+    #[inline]
+    fn grow_knomial(&mut self, me: usize, radix: usize) {
+        let mut weight = 1;
+        while weight < self.size {
+            let excess = me % (weight * radix);
+            if excess != 0 {
+                self.parent = Some(self.rank_of(me - excess));
+                self.span.end = self.size.min(me + weight);
+                return;
+            }
+            let mut child = me + weight;
+            while child < self.size.min(me + weight * radix) {
+                self.children.push(child as u32);
+                child += weight;
+            }
+            weight *= radix;
+        }
+    }
+}
