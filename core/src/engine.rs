@@ -55,6 +55,13 @@ impl Engine {
         &*self.rte
     }
 
+    /// Polls a few times without running a task, and says whether that left nothing to do. A thread
+    /// that leaves MPI asks this on behalf of one that armed the BTLs before its work, and sleeps.
+    pub fn settle(&self) -> bool {
+        let mut pml = self.pml();
+        (0..4).any(|_| !pml.poll()) && pml.is_idle()
+    }
+
     /// Polls the BTLs, then the tasks that are due, and says whether anything happened.
     #[inline(always)]
     pub fn progress(&self) -> bool {

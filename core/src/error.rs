@@ -22,10 +22,10 @@ impl Error {
         Self(Box::new(Details { class, message: message.to_string(), user_code: None }))
     }
 
-    /// The failure of a program's own callback, whose code goes back to the program unchanged.
+    /// An error whose code is the program's own, and goes back to the program unchanged.
     #[cold]
-    pub fn from_callback(callback: &str, code: i32) -> Self {
-        let mut error = Self::new(Class::Other, format_args!("{callback} returned error {code}"));
+    pub fn with_code(code: i32, message: impl fmt::Display) -> Self {
+        let mut error = Self::new(Class::Other, message);
         error.0.user_code = Some(code);
         error
     }

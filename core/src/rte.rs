@@ -66,10 +66,6 @@ pub trait Rte {
     /// Shows `message`, and ends the whole job with exit status `status`.
     fn abort(&self, status: i32, message: &str) -> !;
 
-    /// Gives the launcher a moment to end the job. A lost connection is most often the mere echo of
-    /// a rank's death, whose true cause the launcher knows.
-    fn await_verdict(&self) {}
-
     /// Tells the launcher that this rank has finalized, so that its exit is no longer a fault.
     fn finalize(&self);
 }

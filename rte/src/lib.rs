@@ -27,3 +27,10 @@ pub fn join() -> Result<Box<dyn Rte>> {
 pub fn abort_status(code: i32) -> u8 {
     if code != 0 && code as u8 == 0 { 1 } else { code as u8 }
 }
+
+/// Ends a process that is not in a job now. If a launcher started it, that ends the others.
+pub fn abort_alone(code: i32, message: &str) -> ! {
+    stdio::flush();
+    stdio::say(message);
+    stdio::exit_at_once(code)
+}

@@ -43,9 +43,7 @@ impl Rte for Singleton {
     }
 
     fn abort(&self, status: i32, message: &str) -> ! {
-        stdio::flush();
-        stdio::say(message);
-        stdio::exit_at_once(status)
+        crate::abort_alone(status, message)
     }
 
     fn finalize(&self) {}

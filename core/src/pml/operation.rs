@@ -173,6 +173,7 @@ pub(super) struct Operations {
     slab: Slab<Operation>,
     /// Tasks that waited for an operation which has ended.
     pub woken: VecDeque<TaskId>,
+    pub endings: u64,
 }
 
 impl Operations {
@@ -207,6 +208,7 @@ impl Operations {
 
     #[inline(always)]
     pub fn end(&mut self, id: u32, stage: Stage) {
+        self.endings += 1;
         let operation = &mut self[id];
         operation.stage = stage;
         match operation.waiter {

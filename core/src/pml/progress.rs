@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use super::link::Route;
 use super::wire::MAX_PREFIX;
-use super::{Fault, Pml};
+use super::{Fault, Pml, State};
 use crate::btl::{Limits, Sleep};
 use crate::peer::Peer;
 
@@ -24,6 +24,18 @@ impl Pml {
             self.consider_taking_more();
         }
         busy
+    }
+
+    /// Whether only a peer's frame can give it more to do.
+    pub(crate) fn is_idle(&self) -> bool {
+        let State { links, operations, budget, .. } = &self.state;
+        links.backlogged.is_empty() && operations.woken.is_empty() && !budget.is_holding()
+    }
+
+    /// Changes whenever an operation ends.
+    #[inline]
+    pub fn endings(&self) -> u64 {
+        self.state.operations.endings
     }
 
     /// What to sleep on.
@@ -102,10 +114,7 @@ impl Pml {
     fn report_fault(&mut self) {
         match self.state.fault.take() {
             None => {}
-            Some(Fault::Failed(error)) => {
-                self.rte.await_verdict();
-                self.fail(&error.to_string())
-            }
+            Some(Fault::Failed(error)) => self.fail(&error.to_string()),
             Some(Fault::Garbled(peer, header)) => self.fail(&format!(
                 "{} sent a frame that makes no sense here ({header:x?}). Check that every host runs \
                  the same version of Convoy, and that the program does not write outside its memory.",

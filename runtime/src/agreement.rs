@@ -1,0 +1,55 @@
+//! Finds ranks whose settings would make them choose differently, before that can hang the job.
+
+use std::collections::BTreeMap;
+
+use convoy_core::coll::Component;
+use convoy_core::mca::{Origin, Registry};
+use convoy_core::peer::{Card, Directory, Peer};
+use convoy_core::{Result, bail};
+
+const KEY: &str = "settings";
+
+/// Equal on ranks that agree.
+pub fn fingerprint(registry: &Registry, components: &[Box<dyn Component>]) -> u64 {
+    components.iter().fold(registry.fingerprint(), |hash, component| hash ^ component.fingerprint())
+}
+
+/// Publishes the fingerprint, and behind it the values that could explain a difference.
+pub fn publish(card: &mut Card, registry: &Registry, fingerprint: u64) -> Result<()> {
+    let mut entry = format!("{fingerprint:x}");
+    for (name, value) in registry.all_eq_values() {
+        let parameter = registry.index_of(name).and_then(|index| registry.parameter(index));
+        if parameter.is_some_and(|parameter| parameter.origin != Origin::Default) {
+            entry += &format!("\0{name}={value}");
+        }
+    }
+    card.insert(KEY, entry.as_bytes())
+}
+
+/// Compares this rank's settings with rank 0's.
+pub fn check(directory: &Directory) -> Result<()> {
+    let [ours, theirs] = [directory.me(), Peer(0)].map(|peer| {
+        String::from_utf8_lossy(&directory.published(peer, KEY).unwrap_or_default()).into_owned()
+    });
+    if ours.split('\0').next() == theirs.split('\0').next() {
+        return Ok(());
+    }
+    let [ours, theirs] = [&ours, &theirs].map(|entry| {
+        entry.split('\0').filter_map(|value| value.split_once('=')).collect::<BTreeMap<_, _>>()
+    });
+    let other = directory.describe(Peer(0));
+    let Some(name) =
+        ours.keys().chain(theirs.keys()).find(|&name| ours.get(name) != theirs.get(name))
+    else {
+        bail!(
+            NotSame,
+            "the tuning rules here differ from those of {other}; every host needs the same file"
+        );
+    };
+    let [here, there] = [&ours, &theirs].map(|values| values.get(name).unwrap_or(&"its default"));
+    bail!(
+        NotSame,
+        "the parameter {name} is {here} here, and {there} at {other}; it must be the same on every \
+         rank, so set it with `mpiexec --mca`"
+    )
+}

@@ -1,0 +1,48 @@
+//! The list of components, and the process's registry of their parameters.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use convoy_core::Result;
+use convoy_core::mca::{Component, Registry, Sources};
+
+use crate::settings;
+
+/// Every framework and every built-in component.
+pub fn descriptors() -> Vec<Component> {
+    let own = [
+        settings::MPI,
+        convoy_core::pml::COMPONENT,
+        settings::BTL,
+        settings::BTL_SELF,
+        convoy_btl_sm::COMPONENT,
+        convoy_btl_tcp::COMPONENT,
+    ];
+    [&own, convoy_coll::DESCRIPTORS, convoy_rte::DESCRIPTORS].concat()
+}
+
+/// Read on first use, and kept to the end: MPI_T works before `MPI_Init` and after `MPI_Finalize`.
+pub fn registry() -> Result<&'static Arc<Registry>> {
+    static REGISTRY: OnceLock<Result<Arc<Registry>>> = OnceLock::new();
+    let load = || {
+        let home = std::env::var_os("HOME").map(PathBuf::from);
+        let sources = Sources::read(std::env::vars_os(), home.as_deref(), prefix().as_deref())?;
+        sources.into_registry(&descriptors()).map(Arc::new)
+    };
+    REGISTRY.get_or_init(load).as_ref().map_err(Clone::clone)
+}
+
+/// The installation that this code was loaded from: the folder above its `lib` or `bin`.
+fn prefix() -> Option<PathBuf> {
+    // SAFETY: the structure is pointers, for which zero is valid, and `dladdr` fills it with a name
+    // that lasts while this code is loaded.
+    let file = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(prefix as *const libc::c_void, &mut info) != 0;
+        (found && !info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    let file = Path::new(OsStr::from_bytes(file.to_bytes())).canonicalize().ok()?;
+    file.ancestors().nth(2).map(Path::to_owned)
+}

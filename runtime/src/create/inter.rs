@@ -1,0 +1,74 @@
+//! Making and merging intercommunicators.
+
+use std::rc::Rc;
+
+use convoy_core::coll::Form;
+use convoy_core::comm::{Comm, Shape};
+use convoy_core::group::Group;
+use convoy_core::peer::Name;
+use convoy_core::rte::JobId;
+use convoy_core::{Result, ensure, error};
+
+use super::talk::Bridge;
+use crate::Process;
+
+/// How the leaders of two groups find each other.
+pub struct Leaders<'a> {
+    /// This group's leader.
+    pub local: usize,
+    /// At that leader: a communicator that holds the other, and its rank there.
+    pub remote: Option<(&'a Rc<Comm>, usize)>,
+    pub tag: i32,
+}
+
+impl Process {
+    pub fn create_inter(&self, comm: &Rc<Comm>, leaders: Leaders<'_>) -> Result<Rc<Comm>> {
+        let across = leaders.remote.map(|(common, rank)| (common.subset_team(leaders.tag), rank));
+        let bridge =
+            Bridge { local: comm.next_team(Form::Blocking), leader: leaders.local, across };
+        let remote = self.block_on(self.swap_groups(&bridge, comm.group()))?;
+        let disjoint = remote.peers().all(|peer| !comm.group().contains(peer));
+        ensure!(
+            disjoint,
+            Comm,
+            "the two groups of an intercommunicator must have no process in common"
+        );
+        let id = self.block_on(self.ballot()?.cast_across(&bridge))?;
+        self.make(
+            id,
+            Shape {
+                remote: Some(Rc::new(remote)),
+                ..Shape::new(comm.group().clone(), comm.rank())
+            },
+        )
+    }
+
+    async fn swap_groups(&self, bridge: &Bridge, group: &Group) -> Result<Group> {
+        let directory = self.engine().directory();
+        let names = group.peers().map(|peer| directory.name(peer));
+        let ours: Vec<_> = names.map(|name| [name.job.0, name.rank.into()]).collect();
+        let count = bridge.swap(&[ours.len()], 1).await?[0];
+        let find = |[job, rank]: [u64; 2]| {
+            let peer = directory.find(Name { job: JobId(job), rank: rank as u32 });
+            peer.ok_or_else(|| {
+                error!(Comm, "the other group holds a process of a job that this one has not met")
+            })
+        };
+        bridge.swap(&ours, count).await?.into_iter().map(find).collect()
+    }
+
+    /// Joins the two groups, with the one that passes `high` last.
+    pub fn merge(&self, comm: &Rc<Comm>, high: bool) -> Result<Rc<Comm>> {
+        let (local, remote) = (comm.group(), comm.targets());
+        let bridge = Bridge::of(&comm.next_team(Form::Blocking));
+        let their_high = self.block_on(bridge.swap(&[u8::from(high)], 1))?[0] != 0;
+        let leader = |group: &Group| self.engine().directory().name(group.peer(0));
+        let (group, rank) = if (high, leader(local)) < (their_high, leader(remote)) {
+            (local.peers().chain(remote.peers()).collect(), comm.rank())
+        } else {
+            (remote.peers().chain(local.peers()).collect(), remote.size() + comm.rank())
+        };
+        let id = self.block_on(self.ballot()?.cast_across(&bridge))?;
+        self.make(id, Shape::new(Rc::new(group), rank))
+    }
+}

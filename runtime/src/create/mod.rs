@@ -1,0 +1,141 @@
+//! Making communicators from communicators.
+
+mod inter;
+mod talk;
+mod topology;
+
+use std::rc::Rc;
+
+use convoy_core::coll::{Form, Team};
+use convoy_core::comm::{Comm, CommId, Shape};
+use convoy_core::group::Group;
+use convoy_core::info::Info;
+use convoy_core::task::Task;
+use convoy_core::{Result, ensure};
+pub use inter::Leaders;
+pub use topology::Edge;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use self::talk::{Ballot, Bridge};
+use crate::Process;
+
+/// A rank's part in a split.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Choice {
+    /// Negative for a rank that joins no communicator.
+    colour: i32,
+    key: i32,
+}
+
+impl Process {
+    /// A duplicate, which must not be used until the task has run.
+    pub fn duplicate(&self, comm: &Rc<Comm>, hints: Info) -> Result<(Rc<Comm>, Task)> {
+        let ballot = self.ballot()?;
+        let duplicate = self.make(CommId::UNSETTLED, Shape { hints, ..comm.shape().clone() })?;
+        let unsettled = duplicate.clone();
+        let agree = async move |team: &Team| ballot.cast(team).await.map(|id| unsettled.settle(id));
+        Ok((duplicate, comm.next_team(Form::Nonblocking).task(agree)))
+    }
+
+    pub fn split(
+        &self,
+        comm: &Rc<Comm>,
+        colour: Option<u32>,
+        key: i32,
+        hints: Info,
+    ) -> Result<Option<Rc<Comm>>> {
+        let shape = self.split_shape(comm, colour, key)?;
+        self.derive(comm, shape.map(|shape| Shape { hints, ..shape }))
+    }
+
+    /// The ranks of each host.
+    pub fn split_by_host(
+        &self,
+        comm: &Rc<Comm>,
+        key: i32,
+        hints: Info,
+    ) -> Result<Option<Rc<Comm>>> {
+        let directory = self.engine().directory();
+        let here = directory.host(directory.me());
+        // A host's colour is the place of its first rank, in an order that both groups share.
+        let mut everyone: Vec<_> = comm.group().peers().collect();
+        if let Some(remote) = &comm.shape().remote {
+            everyone.extend(remote.peers());
+            everyone.sort_by_key(|&peer| directory.name(peer));
+        }
+        let first = everyone.iter().position(|&peer| directory.host(peer) == here);
+        self.split(comm, first.map(|place| place as u32), key, hints)
+    }
+
+    /// `MPI_Comm_create`: every rank of `comm` calls it.
+    pub fn create(&self, comm: &Rc<Comm>, group: &Rc<Group>) -> Result<Option<Rc<Comm>>> {
+        let shape = self.shape_of_subgroup(comm, group)?;
+        if comm.is_inter() {
+            let rank = shape.map(|shape| shape.rank as i32);
+            return self.split(comm, rank.map(|_| 0), rank.unwrap_or(0), Info::new());
+        }
+        self.derive(comm, shape)
+    }
+
+    /// `MPI_Comm_create_group`: only the members of `group` need call it.
+    pub fn create_among(
+        &self,
+        comm: &Rc<Comm>,
+        group: &Rc<Group>,
+        tag: i32,
+    ) -> Result<Option<Rc<Comm>>> {
+        let Some(shape) = self.shape_of_subgroup(comm, group)? else { return Ok(None) };
+        let team = comm.subset_team(tag).among(group.clone(), shape.rank);
+        let id = self.block_on(self.ballot()?.cast(&team))?;
+        self.make(id, shape).map(Some)
+    }
+
+    fn shape_of_subgroup(&self, comm: &Comm, group: &Rc<Group>) -> Result<Option<Shape>> {
+        let inside = group.peers().all(|peer| comm.group().contains(peer));
+        ensure!(inside, Group, "the group holds a process that is not in the communicator");
+        Ok(group
+            .rank_of(self.engine().directory().me())
+            .map(|rank| Shape::new(group.clone(), rank)))
+    }
+
+    fn split_shape(&self, comm: &Rc<Comm>, colour: Option<u32>, key: i32) -> Result<Option<Shape>> {
+        let choice = Choice { colour: colour.map_or(-1, |colour| colour as i32), key };
+        let team = comm.next_team(Form::Blocking);
+        let fellows = |choices: &[Choice], group: &Group| {
+            let mut ranks: Vec<_> =
+                (0..group.size()).filter(|&rank| choices[rank].colour == choice.colour).collect();
+            ranks.sort_by_key(|&rank| choices[rank].key);
+            Rc::new(ranks.into_iter().map(|rank| group.peer(rank)).collect::<Group>())
+        };
+        let ours = self.block_on(talk::gather_all(&team.local(), choice))?;
+        let remote = match &comm.shape().remote {
+            Some(remote) => {
+                Some(fellows(&self.block_on(Bridge::of(&team).swap(&ours, remote.size()))?, remote))
+            }
+            None => None,
+        };
+        if colour.is_none() || remote.as_ref().is_some_and(|remote| remote.size() == 0) {
+            return Ok(None);
+        }
+        let group = fellows(&ours, comm.group());
+        Ok(group
+            .rank_of(self.engine().directory().me())
+            .map(|rank| Shape { remote, ..Shape::new(group, rank) }))
+    }
+
+    /// Agrees on an id with all of `parent`, and makes a communicator where there is a shape.
+    /// Communicators that share no process can share an id.
+    fn derive(&self, parent: &Rc<Comm>, shape: Option<Shape>) -> Result<Option<Rc<Comm>>> {
+        let id = self.block_on(self.ballot()?.cast(&parent.next_team(Form::Blocking)))?;
+        shape.map(|shape| self.make(id, shape)).transpose()
+    }
+
+    fn ballot(&self) -> Result<Ballot> {
+        Ok(Ballot::new(CommId::propose(self.engine())?, self.selector()?.fingerprint))
+    }
+
+    fn make(&self, id: CommId, shape: Shape) -> Result<Rc<Comm>> {
+        Ok(self.selector()?.make(self.engine(), id, shape, "a new communicator"))
+    }
+}

@@ -1,0 +1,108 @@
+//! The exchanges by which the members of a new communicator agree on it.
+//!
+//! They use fixed algorithms and not the communicator's modules, so that they work between ranks
+//! whose settings differ, and can say so.
+
+use convoy_coll::algorithms::{allgather, allreduce, bcast};
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{Allgather, Allreduce, Blocks, Team};
+use convoy_core::comm::CommId;
+use convoy_core::datatype::{Datatype, Primitive};
+use convoy_core::op::{Builtin, Op};
+use convoy_core::{Result, ensure};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// What can travel as it lies in memory.
+pub trait Plain: FromBytes + IntoBytes + Immutable + Copy {}
+impl<T: FromBytes + IntoBytes + Immutable + Copy> Plain for T {}
+
+pub fn encode<T: Plain>(values: &[T]) -> Result<Buffer> {
+    Buffer::copy_of(values.as_bytes())
+}
+
+pub fn decode<T: Plain>(buffer: &Buffer) -> Vec<T> {
+    let mut values = vec![T::new_zeroed(); buffer.len() / size_of::<T>()];
+    buffer.read(0, values.as_mut_bytes());
+    values
+}
+
+/// Every rank's `value`, in order.
+pub async fn gather_all<T: Plain>(team: &Team, value: T) -> Result<Vec<T>> {
+    let (whole, each) = (Buffer::scratch(team.size() * size_of::<T>())?, size_of::<T>());
+    let call =
+        Allgather { send: encode(&[value])?, receive: Blocks::Even { whole: whole.clone(), each } };
+    allgather::bruck(team, &call).await?;
+    Ok(decode(&whole))
+}
+
+/// Two groups, whose leaders can talk to each other.
+pub struct Bridge {
+    pub local: Team,
+    pub leader: usize,
+    /// At the leader: a team that holds the other leader, and its rank there.
+    pub across: Option<(Team, usize)>,
+}
+
+impl Bridge {
+    /// The bridge that an intercommunicator's team is.
+    pub fn of(team: &Team) -> Self {
+        let across = (team.rank() == 0).then(|| (team.clone(), 0));
+        Self { local: team.local(), leader: 0, across }
+    }
+
+    /// Gives the other group this leader's `ours`, and every rank here the other's `count` values.
+    pub async fn swap<T: Plain>(&self, ours: &[T], count: usize) -> Result<Vec<T>> {
+        let theirs = Buffer::scratch(count * size_of::<T>())?;
+        if let Some((team, other)) = &self.across {
+            team.exchange(&encode(ours)?, *other, &theirs, *other).await;
+        }
+        bcast::binomial(&self.local, &theirs, self.leader).await?;
+        Ok(decode(&theirs))
+    }
+}
+
+/// A proposal for an id, with the fingerprint of the proposer's settings and its complement. The
+/// greatest of each tells the id, and whether all the fingerprints were equal.
+#[derive(Clone, Copy)]
+pub struct Ballot([u64; 3]);
+
+impl Ballot {
+    pub fn new(id: CommId, fingerprint: u64) -> Self {
+        Self([id.0, fingerprint, !fingerprint])
+    }
+
+    /// The verdict of everyone in the team's communicator, or in the team if it is one group.
+    pub async fn cast(self, team: &Team) -> Result<CommId> {
+        if team.comm().is_inter() {
+            self.cast_across(&Bridge::of(team)).await
+        } else {
+            self.count(team).await?.verdict()
+        }
+    }
+
+    pub async fn cast_across(self, bridge: &Bridge) -> Result<CommId> {
+        let Self(ours) = self.count(&bridge.local).await?;
+        let theirs = bridge.swap(&ours, ours.len()).await?;
+        Self(std::array::from_fn(|index| ours[index].max(theirs[index]))).verdict()
+    }
+
+    async fn count(self, team: &Team) -> Result<Self> {
+        let reducer = Op::builtin(Builtin::Max).reducer(&Datatype::primitive(Primitive::Uint64))?;
+        let (votes, mut greatest) = (encode(&self.0)?, self.0);
+        let call = Allreduce { send: votes.clone(), receive: votes.clone(), reducer };
+        allreduce::recursive_doubling(team, &call).await?;
+        votes.read(0, greatest.as_mut_bytes());
+        Ok(Self(greatest))
+    }
+
+    fn verdict(self) -> Result<CommId> {
+        let Self([id, fingerprint, complement]) = self;
+        ensure!(
+            fingerprint == !complement,
+            NotSame,
+            "the ranks of the new communicator have different coll parameters; a control variable \
+             of scope ALL_EQ must be written with the same value on every rank"
+        );
+        Ok(CommId(id))
+    }
+}

@@ -1,0 +1,94 @@
+//! Making communicators that have a topology. Ranks keep their order.
+
+use std::rc::Rc;
+
+use convoy_coll::algorithms::alltoall;
+use convoy_core::Result;
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{Alltoall, Blocks, Form, Team};
+use convoy_core::comm::{Comm, Shape};
+use convoy_core::info::Info;
+use convoy_core::topology::{DistGraph, Edges, SubGrid, Topology};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::talk::{decode, encode};
+use crate::Process;
+
+/// An edge of a distributed graph, between two valid ranks.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Edge {
+    pub source: i32,
+    pub destination: i32,
+    pub weight: i32,
+}
+
+impl Process {
+    /// Gives the first `size` ranks a communicator with this topology.
+    pub fn with_topology(
+        &self,
+        comm: &Rc<Comm>,
+        topology: Topology,
+        size: usize,
+        hints: Info,
+    ) -> Result<Option<Rc<Comm>>> {
+        let group = Rc::new(comm.group().peers().take(size).collect());
+        let shape =
+            Shape { topology: Some(Rc::new(topology)), hints, ..Shape::new(group, comm.rank()) };
+        self.derive(comm, (comm.rank() < size).then_some(shape))
+    }
+
+    pub fn sub_grid(
+        &self,
+        comm: &Rc<Comm>,
+        SubGrid { grid, colour, key }: SubGrid,
+    ) -> Result<Option<Rc<Comm>>> {
+        let topology = Some(Rc::new(Topology::Cartesian(grid)));
+        let shape = self.split_shape(comm, Some(colour as u32), key as i32)?;
+        self.derive(comm, shape.map(|shape| Shape { topology, ..shape }))
+    }
+
+    /// Tells the two ends of each edge about it, and returns this rank's part of the graph.
+    pub fn distribute_edges(
+        &self,
+        comm: &Rc<Comm>,
+        edges: &[Edge],
+        weighted: bool,
+    ) -> Result<DistGraph> {
+        let mut by_end = vec![Vec::new(); comm.size()];
+        for &edge in edges {
+            by_end[edge.source as usize].push(edge);
+            if edge.destination != edge.source {
+                by_end[edge.destination as usize].push(edge);
+            }
+        }
+        let mine = self.block_on(deal(&comm.next_team(Form::Blocking), &by_end))?;
+        let me = comm.rank() as i32;
+        let side = |other_end: &dyn Fn(&Edge) -> Option<i32>| {
+            let ends = mine.iter().filter_map(|edge| Some((other_end(edge)?, edge.weight)));
+            let (ranks, weights): (Vec<_>, Vec<_>) = ends.unzip();
+            Edges::new(&ranks, weighted.then_some(&weights), comm.size())
+        };
+        DistGraph::new(
+            side(&|edge| (edge.destination == me).then_some(edge.source))?,
+            side(&|edge| (edge.source == me).then_some(edge.destination))?,
+        )
+    }
+}
+
+/// Sends each rank its list, and returns all that were sent here.
+async fn deal(team: &Team, lists: &[Vec<Edge>]) -> Result<Vec<Edge>> {
+    let counts: Vec<usize> = lists.iter().map(Vec::len).collect();
+    let (outgoing, incoming) = (encode(&counts)?, Buffer::scratch(size_of_val(&counts[..]))?);
+    let even = |whole: &Buffer| Blocks::Even { whole: whole.clone(), each: size_of::<usize>() };
+    alltoall::linear(team, &Alltoall { send: Some(even(&outgoing)), receive: even(&incoming) })
+        .await?;
+
+    let send = lists.iter().map(|list| encode(list)).collect::<Result<_>>()?;
+    let space = |count: usize| Buffer::scratch(count.saturating_mul(size_of::<Edge>()));
+    let received: Rc<[Buffer]> = decode(&incoming).into_iter().map(space).collect::<Result<_>>()?;
+    let call =
+        Alltoall { send: Some(Blocks::Listed(send)), receive: Blocks::Listed(received.clone()) };
+    alltoall::linear(team, &call).await?;
+    Ok(received.iter().flat_map(decode).collect())
+}

@@ -1,0 +1,20 @@
+//! Starts and ends a process's MPI, waits on its behalf, and builds communicators.
+//!
+//! This is the one crate that names the components. It is internal: its API may change in any
+//! release.
+
+mod agreement;
+mod bsend;
+mod components;
+mod create;
+pub mod lock;
+mod process;
+mod settings;
+mod sleepers;
+mod transports;
+mod wait;
+
+pub use bsend::SendBuffer;
+pub use components::{descriptors, registry};
+pub use create::{Edge, Leaders};
+pub use process::{Process, Threads};

@@ -1,0 +1,196 @@
+//! The life of a process's MPI.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use convoy_coll::algorithms::barrier;
+use convoy_core::coll::{Component, Form};
+use convoy_core::comm::{Comm, CommId, Shape};
+use convoy_core::engine::Engine;
+use convoy_core::group::Group;
+use convoy_core::mca::{Origin, Registry, Verbosity};
+use convoy_core::peer::{Card, Directory, Peer, Roster};
+use convoy_core::pml::MAX_RANKS;
+use convoy_core::rte::{Placement, Rte};
+use convoy_core::{Result, ensure};
+
+use crate::settings::Settings;
+use crate::wait::Waiter;
+use crate::{agreement, lock, transports};
+
+/// MPI's levels of thread support.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Threads {
+    Single,
+    Funneled,
+    Serialized,
+    Multiple,
+}
+
+pub struct Process {
+    engine: Rc<Engine>,
+    world: Rc<Comm>,
+    myself: Rc<Comm>,
+    registry: &'static Arc<Registry>,
+    selector: RefCell<Rc<Selector>>,
+    pub(crate) waiter: Waiter,
+}
+
+/// The coll components, as one generation of the parameters sets them up.
+pub(crate) struct Selector {
+    generation: u64,
+    components: Vec<Box<dyn Component>>,
+    pub fingerprint: u64,
+    verbose: bool,
+}
+
+impl Selector {
+    fn new(registry: &Registry) -> Result<Rc<Self>> {
+        let generation = registry.generation();
+        let components = convoy_coll::components(registry)?;
+        let fingerprint = agreement::fingerprint(registry, &components);
+        let verbose = convoy_coll::Settings::read(registry).base_verbose >= Verbosity::COMPONENT;
+        Ok(Rc::new(Self { generation, components, fingerprint, verbose }))
+    }
+
+    /// `name` says which communicator it is, in the report that `coll_base_verbose` asks for.
+    pub fn make(&self, engine: &Rc<Engine>, id: CommId, shape: Shape, name: &str) -> Rc<Comm> {
+        let comm = Comm::new(engine, id, shape, &self.components);
+        if self.verbose && comm.rank() == 0 {
+            let (me, size) = (engine.directory().describe(engine.directory().me()), comm.size());
+            let table = comm.table().to_string();
+            convoy_rte::say(&format!(
+                "{me}: coll modules of {name}, size {size}:\n{}",
+                table.trim_end()
+            ));
+        }
+        comm
+    }
+}
+
+impl Process {
+    /// Joins the job. Once it has, a failure ends the job, since other ranks wait for this one.
+    pub fn start(threads: Threads) -> Result<Self> {
+        let rte: Rc<dyn Rte> = convoy_rte::join()?.into();
+        let process = Self::assemble(&rte).unwrap_or_else(|error| {
+            // With no rank in the text, the launcher shows once what every rank of a host finds.
+            let Placement { job, rank, .. } = rte.placement();
+            let host = &job.hosts[job.host_of[*rank as usize] as usize];
+            rte.abort(1, &format!("MPI cannot start on {host}: {error}"))
+        });
+        if threads == Threads::Multiple {
+            lock::enable();
+        }
+        Ok(process)
+    }
+
+    fn assemble(rte: &Rc<dyn Rte>) -> Result<Self> {
+        let registry = crate::registry()?;
+        registry.freeze();
+        registry.warnings().iter().for_each(|warning| rte.warn(warning, warning));
+        let placement = rte.placement();
+        let (size, rank) = (placement.job.size() as usize, placement.rank);
+        ensure!(
+            size <= MAX_RANKS,
+            Other,
+            "a job has at most {MAX_RANKS} ranks, and this one has {size}"
+        );
+        if rank == 0 {
+            show_parameters(registry);
+        }
+
+        let selector = Selector::new(registry)?;
+        let mut btls = transports::open(registry, placement)?;
+        let mut card = Card::default();
+        agreement::publish(&mut card, registry, selector.fingerprint)?;
+        for (name, btl) in &btls {
+            card.insert(name, &btl.address())?;
+        }
+        let cards = rte.exchange(card.as_bytes())?.into_iter().map(Card::from).collect();
+        let directory =
+            Rc::new(Directory::new(Rc::new(Roster { job: placement.job.clone(), cards }), rank));
+        agreement::check(&directory)?;
+        for (_, btl) in &mut btls {
+            btl.start(directory.clone())?;
+        }
+
+        let engine = Engine::new(btls, directory, rte.clone(), registry);
+        let shape = |first, size, rank| Shape::new(Rc::new(Group::range(Peer(first), size)), rank);
+        Ok(Self {
+            world: selector.make(
+                &engine,
+                CommId::WORLD,
+                shape(0, size, rank as usize),
+                "MPI_COMM_WORLD",
+            ),
+            myself: selector.make(&engine, CommId::SELF, shape(rank, 1, 0), "MPI_COMM_SELF"),
+            waiter: Waiter::new(&engine, registry)?,
+            selector: RefCell::new(selector),
+            registry,
+            engine,
+        })
+    }
+
+    /// Serves the other ranks until all have come this far, and leaves the job.
+    pub fn finalize(&self) -> Result<()> {
+        // A rank gets here only when its receives are over, so after the barrier every message that
+        // anyone waits for has been delivered, buffered and abandoned sends too.
+        self.block_on(barrier::dissemination(&self.world.next_team(Form::Blocking)))?;
+        self.wait_until(|| self.engine.pml().close());
+        self.engine.rte().finalize();
+        Ok(())
+    }
+
+    /// Ends the job, with a message that names this rank.
+    pub fn abort(&self, code: i32, cause: &str) -> ! {
+        let directory = self.engine.directory();
+        self.engine.rte().abort(code, &format!("{}: {cause}", directory.describe(directory.me())))
+    }
+
+    #[inline(always)]
+    pub fn engine(&self) -> &Rc<Engine> {
+        &self.engine
+    }
+
+    pub fn placement(&self) -> &Placement {
+        self.engine.rte().placement()
+    }
+
+    pub fn world(&self) -> &Rc<Comm> {
+        &self.world
+    }
+
+    pub fn myself(&self) -> &Rc<Comm> {
+        &self.myself
+    }
+
+    /// The value of `mpi_param_check`. It is read only when a check has failed.
+    pub fn checks_arguments(&self) -> bool {
+        Settings::read(self.registry).param_check
+    }
+
+    /// The coll components as the parameters now have them.
+    pub(crate) fn selector(&self) -> Result<Rc<Selector>> {
+        if self.selector.borrow().generation != self.registry.generation() {
+            self.selector.replace(Selector::new(self.registry)?);
+        }
+        Ok(self.selector.borrow().clone())
+    }
+}
+
+fn show_parameters(registry: &Registry) {
+    let wanted = Settings::read(registry).show_mca_params.to_ascii_lowercase();
+    if ["", "0", "none"].contains(&wanted.as_str()) {
+        return;
+    }
+    let with_defaults = wanted.split(',').any(|word| ["all", "default"].contains(&word));
+    for entry in registry.parameters() {
+        if with_defaults || entry.origin != Origin::Default {
+            convoy_rte::say(&format!(
+                "{} = {} ({})",
+                entry.declared.name, entry.value, entry.origin
+            ));
+        }
+    }
+}

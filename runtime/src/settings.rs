@@ -1,0 +1,53 @@
+//! The parameters that belong to no component.
+
+use convoy_core::mca::{Component, ComponentList, Verbosity};
+
+convoy_core::parameters! {
+    pub struct Settings: "mpi" {
+        /// Whether to check that tags are in range, that datatypes are committed, and that buffers
+        /// are not null or the same. Handles, ranks, counts and output pointers are always checked.
+        param_check: bool = true, level 3, anytime;
+        /// How many microseconds a waiting rank polls before it sleeps in the kernel.
+        spin_microseconds: u32 = 1000, level 4, range 0..=10_000_000;
+        /// Whether a waiting rank gives up its CPU after every poll. It does so anyway when a host
+        /// has more ranks than CPUs.
+        yield_when_idle: bool = false, level 4;
+        /// Whether rank 0 prints the parameters that are not at their defaults: any value but an
+        /// empty one, 0 or `none` does so, and `all` or `default` prints the rest too.
+        show_mca_params: String = String::new(), level 3;
+    }
+}
+
+convoy_core::counters! {
+    pub struct Counters: "mpi" {
+        /// Times that a waiting rank has slept in the kernel.
+        sleeps: Counter;
+    }
+}
+
+convoy_core::parameters! {
+    pub struct BtlSettings: "btl" {
+        /// The transports to use, or after `^` to leave out. A rank always reaches itself.
+        components: ComponentList = ComponentList::default(), level 2, name "btl";
+        /// From 10 up, each rank says which transports it has opened.
+        base_verbose: Verbosity = Verbosity::ERROR, level 8;
+    }
+}
+
+convoy_core::parameters! {
+    pub struct SelfSettings: "btl_self" {
+        /// The longest message to a rank's own self that is sent without waiting for its receive.
+        eager_limit: usize = 128 << 10, level 4, range 0..=64 << 20;
+    }
+}
+
+pub const MPI: Component = Component::framework("mpi", "The MPI library as a whole.")
+    .parameters(Settings::DECLARED)
+    .counters(Counters::DECLARED);
+
+pub const BTL: Component =
+    Component::framework("btl", "Transports, which move bytes between ranks.")
+        .parameters(BtlSettings::DECLARED);
+
+pub const BTL_SELF: Component = Component::new("btl", "self", "A rank's messages to itself.")
+    .parameters(SelfSettings::DECLARED);

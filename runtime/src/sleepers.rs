@@ -1,0 +1,135 @@
+//! The threads that sleep inside MPI under `MPI_THREAD_MULTIPLE`.
+//!
+//! At most one sleeps in the kernel on the BTLs' descriptors, and the others are parked. Each leaves
+//! its condition here, and whoever releases the lock wakes just those who have reason to run.
+
+use std::cell::{Cell, RefCell};
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::thread::{self, Thread};
+
+use convoy_core::engine::Engine;
+
+use crate::lock;
+
+pub type Condition<'a> = dyn FnMut() -> bool + 'a;
+
+/// How to wake the thread in the kernel.
+#[derive(Clone, Copy)]
+pub struct Alarm<'a> {
+    pub eventfd: BorrowedFd<'a>,
+    pub engine: &'a Engine,
+}
+
+enum Bed {
+    Kernel(Alarm<'static>),
+    Parked(Thread),
+}
+
+struct Sleeper {
+    /// It lives on the sleeper's stack, which does not move while it is listed.
+    done: NonNull<Condition<'static>>,
+    bed: Bed,
+    woken: bool,
+    /// It has not yet released the lock, so nothing has changed since it last looked.
+    fresh: bool,
+}
+
+pub struct Sleepers {
+    list: RefCell<Vec<Sleeper>>,
+    /// Threads that are waiting and awake, and so polling for everyone.
+    pollers: Cell<usize>,
+}
+
+impl Sleepers {
+    pub const fn new() -> Self {
+        Self { list: RefCell::new(Vec::new()), pollers: Cell::new(0) }
+    }
+
+    /// Counts the caller as a poller for the time of `poll`.
+    pub fn polling<T>(&self, poll: impl FnOnce() -> T) -> T {
+        self.pollers.set(self.pollers.get() + 1);
+        let result = poll();
+        self.pollers.set(self.pollers.get() - 1);
+        result
+    }
+
+    /// Whether the caller, who is a poller, may park and leave the polling to another thread.
+    pub fn has_watch(&self) -> bool {
+        self.pollers.get() > 1 || self.list.borrow().iter().any(Sleeper::is_in_kernel)
+    }
+
+    pub fn park(&self, done: &mut Condition<'_>) {
+        self.sleep(done, Bed::Parked(thread::current()), thread::park);
+    }
+
+    /// Runs `block`, which returns when the alarm's eventfd is readable, if not before.
+    pub fn block(&self, done: &mut Condition<'_>, alarm: Alarm<'_>, block: impl FnOnce()) {
+        // SAFETY: `sleep` takes the alarm off the list before it returns.
+        let listed = unsafe { std::mem::transmute::<Alarm<'_>, Alarm<'static>>(alarm) };
+        if self.sleep(done, Bed::Kernel(listed), block) {
+            let _ = rustix::io::read(alarm.eventfd, &mut [0; 8]);
+        }
+    }
+
+    /// Says whether another thread woke this one.
+    fn sleep(&self, done: &mut Condition<'_>, bed: Bed, block: impl FnOnce()) -> bool {
+        // SAFETY: the entry goes before this returns, so it does not outlive the condition.
+        let done =
+            unsafe { std::mem::transmute::<&mut Condition<'_>, NonNull<Condition<'static>>>(done) };
+        self.list.borrow_mut().push(Sleeper { done, bed, woken: false, fresh: true });
+        self.pollers.set(self.pollers.get() - 1);
+        lock::unlocked(block);
+        self.pollers.set(self.pollers.get() + 1);
+        let mut list = self.list.borrow_mut();
+        let position =
+            list.iter().position(|sleeper| std::ptr::addr_eq(sleeper.done.as_ptr(), done.as_ptr()));
+        list.remove(position.expect("only a sleeper takes itself off the list")).woken
+    }
+
+    /// Wakes those whom the caller's work concerns. It is the last thing done under the lock.
+    #[inline]
+    pub fn review(&self) {
+        if !self.list.borrow().is_empty() {
+            self.review_each();
+        }
+    }
+
+    fn review_each(&self) {
+        let mut list = self.list.borrow_mut();
+        let unattended = self.pollers.get() == 0;
+        if let Some(sleeper) = list.iter_mut().find(|sleeper| sleeper.is_in_kernel())
+            && let Bed::Kernel(alarm) = sleeper.bed
+            && !std::mem::take(&mut sleeper.fresh)
+            && unattended
+            && !sleeper.woken
+            && !alarm.engine.settle()
+        {
+            sleeper.wake();
+        }
+        for sleeper in list.iter_mut().filter(|sleeper| !sleeper.woken) {
+            // SAFETY: its thread is asleep or waiting for the lock, so nothing else runs it.
+            if unsafe { sleeper.done.as_mut()() } {
+                sleeper.wake();
+            }
+        }
+        if unattended && !list.iter().any(|sleeper| sleeper.woken || sleeper.is_in_kernel()) {
+            list[0].wake();
+        }
+    }
+}
+
+impl Sleeper {
+    fn is_in_kernel(&self) -> bool {
+        matches!(self.bed, Bed::Kernel(_))
+    }
+
+    fn wake(&mut self) {
+        self.woken = true;
+        match &self.bed {
+            // The count cannot overflow: each write is read before the next sleep.
+            Bed::Kernel(alarm) => drop(rustix::io::write(alarm.eventfd, &1u64.to_ne_bytes())),
+            Bed::Parked(thread) => thread.unpark(),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Waiting: spin briefly, then yield the CPU between polls, then sleep in the kernel.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use convoy_core::btl::Sleep;
+use convoy_core::engine::Engine;
+use convoy_core::mca::Registry;
+use convoy_core::request::{Activity, Status};
+use convoy_core::{Result, error};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+
+use crate::settings::{Counters, Settings};
+use crate::sleepers::{Alarm, Condition};
+use crate::{Process, lock};
+
+pub(crate) struct Waiter {
+    /// Idle polls before the first look at the clock, and between looks.
+    quick_polls: u32,
+    /// How long to keep the CPU, and how long to stay awake.
+    selfish: Duration,
+    awake: Duration,
+    descriptors: Vec<RawFd>,
+    /// By which other threads wake the one in the kernel.
+    alarm: OwnedFd,
+    counters: Counters,
+}
+
+impl Waiter {
+    /// Longer than a round trip over any fast network, and short beside a scheduler's time slice.
+    const SELFISH: Duration = Duration::from_micros(50);
+
+    pub fn new(engine: &Engine, registry: &Registry) -> Result<Self> {
+        let settings = Settings::read(registry);
+        let crowded = settings.yield_when_idle || engine.rte().placement().crowded;
+        let alarm = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map_err(|cause| error!(Other, "cannot make an eventfd: {cause}; raise `ulimit -n`"))?;
+        Ok(Self {
+            quick_polls: if crowded { 0 } else { 32 },
+            selfish: if crowded { Duration::ZERO } else { Self::SELFISH },
+            awake: Duration::from_micros(settings.spin_microseconds.into()),
+            descriptors: engine.pml().descriptors(),
+            alarm,
+            counters: Counters::attach(registry),
+        })
+    }
+
+    fn block(&self, sleep: Sleep) {
+        let timeout = match sleep {
+            Sleep::AtMost(time) => Timespec::try_from(time).ok(),
+            _ => None,
+        };
+        // SAFETY: each BTL keeps its descriptor for life, and the engine outlives every wait.
+        let btls = self.descriptors.iter().map(|&raw| unsafe { BorrowedFd::borrow_raw(raw) });
+        let all = btls.chain([self.alarm.as_fd()]);
+        let mut polled: Vec<_> =
+            all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        // A signal ends the sleep early, which does no harm.
+        let _ = rustix::event::poll(&mut polled, timeout.as_ref());
+    }
+}
+
+impl Process {
+    /// For a call that must not block: makes progress once unless `done`, and says whether it is.
+    #[inline]
+    pub fn poll_unless(&self, mut done: impl FnMut() -> bool) -> bool {
+        if done() {
+            return true;
+        }
+        if self.engine().progress() {
+            return done();
+        }
+        if self.waiter.selfish.is_zero() {
+            // The program is probably in a loop, waiting for a rank that needs this CPU.
+            lock::unlocked(std::thread::yield_now);
+        }
+        false
+    }
+
+    /// Waits for an activity, and says how it ended.
+    #[inline(always)]
+    pub fn wait_for(&self, activity: Activity) -> (Status, Result<()>) {
+        self.wait_until(
+            #[inline(always)]
+            || activity.is_over(self.engine()),
+        );
+        activity.finish(self.engine())
+    }
+
+    /// Makes progress until `done`. Another thread may evaluate `done`, so it only looks.
+    #[inline(always)]
+    pub fn wait_until(&self, mut done: impl FnMut() -> bool) {
+        if done() {
+            return;
+        }
+        if !lock::is_enabled() {
+            for _ in 0..self.waiter.quick_polls {
+                if self.engine().progress() && done() {
+                    return;
+                }
+            }
+        }
+        self.wait_long(&mut done);
+    }
+
+    /// Runs a future to its end, as a blocking call does.
+    #[inline(always)]
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        let mut future = pin!(future);
+        loop {
+            // Read first: in a user's callback, another thread may end what the future awaits.
+            let endings = self.engine().pml().endings();
+            if let Poll::Ready(output) =
+                future.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            {
+                return output;
+            }
+            self.wait_until(|| self.engine().pml().endings() != endings);
+        }
+    }
+
+    #[inline(never)]
+    fn wait_long(&self, done: &mut Condition<'_>) {
+        if lock::is_enabled() {
+            lock::sleepers().polling(|| self.poll_and_rest(done));
+        } else {
+            self.poll_and_rest(done);
+        }
+    }
+
+    fn poll_and_rest(&self, done: &mut Condition<'_>) {
+        let (waiter, mut idle_since) = (&self.waiter, None);
+        loop {
+            let mut busy = false;
+            for _ in 0..=waiter.quick_polls {
+                busy = self.engine().progress();
+                if busy {
+                    idle_since = None;
+                    if done() {
+                        return;
+                    }
+                }
+            }
+            let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
+            if busy || idle < waiter.selfish {
+                lock::unlocked(|| ());
+            } else if idle < waiter.awake {
+                lock::unlocked(std::thread::yield_now);
+            } else if !done() {
+                self.sleep(done);
+            }
+            if done() {
+                return;
+            }
+        }
+    }
+
+    /// Sleeps until something may have happened. The last poll found nothing.
+    fn sleep(&self, done: &mut Condition<'_>) {
+        let (engine, waiter) = (&**self.engine(), &self.waiter);
+        if lock::is_enabled() && lock::sleepers().has_watch() {
+            return lock::sleepers().park(done);
+        }
+        let sleep = engine.pml().arm();
+        if sleep != Sleep::No {
+            waiter.counters.sleeps.add(1);
+            if lock::is_enabled() {
+                let alarm = Alarm { eventfd: waiter.alarm.as_fd(), engine };
+                lock::sleepers().block(done, alarm, || waiter.block(sleep));
+            } else {
+                waiter.block(sleep);
+            }
+        }
+        engine.pml().disarm();
+    }
+}
