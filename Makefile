@@ -1,0 +1,56 @@
+# make           builds Convoy into build/PROFILE, which is a complete installation
+# make demo      runs an example on 4 ranks
+# make install   copies the installation to DESTDIR/PREFIX
+# make test      runs the project's own tests
+# make lint      runs the formatters and linters
+# make conformance   runs outside suites
+# make bench     compares Convoy with Open MPI, MPICH and Intel MPI
+
+PREFIX ?= /usr/local
+# `dev` builds several times faster, and runs slower.
+PROFILE ?= release
+CARGO ?= cargo
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+BUILT := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
+TREE := $(CURDIR)/build/$(PROFILE)
+COMMANDS := mpiexec mpirun mpicc mpicxx mpic++
+
+.PHONY: all demo install test lint conformance bench clean
+
+all:
+	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy -p convoy-c-standard --lib
+	@install -d $(TREE)/bin $(TREE)/include $(TREE)/lib/pkgconfig
+	@install -C $(BUILT)/convoy $(TREE)/bin/convoy
+	@for command in $(COMMANDS); do ln -sf convoy $(TREE)/bin/$$command; done
+	@install -C $(BUILT)/libmpi_abi.so $(TREE)/lib/libmpi_abi.so.1
+	@ln -sf libmpi_abi.so.1 $(TREE)/lib/libmpi_abi.so
+	@$(CARGO) run --quiet -p convoy-signatures -- bindings/c/src/api >$(BUILT)/mpi.h
+	@install -C -m 644 $(BUILT)/mpi.h $(TREE)/include/mpi.h
+	@sed 's/@VERSION@/$(VERSION)/' bindings/c/convoy.pc.in >$(TREE)/lib/pkgconfig/convoy.pc
+	@for name in mpi mpi-c; do ln -sf convoy.pc $(TREE)/lib/pkgconfig/$$name.pc; done
+
+demo: all
+	$(TREE)/bin/mpicc -O2 examples/heat.c -o build/heat -lm
+	$(TREE)/bin/mpiexec --timeout 60 -n 4 build/heat
+
+install: all
+	install -d "$(DESTDIR)$(PREFIX)"
+	cp -RP --remove-destination $(TREE)/. "$(DESTDIR)$(PREFIX)"
+
+test: all
+	CONVOY_PREFIX=$(TREE) ci/test
+
+lint:
+	ci/lint
+
+conformance: all
+	CONVOY_PREFIX=$(TREE) ci/conformance $(ARGS)
+
+bench: all
+	bench/compare --convoy $(TREE) --fabric sm $(ARGS); sm=$$?; \
+	bench/compare --convoy $(TREE) --fabric tcp $(ARGS) && exit $$sm
+
+clean:
+	rm -rf build
+	$(CARGO) clean

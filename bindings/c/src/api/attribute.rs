@@ -1,0 +1,163 @@
+//! Attributes of communicators and datatypes.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use super::prelude::*;
+use crate::errors::CODES;
+
+type CommCopyFunction = CopyFunction;
+type CommDeleteFunction = DeleteFunction;
+type TypeCopyFunction = CopyFunction;
+type TypeDeleteFunction = DeleteFunction;
+
+/// C gets the address of a predefined attribute's value, so each needs a place that lasts.
+fn predefined(key: c_int) -> Option<Memory> {
+    static PLACES: [AtomicI32; 7] = [const { AtomicI32::new(0) }; 7];
+    let (place, value) = match key {
+        abi::TAG_UB => (0, c_int::MAX),
+        abi::IO => (1, abi::ANY_SOURCE),
+        abi::HOST => (2, abi::PROC_NULL),
+        abi::WTIME_IS_GLOBAL => (3, 0),
+        abi::APPNUM => (4, mpi().placement().app_number as c_int),
+        abi::UNIVERSE_SIZE => (5, mpi().placement().universe_size as c_int),
+        abi::LASTUSEDCODE => (6, CODES.lock().last_class()),
+        _ => return None,
+    };
+    PLACES[place].store(value, Ordering::Relaxed);
+    Some(Memory(PLACES[place].as_ptr().cast()))
+}
+
+fn report(value: Option<Memory>, attribute_val: Memory, flag: Out<bool>) -> Result<()> {
+    ensure!(attribute_val != Memory::NULL, Arg, "the argument attribute_val is a null pointer");
+    value.map_or(Ok(()), |value| attribute_val.write(value, "attribute_val"))?;
+    flag.set(value.is_some())
+}
+
+fn free_key(key: InOut<i32>, owner: Kind) -> Result<()> {
+    mpi().keyvals.free(key.raw(), owner)?;
+    key.set(abi::KEYVAL_INVALID)
+}
+
+#[mpi]
+fn comm_create_keyval(
+    comm_copy_attr_fn: CommCopyFunction,
+    comm_delete_attr_fn: CommDeleteFunction,
+    comm_keyval: Out<i32>,
+    extra_state: Memory,
+) -> Result<()> {
+    comm_keyval.set(mpi().keyvals.create(
+        Kind::Comm,
+        comm_copy_attr_fn,
+        comm_delete_attr_fn,
+        extra_state,
+    )?)
+}
+
+#[mpi]
+fn comm_free_keyval(comm_keyval: InOut<i32>) -> Result<()> {
+    free_key(comm_keyval, Kind::Comm)
+}
+
+#[mpi]
+fn comm_set_attr(comm: Comm, comm_keyval: i32, attribute_val: Memory) -> Result<()> {
+    comm.attributes.set(comm.handle(), mpi().keyvals.get(comm_keyval, Kind::Comm)?, attribute_val)
+}
+
+#[mpi]
+fn comm_get_attr(
+    comm: Comm,
+    comm_keyval: i32,
+    attribute_val: Memory,
+    flag: Out<bool>,
+) -> Result<()> {
+    let value = match predefined(comm_keyval) {
+        None => comm.attributes.get(&*mpi().keyvals.get(comm_keyval, Kind::Comm)?),
+        value => value,
+    };
+    report(value, attribute_val, flag)
+}
+
+#[mpi]
+fn comm_delete_attr(comm: Comm, comm_keyval: i32) -> Result<()> {
+    comm.attributes.delete(comm.handle(), &*mpi().keyvals.get(comm_keyval, Kind::Comm)?)
+}
+
+#[mpi]
+fn type_create_keyval(
+    type_copy_attr_fn: TypeCopyFunction,
+    type_delete_attr_fn: TypeDeleteFunction,
+    type_keyval: Out<i32>,
+    extra_state: Memory,
+) -> Result<()> {
+    type_keyval.set(mpi().keyvals.create(
+        Kind::Datatype,
+        type_copy_attr_fn,
+        type_delete_attr_fn,
+        extra_state,
+    )?)
+}
+
+#[mpi]
+fn type_free_keyval(type_keyval: InOut<i32>) -> Result<()> {
+    free_key(type_keyval, Kind::Datatype)
+}
+
+#[mpi]
+fn type_set_attr(datatype: Datatype, type_keyval: i32, attribute_val: Memory) -> Result<()> {
+    let keyval = mpi().keyvals.get(type_keyval, Kind::Datatype)?;
+    datatype.attributes().set(datatype.handle(), keyval, attribute_val)
+}
+
+#[mpi]
+fn type_get_attr(
+    datatype: Datatype,
+    type_keyval: i32,
+    attribute_val: Memory,
+    flag: Out<bool>,
+) -> Result<()> {
+    report(
+        datatype.attributes().get(&*mpi().keyvals.get(type_keyval, Kind::Datatype)?),
+        attribute_val,
+        flag,
+    )
+}
+
+#[mpi]
+fn type_delete_attr(datatype: Datatype, type_keyval: i32) -> Result<()> {
+    datatype
+        .attributes()
+        .delete(datatype.handle(), &*mpi().keyvals.get(type_keyval, Kind::Datatype)?)
+}
+
+// The names of MPI-1.
+
+#[mpi]
+fn keyval_create(
+    copy_fn: CommCopyFunction,
+    delete_fn: CommDeleteFunction,
+    keyval: Out<i32>,
+    extra_state: Memory,
+) -> Result<()> {
+    comm_create_keyval(copy_fn, delete_fn, keyval, extra_state)
+}
+
+#[mpi]
+fn keyval_free(keyval: InOut<i32>) -> Result<()> {
+    comm_free_keyval(keyval)
+}
+
+#[mpi]
+fn attr_put(comm: Comm, keyval: i32, attribute_val: Memory) -> Result<()> {
+    comm_set_attr(comm, keyval, attribute_val)
+}
+
+#[mpi]
+fn attr_get(comm: Comm, keyval: i32, attribute_val: Memory, flag: Out<bool>) -> Result<()> {
+    comm_get_attr(comm, keyval, attribute_val, flag)
+}
+
+#[mpi]
+fn attr_delete(comm: Comm, keyval: i32) -> Result<()> {
+    comm_delete_attr(comm, keyval)
+}

@@ -1,0 +1,126 @@
+//! Buffered sends, and the buffers that a program attaches for them.
+
+use std::cell::RefCell;
+
+use convoy_core::request::{self, Activity};
+use convoy_runtime::SendBuffer;
+
+use super::prelude::*;
+use super::send::Outgoing;
+
+/// The process's, or a communicator's.
+type Place = RefCell<Option<Attachment>>;
+
+fn send_buffered(send: &Outgoing, comm: &Comm) -> Result<Activity> {
+    let Some(to) = send.to else { return Ok(Activity::Sent) };
+    let buffer_at = |place: &Place| place.borrow().as_ref().map(|attached| attached.buffer.clone());
+    let buffer = buffer_at(&comm.attachment).or_else(|| buffer_at(&mpi().attachment));
+    let buffer = buffer
+        .ok_or_else(|| error!(Buffer, "no buffer is attached; call MPI_Buffer_attach first"))?;
+    buffer.send(comm.core(), &send.data, to, send.tag).map(|()| Activity::Sent)
+}
+
+#[mpi]
+fn bsend(
+    buf: In,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+) -> Result<()> {
+    send_buffered(&Outgoing::new(buf, count, datatype, dest, tag, &comm)?, &comm).map(drop)
+}
+
+#[mpi]
+fn ibsend(
+    buf: In,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let send = Outgoing::new(buf, count, datatype, dest, tag, &comm)?;
+    request.start(send_buffered(&send, &comm)?, &comm)
+}
+
+#[mpi]
+fn bsend_init(
+    buf: In,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let (send, held) = (Outgoing::new(buf, count, datatype, dest, tag, &comm)?, comm.clone());
+    request.prepare(&comm, move || send_buffered(&send, &held))
+}
+
+fn attach(place: &Place, address: Memory, size: Count) -> Result<()> {
+    ensure!(place.borrow().is_none(), Buffer, "a buffer is already attached; detach it first");
+    let automatic = address.0.addr() == abi::BUFFER_AUTOMATIC;
+    let size = if automatic { 0 } else { size.get()? };
+    check!(address != Memory::NULL || size == 0, Buffer, "the buffer is a null pointer");
+    let buffer = SendBuffer::new(mpi(), if automatic { usize::MAX } else { size });
+    place.replace(Some(Attachment { buffer, address, size }));
+    Ok(())
+}
+
+/// With no buffer attached, it gives a null pointer and 0.
+fn detach(place: &Place, buffer_addr: Memory, size: CountOut) -> Result<()> {
+    mpi().wait_for(flush(place)).1?;
+    let attached = place.borrow().as_ref().map(|attached| (attached.address, attached.size));
+    let (address, bytes) = attached.unwrap_or((Memory::NULL, 0));
+    buffer_addr.write(address, "buffer_addr")?;
+    size.set(bytes)?;
+    place.take();
+    Ok(())
+}
+
+fn flush(place: &Place) -> Activity {
+    place.borrow().as_ref().map_or(Activity::Sent, |attached| attached.buffer.flush())
+}
+
+#[mpi]
+fn buffer_attach(buffer: Memory, size: Count) -> Result<()> {
+    attach(&mpi().attachment, buffer, size)
+}
+
+#[mpi]
+fn buffer_detach(buffer_addr: Memory, size: CountOut) -> Result<()> {
+    detach(&mpi().attachment, buffer_addr, size)
+}
+
+#[mpi]
+fn buffer_flush() -> Result<()> {
+    mpi().wait_for(flush(&mpi().attachment)).1
+}
+
+#[mpi]
+fn buffer_iflush(request: Out<Request>) -> Result<()> {
+    request.set(Request::new(request::Request::once(flush(&mpi().attachment)), None))
+}
+
+#[mpi]
+fn comm_attach_buffer(comm: Comm, buffer: Memory, size: Count) -> Result<()> {
+    attach(&comm.attachment, buffer, size)
+}
+
+#[mpi]
+fn comm_detach_buffer(comm: Comm, buffer_addr: Memory, size: CountOut) -> Result<()> {
+    detach(&comm.attachment, buffer_addr, size)
+}
+
+#[mpi]
+fn comm_flush_buffer(comm: Comm) -> Result<()> {
+    mpi().wait_for(flush(&comm.attachment)).1
+}
+
+#[mpi]
+fn comm_iflush_buffer(comm: Comm, request: Out<Request>) -> Result<()> {
+    request.start(flush(&comm.attachment), &comm)
+}

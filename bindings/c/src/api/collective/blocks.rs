@@ -1,0 +1,49 @@
+//! The three ways in which C describes a buffer for each rank.
+
+use convoy_core::coll::Blocks;
+
+use crate::api::prelude::*;
+
+/// `count` elements for each of `blocks` ranks, one after another.
+#[inline]
+pub fn even(base: Memory, count: Count, datatype: Raw<Datatype>, blocks: usize) -> Result<Blocks> {
+    let total = (count.get()? as i64).checked_mul(blocks as i64);
+    let total = total
+        .ok_or_else(|| error!(Count, "{blocks} blocks of {} elements exceed 2^63", count.0))?;
+    let whole = base.typed(Count(total), datatype)?;
+    Ok(Blocks::Even { each: whole.len().checked_div(blocks).unwrap_or(0), whole })
+}
+
+/// Blocks of one datatype, at displacements in its extents.
+pub fn varying(
+    base: Memory,
+    counts: &Counts,
+    displacements: &Displacements,
+    datatype: Raw<Datatype>,
+    blocks: usize,
+) -> Result<Blocks> {
+    let datatype = datatype.get()?;
+    let block = |(count, displacement): (i64, i64)| {
+        let offset = displacement.wrapping_mul(datatype.extent() as i64);
+        base.elements_at(offset, Count(count).get()?, &datatype)
+    };
+    let places = counts.get(blocks)?.into_iter().zip(displacements.get(blocks)?);
+    places.map(block).collect::<Result<_>>().map(Blocks::Listed)
+}
+
+/// Blocks of a datatype each, at displacements in bytes. An empty block's datatype is ignored.
+pub fn mixed(
+    base: Memory,
+    counts: &Counts,
+    offsets: Vec<i64>,
+    datatypes: &Array<Datatype>,
+) -> Result<Blocks> {
+    let block =
+        |((count, &offset), &datatype): ((i64, &i64), &abi::Handle)| match Count(count).get()? {
+            0 => Ok(convoy_core::buffer::Buffer::EMPTY),
+            count => base.elements_at(offset, count, &Datatype::resolve(datatype)?),
+        };
+    let places =
+        counts.get(offsets.len())?.into_iter().zip(&offsets).zip(datatypes.raw(offsets.len())?);
+    places.map(block).collect::<Result<_>>().map(Blocks::Listed)
+}

@@ -1,0 +1,74 @@
+//! The collectives. Each is written once, as a function from its arguments to a [`Call`], and the
+//! three functions here run that call in the three forms.
+
+mod blocks;
+mod movement;
+mod neighbour;
+mod reduction;
+
+use convoy_core::Class;
+use convoy_core::coll::{Call, Form, Root};
+use convoy_core::request::Activity;
+use convoy_core::task::Task;
+
+use super::prelude::*;
+
+#[inline]
+pub fn blocking(call: Call, comm: &Comm) -> Result<()> {
+    run(&call, comm)
+}
+
+#[inline(never)]
+fn run(call: &Call, comm: &Comm) -> Result<()> {
+    mpi().block_on(comm.core().collective(Form::Blocking, call)?)
+}
+
+#[inline(never)]
+pub fn nonblocking(call: Call, comm: &Comm, request: Out<Request>) -> Result<()> {
+    request.start(spawn(comm.core().collective(Form::Nonblocking, &call)?), comm)
+}
+
+#[inline(never)]
+pub fn persistent(call: Call, comm: &Comm, _info: Hints, request: Out<Request>) -> Result<()> {
+    let next_task = comm.core().persistent(call);
+    request.prepare(comm, move || next_task().map(spawn))
+}
+
+fn spawn(task: Task) -> Activity {
+    Activity::Task(mpi().engine().tasks().spawn(task))
+}
+
+/// This rank's part in a collective that has a root.
+struct Role {
+    root: Root,
+    is_root: bool,
+    /// It has a part of the data of its own, as on an intracommunicator even the root does.
+    is_member: bool,
+}
+
+impl Role {
+    #[inline]
+    fn new(root: i32, comm: &Comm) -> Result<Self> {
+        let (core, inter) = (comm.core(), comm.core().is_inter());
+        Ok(match root as usize {
+            rank if rank < core.targets().size() => Self {
+                root: Root::Rank(rank),
+                is_root: !inter && rank == core.rank(),
+                is_member: true,
+            },
+            _ if inter && root == abi::ROOT => {
+                Self { root: Root::Me, is_root: true, is_member: false }
+            }
+            _ if inter && root == abi::PROC_NULL => {
+                Self { root: Root::Other, is_root: false, is_member: false }
+            }
+            _ => return Err(comm.no_such_rank(Class::Root, root)),
+        })
+    }
+}
+
+/// Whether a buffer is `MPI_IN_PLACE`, where that may be. Elsewhere it fails as a buffer.
+#[inline]
+fn in_place(buffer: Memory, comm: &Comm) -> bool {
+    buffer.is_in_place() && !comm.core().is_inter()
+}

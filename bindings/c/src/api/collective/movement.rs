@@ -1,0 +1,209 @@
+//! The collectives that move data without combining it.
+
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{Allgather, Alltoall, Bcast, Blocks, Call, Gather, Scatter};
+
+use super::blocks::{even, mixed, varying};
+use super::{Role, in_place};
+use crate::api::prelude::*;
+
+#[mpi(collective)]
+fn barrier(_comm: &Comm) -> Result<Call> {
+    Ok(Call::Barrier)
+}
+
+#[mpi(collective)]
+fn bcast(
+    buffer: Memory,
+    count: Count,
+    datatype: Raw<Datatype>,
+    root: i32,
+    comm: &Comm,
+) -> Result<Call> {
+    let Role { root, is_root, is_member } = Role::new(root, comm)?;
+    let data = if is_root || is_member { buffer.typed(count, datatype)? } else { Buffer::EMPTY };
+    Ok(Call::Bcast(Bcast { data, root }))
+}
+
+/// A rank's own buffer in a gather or a scatter, which in place is its block of the whole.
+struct Own(Memory, Count, Raw<Datatype>);
+
+impl Own {
+    #[inline]
+    fn beside(self, whole: &Blocks, comm: &Comm) -> Result<Buffer> {
+        if in_place(self.0, comm) {
+            Ok(whole.block(comm.core().rank()))
+        } else {
+            self.0.typed(self.1, self.2)
+        }
+    }
+
+    /// This rank's buffer and the root's blocks, as far as its role gives it them.
+    fn rooted(
+        self,
+        role: &Role,
+        comm: &Comm,
+        blocks: impl FnOnce(usize) -> Result<Blocks>,
+    ) -> Result<(Buffer, Blocks)> {
+        let whole = if role.is_root { blocks(comm.core().targets().size())? } else { Blocks::NONE };
+        let own = match (role.is_member, role.is_root) {
+            (false, _) => Buffer::EMPTY,
+            (true, true) => self.beside(&whole, comm)?,
+            (true, false) => self.0.typed(self.1, self.2)?,
+        };
+        Ok((own, whole))
+    }
+}
+
+#[mpi(collective)]
+fn gather(
+    sendbuf: In,
+    sendcount: Count,
+    sendtype: Raw<Datatype>,
+    recvbuf: Memory,
+    recvcount: Count,
+    recvtype: Raw<Datatype>,
+    root: i32,
+    comm: &Comm,
+) -> Result<Call> {
+    let (role, blocks) = (Role::new(root, comm)?, |n| even(recvbuf, recvcount, recvtype, n));
+    let (send, receive) = Own(sendbuf, sendcount, sendtype).rooted(&role, comm, blocks)?;
+    Ok(Call::Gather(Gather { send, receive, root: role.root }))
+}
+
+#[mpi(collective)]
+fn gatherv(
+    sendbuf: In,
+    sendcount: Count,
+    sendtype: Raw<Datatype>,
+    recvbuf: Memory,
+    recvcounts: Counts,
+    displs: Displacements,
+    recvtype: Raw<Datatype>,
+    root: i32,
+    comm: &Comm,
+) -> Result<Call> {
+    let (role, blocks) =
+        (Role::new(root, comm)?, |n| varying(recvbuf, &recvcounts, &displs, recvtype, n));
+    let (send, receive) = Own(sendbuf, sendcount, sendtype).rooted(&role, comm, blocks)?;
+    Ok(Call::Gatherv(Gather { send, receive, root: role.root }))
+}
+
+#[mpi(collective)]
+fn scatter(
+    sendbuf: In,
+    sendcount: Count,
+    sendtype: Raw<Datatype>,
+    recvbuf: Memory,
+    recvcount: Count,
+    recvtype: Raw<Datatype>,
+    root: i32,
+    comm: &Comm,
+) -> Result<Call> {
+    let (role, blocks) = (Role::new(root, comm)?, |n| even(sendbuf, sendcount, sendtype, n));
+    let (receive, send) = Own(recvbuf, recvcount, recvtype).rooted(&role, comm, blocks)?;
+    Ok(Call::Scatter(Scatter { send, receive, root: role.root }))
+}
+
+#[mpi(collective)]
+fn scatterv(
+    sendbuf: In,
+    sendcounts: Counts,
+    displs: Displacements,
+    sendtype: Raw<Datatype>,
+    recvbuf: Memory,
+    recvcount: Count,
+    recvtype: Raw<Datatype>,
+    root: i32,
+    comm: &Comm,
+) -> Result<Call> {
+    let (role, blocks) =
+        (Role::new(root, comm)?, |n| varying(sendbuf, &sendcounts, &displs, sendtype, n));
+    let (receive, send) = Own(recvbuf, recvcount, recvtype).rooted(&role, comm, blocks)?;
+    Ok(Call::Scatterv(Scatter { send, receive, root: role.root }))
+}
+
+#[mpi(collective)]
+fn allgather(
+    sendbuf: In,
+    sendcount: Count,
+    sendtype: Raw<Datatype>,
+    recvbuf: Memory,
+    recvcount: Count,
+    recvtype: Raw<Datatype>,
+    comm: &Comm,
+) -> Result<Call> {
+    let receive = even(recvbuf, recvcount, recvtype, comm.core().targets().size())?;
+    let send = Own(sendbuf, sendcount, sendtype).beside(&receive, comm)?;
+    Ok(Call::Allgather(Allgather { send, receive }))
+}
+
+#[mpi(collective)]
+fn allgatherv(
+    sendbuf: In,
+    sendcount: Count,
+    sendtype: Raw<Datatype>,
+    recvbuf: Memory,
+    recvcounts: Counts,
+    displs: Displacements,
+    recvtype: Raw<Datatype>,
+    comm: &Comm,
+) -> Result<Call> {
+    let receive = varying(recvbuf, &recvcounts, &displs, recvtype, comm.core().targets().size())?;
+    let send = Own(sendbuf, sendcount, sendtype).beside(&receive, comm)?;
+    Ok(Call::Allgatherv(Allgather { send, receive }))
+}
+
+#[mpi(collective)]
+fn alltoall(
+    sendbuf: In,
+    sendcount: Count,
+    sendtype: Raw<Datatype>,
+    recvbuf: Memory,
+    recvcount: Count,
+    recvtype: Raw<Datatype>,
+    comm: &Comm,
+) -> Result<Call> {
+    let n = comm.core().targets().size();
+    let send =
+        (!in_place(sendbuf, comm)).then(|| even(sendbuf, sendcount, sendtype, n)).transpose()?;
+    Ok(Call::Alltoall(Alltoall { send, receive: even(recvbuf, recvcount, recvtype, n)? }))
+}
+
+#[mpi(collective)]
+fn alltoallv(
+    sendbuf: In,
+    sendcounts: Counts,
+    sdispls: Displacements,
+    sendtype: Raw<Datatype>,
+    recvbuf: Memory,
+    recvcounts: Counts,
+    rdispls: Displacements,
+    recvtype: Raw<Datatype>,
+    comm: &Comm,
+) -> Result<Call> {
+    let n = comm.core().targets().size();
+    let send =
+        (!in_place(sendbuf, comm)).then(|| varying(sendbuf, &sendcounts, &sdispls, sendtype, n));
+    let receive = varying(recvbuf, &recvcounts, &rdispls, recvtype, n)?;
+    Ok(Call::Alltoallv(Alltoall { send: send.transpose()?, receive }))
+}
+
+#[mpi(collective)]
+fn alltoallw(
+    sendbuf: In,
+    sendcounts: Counts,
+    sdispls: Displacements,
+    sendtypes: Array<Datatype>,
+    recvbuf: Memory,
+    recvcounts: Counts,
+    rdispls: Displacements,
+    recvtypes: Array<Datatype>,
+    comm: &Comm,
+) -> Result<Call> {
+    let n = comm.core().targets().size();
+    let send = (!in_place(sendbuf, comm))
+        .then(|| mixed(sendbuf, &sendcounts, sdispls.get(n)?, &sendtypes));
+    let receive = mixed(recvbuf, &recvcounts, rdispls.get(n)?, &recvtypes)?;
+    Ok(Call::Alltoallw(Alltoall { send: send.transpose()?, receive }))
+}

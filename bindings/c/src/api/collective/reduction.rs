@@ -1,0 +1,153 @@
+//! The collectives that combine data.
+
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{Allreduce, Call, Reduce, ReduceScatter};
+
+use super::{Role, in_place};
+use crate::api::prelude::*;
+
+/// The `count` elements that a rank contributes, when it also has a receive buffer.
+#[inline(always)]
+fn operand(
+    sendbuf: In,
+    recvbuf: Memory,
+    count: usize,
+    datatype: &Datatype,
+    comm: &Comm,
+) -> Result<Buffer> {
+    let send = if in_place(sendbuf, comm) { recvbuf } else { sendbuf }.elements(count, datatype)?;
+    check!(
+        sendbuf != recvbuf || send.is_empty(),
+        Buffer,
+        "sendbuf and recvbuf are the same buffer; pass MPI_IN_PLACE as sendbuf"
+    );
+    Ok(send)
+}
+
+#[mpi(collective)]
+fn reduce(
+    sendbuf: In,
+    recvbuf: Memory,
+    count: Count,
+    datatype: Datatype,
+    op: Op,
+    root: i32,
+    comm: &Comm,
+) -> Result<Call> {
+    let (Role { root, is_root, is_member }, count) = (Role::new(root, comm)?, count.get()?);
+    let send = match (is_member, is_root) {
+        (false, _) => Buffer::EMPTY,
+        (true, true) => operand(sendbuf, recvbuf, count, &datatype, comm)?,
+        (true, false) => sendbuf.elements(count, &datatype)?,
+    };
+    let receive = if is_root { recvbuf.elements(count, &datatype)? } else { Buffer::EMPTY };
+    Ok(Call::Reduce(Reduce { send, receive, reducer: op.reducer(&datatype)?, root }))
+}
+
+#[inline(always)]
+fn reduction_to_all(
+    sendbuf: In,
+    recvbuf: Memory,
+    count: Count,
+    datatype: &Datatype,
+    op: &Op,
+    comm: &Comm,
+) -> Result<Allreduce> {
+    let count = count.get()?;
+    Ok(Allreduce {
+        send: operand(sendbuf, recvbuf, count, datatype, comm)?,
+        receive: recvbuf.elements(count, datatype)?,
+        reducer: op.reducer(datatype)?,
+    })
+}
+
+#[mpi(collective)]
+fn allreduce(
+    sendbuf: In,
+    recvbuf: Memory,
+    count: Count,
+    datatype: Datatype,
+    op: Op,
+    comm: &Comm,
+) -> Result<Call> {
+    reduction_to_all(sendbuf, recvbuf, count, &datatype, &op, comm).map(Call::Allreduce)
+}
+
+#[mpi(collective)]
+fn scan(
+    sendbuf: In,
+    recvbuf: Memory,
+    count: Count,
+    datatype: Datatype,
+    op: Op,
+    comm: &Comm,
+) -> Result<Call> {
+    comm.intra()?;
+    reduction_to_all(sendbuf, recvbuf, count, &datatype, &op, comm).map(Call::Scan)
+}
+
+#[mpi(collective)]
+fn exscan(
+    sendbuf: In,
+    recvbuf: Memory,
+    count: Count,
+    datatype: Datatype,
+    op: Op,
+    comm: &Comm,
+) -> Result<Call> {
+    if comm.intra()?.rank() == 0 && !sendbuf.is_in_place() {
+        // Its receive buffer means nothing, and may be null.
+        let (send, reducer) = (sendbuf.elements(count.get()?, &datatype)?, op.reducer(&datatype)?);
+        return Ok(Call::Exscan(Allreduce { send, receive: Buffer::EMPTY, reducer }));
+    }
+    reduction_to_all(sendbuf, recvbuf, count, &datatype, &op, comm).map(Call::Exscan)
+}
+
+fn reduction_to_parts(
+    sendbuf: In,
+    recvbuf: Memory,
+    counts: &[i64],
+    datatype: &Datatype,
+    op: &Op,
+    comm: &Comm,
+) -> Result<ReduceScatter> {
+    let mut total = 0usize;
+    let mut end_of = |&count: &i64| {
+        total = total.saturating_add(Count(count).get()?);
+        Ok(total.saturating_mul(datatype.size()))
+    };
+    let ends = counts.iter().map(&mut end_of).collect::<Result<_>>()?;
+    Ok(ReduceScatter {
+        send: operand(sendbuf, recvbuf, total, datatype, comm)?,
+        receive: recvbuf.elements(counts[comm.core().rank()] as usize, datatype)?,
+        reducer: op.reducer(datatype)?,
+        ends,
+    })
+}
+
+#[mpi(collective)]
+fn reduce_scatter(
+    sendbuf: In,
+    recvbuf: Memory,
+    recvcounts: Counts,
+    datatype: Datatype,
+    op: Op,
+    comm: &Comm,
+) -> Result<Call> {
+    let counts = recvcounts.get(comm.core().size())?;
+    reduction_to_parts(sendbuf, recvbuf, &counts, &datatype, &op, comm).map(Call::ReduceScatter)
+}
+
+#[mpi(collective)]
+fn reduce_scatter_block(
+    sendbuf: In,
+    recvbuf: Memory,
+    recvcount: Count,
+    datatype: Datatype,
+    op: Op,
+    comm: &Comm,
+) -> Result<Call> {
+    let counts = vec![recvcount.0; comm.core().size()];
+    reduction_to_parts(sendbuf, recvbuf, &counts, &datatype, &op, comm)
+        .map(Call::ReduceScatterBlock)
+}

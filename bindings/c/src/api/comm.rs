@@ -1,0 +1,230 @@
+//! Communicators.
+
+use std::rc::Rc;
+
+use convoy_core::group::Similarity;
+use convoy_core::request::Activity;
+use convoy_core::task::Task;
+use convoy_core::{Class, comm, info};
+use convoy_runtime::Leaders;
+
+use super::prelude::*;
+
+/// What a program may promise about a communicator. Convoy remembers these, and needs none.
+const ASSERTIONS: [&str; 5] = [
+    "mpi_assert_no_any_tag",
+    "mpi_assert_no_any_source",
+    "mpi_assert_exact_length",
+    "mpi_assert_allow_overtaking",
+    "mpi_assert_strict_persistent_collective_ordering",
+];
+
+impl Out<Comm> {
+    /// Stores a communicator that was made from `parent`, or `MPI_COMM_NULL`.
+    pub(super) fn set_child(
+        &self,
+        parent: &Comm,
+        made: Result<Option<Rc<comm::Comm>>>,
+    ) -> Result<()> {
+        self.set_raw(abi::COMM_NULL);
+        made?.map_or(Ok(()), |core| self.set(parent.child(core)?))
+    }
+}
+
+#[mpi]
+fn comm_size(comm: Comm, size: Out<usize>) -> Result<()> {
+    size.set(comm.core().size())
+}
+
+#[mpi]
+fn comm_rank(comm: Comm, rank: Out<usize>) -> Result<()> {
+    rank.set(comm.core().rank())
+}
+
+#[mpi]
+fn comm_group(comm: Comm, group: Out<Group>) -> Result<()> {
+    group.set(Group(comm.core().group().clone()))
+}
+
+#[mpi]
+fn comm_test_inter(comm: Comm, flag: Out<bool>) -> Result<()> {
+    flag.set(comm.core().is_inter())
+}
+
+#[mpi]
+fn comm_remote_size(comm: Comm, size: Out<usize>) -> Result<()> {
+    size.set(comm.inter()?.targets().size())
+}
+
+#[mpi]
+fn comm_remote_group(comm: Comm, group: Out<Group>) -> Result<()> {
+    group.set(Group(comm.inter()?.targets().clone()))
+}
+
+#[mpi]
+fn comm_compare(comm1: Comm, comm2: Comm, result: Out<i32>) -> Result<()> {
+    let (one, other) = (comm1.core(), comm2.core());
+    let sides = [one.group().compare(other.group()), one.targets().compare(other.targets())];
+    result.set(match sides {
+        _ if Rc::ptr_eq(one, other) => abi::IDENT,
+        [Similarity::Identical, Similarity::Identical] => abi::CONGRUENT,
+        [Similarity::Unequal, _] | [_, Similarity::Unequal] => abi::UNEQUAL,
+        _ => abi::SIMILAR,
+    })
+}
+
+/// Stores the duplicate, and returns the task after which it can be used.
+fn duplicate(comm: &Comm, hints: info::Info, newcomm: &Out<Comm>) -> Result<(Task, Result<()>)> {
+    newcomm.set_raw(abi::COMM_NULL);
+    let (core, agreement) = mpi().duplicate(comm.core(), hints)?;
+    let duplicate = comm.child(core)?;
+    // If a callback fails here, the other ranks still need this one's part in the agreement.
+    let copied = match comm.attributes.copy_to(comm.handle(), &duplicate.attributes) {
+        Ok(()) => newcomm.set(duplicate),
+        Err(error) => Err::<(), _>(error).and(duplicate.free()),
+    };
+    Ok((agreement, copied))
+}
+
+#[mpi]
+fn comm_dup(comm: Comm, newcomm: Out<Comm>) -> Result<()> {
+    comm_dup_with_info(comm, Hints(info::Info::new()), newcomm)
+}
+
+#[mpi]
+fn comm_dup_with_info(comm: Comm, info: Hints, newcomm: Out<Comm>) -> Result<()> {
+    let (agreement, copied) = duplicate(&comm, info.0, &newcomm)?;
+    mpi().block_on(agreement).and(copied)
+}
+
+#[mpi]
+fn comm_idup(comm: Comm, newcomm: Out<Comm>, request: Out<Request>) -> Result<()> {
+    comm_idup_with_info(comm, Hints(info::Info::new()), newcomm, request)
+}
+
+#[mpi]
+fn comm_idup_with_info(
+    comm: Comm,
+    info: Hints,
+    newcomm: Out<Comm>,
+    request: Out<Request>,
+) -> Result<()> {
+    let (agreement, copied) = duplicate(&comm, info.0, &newcomm)?;
+    let activity = Activity::Task(mpi().engine().tasks().spawn(agreement));
+    if copied.is_err() {
+        activity.release(mpi().engine());
+        return copied;
+    }
+    request.start(activity, &comm)
+}
+
+#[mpi]
+fn comm_create(comm: Comm, group: Group, newcomm: Out<Comm>) -> Result<()> {
+    newcomm.set_child(&comm, mpi().create(comm.core(), &group.0))
+}
+
+#[mpi]
+fn comm_create_group(comm: Comm, group: Group, tag: i32, newcomm: Out<Comm>) -> Result<()> {
+    newcomm.set_child(&comm, mpi().create_among(comm.intra()?, &group.0, Comm::tag(tag)?))
+}
+
+#[mpi]
+fn comm_split(comm: Comm, color: i32, key: i32, newcomm: Out<Comm>) -> Result<()> {
+    ensure!(
+        color >= 0 || color == abi::UNDEFINED,
+        Arg,
+        "the colour {color} is negative, and not MPI_UNDEFINED"
+    );
+    newcomm
+        .set_child(&comm, mpi().split(comm.core(), color.try_into().ok(), key, info::Info::new()))
+}
+
+#[mpi]
+fn comm_split_type(
+    comm: Comm,
+    split_type: i32,
+    key: i32,
+    info: Hints,
+    newcomm: Out<Comm>,
+) -> Result<()> {
+    let by_host = match split_type {
+        abi::COMM_TYPE_SHARED => true,
+        abi::COMM_TYPE_HW_GUIDED | abi::COMM_TYPE_RESOURCE_GUIDED => {
+            info.0.get("mpi_hw_resource_type") == Some("mpi_shared_memory")
+        }
+        abi::COMM_TYPE_HW_UNGUIDED | abi::UNDEFINED => false,
+        _ => bail!(
+            Arg,
+            "{split_type} is no type of split; pass an MPI_COMM_TYPE_ constant or MPI_UNDEFINED"
+        ),
+    };
+    let made = if by_host {
+        mpi().split_by_host(comm.core(), key, info.0)
+    } else {
+        mpi().split(comm.core(), None, key, info.0)
+    };
+    newcomm.set_child(&comm, made)
+}
+
+#[mpi]
+fn intercomm_create(
+    local_comm: Comm,
+    local_leader: i32,
+    peer_comm: Raw<Comm>,
+    remote_leader: i32,
+    tag: i32,
+    newintercomm: Out<Comm>,
+) -> Result<()> {
+    let rank_in =
+        |comm: &Comm, rank| comm.target(rank)?.ok_or_else(|| comm.no_such_rank(Class::Rank, rank));
+    let (core, local) = (local_comm.intra()?, rank_in(&local_comm, local_leader)?);
+    let common = (core.rank() == local).then(|| peer_comm.get()).transpose()?;
+    let remote = common
+        .as_ref()
+        .map(|common| rank_in(common, remote_leader).map(|rank| (common.core(), rank)));
+    let leaders = Leaders { local, remote: remote.transpose()?, tag: Comm::tag(tag)? };
+    newintercomm.set_child(&local_comm, mpi().create_inter(core, leaders).map(Some))
+}
+
+#[mpi]
+fn intercomm_merge(intercomm: Comm, high: bool, newintracomm: Out<Comm>) -> Result<()> {
+    newintracomm.set_child(&intercomm, mpi().merge(intercomm.inter()?, high).map(Some))
+}
+
+#[mpi]
+fn comm_free(comm: InOut<Comm>) -> Result<()> {
+    comm.get()?.free().map(|()| comm.set_raw(abi::COMM_NULL))
+}
+
+/// No job has a parent, since none is spawned.
+#[mpi]
+fn comm_get_parent(parent: Out<Comm>) -> Result<()> {
+    parent.set_raw(abi::COMM_NULL);
+    Ok(())
+}
+
+#[mpi]
+fn comm_set_name(comm: Comm, comm_name: Str) -> Result<()> {
+    comm.name.replace(comm_name.object_name());
+    Ok(())
+}
+
+#[mpi]
+fn comm_get_name(comm: Comm, comm_name: StrOut, resultlen: Out<usize>) -> Result<()> {
+    resultlen.set(comm_name.set(&comm.name.borrow(), abi::MAX_OBJECT_NAME as usize)?)
+}
+
+#[mpi]
+fn comm_set_info(comm: Comm, info: Hints) -> Result<()> {
+    comm.hints.borrow_mut().update(&info.0);
+    Ok(())
+}
+
+#[mpi]
+fn comm_get_info(comm: Comm, info_used: Out<Info>) -> Result<()> {
+    let (hints, mut used) = (comm.hints.borrow(), info::Info::new());
+    for key in ASSERTIONS {
+        used.set(key, if hints.get(key) == Some("true") { "true" } else { "false" })?;
+    }
+    info_used.set(used.into())
+}

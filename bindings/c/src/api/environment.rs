@@ -1,0 +1,90 @@
+//! Versions, the host, the clock and memory.
+
+use rustix::time::{ClockId, Timespec};
+
+use super::prelude::*;
+
+#[mpi(anytime)]
+fn get_version(version: Out<i32>, subversion: Out<i32>) -> Result<()> {
+    version.set(abi::VERSION)?;
+    subversion.set(abi::SUBVERSION)
+}
+
+#[mpi(anytime)]
+fn get_library_version(version: StrOut, resultlen: Out<usize>) -> Result<()> {
+    let text =
+        format!("Convoy {}, MPI {}.{}", env!("CARGO_PKG_VERSION"), abi::VERSION, abi::SUBVERSION);
+    resultlen.set(version.set(&text, abi::MAX_LIBRARY_VERSION_STRING as usize)?)
+}
+
+#[mpi(anytime)]
+fn abi_get_version(abi_major: Out<i32>, abi_minor: Out<i32>) -> Result<()> {
+    abi_major.set(abi::ABI_VERSION)?;
+    abi_minor.set(abi::ABI_SUBVERSION)
+}
+
+#[mpi(anytime)]
+fn get_processor_name(name: StrOut, resultlen: Out<usize>) -> Result<()> {
+    resultlen.set(name.set(&convoy_rte::system::host_name(), abi::MAX_PROCESSOR_NAME as usize)?)
+}
+
+fn seconds(time: Timespec) -> f64 {
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+#[mpi]
+fn wtime() -> f64 {
+    seconds(rustix::time::clock_gettime(ClockId::Monotonic))
+}
+
+#[mpi]
+fn wtick() -> f64 {
+    seconds(rustix::time::clock_getres(ClockId::Monotonic))
+}
+
+/// It means something only to a profiler that replaces it.
+#[mpi(anytime)]
+fn pcontrol(_level: i32) -> Result<()> {
+    Ok(())
+}
+
+#[mpi]
+fn alloc_mem(size: Aint, info: Hints, baseptr: Memory) -> Result<()> {
+    const CACHE_LINE: usize = 64;
+    ensure!(size >= 0, Arg, "the size {size} is negative");
+    let wanted = info.0.get("mpi_minimum_memory_alignment").and_then(|text| text.parse().ok());
+    let alignment =
+        wanted.filter(|wanted: &usize| wanted.is_power_of_two()).unwrap_or(0).max(CACHE_LINE);
+    baseptr.write(Memory::NULL, "baseptr")?;
+    let mut memory = std::ptr::null_mut();
+    // SAFETY: the alignment is a power of two and a multiple of a pointer's size.
+    let failed = unsafe { libc::posix_memalign(&mut memory, alignment, size as usize) } != 0;
+    ensure!(
+        !failed,
+        NoMem,
+        "cannot allocate {size} bytes; check `ulimit -v` and the job's memory limit"
+    );
+    baseptr.write(memory, "baseptr")
+}
+
+#[mpi]
+fn free_mem(base: Memory) -> Result<()> {
+    // SAFETY: the program passes what `MPI_Alloc_mem` gave it.
+    unsafe { libc::free(base.0.cast()) };
+    Ok(())
+}
+
+#[mpi(anytime)]
+fn get_address(location: In, address: Out<Aint>) -> Result<()> {
+    address.set(location.0.expose_provenance() as Aint)
+}
+
+#[mpi]
+fn aint_add(base: Aint, disp: Aint) -> Aint {
+    base.wrapping_add(disp)
+}
+
+#[mpi]
+fn aint_diff(addr1: Aint, addr2: Aint) -> Aint {
+    addr1.wrapping_sub(addr2)
+}

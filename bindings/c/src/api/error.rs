@@ -1,0 +1,87 @@
+//! Error handlers, classes and codes.
+
+use convoy_core::Error;
+
+use super::prelude::*;
+use crate::errors::CODES;
+
+type CommErrhandlerFunction = Option<ErrhandlerFunction>;
+
+#[mpi]
+fn comm_create_errhandler(
+    comm_errhandler_fn: CommErrhandlerFunction,
+    errhandler: Out<Errhandler>,
+) -> Result<()> {
+    let function = comm_errhandler_fn.ok_or_else(|| null_pointer("comm_errhandler_fn"))?;
+    mpi().errhandlers.create(function).map(|handle| errhandler.set_raw(handle))
+}
+
+#[mpi]
+fn comm_set_errhandler(comm: Comm, errhandler: Errhandler) -> Result<()> {
+    comm.set_errhandler(errhandler);
+    Ok(())
+}
+
+#[mpi]
+fn comm_get_errhandler(comm: Comm, errhandler: Out<Errhandler>) -> Result<()> {
+    errhandler.set(comm.errhandler())
+}
+
+#[mpi]
+fn comm_call_errhandler(_comm: Comm, errorcode: i32) -> Result<()> {
+    let meaning = CODES.lock().text_of(errorcode).unwrap_or_default();
+    Err(Error::with_code(errorcode, meaning))
+}
+
+#[mpi]
+fn errhandler_free(errhandler: InOut<Errhandler>) -> Result<()> {
+    mpi().errhandlers.free(errhandler.raw()).map(|()| errhandler.set_raw(abi::ERRHANDLER_NULL))
+}
+
+#[mpi(anytime)]
+fn error_class(errorcode: i32, errorclass: Out<i32>) -> Result<()> {
+    errorclass.set(CODES.lock().class_of(errorcode)?)
+}
+
+#[mpi(anytime)]
+fn error_string(errorcode: i32, string: StrOut, resultlen: Out<usize>) -> Result<()> {
+    resultlen.set(string.set(&CODES.lock().text_of(errorcode)?, abi::MAX_ERROR_STRING as usize)?)
+}
+
+#[mpi(anytime)]
+fn add_error_class(errorclass: Out<i32>) -> Result<()> {
+    errorclass.set(CODES.lock().add(None)?)
+}
+
+#[mpi(anytime)]
+fn add_error_code(errorclass: i32, errorcode: Out<i32>) -> Result<()> {
+    errorcode.set(CODES.lock().add(Some(errorclass))?)
+}
+
+#[mpi(anytime)]
+fn add_error_string(errorcode: i32, string: Str) -> Result<()> {
+    let (text, most) = (string.get(), abi::MAX_ERROR_STRING as usize);
+    ensure!(
+        text.len() <= most,
+        Arg,
+        "an error string has at most {most} bytes, and this has {}",
+        text.len()
+    );
+    CODES.lock().replace_text(errorcode, Some(text.into_owned())).map(drop)
+}
+
+#[mpi(anytime)]
+fn remove_error_class(errorclass: i32) -> Result<()> {
+    CODES.lock().remove(errorclass, true)
+}
+
+#[mpi(anytime)]
+fn remove_error_code(errorcode: i32) -> Result<()> {
+    CODES.lock().remove(errorcode, false)
+}
+
+#[mpi(anytime)]
+fn remove_error_string(errorcode: i32) -> Result<()> {
+    let removed = CODES.lock().replace_text(errorcode, None)?;
+    removed.map(drop).ok_or_else(|| error!(Arg, "error code {errorcode} has no string"))
+}

@@ -1,0 +1,99 @@
+//! Starting and ending MPI.
+
+use convoy_runtime::{Process, Threads};
+
+use super::prelude::*;
+use crate::state;
+
+const LEVELS: [(i32, Threads); 4] = [
+    (abi::THREAD_SINGLE, Threads::Single),
+    (abi::THREAD_FUNNELED, Threads::Funneled),
+    (abi::THREAD_SERIALIZED, Threads::Serialized),
+    (abi::THREAD_MULTIPLE, Threads::Multiple),
+];
+
+pub(super) fn threads(level: i32) -> Result<Threads> {
+    let known = LEVELS.iter().find(|(number, _)| *number == level).map(|&(_, threads)| threads);
+    known.ok_or_else(|| {
+        error!(Arg, "{level} is no level of thread support; pass one of the MPI_THREAD_ constants")
+    })
+}
+
+pub(super) fn level(threads: Threads) -> i32 {
+    LEVELS[threads as usize].0
+}
+
+fn start(threads: Threads) -> Result<()> {
+    ensure!(
+        !state::is_finalized(),
+        Other,
+        "MPI has been finalized, and cannot be initialised again"
+    );
+    ensure!(
+        !state::is_initialized(),
+        Other,
+        "MPI is already initialised; MPI_Initialized tells whether it is"
+    );
+    state::begin(Process::start(threads)?, threads);
+    Ok(())
+}
+
+#[mpi(anytime)]
+fn init(_argc: Option<InOut<i32>>, _argv: ArgvPointer) -> Result<()> {
+    start(Threads::Single)
+}
+
+#[mpi(anytime)]
+fn init_thread(
+    _argc: Option<InOut<i32>>,
+    _argv: ArgvPointer,
+    required: i32,
+    provided: Out<i32>,
+) -> Result<()> {
+    start(threads(required)?)?;
+    provided.set(required)
+}
+
+#[mpi]
+fn finalize() -> Result<()> {
+    // Libraries hang their own clean-up on these attributes, and may use MPI in it.
+    let Comms { myself, world, .. } = &mpi().comms;
+    let deleted = [myself, world].map(|comm| comm.attributes.clear(comm.handle()));
+    deleted.into_iter().collect::<Result<()>>()?;
+    mpi().finalize()?;
+    state::end();
+    Ok(())
+}
+
+#[mpi(anytime)]
+fn initialized(flag: Out<bool>) -> Result<()> {
+    flag.set(state::is_initialized())
+}
+
+#[mpi(anytime)]
+fn finalized(flag: Out<bool>) -> Result<()> {
+    flag.set(state::is_finalized())
+}
+
+#[mpi]
+fn query_thread(provided: Out<i32>) -> Result<()> {
+    provided.set(level(mpi().threads))
+}
+
+#[mpi]
+fn is_thread_main(flag: Option<Out<bool>>) -> Result<()> {
+    // The class is Open MPI's.
+    let flag = flag.ok_or_else(|| error!(Comm, "the argument flag is a null pointer"))?;
+    flag.set(std::thread::current().id() == mpi().main_thread)
+}
+
+/// Ends the whole job, whatever the communicator.
+#[mpi(anytime)]
+fn abort(_comm: Raw<Comm>, errorcode: i32) -> Result<()> {
+    let message = format!("called MPI_Abort with error code {errorcode}");
+    let _guard = convoy_runtime::lock::enter();
+    match state::running() {
+        Some(mpi) => mpi.abort(errorcode, &message),
+        None => convoy_rte::abort_alone(errorcode, &format!("the program {message}")),
+    }
+}

@@ -1,0 +1,36 @@
+//! The MPI functions, a file for each part of the standard.
+//!
+//! `#[mpi]` makes the C entry points, and `mpi.h` is made from the same signatures. Parameters
+//! have the standard's names.
+
+mod attribute;
+mod buffered;
+pub mod collective;
+mod comm;
+mod completion;
+mod conversion;
+mod datatype;
+mod decoding;
+mod environment;
+mod error;
+mod group;
+mod info;
+mod init;
+mod op;
+mod pack;
+mod receive;
+mod send;
+mod status;
+pub mod tool;
+mod topology;
+
+/// What nearly every function needs.
+mod prelude {
+    pub use convoy_core::{Result, bail, ensure, error};
+    pub use convoy_macros::mpi;
+
+    pub(crate) use crate::abi;
+    pub use crate::args::*;
+    pub use crate::objects::*;
+    pub use crate::state::mpi;
+}

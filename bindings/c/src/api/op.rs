@@ -1,0 +1,49 @@
+//! Reduction operations.
+
+use convoy_core::buffer::Buffer;
+
+use super::prelude::*;
+
+#[mpi]
+fn op_create(user_fn: UserFunction, commute: bool, op: Out<Op>) -> Result<()> {
+    op.set(Op::user(user_fn, commute))
+}
+
+#[mpi]
+fn op_free(op: Option<InOut<Op>>) -> Result<()> {
+    let op = op.ok_or_else(|| error!(Op, "the argument op is a null pointer"))?;
+    mpi().ops.free(op.raw()).map(|()| op.set_raw(abi::OP_NULL))
+}
+
+#[mpi]
+fn op_commutative(op: Op, commute: Out<bool>) -> Result<()> {
+    commute.set(op.0.commutes())
+}
+
+#[mpi]
+fn reduce_local(
+    inbuf: In,
+    inoutbuf: Memory,
+    count: Count,
+    datatype: Datatype,
+    op: Op,
+) -> Result<()> {
+    let (reducer, count) = (op.reducer(&datatype)?, count.get()?);
+    let (input, inout) = (inbuf.elements(count, &datatype)?, inoutbuf.elements(count, &datatype)?);
+    check!(
+        input.is_empty() || !input.aliases(&inout),
+        Buffer,
+        "inbuf and inoutbuf are the same buffer"
+    );
+    let packed = |buffer: &Buffer| {
+        if buffer.region().is_some() { Ok(buffer.clone()) } else { buffer.duplicate() }
+    };
+    let (left, right) = (packed(&input)?, packed(&inout)?);
+    if let Some((left, right)) = left.region().zip(right.region()) {
+        let out = right.cast::<u8>().as_ptr();
+        // SAFETY: the two are equally long, and the result replaces exactly one of them.
+        unsafe { reducer.combine(left.cast().as_ptr(), out, out, right.len()) }?;
+    }
+    inout.copy_from(&right);
+    Ok(())
+}

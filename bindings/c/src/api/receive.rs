@@ -1,0 +1,273 @@
+//! Receives, probes, and the calls that send and receive at once.
+
+use convoy_core::buffer::Buffer;
+use convoy_core::pml::{Mode, Pattern};
+use convoy_core::request::{self, Activity, Status};
+
+use super::prelude::*;
+use super::send::Outgoing;
+
+/// What a receive or a probe asks for. None is `MPI_PROC_NULL`.
+#[inline(always)]
+fn pattern(source: i32, tag: i32, comm: &Comm) -> Result<Option<Pattern>> {
+    let tag = if tag == abi::ANY_TAG { None } else { Some(Comm::tag(tag)?) };
+    if source == abi::ANY_SOURCE {
+        return Ok(Some(comm.core().pattern(None, tag)));
+    }
+    Ok(comm.target(source)?.map(|rank| comm.core().pattern(Some(rank), tag)))
+}
+
+#[inline(always)]
+fn post(into: Buffer, wanted: Option<Pattern>) -> Activity {
+    match wanted {
+        Some(wanted) => Activity::Receive(mpi().engine().pml().receive(into, wanted)),
+        None => Activity::NothingToReceive,
+    }
+}
+
+#[inline(always)]
+fn finish(activity: Activity, status: StatusOut) -> Result<()> {
+    let (ending, result) = mpi().wait_for(activity);
+    status.set(&ending);
+    result
+}
+
+#[mpi]
+fn recv(
+    buf: Memory,
+    count: Count,
+    datatype: Raw<Datatype>,
+    source: i32,
+    tag: i32,
+    comm: Comm,
+    status: StatusOut,
+) -> Result<()> {
+    let wanted = pattern(source, tag, &comm)?;
+    finish(post(buf.typed(count, datatype)?, wanted), status)
+}
+
+#[mpi]
+fn irecv(
+    buf: Memory,
+    count: Count,
+    datatype: Raw<Datatype>,
+    source: i32,
+    tag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let wanted = pattern(source, tag, &comm)?;
+    request.start(post(buf.typed(count, datatype)?, wanted), &comm)
+}
+
+#[mpi]
+fn recv_init(
+    buf: Memory,
+    count: Count,
+    datatype: Raw<Datatype>,
+    source: i32,
+    tag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let (into, wanted) = (buf.typed(count, datatype)?, pattern(source, tag, &comm)?);
+    request.prepare(&comm, move || Ok(post(into.clone(), wanted)))
+}
+
+/// The two halves of a call that sends and receives.
+struct Exchange {
+    send: Outgoing,
+    into: Buffer,
+    wanted: Option<Pattern>,
+}
+
+impl Exchange {
+    #[inline(always)]
+    fn new(send: Outgoing, into: Buffer, source: i32, tag: i32, comm: &Comm) -> Result<Self> {
+        Ok(Self { send, into, wanted: pattern(source, tag, comm)? })
+    }
+
+    /// Receives into the buffer that it sends, which it therefore copies first.
+    fn replacing(mut send: Outgoing, source: i32, tag: i32, comm: &Comm) -> Result<Self> {
+        let into = send.data.clone();
+        if send.to.is_some() && source != abi::PROC_NULL {
+            send.data = into.duplicate()?;
+        }
+        Self::new(send, into, source, tag, comm)
+    }
+
+    #[inline(always)]
+    fn start(self, comm: &Comm) -> Activity {
+        match (self.send.start(comm, Mode::Standard), post(self.into, self.wanted)) {
+            (Activity::Sent, receive) => receive,
+            (send, receive) => Activity::Exchange(Box::new([send, receive])),
+        }
+    }
+}
+
+#[mpi]
+fn sendrecv(
+    sendbuf: In,
+    sendcount: Count,
+    sendtype: Raw<Datatype>,
+    dest: i32,
+    sendtag: i32,
+    recvbuf: Memory,
+    recvcount: Count,
+    recvtype: Raw<Datatype>,
+    source: i32,
+    recvtag: i32,
+    comm: Comm,
+    status: StatusOut,
+) -> Result<()> {
+    let send = Outgoing::new(sendbuf, sendcount, sendtype, dest, sendtag, &comm)?;
+    let into = recvbuf.typed(recvcount, recvtype)?;
+    finish(Exchange::new(send, into, source, recvtag, &comm)?.start(&comm), status)
+}
+
+#[mpi]
+fn isendrecv(
+    sendbuf: In,
+    sendcount: Count,
+    sendtype: Raw<Datatype>,
+    dest: i32,
+    sendtag: i32,
+    recvbuf: Memory,
+    recvcount: Count,
+    recvtype: Raw<Datatype>,
+    source: i32,
+    recvtag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let send = Outgoing::new(sendbuf, sendcount, sendtype, dest, sendtag, &comm)?;
+    let into = recvbuf.typed(recvcount, recvtype)?;
+    request.start(Exchange::new(send, into, source, recvtag, &comm)?.start(&comm), &comm)
+}
+
+#[mpi]
+fn sendrecv_replace(
+    buf: Memory,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    sendtag: i32,
+    source: i32,
+    recvtag: i32,
+    comm: Comm,
+    status: StatusOut,
+) -> Result<()> {
+    let send = Outgoing::new(buf, count, datatype, dest, sendtag, &comm)?;
+    finish(Exchange::replacing(send, source, recvtag, &comm)?.start(&comm), status)
+}
+
+#[mpi]
+fn isendrecv_replace(
+    buf: Memory,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    sendtag: i32,
+    source: i32,
+    recvtag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let send = Outgoing::new(buf, count, datatype, dest, sendtag, &comm)?;
+    request.start(Exchange::replacing(send, source, recvtag, &comm)?.start(&comm), &comm)
+}
+
+/// Describes the message that a receive would match now.
+fn look(wanted: Option<Pattern>) -> Option<Status> {
+    wanted.map_or(Some(Status::NoProcess), |wanted| {
+        mpi().engine().pml().probe(&wanted).map(Status::Received)
+    })
+}
+
+/// Claims the message that `look` has just found.
+fn claim(wanted: Option<Pattern>, comm: &Comm) -> Message {
+    Message(
+        wanted
+            .and_then(|wanted| mpi().engine().pml().claim(&wanted))
+            .map(|(claim, _)| (claim, comm.clone())),
+    )
+}
+
+fn look_once(wanted: Option<Pattern>, flag: Out<bool>, status: StatusOut) -> Result<bool> {
+    let found = mpi().poll_unless(|| look(wanted).inspect(|found| status.set(found)).is_some());
+    flag.set(found).map(|()| found)
+}
+
+fn look_until_found(wanted: Option<Pattern>, status: StatusOut) {
+    mpi().wait_until(|| look(wanted).is_some());
+    look(wanted).inspect(|found| status.set(found));
+}
+
+#[mpi]
+fn iprobe(source: i32, tag: i32, comm: Comm, flag: Out<bool>, status: StatusOut) -> Result<()> {
+    look_once(pattern(source, tag, &comm)?, flag, status).map(drop)
+}
+
+#[mpi]
+fn probe(source: i32, tag: i32, comm: Comm, status: StatusOut) -> Result<()> {
+    pattern(source, tag, &comm).map(|wanted| look_until_found(wanted, status))
+}
+
+#[mpi]
+fn improbe(
+    source: i32,
+    tag: i32,
+    comm: Comm,
+    flag: Out<bool>,
+    message: Out<Message>,
+    status: StatusOut,
+) -> Result<()> {
+    let wanted = pattern(source, tag, &comm)?;
+    message.set_raw(abi::MESSAGE_NULL);
+    if look_once(wanted, flag, status)? { message.set(claim(wanted, &comm)) } else { Ok(()) }
+}
+
+#[mpi]
+fn mprobe(
+    source: i32,
+    tag: i32,
+    comm: Comm,
+    message: Out<Message>,
+    status: StatusOut,
+) -> Result<()> {
+    let wanted = pattern(source, tag, &comm)?;
+    look_until_found(wanted, status);
+    message.set(claim(wanted, &comm))
+}
+
+fn post_claimed(into: Buffer, message: InOut<Message>) -> Result<(Activity, Option<Comm>)> {
+    let Message(claimed) = mpi().messages.take(message.raw())?;
+    message.set_raw(abi::MESSAGE_NULL);
+    Ok(claimed.map_or((Activity::NothingToReceive, None), |(claim, comm)| {
+        (Activity::Receive(mpi().engine().pml().receive_claimed(into, claim)), Some(comm))
+    }))
+}
+
+#[mpi]
+fn mrecv(
+    buf: Memory,
+    count: Count,
+    datatype: Raw<Datatype>,
+    message: InOut<Message>,
+    status: StatusOut,
+) -> Result<()> {
+    let (activity, comm) = post_claimed(buf.typed(count, datatype)?, message)?;
+    finish(activity, status).inspect_err(|_| drop(mpi().blamed.replace(comm)))
+}
+
+#[mpi]
+fn imrecv(
+    buf: Memory,
+    count: Count,
+    datatype: Raw<Datatype>,
+    message: InOut<Message>,
+    request: Out<Request>,
+) -> Result<()> {
+    let (activity, comm) = post_claimed(buf.typed(count, datatype)?, message)?;
+    request.set(Request::new(request::Request::once(activity), comm))
+}

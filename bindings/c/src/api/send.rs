@@ -1,0 +1,171 @@
+//! Sends: blocking, nonblocking and persistent, in each mode. A ready send is a standard one.
+
+use convoy_core::buffer::Buffer;
+use convoy_core::pml::Mode;
+use convoy_core::request::Activity;
+
+use super::prelude::*;
+
+/// The checked arguments of a send.
+pub(super) struct Outgoing {
+    pub data: Buffer,
+    /// None is `MPI_PROC_NULL`.
+    pub to: Option<usize>,
+    pub tag: i32,
+}
+
+impl Outgoing {
+    #[inline(always)]
+    pub fn new(
+        buf: In,
+        count: Count,
+        datatype: Raw<Datatype>,
+        dest: i32,
+        tag: i32,
+        comm: &Comm,
+    ) -> Result<Self> {
+        let (to, tag) = (comm.target(dest)?, Comm::tag(tag)?);
+        Ok(Self { data: buf.typed(count, datatype)?, to, tag })
+    }
+
+    #[inline(always)]
+    pub fn start(&self, comm: &Comm, mode: Mode) -> Activity {
+        Activity::of_send(self.to.and_then(
+            #[inline(always)]
+            |to| comm.core().send(&self.data, to, self.tag, mode),
+        ))
+    }
+
+    #[inline(always)]
+    fn finish(&self, comm: &Comm, mode: Mode) -> Result<()> {
+        match self.start(comm, mode) {
+            Activity::Sent => Ok(()),
+            activity => mpi().wait_for(activity).1,
+        }
+    }
+
+    fn prepare(self, comm: &Comm, mode: Mode, request: Out<Request>) -> Result<()> {
+        let held = comm.clone();
+        request.prepare(comm, move || Ok(self.start(&held, mode)))
+    }
+}
+
+#[mpi]
+fn send(
+    buf: In,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+) -> Result<()> {
+    Outgoing::new(buf, count, datatype, dest, tag, &comm)?.finish(&comm, Mode::Standard)
+}
+
+#[mpi]
+fn isend(
+    buf: In,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let send = Outgoing::new(buf, count, datatype, dest, tag, &comm)?;
+    request.start(send.start(&comm, Mode::Burst), &comm)
+}
+
+#[mpi]
+fn send_init(
+    buf: In,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let send = Outgoing::new(buf, count, datatype, dest, tag, &comm)?;
+    send.prepare(&comm, Mode::Burst, request)
+}
+
+#[mpi]
+fn ssend(
+    buf: In,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+) -> Result<()> {
+    Outgoing::new(buf, count, datatype, dest, tag, &comm)?.finish(&comm, Mode::Synchronous)
+}
+
+#[mpi]
+fn issend(
+    buf: In,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let send = Outgoing::new(buf, count, datatype, dest, tag, &comm)?;
+    request.start(send.start(&comm, Mode::Synchronous), &comm)
+}
+
+#[mpi]
+fn ssend_init(
+    buf: In,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let send = Outgoing::new(buf, count, datatype, dest, tag, &comm)?;
+    send.prepare(&comm, Mode::Synchronous, request)
+}
+
+#[mpi]
+fn rsend(
+    buf: In,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+) -> Result<()> {
+    Outgoing::new(buf, count, datatype, dest, tag, &comm)?.finish(&comm, Mode::Standard)
+}
+
+#[mpi]
+fn irsend(
+    buf: In,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let send = Outgoing::new(buf, count, datatype, dest, tag, &comm)?;
+    request.start(send.start(&comm, Mode::Burst), &comm)
+}
+
+#[mpi]
+fn rsend_init(
+    buf: In,
+    count: Count,
+    datatype: Raw<Datatype>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let send = Outgoing::new(buf, count, datatype, dest, tag, &comm)?;
+    send.prepare(&comm, Mode::Burst, request)
+}

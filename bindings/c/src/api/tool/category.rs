@@ -1,0 +1,53 @@
+//! MPI_T's categories.
+
+use super::{ToolResult, offer, offer_text, tool};
+use crate::api::prelude::*;
+
+#[mpi(tool)]
+fn t_category_get_num(num_cat: Out<i32>) -> ToolResult {
+    Ok(num_cat.set(tool()?.category_get_num()?)?)
+}
+
+#[mpi(tool)]
+fn t_category_get_index(name: Str, cat_index: Out<i32>) -> ToolResult {
+    Ok(cat_index.set(tool()?.category_get_index(&name.get())?)?)
+}
+
+#[mpi(tool)]
+fn t_category_get_info(
+    cat_index: i32,
+    name: StrOut,
+    name_len: Option<InOut<i32>>,
+    desc: StrOut,
+    desc_len: Option<InOut<i32>>,
+    num_cvars: Option<Out<usize>>,
+    num_pvars: Option<Out<usize>>,
+    num_categories: Option<Out<usize>>,
+) -> ToolResult {
+    let category = tool()?.category_get_info(cat_index)?;
+    offer_text(name, name_len, &category.name)?;
+    offer_text(desc, desc_len, category.help)?;
+    offer(num_cvars, category.cvars.len())?;
+    offer(num_pvars, category.pvars.len())?;
+    Ok(offer(num_categories, category.categories.len())?)
+}
+
+#[mpi(tool)]
+fn t_category_changed(update_number: Out<i32>) -> ToolResult {
+    Ok(update_number.set(tool()?.category_changed()?)?)
+}
+
+#[mpi(tool)]
+fn t_category_get_cvars(cat_index: i32, len: usize, indices: ArrayMut<i32>) -> ToolResult {
+    Ok(indices.set(len, tool()?.category_get_info(cat_index)?.cvars)?)
+}
+
+#[mpi(tool)]
+fn t_category_get_pvars(cat_index: i32, len: usize, indices: ArrayMut<i32>) -> ToolResult {
+    Ok(indices.set(len, tool()?.category_get_info(cat_index)?.pvars)?)
+}
+
+#[mpi(tool)]
+fn t_category_get_categories(cat_index: i32, len: usize, indices: ArrayMut<i32>) -> ToolResult {
+    Ok(indices.set(len, tool()?.category_get_info(cat_index)?.categories)?)
+}

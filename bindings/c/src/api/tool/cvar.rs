@@ -1,0 +1,114 @@
+//! MPI_T's control variables and enumerations.
+
+use convoy_core::mca::Scope;
+use convoy_tool::{CvarHandle, CvarValue, Datatype as Type, EnumHandle};
+
+use super::{
+    ToolEnum, ToolHandle, ToolResult, offer, offer_datatype, offer_text, tool, verbosity_of,
+};
+use crate::api::prelude::*;
+
+type Cvar = ToolHandle;
+
+#[mpi(tool)]
+fn t_cvar_get_num(num_cvar: Out<i32>) -> ToolResult {
+    Ok(num_cvar.set(tool()?.cvar_get_num()?)?)
+}
+
+#[mpi(tool)]
+fn t_cvar_get_index(name: Str, cvar_index: Out<i32>) -> ToolResult {
+    Ok(cvar_index.set(tool()?.cvar_get_index(&name.get())?)?)
+}
+
+#[mpi(tool)]
+fn t_cvar_get_info(
+    cvar_index: i32,
+    name: StrOut,
+    name_len: Option<InOut<i32>>,
+    verbosity: Option<Out<i32>>,
+    datatype: Option<Out<Datatype>>,
+    enumtype: Option<Out<ToolEnum>>,
+    desc: StrOut,
+    desc_len: Option<InOut<i32>>,
+    bind: Option<Out<i32>>,
+    scope: Option<Out<i32>>,
+) -> ToolResult {
+    let info = tool()?.cvar_get_info(cvar_index)?;
+    offer_text(name, name_len, info.name)?;
+    offer_text(desc, desc_len, &info.help)?;
+    offer(verbosity, verbosity_of(info.level))?;
+    offer_datatype(datatype, info.datatype);
+    offer(enumtype, ToolHandle(info.enumeration.map_or(abi::T_ENUM_NULL, |handle| handle.0)))?;
+    offer(bind, abi::T_BIND_NO_OBJECT)?;
+    let writers = match info.scope {
+        Scope::Readonly => abi::T_SCOPE_READONLY,
+        Scope::Local => abi::T_SCOPE_LOCAL,
+        Scope::AllEq => abi::T_SCOPE_ALL_EQ,
+    };
+    Ok(offer(scope, writers)?)
+}
+
+#[mpi(tool)]
+fn t_cvar_handle_alloc(
+    cvar_index: i32,
+    _obj_handle: Memory,
+    handle: Out<Cvar>,
+    count: Out<usize>,
+) -> ToolResult {
+    let (allocated, layout) = tool()?.cvar_handle_alloc(cvar_index)?;
+    handle.set(ToolHandle(allocated.0))?;
+    Ok(count.set(layout.count)?)
+}
+
+#[mpi(tool)]
+fn t_cvar_handle_free(handle: InOut<Cvar>) -> ToolResult {
+    tool()?.cvar_handle_free(CvarHandle(handle.raw().0))?;
+    Ok(handle.set(ToolHandle(abi::T_CVAR_HANDLE_NULL))?)
+}
+
+#[mpi(tool)]
+fn t_cvar_read(handle: Cvar, buf: Memory) -> ToolResult {
+    Ok(match tool()?.cvar_read(CvarHandle(handle.0))? {
+        CvarValue::Int(value) => buf.write(value, "buf"),
+        CvarValue::Unsigned(value) => buf.write(value, "buf"),
+        CvarValue::UnsignedLongLong(value) => buf.write(value, "buf"),
+        CvarValue::Text(text) => StrOut::at(buf, "buf").set(&text, usize::MAX).map(drop),
+    }?)
+}
+
+#[mpi(tool)]
+fn t_cvar_write(handle: Cvar, buf: In) -> ToolResult {
+    let (tool, handle) = (tool()?, CvarHandle(handle.0));
+    let value = match tool.cvar_layout(handle)?.datatype {
+        Type::Char => CvarValue::Text(Str::at(buf, "buf")?.get().into_owned()),
+        Type::Int => CvarValue::Int(buf.read("buf")?),
+        Type::Unsigned => CvarValue::Unsigned(buf.read("buf")?),
+        Type::UnsignedLongLong | Type::Double => CvarValue::UnsignedLongLong(buf.read("buf")?),
+    };
+    Ok(tool.cvar_write(handle, &value)?)
+}
+
+#[mpi(tool)]
+fn t_enum_get_info(
+    enumtype: ToolEnum,
+    num: Option<Out<i32>>,
+    name: StrOut,
+    name_len: Option<InOut<i32>>,
+) -> ToolResult {
+    let (text, items) = tool()?.enum_get_info(EnumHandle(enumtype.0))?;
+    offer(num, items)?;
+    Ok(offer_text(name, name_len, text)?)
+}
+
+#[mpi(tool)]
+fn t_enum_get_item(
+    enumtype: ToolEnum,
+    indx: i32,
+    value: Option<Out<i32>>,
+    name: StrOut,
+    name_len: Option<InOut<i32>>,
+) -> ToolResult {
+    let (number, text) = tool()?.enum_get_item(EnumHandle(enumtype.0), indx)?;
+    offer(value, number)?;
+    Ok(offer_text(name, name_len, text)?)
+}

@@ -1,0 +1,158 @@
+//! MPI_T. Its functions return their errors, and call no handler.
+
+mod category;
+mod cvar;
+mod pvar;
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+
+use convoy_core::datatype::Primitive;
+use convoy_runtime::{Threads, lock};
+use convoy_tool::{Error, Tool};
+
+use super::init::{level, threads};
+use super::prelude::*;
+use crate::state;
+
+pub struct ToolError(pub c_int);
+type ToolResult<T = ()> = Result<T, ToolError>;
+
+/// A fault in an argument.
+impl From<convoy_core::Error> for ToolError {
+    fn from(_: convoy_core::Error) -> Self {
+        tool().map_or_else(|not_initialized| not_initialized, |_| Self(abi::T_ERR_INVALID))
+    }
+}
+
+impl From<Error> for ToolError {
+    fn from(error: Error) -> Self {
+        Self(match error {
+            Error::NotInitialized => abi::T_ERR_NOT_INITIALIZED,
+            Error::NotAccessible => abi::T_ERR_NOT_ACCESSIBLE,
+            Error::Invalid(_) => abi::T_ERR_INVALID,
+            Error::InvalidIndex => abi::T_ERR_INVALID_INDEX,
+            Error::InvalidSession => abi::T_ERR_INVALID_SESSION,
+            Error::InvalidHandle => abi::T_ERR_INVALID_HANDLE,
+            Error::InvalidName => abi::T_ERR_INVALID_NAME,
+            Error::OutOfHandles => abi::T_ERR_OUT_OF_HANDLES,
+            Error::OutOfSessions => abi::T_ERR_OUT_OF_SESSIONS,
+            Error::CvarSetNotNow => abi::T_ERR_CVAR_SET_NOT_NOW,
+            Error::CvarSetNever => abi::T_ERR_CVAR_SET_NEVER,
+            Error::PvarNoWrite => abi::T_ERR_PVAR_NO_WRITE,
+            Error::PvarNoStartStop => abi::T_ERR_PVAR_NO_STARTSTOP,
+        })
+    }
+}
+
+/// The meaning of one of MPI_T's return codes.
+pub fn describe(code: c_int) -> Option<String> {
+    let meaning = match code {
+        abi::T_ERR_CANNOT_INIT => "CANNOT_INIT: MPI_T cannot be initialised",
+        abi::T_ERR_NOT_ACCESSIBLE => "NOT_ACCESSIBLE: the variable cannot be read now",
+        abi::T_ERR_NOT_INITIALIZED => "NOT_INITIALIZED: call MPI_T_init_thread first",
+        abi::T_ERR_NOT_SUPPORTED => "NOT_SUPPORTED: that is not supported",
+        abi::T_ERR_MEMORY => "MEMORY: out of memory",
+        abi::T_ERR_INVALID => "INVALID: an argument or a value is invalid",
+        abi::T_ERR_INVALID_INDEX => "INVALID_INDEX: the index is out of range",
+        abi::T_ERR_INVALID_ITEM => "INVALID_ITEM: the enumeration has no such item",
+        abi::T_ERR_INVALID_SESSION => "INVALID_SESSION: there is no such session",
+        abi::T_ERR_INVALID_HANDLE => "INVALID_HANDLE: there is no such handle",
+        abi::T_ERR_INVALID_NAME => "INVALID_NAME: nothing has that name",
+        abi::T_ERR_OUT_OF_HANDLES => "OUT_OF_HANDLES: free some handles",
+        abi::T_ERR_OUT_OF_SESSIONS => "OUT_OF_SESSIONS: free some sessions",
+        abi::T_ERR_CVAR_SET_NOT_NOW => {
+            "CVAR_SET_NOT_NOW: the variable can be set only before MPI_Init"
+        }
+        abi::T_ERR_CVAR_SET_NEVER => "CVAR_SET_NEVER: the variable cannot be set",
+        abi::T_ERR_PVAR_NO_WRITE => "PVAR_NO_WRITE: the variable cannot be written or reset",
+        abi::T_ERR_PVAR_NO_STARTSTOP => "PVAR_NO_STARTSTOP: the variable is continuous",
+        abi::T_ERR_PVAR_NO_ATOMIC => {
+            "PVAR_NO_ATOMIC: the variable cannot be read and reset at once"
+        }
+        _ => return None,
+    };
+    Some(format!("MPI_T_ERR_{meaning}"))
+}
+
+static TOOL: OnceLock<Tool> = OnceLock::new();
+
+fn tool() -> ToolResult<&'static Tool> {
+    let tool = TOOL.get().ok_or(Error::NotInitialized)?;
+    tool.check_initialized()?;
+    Ok(tool)
+}
+
+#[mpi(tool)]
+fn t_init_thread(required: i32, provided: Out<i32>) -> ToolResult {
+    let mut granted = threads(required).map_err(|_| ToolError(abi::T_ERR_INVALID))?;
+    let registry = convoy_runtime::registry().map_err(|error| {
+        convoy_rte::say(&format!("MPI_T_init_thread: {error}"));
+        ToolError(abi::T_ERR_CANNOT_INIT)
+    })?;
+    // A communicator's variables are read from the engine. Its lock can be switched on only while
+    // no thread is inside MPI.
+    if granted == Threads::Multiple && !lock::is_enabled() {
+        match state::running() {
+            Some(mpi) if mpi.main_thread != std::thread::current().id() => {
+                granted = Threads::Serialized
+            }
+            _ => lock::enable(),
+        }
+    }
+    TOOL.get_or_init(|| Tool::new(registry.clone())).init();
+    Ok(provided.set(level(granted))?)
+}
+
+#[mpi(tool)]
+fn t_finalize() -> ToolResult {
+    Ok(tool()?.finalize()?)
+}
+
+/// An enumeration, a control variable, a performance variable or a session of them.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct ToolHandle(usize);
+type ToolEnum = ToolHandle;
+
+passed_as_is!(ToolHandle);
+
+/// Stores a result that the program may not want.
+fn offer<T: IntoC>(out: Option<Out<T>>, value: T) -> Result<()> {
+    out.map_or(Ok(()), |out| out.set(value))
+}
+
+/// Stores a string by MPI_T's convention: with no buffer, or one of length 0, only the length that
+/// it needs; otherwise as much as fits, and how much that was. Lengths count the terminator.
+fn offer_text(buffer: StrOut, length: Option<InOut<i32>>, text: &str) -> Result<()> {
+    let Some(length) = length else { return Ok(()) };
+    let room = if buffer.is_null() { 0 } else { length.raw().max(0) as usize };
+    let stored = if room == 0 { text.len() } else { buffer.set(text, room)? };
+    length.set(stored as i32 + 1)
+}
+
+fn verbosity_of(level: u8) -> i32 {
+    const LEVELS: [i32; 9] = [
+        abi::T_VERBOSITY_USER_BASIC,
+        abi::T_VERBOSITY_USER_DETAIL,
+        abi::T_VERBOSITY_USER_ALL,
+        abi::T_VERBOSITY_TUNER_BASIC,
+        abi::T_VERBOSITY_TUNER_DETAIL,
+        abi::T_VERBOSITY_TUNER_ALL,
+        abi::T_VERBOSITY_MPIDEV_BASIC,
+        abi::T_VERBOSITY_MPIDEV_DETAIL,
+        abi::T_VERBOSITY_MPIDEV_ALL,
+    ];
+    LEVELS[usize::from(level.clamp(1, 9)) - 1]
+}
+
+fn offer_datatype(out: Option<Out<Datatype>>, datatype: convoy_tool::Datatype) {
+    let primitive = match datatype {
+        convoy_tool::Datatype::Int => Primitive::Int,
+        convoy_tool::Datatype::Unsigned => Primitive::Unsigned,
+        convoy_tool::Datatype::UnsignedLongLong => Primitive::UnsignedLongLong,
+        convoy_tool::Datatype::Double => Primitive::Double,
+        convoy_tool::Datatype::Char => Primitive::Char,
+    };
+    out.inspect(|out| out.set_raw(abi::DATATYPES[primitive as usize]));
+}

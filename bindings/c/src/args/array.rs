@@ -1,0 +1,149 @@
+//! Pointers to several values, whose number another argument gives. With none, they may be null.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+
+use convoy_core::{Result, ensure};
+
+use super::{CType, FromC, IntoC, Name, Widening, non_null};
+use crate::abi;
+
+/// First, last and stride.
+pub type Range = [i32; 3];
+
+impl CType for Range {
+    type Raw = Self;
+}
+
+pub struct Array<T: CType> {
+    first: *mut T::Raw,
+    name: Name,
+}
+
+/// An array that the call may write.
+pub type ArrayMut<T> = Array<T>;
+
+impl<T: CType> Array<T> {
+    pub fn is_null(&self) -> bool {
+        self.first.is_null()
+    }
+
+    /// The program's first `len` values.
+    #[inline]
+    pub fn raw(&self, len: usize) -> Result<&[T::Raw]> {
+        // SAFETY: the program passed as many values as its other arguments say.
+        self.start(len).map(|first| unsafe { std::slice::from_raw_parts(first, len) })
+    }
+
+    /// The places of the program's first `len` values, which it may have passed twice.
+    #[inline]
+    pub fn cells(&self, len: usize) -> Result<&[Cell<T::Raw>]> {
+        // SAFETY: as for `raw`, and a cell is laid out as its value is.
+        self.start(len).map(|first| unsafe { std::slice::from_raw_parts(first.cast(), len) })
+    }
+
+    #[inline]
+    fn start(&self, len: usize) -> Result<*mut T::Raw> {
+        if len == 0 {
+            Ok(std::ptr::dangling_mut())
+        } else {
+            Ok(non_null(self.first, self.name)?.as_ptr())
+        }
+    }
+}
+
+impl<T: FromC> Array<T> {
+    pub fn get(&self, len: usize) -> Result<Vec<T>> {
+        // SAFETY: each value is the program's argument, as much as the array is.
+        self.raw(len)?.iter().map(|&raw| unsafe { T::from_c(raw, self.name) }).collect()
+    }
+}
+
+impl<T: IntoC> Array<T> {
+    /// Stores as many of `values` as the program has `room` for.
+    pub fn set(&self, room: usize, values: impl IntoIterator<Item = T>) -> Result<()> {
+        let values: Vec<_> = values.into_iter().take(room).collect();
+        for (cell, value) in self.cells(values.len())?.iter().zip(values) {
+            cell.set(value.into_c()?);
+        }
+        Ok(())
+    }
+}
+
+impl<T: CType> CType for Array<T> {
+    type Raw = *mut T::Raw;
+}
+
+impl<T: CType> FromC for Array<T> {
+    #[inline]
+    unsafe fn from_c(first: *mut T::Raw, name: Name) -> Result<Self> {
+        Ok(Self { first, name })
+    }
+}
+
+/// An array of `int`, and of `MPI_Count` in the large-count twin.
+pub enum Counts {
+    Plain(Array<i32>),
+    Large(Array<i64>),
+}
+
+/// An array of `int`, and of `MPI_Aint` in the large-count twin.
+pub type Displacements = Counts;
+
+impl Counts {
+    pub fn get(&self, len: usize) -> Result<Vec<i64>> {
+        match self {
+            Self::Plain(array) => Ok(array.raw(len)?.iter().map(|&count| count.into()).collect()),
+            Self::Large(array) => array.get(len),
+        }
+    }
+}
+
+impl Widening for Counts {
+    type Plain = *mut c_int;
+    type Large = *mut i64;
+
+    unsafe fn from_plain(first: *mut c_int, name: Name) -> Result<Self> {
+        Ok(Self::Plain(Array { first, name }))
+    }
+
+    unsafe fn from_large(first: *mut i64, name: Name) -> Result<Self> {
+        Ok(Self::Large(Array { first, name }))
+    }
+}
+
+/// The weights of a graph's edges, `MPI_UNWEIGHTED` or `MPI_WEIGHTS_EMPTY`.
+pub struct Weights(Array<i32>);
+pub type WeightsOut = Weights;
+
+impl Weights {
+    /// None for an unweighted graph.
+    pub fn get(&self, len: usize) -> Result<Option<&[i32]>> {
+        self.array(len)?.map(|array| array.raw(len)).transpose()
+    }
+
+    pub fn set(&self, room: usize, weights: &[i32]) -> Result<()> {
+        let array = self.array(room.min(weights.len()))?;
+        array.map_or(Ok(()), |array| array.set(room, weights.iter().copied()))
+    }
+
+    fn array(&self, len: usize) -> Result<Option<&Array<i32>>> {
+        let (address, name) = (self.0.first.addr(), self.0.name);
+        ensure!(
+            address != abi::WEIGHTS_EMPTY || len == 0,
+            Arg,
+            "{name} is MPI_WEIGHTS_EMPTY, and there are {len} edges"
+        );
+        Ok((address != abi::UNWEIGHTED).then_some(&self.0))
+    }
+}
+
+impl CType for Weights {
+    type Raw = *mut c_int;
+}
+
+impl FromC for Weights {
+    unsafe fn from_c(first: *mut c_int, name: Name) -> Result<Self> {
+        Ok(Self(Array { first, name }))
+    }
+}

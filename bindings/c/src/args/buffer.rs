@@ -1,0 +1,104 @@
+//! Untyped pointers: message buffers, and the places where C has no better type.
+
+use convoy_core::buffer::Buffer;
+use convoy_core::{Result, error};
+
+use super::{Count, Name, Raw, check, non_null, passed_as_is};
+use crate::abi;
+use crate::objects::Datatype;
+
+/// `void *`
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Memory(pub *mut u8);
+
+/// `const void *`
+pub type In = Memory;
+
+passed_as_is!(Memory);
+
+impl Memory {
+    pub const NULL: Self = Self(std::ptr::null_mut());
+
+    #[inline]
+    pub fn is_in_place(self) -> bool {
+        self.0.addr() == abi::IN_PLACE
+    }
+
+    /// The `count` elements of `datatype` here.
+    #[inline(always)]
+    pub fn typed(self, count: Count, datatype: Raw<Datatype>) -> Result<Buffer> {
+        let count = count.get()?;
+        Datatype::with(
+            datatype.0,
+            #[inline(always)]
+            |datatype| self.elements(count, datatype),
+        )
+    }
+
+    /// The same, for a datatype that has been looked up.
+    #[inline(always)]
+    pub fn elements(self, count: usize, datatype: &Datatype) -> Result<Buffer> {
+        self.elements_at(0, count, datatype)
+    }
+
+    /// The elements that begin `offset` bytes from here.
+    #[inline(always)]
+    pub fn elements_at(self, offset: i64, count: usize, datatype: &Datatype) -> Result<Buffer> {
+        datatype.check_committed()?;
+        if self.0.addr() <= abi::IN_PLACE && count > 0 && datatype.size() > 0 {
+            self.check_special(offset, datatype)?;
+        }
+        // SAFETY: the standard has the program keep the memory for as long as the operation lasts.
+        unsafe { Buffer::typed(self.0.wrapping_offset(offset as isize), count, datatype.get()) }
+    }
+
+    /// Null is `MPI_BOTTOM`, which makes sense only with absolute addresses.
+    #[cold]
+    fn check_special(self, offset: i64, datatype: &Datatype) -> Result<()> {
+        const FIRST_PAGE: std::ops::Range<i64> = 0..4096;
+        if self.is_in_place() {
+            return Err(error!(Buffer, "MPI_IN_PLACE is not allowed for this buffer"));
+        }
+        let first = offset.wrapping_add(datatype.true_lb() as i64);
+        check!(
+            !FIRST_PAGE.contains(&first),
+            Buffer,
+            "the buffer is a null pointer, and its count is not 0"
+        );
+        Ok(())
+    }
+
+    /// The `len` bytes here.
+    pub fn bytes(self, len: usize, name: Name) -> Result<Buffer> {
+        if len > 0 {
+            non_null(self.0, name)?;
+        }
+        // SAFETY: the program passed this length for this memory.
+        Ok(unsafe { Buffer::bytes(self.0, len) })
+    }
+
+    /// Reads a value, where the standard says which type this points to.
+    pub fn read<T: Copy>(self, name: Name) -> Result<T> {
+        // SAFETY: the program passed a pointer to such a value.
+        non_null(self.0, name).map(|place| unsafe { place.cast::<T>().read_unaligned() })
+    }
+
+    /// Writes a value, where the standard says which type this points to.
+    pub fn write<T: Copy>(self, value: T, name: Name) -> Result<()> {
+        self.write_all(&[value], name)
+    }
+
+    pub fn write_all<T: Copy>(self, values: &[T], name: Name) -> Result<()> {
+        let place = non_null(self.0, name)?.as_ptr();
+        // SAFETY: the program passed room for these values.
+        unsafe { place.copy_from_nonoverlapping(values.as_ptr().cast(), size_of_val(values)) };
+        Ok(())
+    }
+
+    pub fn read_all<T: Copy>(self, count: usize, name: Name) -> Result<Vec<T>> {
+        (0..count)
+            .map(|index| Self(self.0.wrapping_add(index * size_of::<T>())).read(name))
+            .collect()
+    }
+}

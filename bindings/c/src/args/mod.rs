@@ -1,0 +1,101 @@
+//! The parameter types of the MPI functions. Each converts and checks what C passes, and every
+//! pointer of the program's is dereferenced in this module.
+//!
+//! A value of these types lives no longer than the call that it was passed to.
+
+mod array;
+mod buffer;
+mod pointer;
+mod scalar;
+mod status;
+mod text;
+
+use std::ptr::NonNull;
+
+pub use array::{Array, ArrayMut, Counts, Displacements, Range, Weights, WeightsOut};
+pub use buffer::{In, Memory};
+use convoy_core::{Error, Result, error};
+pub use pointer::{CountOut, InOut, Out};
+pub use scalar::{Aint, Bytes, Count, Large, Raw};
+pub use status::{StatusEdit, StatusIn, StatusOut, StatusesOut};
+pub use text::{Argv, ArgvPointer, Str, StrOut};
+
+/// The name of a parameter in the standard, for messages.
+pub type Name = &'static str;
+
+pub trait CType {
+    type Raw: Copy;
+}
+
+pub trait FromC: CType + Sized {
+    /// # Safety
+    /// `raw` is what the standard asks the program to pass: a pointer is null, or valid for the call.
+    unsafe fn from_c(raw: Self::Raw, name: Name) -> Result<Self>;
+}
+
+pub trait IntoC: CType {
+    fn into_c(self) -> Result<Self::Raw>;
+}
+
+/// A type that is passed in another way to a function's large-count twin.
+pub trait Widening: Sized {
+    type Plain: Copy;
+    type Large: Copy;
+
+    /// # Safety
+    /// As for [`FromC::from_c`].
+    unsafe fn from_plain(raw: Self::Plain, name: Name) -> Result<Self>;
+
+    /// # Safety
+    /// As for [`FromC::from_c`].
+    unsafe fn from_large(raw: Self::Large, name: Name) -> Result<Self>;
+}
+
+/// Declares that types which need no conversion are passed as they are.
+macro_rules! passed_as_is {
+    ($($type:ty),+) => {$(
+        impl $crate::args::CType for $type {
+            type Raw = Self;
+        }
+
+        impl $crate::args::FromC for $type {
+            #[inline(always)]
+            unsafe fn from_c(raw: Self, _: $crate::args::Name) -> convoy_core::Result<Self> {
+                Ok(raw)
+            }
+        }
+
+        impl $crate::args::IntoC for $type {
+            #[inline(always)]
+            fn into_c(self) -> convoy_core::Result<Self> {
+                Ok(self)
+            }
+        }
+    )+};
+}
+pub(crate) use passed_as_is;
+
+/// Like `ensure!`, for the checks that `mpi_param_check` switches off.
+macro_rules! check {
+    ($condition:expr, $($error:tt)+) => {
+        if !$condition && $crate::args::checks_are_on() {
+            convoy_core::bail!($($error)+);
+        }
+    };
+}
+pub(crate) use check;
+
+#[cold]
+pub fn checks_are_on() -> bool {
+    crate::state::mpi().checks_arguments()
+}
+
+#[inline(always)]
+fn non_null<T>(pointer: *const T, name: Name) -> Result<NonNull<T>> {
+    NonNull::new(pointer.cast_mut()).ok_or_else(|| null_pointer(name))
+}
+
+#[cold]
+pub fn null_pointer(name: Name) -> Error {
+    error!(Arg, "the argument {name} is a null pointer")
+}

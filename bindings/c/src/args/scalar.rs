@@ -1,0 +1,129 @@
+//! Numbers, flags and handles.
+
+use std::ffi::c_int;
+use std::marker::PhantomData;
+
+use convoy_core::{Error, Result, error};
+
+use super::{CType, FromC, IntoC, Name, Widening, passed_as_is};
+use crate::abi::Handle;
+use crate::objects::Object;
+
+/// `MPI_Aint`
+pub type Aint = i64;
+/// `MPI_Count`
+pub type Large = i64;
+/// `MPI_Aint`, and `MPI_Count` in the large-count twin.
+pub type Bytes = i64;
+
+passed_as_is!(i32, i64, f64);
+
+impl CType for bool {
+    type Raw = c_int;
+}
+
+impl FromC for bool {
+    unsafe fn from_c(raw: c_int, _: Name) -> Result<Self> {
+        Ok(raw != 0)
+    }
+}
+
+impl IntoC for bool {
+    #[inline]
+    fn into_c(self) -> Result<c_int> {
+        Ok(self.into())
+    }
+}
+
+/// An `int` that is not negative.
+impl CType for usize {
+    type Raw = c_int;
+}
+
+impl FromC for usize {
+    #[inline]
+    unsafe fn from_c(raw: c_int, name: Name) -> Result<Self> {
+        raw.try_into()
+            .map_err(|_| error!(Arg, "the argument {name} is {raw}, and must not be negative"))
+    }
+}
+
+impl IntoC for usize {
+    #[inline]
+    fn into_c(self) -> Result<c_int> {
+        self.try_into().map_err(|_| {
+            error!(
+                ValueTooLarge,
+                "the result, {self}, does not fit in an int; use the function whose name ends in _c"
+            )
+        })
+    }
+}
+
+/// `int`, and `MPI_Count` in the large-count twin. It is checked when it is used, since a
+/// collective ignores some of its counts.
+#[derive(Clone, Copy)]
+pub struct Count(pub i64);
+
+impl Count {
+    #[inline(always)]
+    pub fn get(self) -> Result<usize> {
+        #[cold]
+        fn negative(count: i64) -> Error {
+            error!(Count, "the count {count} is negative")
+        }
+        self.0.try_into().map_err(|_| negative(self.0))
+    }
+}
+
+impl Widening for Count {
+    type Plain = c_int;
+    type Large = i64;
+
+    #[inline(always)]
+    unsafe fn from_plain(raw: c_int, _: Name) -> Result<Self> {
+        Ok(Self(raw.into()))
+    }
+
+    #[inline(always)]
+    unsafe fn from_large(raw: i64, _: Name) -> Result<Self> {
+        Ok(Self(raw))
+    }
+}
+
+/// A handle that has not been checked.
+#[repr(transparent)]
+pub struct Raw<T>(pub Handle, PhantomData<T>);
+
+impl<T> Raw<T> {
+    #[inline(always)]
+    pub const fn new(handle: Handle) -> Self {
+        Self(handle, PhantomData)
+    }
+}
+
+impl<T: Object> Raw<T> {
+    #[inline(always)]
+    pub fn get(self) -> Result<T> {
+        T::resolve(self.0)
+    }
+}
+
+impl<T> Clone for Raw<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Raw<T> {}
+
+impl<T> CType for Raw<T> {
+    type Raw = Handle;
+}
+
+impl<T> FromC for Raw<T> {
+    #[inline(always)]
+    unsafe fn from_c(raw: Handle, _: Name) -> Result<Self> {
+        Ok(Self::new(raw))
+    }
+}

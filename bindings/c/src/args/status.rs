@@ -1,0 +1,98 @@
+//! Pointers to `MPI_Status`.
+
+use std::ffi::c_int;
+use std::ptr::NonNull;
+
+use convoy_core::request::Status;
+use convoy_core::{Result, error};
+
+use super::{CType, FromC, Name, passed_as_is};
+use crate::abi;
+
+/// A status that the call reads or changes, so it cannot be `MPI_STATUS_IGNORE`.
+pub struct StatusEdit(NonNull<abi::Status>);
+pub type StatusIn = StatusEdit;
+
+impl StatusEdit {
+    pub fn get(&self) -> abi::Status {
+        // SAFETY: the program passed a pointer to a status.
+        unsafe { self.0.read() }
+    }
+
+    #[inline]
+    pub fn edit(&self, change: impl FnOnce(&mut abi::Status)) {
+        // SAFETY: the program passed a pointer to a status, and the reference ends here.
+        change(unsafe { &mut *self.0.as_ptr() });
+    }
+}
+
+impl CType for StatusEdit {
+    type Raw = StatusOut;
+}
+
+impl FromC for StatusEdit {
+    unsafe fn from_c(raw: StatusOut, name: Name) -> Result<Self> {
+        raw.wanted().ok_or_else(|| error!(Arg, "the argument {name} is null or MPI_STATUS_IGNORE"))
+    }
+}
+
+/// Where a status goes, unless the program ignores it.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct StatusOut(*mut abi::Status);
+
+/// The same for an array of them.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct StatusesOut(StatusOut);
+
+passed_as_is!(StatusOut, StatusesOut);
+
+impl StatusOut {
+    #[inline(always)]
+    pub fn wanted(self) -> Option<StatusEdit> {
+        NonNull::new(self.0)
+            .filter(|status| status.addr().get() != abi::STATUS_IGNORE)
+            .map(StatusEdit)
+    }
+
+    /// Fills in all but the error, which only calls that complete several requests may change.
+    #[inline(always)]
+    pub fn set(self, status: &Status) {
+        let Some(out) = self.wanted() else { return };
+        let (source, tag, bytes) = match status {
+            Status::Received(receipt) => (receipt.source as c_int, receipt.tag, receipt.received),
+            Status::NoProcess => (abi::PROC_NULL, abi::ANY_TAG, 0),
+            Status::Empty | Status::Cancelled => (abi::ANY_SOURCE, abi::ANY_TAG, 0),
+        };
+        out.edit(|out| {
+            (out.source, out.tag) = (source, tag);
+            out.set_bytes(bytes);
+            out.set_cancelled(matches!(status, Status::Cancelled));
+        });
+    }
+
+    /// The status of a null or inactive request.
+    pub fn set_empty(self) {
+        self.set(&Status::Empty);
+        self.set_error(abi::SUCCESS);
+    }
+
+    #[inline]
+    pub fn set_error(self, code: c_int) {
+        self.wanted().inspect(|out| out.edit(|out| out.error = code));
+    }
+
+    /// Lends `fill` the status to fill in, or a spare one.
+    pub fn lend<T>(self, fill: impl FnOnce(Self) -> T) -> T {
+        let mut spare = abi::Status::default();
+        fill(if self.wanted().is_some() { self } else { Self(&raw mut spare) })
+    }
+}
+
+impl StatusesOut {
+    #[inline(always)]
+    pub fn at(self, index: usize) -> StatusOut {
+        if self.0.wanted().is_some() { StatusOut(self.0.0.wrapping_add(index)) } else { self.0 }
+    }
+}

@@ -1,0 +1,79 @@
+//! C strings.
+
+use std::borrow::Cow;
+use std::ffi::{CStr, c_char};
+use std::ptr::NonNull;
+
+use convoy_core::Result;
+
+use super::{CType, FromC, Memory, Name, non_null};
+
+/// Passed to `MPI_Init`, which has no use for it.
+pub type ArgvPointer = Memory;
+
+/// `const char *`, not null. Bytes that are not UTF-8 are replaced.
+pub struct Str(NonNull<c_char>);
+
+impl Str {
+    /// The string that a `void *` points to.
+    pub fn at(memory: Memory, name: Name) -> Result<Self> {
+        non_null(memory.0.cast(), name).map(Self)
+    }
+
+    pub fn get(&self) -> Cow<'_, str> {
+        // SAFETY: the program passed a terminated string.
+        unsafe { CStr::from_ptr(self.0.as_ptr()) }.to_string_lossy()
+    }
+
+    /// As an object's name: cut to the longest there is, and without trailing spaces.
+    pub fn object_name(&self) -> String {
+        let mut name = self.get().into_owned();
+        while name.len() >= crate::abi::MAX_OBJECT_NAME as usize || name.ends_with(' ') {
+            name.pop();
+        }
+        name
+    }
+}
+
+impl CType for Str {
+    type Raw = *const c_char;
+}
+
+impl FromC for Str {
+    unsafe fn from_c(raw: *const c_char, name: Name) -> Result<Self> {
+        non_null(raw, name).map(Self)
+    }
+}
+
+/// `char **`
+pub type Argv = super::Array<Str>;
+
+/// `char *`, which may be null if nothing is written to it.
+pub struct StrOut(Memory, Name);
+
+impl StrOut {
+    pub fn at(memory: Memory, name: Name) -> Self {
+        Self(memory, name)
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.0 == Memory::NULL
+    }
+
+    /// Stores as much of `text` as fits in `room` bytes with its terminator, and returns the length.
+    pub fn set(&self, text: &str, room: usize) -> Result<usize> {
+        let Some(longest) = room.checked_sub(1) else { return Ok(0) };
+        let kept = &text.as_bytes()[..text.len().min(longest)];
+        self.0.write_all(&[kept, &[0]].concat(), self.1).map(|()| kept.len())
+    }
+}
+
+impl CType for StrOut {
+    type Raw = Memory;
+}
+
+impl FromC for StrOut {
+    unsafe fn from_c(raw: Memory, name: Name) -> Result<Self> {
+        Ok(Self(raw, name))
+    }
+}

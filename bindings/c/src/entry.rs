@@ -1,0 +1,68 @@
+//! What surrounds the body of every MPI function. All panics are caught here.
+
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use convoy_core::{Error, Result, error};
+use convoy_runtime::lock;
+
+use crate::api::tool::ToolError;
+use crate::errors::Verdict;
+use crate::objects::Comm;
+use crate::{abi, state};
+
+#[inline(always)]
+pub fn running(
+    name: &'static str,
+    subject: impl FnOnce() -> Option<Comm>,
+    body: impl FnOnce() -> Result<()>,
+) -> c_int {
+    let guard = lock::enter();
+    let result = match state::running() {
+        Some(_) => contain(body),
+        None => Err(state::not_running()),
+    };
+    match result {
+        Ok(()) => abi::SUCCESS,
+        Err(error) => fail(name, error, subject, guard),
+    }
+}
+
+pub fn anytime(name: &'static str, body: impl FnOnce() -> Result<()>) -> c_int {
+    match contain(body) {
+        Ok(()) => abi::SUCCESS,
+        Err(error) => fail(name, error, || None, lock::enter()),
+    }
+}
+
+pub fn tool(body: impl FnOnce() -> Result<(), ToolError>) -> c_int {
+    contain(body).map_or_else(|ToolError(code)| code, |()| abi::SUCCESS)
+}
+
+#[inline(always)]
+fn contain<E: From<Error>>(body: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| Err(panicked().into()))
+}
+
+#[cold]
+fn panicked() -> Error {
+    error!(
+        Intern,
+        "Convoy failed at the place shown above. If several threads call MPI at once, ask \
+         MPI_Init_thread for MPI_THREAD_MULTIPLE; otherwise please report this"
+    )
+}
+
+#[cold]
+#[inline(never)]
+fn fail(
+    name: &str,
+    error: Error,
+    subject: impl FnOnce() -> Option<Comm>,
+    guard: lock::Guard,
+) -> c_int {
+    let verdict = Verdict::of(name, error, state::running().and_then(|_| subject()));
+    // The program's handler may throw or jump, so nothing that needs dropping is left.
+    drop(guard);
+    verdict.carry_out()
+}

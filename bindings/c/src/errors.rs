@@ -1,0 +1,167 @@
+//! Error codes, and what an error leads to.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+
+use convoy_core::{Class, Error, Result, ensure, error};
+use parking_lot::Mutex;
+
+use crate::abi::{self, Handle};
+use crate::args::{CType, InOut};
+use crate::objects::{Comm, Errhandler, ErrhandlerFunction, Object};
+use crate::state;
+
+/// A parameter that names the object on which a call's errors are raised.
+pub trait Subject: CType {
+    /// # Safety
+    /// As for `FromC::from_c`.
+    unsafe fn blame(raw: Self::Raw) -> Option<Comm>;
+}
+
+impl Subject for Comm {
+    unsafe fn blame(raw: Handle) -> Option<Comm> {
+        Self::find(raw)
+    }
+}
+
+impl Subject for InOut<Comm> {
+    unsafe fn blame(raw: *mut Handle) -> Option<Comm> {
+        // SAFETY: the program passed null, or a pointer to a handle.
+        Comm::find(*unsafe { raw.as_ref() }?)
+    }
+}
+
+/// What remains to be done about an error once the lock is released.
+#[derive(Clone, Copy)]
+pub struct Verdict {
+    code: c_int,
+    returned: c_int,
+    handler: Option<(ErrhandlerFunction, Handle)>,
+}
+
+impl Verdict {
+    /// Ends the job, if that is what the handler in force asks for.
+    pub fn of(function: &str, error: Error, subject: Option<Comm>) -> Self {
+        let code = code_of(&error);
+        let Some(mpi) = state::running() else {
+            convoy_rte::abort_alone(code, &format!("{function}: {error}"))
+        };
+        let comm = mpi.blamed.take().or(subject).unwrap_or_else(|| mpi.comms.for_stray_errors());
+        CODES.lock().latest.insert(code, format!("{function}: {error}"));
+        let handler = match comm.errhandler() {
+            Errhandler::Return => None,
+            Errhandler::User(handler) => Some((handler.function, comm.handle())),
+            Errhandler::Fatal | Errhandler::Abort => {
+                mpi.abort(code, &format!("{function} failed with {}: {error}", class_name(code)))
+            }
+        };
+        // A program that calls a handler by itself has not failed.
+        let returned = if function.ends_with("_call_errhandler") { abi::SUCCESS } else { code };
+        Self { code, returned, handler }
+    }
+
+    pub fn carry_out(mut self) -> c_int {
+        if let Some((function, mut handle)) = self.handler {
+            // SAFETY: the program gave this function as an error handler.
+            unsafe { function(&raw mut handle, &raw mut self.code) };
+        }
+        self.returned
+    }
+}
+
+/// The code that a program sees: the class, or what the program's own callback returned.
+pub fn code_of(error: &Error) -> c_int {
+    error.user_code().unwrap_or(abi::ERROR_CLASSES[error.class() as usize])
+}
+
+fn predefined(code: c_int) -> Option<Class> {
+    abi::ERROR_CLASSES.iter().position(|&class| class == code).map(|index| Class::ALL[index])
+}
+
+fn class_name(code: c_int) -> String {
+    predefined(code).map_or_else(|| format!("error {code}"), |class| class.name().to_owned())
+}
+
+/// The classes and codes that the program has added.
+pub struct Codes {
+    added: BTreeMap<c_int, Added>,
+    /// The cause of each code's latest error, for `MPI_Error_string`.
+    latest: BTreeMap<c_int, String>,
+}
+
+struct Added {
+    class: c_int,
+    text: Option<String>,
+}
+
+pub static CODES: Mutex<Codes> =
+    Mutex::new(Codes { added: BTreeMap::new(), latest: BTreeMap::new() });
+
+impl Codes {
+    /// `MPI_LASTUSEDCODE`: the greatest class.
+    pub fn last_class(&self) -> c_int {
+        self.added.values().map(|added| added.class).fold(abi::ERR_LASTCODE, c_int::max)
+    }
+
+    /// Adds a code to a class, or with no class adds a class.
+    pub fn add(&mut self, class: Option<c_int>) -> Result<c_int> {
+        if let Some(class) = class {
+            ensure!(
+                self.class_of(class)? == class,
+                Arg,
+                "{class} is an error code, and not an error class"
+            );
+        }
+        let last = self.added.keys().next_back().map_or(abi::ERR_LASTCODE, |&last| last);
+        let code =
+            last.checked_add(1).ok_or_else(|| error!(Other, "every error code is in use"))?;
+        self.added.insert(code, Added { class: class.unwrap_or(code), text: None });
+        Ok(code)
+    }
+
+    pub fn remove(&mut self, code: c_int, is_class: bool) -> Result<()> {
+        let Added { class, text } = self.added(code)?;
+        let kind = if is_class { "class" } else { "code" };
+        ensure!((*class == code) == is_class, Arg, "{code} is not an error {kind}");
+        ensure!(text.is_none(), Arg, "error {kind} {code} still has a string; remove that first");
+        let members = self.added.values().filter(|added| added.class == code).count();
+        ensure!(members <= 1, Arg, "error class {code} still has codes; remove those first");
+        self.added.remove(&code);
+        Ok(())
+    }
+
+    /// Returns the text that the code had.
+    pub fn replace_text(&mut self, code: c_int, text: Option<String>) -> Result<Option<String>> {
+        Ok(std::mem::replace(&mut self.added(code)?.text, text))
+    }
+
+    pub fn class_of(&self, code: c_int) -> Result<c_int> {
+        match self.added.get(&code) {
+            Some(added) => Ok(added.class),
+            None => self.text_of(code).map(|_| code),
+        }
+    }
+
+    pub fn text_of(&self, code: c_int) -> Result<String> {
+        if let Some(added) = self.added.get(&code) {
+            return Ok(added.text.clone().unwrap_or_default());
+        }
+        match (predefined(code), self.latest.get(&code)) {
+            (Some(class), Some(cause)) => Ok(format!("{}: {cause}", class.name())),
+            (Some(class), None) => Ok(format!("{}: {}", class.name(), class.meaning())),
+            _ if code == abi::SUCCESS => Ok("MPI_SUCCESS: no error".into()),
+            _ if code == abi::ERR_LASTCODE => {
+                Ok("MPI_ERR_LASTCODE: the last predefined code".into())
+            }
+            _ => crate::api::tool::describe(code)
+                .ok_or_else(|| error!(Arg, "{code} is not an error code")),
+        }
+    }
+
+    fn added(&mut self, code: c_int) -> Result<&mut Added> {
+        let added = self.added.get_mut(&code);
+        added.ok_or_else(|| {
+            error!(Arg, "{code} is not an error code or class that the program has added")
+        })
+    }
+}

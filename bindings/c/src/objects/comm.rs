@@ -1,0 +1,185 @@
+//! Communicator handles.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Deref;
+use std::rc::Rc;
+
+use convoy_core::comm;
+use convoy_core::info::Info;
+use convoy_core::{Class, Error, Result, bail, ensure};
+use convoy_runtime::{Process, SendBuffer};
+
+use super::table::Table;
+use super::{Attributes, Errhandler, Kind, Object};
+use crate::abi::{self, Handle};
+use crate::args::{IntoC, Memory, check};
+use crate::state::mpi;
+
+#[derive(Clone)]
+pub struct Comm(Rc<Details>);
+
+pub struct Details {
+    core: Rc<comm::Comm>,
+    handle: Cell<Handle>,
+    /// None until the program sets one.
+    errhandler: RefCell<Option<Errhandler>>,
+    pub attributes: Attributes,
+    pub name: RefCell<String>,
+    pub hints: RefCell<Info>,
+    pub attachment: RefCell<Option<Attachment>>,
+}
+
+/// A buffer for buffered sends, with what the program attached it as.
+pub struct Attachment {
+    pub buffer: Rc<SendBuffer>,
+    pub address: Memory,
+    pub size: usize,
+}
+
+pub struct Comms {
+    pub world: Comm,
+    pub myself: Comm,
+    table: RefCell<Table<Comm>>,
+}
+
+impl Comms {
+    pub fn new(process: &Process) -> Self {
+        let predefined = |core: &Rc<comm::Comm>, handle, name: &str| {
+            let comm = Comm::new(core.clone(), None);
+            comm.0.handle.set(handle);
+            comm.name.replace(name.to_owned());
+            comm
+        };
+        Self {
+            world: predefined(process.world(), abi::COMM_WORLD, "MPI_COMM_WORLD"),
+            myself: predefined(process.myself(), abi::COMM_SELF, "MPI_COMM_SELF"),
+            table: RefCell::new(Table::new(Kind::Comm)),
+        }
+    }
+
+    /// Whose handler takes an error that belongs to no communicator. Since MPI 4.0 that is
+    /// `MPI_COMM_SELF`. Programs written before then set only the world's, which so stands in.
+    pub fn for_stray_errors(&self) -> Comm {
+        if self.myself.errhandler.borrow().is_some() { &self.myself } else { &self.world }.clone()
+    }
+}
+
+impl Comm {
+    fn new(core: Rc<comm::Comm>, errhandler: Option<Errhandler>) -> Self {
+        Self(Rc::new(Details {
+            handle: Cell::new(abi::COMM_NULL),
+            errhandler: RefCell::new(errhandler),
+            hints: RefCell::new(core.shape().hints.clone()),
+            attributes: Attributes::default(),
+            name: RefCell::default(),
+            attachment: RefCell::default(),
+            core,
+        }))
+    }
+
+    /// A communicator made from this one, with a handle and with this one's error handler.
+    pub fn child(&self, core: Rc<comm::Comm>) -> Result<Self> {
+        let child = Self::new(core, self.errhandler.borrow().clone());
+        child.0.handle.set(mpi().comms.table.borrow_mut().insert(child.clone())?);
+        Ok(child)
+    }
+
+    /// Deletes the attributes and gives up the handle. Operations in flight go on.
+    pub fn free(&self) -> Result<()> {
+        let (handle, name) = (self.handle(), self.name.borrow().clone());
+        ensure!(Kind::Comm.made(handle), Comm, "{name} is predefined, and cannot be freed");
+        self.attributes.clear(handle)?;
+        let _entry = mpi().comms.table.borrow_mut().remove(handle);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn core(&self) -> &Rc<comm::Comm> {
+        &self.0.core
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.0.handle.get()
+    }
+
+    pub fn errhandler(&self) -> Errhandler {
+        self.errhandler.borrow().clone().unwrap_or(Errhandler::Fatal)
+    }
+
+    pub fn set_errhandler(&self, errhandler: Errhandler) {
+        self.errhandler.replace(Some(errhandler));
+    }
+
+    /// The communicator, for a function that takes no intercommunicator.
+    pub fn intra(&self) -> Result<&Rc<comm::Comm>> {
+        ensure!(!self.core().is_inter(), Comm, "this function does not take an intercommunicator");
+        Ok(self.core())
+    }
+
+    pub fn inter(&self) -> Result<&Rc<comm::Comm>> {
+        ensure!(self.core().is_inter(), Comm, "this function needs an intercommunicator");
+        Ok(self.core())
+    }
+
+    /// Checks a rank that a message goes to or comes from. None is `MPI_PROC_NULL`.
+    #[inline(always)]
+    pub fn target(&self, rank: i32) -> Result<Option<usize>> {
+        match rank as usize {
+            index if index < self.core().targets().size() => Ok(Some(index)),
+            _ if rank == abi::PROC_NULL => Ok(None),
+            _ => Err(self.no_such_rank(Class::Rank, rank)),
+        }
+    }
+
+    #[cold]
+    pub fn no_such_rank(&self, class: Class, rank: i32) -> Error {
+        let (name, last) = (self.name.borrow(), self.core().targets().size() - 1);
+        let name = if name.is_empty() { "the communicator" } else { &name };
+        let side = if self.core().is_inter() { "the remote group of " } else { "" };
+        Error::new(
+            class,
+            format_args!("there is no rank {rank} in {side}{name}, whose ranks are 0 to {last}"),
+        )
+    }
+
+    /// Checks the tag of a message. Every `int` that is not negative is one.
+    #[inline(always)]
+    pub fn tag(tag: i32) -> Result<i32> {
+        if tag == abi::ANY_TAG {
+            bail!(Tag, "MPI_ANY_TAG is only for receives and probes");
+        }
+        check!(tag >= 0, Tag, "the tag {tag} is negative");
+        Ok(tag & i32::MAX)
+    }
+}
+
+impl Deref for Comm {
+    type Target = Details;
+
+    #[inline(always)]
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl Object for Comm {
+    const KIND: Kind = Kind::Comm;
+
+    #[inline(always)]
+    fn find(handle: Handle) -> Option<Self> {
+        let comms = &mpi().comms;
+        if handle == abi::COMM_WORLD {
+            Some(comms.world.clone())
+        } else if handle == abi::COMM_SELF {
+            Some(comms.myself.clone())
+        } else {
+            comms.table.borrow_mut().get(handle).cloned()
+        }
+    }
+}
+
+impl IntoC for Comm {
+    fn into_c(self) -> Result<Handle> {
+        Ok(self.handle())
+    }
+}

@@ -1,0 +1,207 @@
+//! Datatype handles.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Deref;
+use std::rc::Rc;
+
+use convoy_core::datatype::{self, Form, Primitive, Recipe};
+use convoy_core::{Result, ensure};
+use rustc_hash::FxHashMap;
+
+use super::table::Table;
+use super::{Attributes, Kind, Object};
+use crate::abi::{self, Handle};
+use crate::args::{IntoC, check};
+use crate::state::mpi;
+
+#[derive(Clone)]
+pub struct Datatype(Rc<Details>);
+
+struct Details {
+    core: Rc<datatype::Datatype>,
+    handle: Handle,
+    committed: Cell<bool>,
+    /// How often the program may free the handle, which decoding gives out again. None if never.
+    references: Cell<Option<usize>>,
+    attributes: Attributes,
+    name: RefCell<String>,
+}
+
+pub struct Datatypes {
+    predefined: [Datatype; Primitive::ALL.len()],
+    table: RefCell<Table<Datatype>>,
+    by_address: RefCell<FxHashMap<*const datatype::Datatype, Datatype>>,
+    /// The types that count as predefined but are made on demand, each with what asked for it.
+    unnamed: RefCell<Vec<([i64; 3], Datatype)>>,
+}
+
+impl Datatypes {
+    pub fn new() -> Self {
+        let predefined = std::array::from_fn(|index| {
+            let primitive = Primitive::ALL[index];
+            let datatype =
+                Datatype::new(datatype::Datatype::primitive(primitive), abi::DATATYPES[index]);
+            datatype.make_permanent();
+            datatype.name().replace(primitive.name().to_owned());
+            datatype
+        });
+        let (by_address, unnamed) = Default::default();
+        Self { predefined, table: RefCell::new(Table::new(Kind::Datatype)), by_address, unnamed }
+    }
+}
+
+impl Datatype {
+    fn new(core: Rc<datatype::Datatype>, handle: Handle) -> Self {
+        let (committed, attributes, name) = Default::default();
+        Self(Rc::new(Details {
+            core,
+            handle,
+            committed,
+            references: Cell::new(Some(1)),
+            attributes,
+            name,
+        }))
+    }
+
+    pub fn predefined(primitive: Primitive) -> Self {
+        mpi().datatypes.predefined[primitive as usize].clone()
+    }
+
+    /// A new type, which is not committed.
+    pub fn derive(recipe: Recipe, form: Form) -> Result<Self> {
+        Self::register(datatype::Datatype::new(recipe, form)?)
+    }
+
+    /// The one type for `key`, which the program neither commits nor frees.
+    pub fn unnamed(key: [i64; 3], recipe: Recipe) -> Result<Self> {
+        let unnamed = &mpi().datatypes.unnamed;
+        if let Some((_, known)) = unnamed.borrow().iter().find(|(other, _)| *other == key) {
+            return Ok(known.clone());
+        }
+        let datatype = Self::derive(recipe, Form::Int)?;
+        datatype.make_permanent();
+        unnamed.borrow_mut().push((key, datatype.clone()));
+        Ok(datatype)
+    }
+
+    /// A reference to a type that the engine holds: its old handle, or if that was freed a new one.
+    pub fn reference_to(core: &Rc<datatype::Datatype>) -> Result<Self> {
+        if let Some(primitive) = core.named() {
+            return Ok(Self::predefined(primitive));
+        }
+        let known = mpi().datatypes.by_address.borrow().get(&Rc::as_ptr(core)).cloned();
+        let Some(known) = known else { return Self::register(core.clone()).inspect(Self::commit) };
+        known.0.references.set(known.0.references.get().map(|references| references + 1));
+        Ok(known)
+    }
+
+    fn register(core: Rc<datatype::Datatype>) -> Result<Self> {
+        let (Datatypes { table, by_address, .. }, address) = (&mpi().datatypes, Rc::as_ptr(&core));
+        let handle = table.borrow_mut().insert_with(|handle| Self::new(core, handle))?;
+        Self::resolve(handle)
+            .inspect(|datatype| drop(by_address.borrow_mut().insert(address, datatype.clone())))
+    }
+
+    fn make_permanent(&self) {
+        self.commit();
+        self.0.references.set(None);
+    }
+
+    pub fn free(&self) -> Result<()> {
+        ensure!(
+            self.0.references.get().is_some(),
+            Type,
+            "{} is predefined, and cannot be freed",
+            self.get()
+        );
+        self.release()
+    }
+
+    /// Gives up one reference, if the type has them.
+    pub fn release(&self) -> Result<()> {
+        if self.0.references.get() == Some(1) {
+            self.attributes().clear(self.handle())?;
+            mpi().datatypes.table.borrow_mut().remove(self.handle());
+            mpi().datatypes.by_address.borrow_mut().remove(&Rc::as_ptr(self.get()));
+        }
+        self.0
+            .references
+            .set(self.0.references.get().map(|references| references.saturating_sub(1)));
+        Ok(())
+    }
+
+    /// Looks a handle up for the time of `action`. A predefined type is not even counted.
+    #[inline(always)]
+    pub fn with<T>(handle: Handle, action: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let derived;
+        action(match mpi().datatypes.predefined.get(abi::datatype_index(handle)) {
+            Some(predefined) => predefined,
+            None => {
+                derived = Self::resolve(handle)?;
+                &derived
+            }
+        })
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> &Rc<datatype::Datatype> {
+        &self.0.core
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.0.handle
+    }
+
+    pub fn attributes(&self) -> &Attributes {
+        &self.0.attributes
+    }
+
+    pub fn name(&self) -> &RefCell<String> {
+        &self.0.name
+    }
+
+    pub fn commit(&self) {
+        self.0.committed.set(true);
+    }
+
+    pub fn is_committed(&self) -> bool {
+        self.0.committed.get()
+    }
+
+    #[inline(always)]
+    pub fn check_committed(&self) -> Result<()> {
+        check!(
+            self.is_committed(),
+            Type,
+            "the datatype is not committed; call MPI_Type_commit first"
+        );
+        Ok(())
+    }
+}
+
+impl Deref for Datatype {
+    type Target = datatype::Datatype;
+
+    #[inline(always)]
+    fn deref(&self) -> &datatype::Datatype {
+        self.get()
+    }
+}
+
+impl Object for Datatype {
+    const KIND: Kind = Kind::Datatype;
+
+    fn find(handle: Handle) -> Option<Self> {
+        let Datatypes { predefined, table, .. } = &mpi().datatypes;
+        predefined
+            .get(abi::datatype_index(handle))
+            .cloned()
+            .or_else(|| table.borrow_mut().get(handle).cloned())
+    }
+}
+
+impl IntoC for Datatype {
+    fn into_c(self) -> Result<Handle> {
+        Ok(self.handle())
+    }
+}

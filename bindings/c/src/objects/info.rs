@@ -1,0 +1,86 @@
+//! Info handles, which work at any time and from any thread, and so have a lock of their own.
+
+use std::sync::{Arc, LazyLock};
+
+use convoy_core::{Result, ensure, info};
+use parking_lot::Mutex;
+
+use super::table::Table;
+use super::{Kind, Object};
+use crate::abi::{self, Handle};
+use crate::args::IntoC;
+
+pub struct Info(pub Arc<Mutex<info::Info>>);
+
+static TABLE: Mutex<Table<Arc<Mutex<info::Info>>>> = Mutex::new(Table::new(Kind::Info));
+
+/// `MPI_INFO_ENV`
+static ENVIRONMENT: LazyLock<Arc<Mutex<info::Info>>> = LazyLock::new(|| {
+    let arguments = std::env::args_os().map(|argument| argument.to_string_lossy().into_owned());
+    Info::of_environment(&arguments.collect::<Vec<_>>()).0
+});
+
+impl Info {
+    /// How the process was started, as far as that is known by now.
+    pub fn of_environment(arguments: &[String]) -> Self {
+        let system = rustix::system::uname();
+        let entries = [
+            ("command", arguments.first().cloned()),
+            ("argv", arguments.get(1..).map(|rest| rest.join(" "))),
+            ("maxprocs", crate::state::running().map(|mpi| mpi.placement().job.size().to_string())),
+            ("host", Some(convoy_rte::system::host_name())),
+            ("arch", Some(system.machine().to_string_lossy().into_owned())),
+            ("wdir", std::env::current_dir().ok().map(|folder| folder.display().to_string())),
+        ];
+        let mut info = info::Info::new();
+        for (key, value) in entries {
+            // Every key is optional, so one whose value is too long is left out.
+            let _ = value.filter(|value| !value.is_empty()).map(|value| info.set(key, &value));
+        }
+        info.into()
+    }
+
+    pub fn free(handle: Handle) -> Result<()> {
+        ensure!(handle != abi::INFO_ENV, Info, "MPI_INFO_ENV is predefined, and cannot be freed");
+        TABLE.lock().remove(handle).map(drop).ok_or_else(|| Kind::Info.invalid(handle))
+    }
+}
+
+impl From<info::Info> for Info {
+    fn from(info: info::Info) -> Self {
+        Self(Arc::new(Mutex::new(info)))
+    }
+}
+
+impl Object for Info {
+    const KIND: Kind = Kind::Info;
+
+    fn find(handle: Handle) -> Option<Self> {
+        if handle == abi::INFO_ENV {
+            Some(ENVIRONMENT.clone())
+        } else {
+            TABLE.lock().get(handle).cloned()
+        }
+        .map(Self)
+    }
+}
+
+impl IntoC for Info {
+    fn into_c(self) -> Result<Handle> {
+        TABLE.lock().insert(self.0)
+    }
+}
+
+/// A copy of an info object that is passed as advice. `MPI_INFO_NULL` gives none.
+pub struct Hints(pub info::Info);
+
+impl Object for Hints {
+    const KIND: Kind = Kind::Info;
+
+    fn find(handle: Handle) -> Option<Self> {
+        if handle == abi::INFO_NULL {
+            return Some(Self(info::Info::new()));
+        }
+        Info::find(handle).map(|info| Self(info.0.lock().clone()))
+    }
+}

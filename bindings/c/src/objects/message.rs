@@ -1,0 +1,43 @@
+//! Handles of the messages that matched probes have claimed.
+
+use std::cell::RefCell;
+
+use convoy_core::Result;
+use convoy_core::pml::Claim;
+
+use super::table::Table;
+use super::{Comm, Kind};
+use crate::abi::{self, Handle};
+use crate::args::{CType, IntoC};
+use crate::state::mpi;
+
+/// None is `MPI_MESSAGE_NO_PROC`.
+pub struct Message(pub Option<(Claim, Comm)>);
+
+pub struct Messages(RefCell<Table<(Claim, Comm)>>);
+
+impl Messages {
+    pub fn new() -> Self {
+        Self(RefCell::new(Table::new(Kind::Message)))
+    }
+
+    pub fn take(&self, handle: Handle) -> Result<Message> {
+        if handle == abi::MESSAGE_NO_PROC {
+            return Ok(Message(None));
+        }
+        let claimed = self.0.borrow_mut().remove(handle);
+        claimed.map(|claimed| Message(Some(claimed))).ok_or_else(|| Kind::Message.invalid(handle))
+    }
+}
+
+impl CType for Message {
+    type Raw = Handle;
+}
+
+impl IntoC for Message {
+    fn into_c(self) -> Result<Handle> {
+        self.0.map_or(Ok(abi::MESSAGE_NO_PROC), |claimed| {
+            mpi().messages.0.borrow_mut().insert(claimed)
+        })
+    }
+}

@@ -1,0 +1,88 @@
+//! The objects that handles name, with what only C knows of them.
+
+mod attributes;
+mod comm;
+mod datatype;
+mod errhandler;
+mod group;
+mod info;
+mod message;
+mod op;
+mod request;
+mod table;
+
+pub use attributes::{Attributes, CopyFunction, DeleteFunction, Keyvals};
+pub use comm::{Attachment, Comm, Comms};
+use convoy_core::{Class, Error, Result};
+pub use datatype::{Datatype, Datatypes};
+pub use errhandler::{Errhandler, ErrhandlerFunction, Errhandlers};
+pub use group::{Group, Groups};
+pub use info::{Hints, Info};
+pub use message::{Message, Messages};
+pub use op::{Op, Ops, UserFunction};
+pub use request::{Generalized, Progress, Request, RequestTable};
+pub use table::Kind;
+
+use crate::abi::Handle;
+
+/// What a handle of some kind names.
+pub trait Object: Sized {
+    const KIND: Kind;
+
+    fn find(handle: Handle) -> Option<Self>;
+
+    #[inline(always)]
+    fn resolve(handle: Handle) -> Result<Self> {
+        Self::find(handle).ok_or_else(|| Self::KIND.invalid(handle))
+    }
+}
+
+/// Lets objects be parameters, whose handles are checked on entry.
+macro_rules! parameters {
+    ($($object:ty),+) => {$(
+        impl crate::args::CType for $object {
+            type Raw = Handle;
+        }
+
+        impl crate::args::FromC for $object {
+            #[inline(always)]
+            unsafe fn from_c(raw: Handle, _: crate::args::Name) -> Result<Self> {
+                Self::resolve(raw)
+            }
+        }
+    )+};
+}
+parameters!(Comm, Datatype, Errhandler, Group, Hints, Info, Op);
+
+impl Kind {
+    /// Says what is wrong with a handle that names nothing of this kind.
+    #[cold]
+    pub fn invalid(self, handle: Handle) -> Error {
+        use crate::abi::*;
+        let (class, noun, null, null_name) = match self {
+            Self::Comm => (Class::Comm, "communicator", COMM_NULL, "MPI_COMM_NULL"),
+            Self::Group => (Class::Group, "group", GROUP_NULL, "MPI_GROUP_NULL"),
+            Self::Datatype => (Class::Type, "datatype", DATATYPE_NULL, "MPI_DATATYPE_NULL"),
+            Self::Op => (Class::Op, "operation", OP_NULL, "MPI_OP_NULL"),
+            Self::Request => (Class::Request, "request", REQUEST_NULL, "MPI_REQUEST_NULL"),
+            Self::Keyval => {
+                (Class::Keyval, "attribute key", KEYVAL_INVALID as Handle, "MPI_KEYVAL_INVALID")
+            }
+            Self::Info => (Class::Info, "info object", INFO_NULL, "MPI_INFO_NULL"),
+            Self::Errhandler => {
+                (Class::Errhandler, "error handler", ERRHANDLER_NULL, "MPI_ERRHANDLER_NULL")
+            }
+            Self::Message => (Class::Request, "message", MESSAGE_NULL, "MPI_MESSAGE_NULL"),
+        };
+        if handle == null {
+            Error::new(class, format_args!("the {noun} is {null_name}"))
+        } else if self.made(handle) {
+            Error::new(class, format_args!("the {noun} ({handle:#x}) has been freed"))
+        } else {
+            Error::new(
+                class,
+                format_args!("{handle:#x} is no {noun}; check that the variable was set"),
+            )
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Handles of reduction operations.
+
+use std::cell::RefCell;
+use std::ffi::c_int;
+use std::rc::Rc;
+
+use convoy_core::op::{self, Builtin, Reducer};
+use convoy_core::{Result, bail, datatype};
+use convoy_runtime::lock;
+
+use super::table::Table;
+use super::{Datatype, Kind, Object};
+use crate::abi::{self, Handle};
+use crate::args::{IntoC, Name, Widening, null_pointer};
+use crate::state::mpi;
+
+pub struct Op(pub Rc<op::Op>);
+
+pub struct Ops {
+    predefined: [Rc<op::Op>; Builtin::ALL.len()],
+    table: RefCell<Table<Rc<op::Op>>>,
+}
+
+impl Ops {
+    pub fn new() -> Self {
+        let predefined = std::array::from_fn(|index| op::Op::builtin(Builtin::ALL[index]));
+        Self { predefined, table: RefCell::new(Table::new(Kind::Op)) }
+    }
+
+    /// Operations in flight keep the function.
+    pub fn free(&self, handle: Handle) -> Result<()> {
+        if let Some(builtin) = Op::resolve(handle)?.0.as_builtin() {
+            bail!(Op, "{} is predefined, and cannot be freed", builtin.name());
+        }
+        self.table.borrow_mut().remove(handle);
+        Ok(())
+    }
+}
+
+impl Op {
+    pub fn user(function: UserFunction, commutes: bool) -> Self {
+        let call = move |input, inout, count, datatype: &Rc<datatype::Datatype>| {
+            // The program may have freed the type since it began the reduction.
+            let datatype =
+                Datatype::reference_to(datatype).expect("a handle is left for a user's operation");
+            let (handle, extent) = (datatype.handle(), datatype.extent());
+            lock::unlocked(|| function.call(input, inout, count, handle, extent));
+            // The reference was ours, so no attribute's callback can fail.
+            let _ = datatype.release();
+        };
+        Self(op::Op::user(Box::new(call), commutes))
+    }
+
+    /// For a collective, or `MPI_Reduce_local`.
+    #[inline]
+    pub fn reducer(&self, datatype: &Datatype) -> Result<Reducer> {
+        if let Some(builtin) = self.0.as_builtin().filter(|builtin| builtin.is_one_sided()) {
+            bail!(Op, "{} is only for one-sided communication", builtin.name());
+        }
+        self.0.reducer(datatype.get())
+    }
+}
+
+impl Object for Op {
+    const KIND: Kind = Kind::Op;
+
+    #[inline]
+    fn find(handle: Handle) -> Option<Self> {
+        let Ops { predefined, table } = &mpi().ops;
+        let predefined = predefined.get(abi::op_index(handle)).cloned();
+        predefined.or_else(|| table.borrow_mut().get(handle).cloned()).map(Self)
+    }
+}
+
+impl IntoC for Op {
+    fn into_c(self) -> Result<Handle> {
+        mpi().ops.table.borrow_mut().insert(self.0)
+    }
+}
+
+type Callback<Count> = unsafe extern "C-unwind" fn(*const u8, *mut u8, *mut Count, *mut Handle);
+
+#[derive(Clone, Copy)]
+pub enum UserFunction {
+    Plain(Callback<c_int>),
+    Large(Callback<i64>),
+}
+
+impl UserFunction {
+    fn call(self, input: *const u8, inout: *mut u8, count: usize, datatype: Handle, extent: isize) {
+        match self {
+            // SAFETY: the program gave this function for such arguments.
+            Self::Large(function) => unsafe {
+                function(input, inout, &mut (count as i64), &mut { datatype })
+            },
+            Self::Plain(function) => {
+                const MOST: usize = c_int::MAX as usize;
+                for first in (0..count).step_by(MOST) {
+                    let (offset, mut some) =
+                        (first as isize * extent, (count - first).min(MOST) as c_int);
+                    let (input, inout) =
+                        (input.wrapping_offset(offset), inout.wrapping_offset(offset));
+                    // SAFETY: as above, and these elements are among those given.
+                    unsafe { function(input, inout, &mut some, &mut { datatype }) }
+                }
+            }
+        }
+    }
+}
+
+impl Widening for UserFunction {
+    type Plain = Option<Callback<c_int>>;
+    type Large = Option<Callback<i64>>;
+
+    unsafe fn from_plain(raw: Option<Callback<c_int>>, name: Name) -> Result<Self> {
+        raw.map(Self::Plain).ok_or_else(|| null_pointer(name))
+    }
+
+    unsafe fn from_large(raw: Option<Callback<i64>>, name: Name) -> Result<Self> {
+        raw.map(UserFunction::Large).ok_or_else(|| null_pointer(name))
+    }
+}

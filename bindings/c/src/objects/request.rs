@@ -1,0 +1,269 @@
+//! Request handles, and the steps that every Wait and Test is made of.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::c_int;
+use std::rc::Rc;
+
+use convoy_core::request::{self, Activity, Status};
+use convoy_core::{Result, error};
+use convoy_runtime::lock;
+
+use super::attributes::succeeded;
+use super::table::Table;
+use super::{Comm, Kind};
+use crate::abi::{self, Handle};
+use crate::args::{CType, IntoC, Memory, Out, StatusOut};
+use crate::state::mpi;
+
+/// Stands for every send that was complete when it began, so that those cost no table entry.
+const SENT: Handle = Kind::Request.reserved();
+
+pub struct Request {
+    core: request::Request,
+    origin: Origin,
+}
+
+enum Origin {
+    /// Whose error handler a failure goes to. The request keeps it alive.
+    Comm(Comm),
+    Generalized(Rc<Generalized>),
+    Nowhere,
+}
+
+/// An operation that the program carries out by itself.
+pub struct Generalized {
+    pub query: Option<unsafe extern "C-unwind" fn(Memory, StatusOut) -> c_int>,
+    pub free: Option<unsafe extern "C-unwind" fn(Memory) -> c_int>,
+    pub cancel: Option<unsafe extern "C-unwind" fn(Memory, c_int) -> c_int>,
+    pub state: Memory,
+    pub complete: Cell<bool>,
+    /// The program has freed its handle, which it still needs to complete the operation.
+    pub abandoned: Cell<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    /// Null or inactive.
+    Idle,
+    Pending,
+    Over,
+}
+
+impl Request {
+    #[inline(always)]
+    pub fn new(core: request::Request, comm: Option<Comm>) -> Self {
+        Self { core, origin: comm.map_or(Origin::Nowhere, Origin::Comm) }
+    }
+
+    pub fn generalized(generalized: Generalized) -> Self {
+        let generalized = Rc::new(generalized);
+        let watched = generalized.clone();
+        let core = request::Request::once(Activity::Until(Rc::new(move || watched.complete.get())));
+        Self { core, origin: Origin::Generalized(generalized) }
+    }
+}
+
+impl CType for Request {
+    type Raw = Handle;
+}
+
+impl IntoC for Request {
+    #[inline(always)]
+    fn into_c(self) -> Result<Handle> {
+        mpi().requests.0.borrow_mut().insert(self)
+    }
+}
+
+impl Out<Request> {
+    /// Stores a request for an activity on `comm`.
+    #[inline(always)]
+    pub fn start(&self, activity: Activity, comm: &Comm) -> Result<()> {
+        if let Activity::Sent = activity {
+            self.set_raw(SENT);
+            return Ok(());
+        }
+        self.set(Request::new(request::Request::once(activity), Some(comm.clone())))
+    }
+
+    /// Stores a persistent request, each start of which calls `starter`.
+    pub fn prepare(
+        &self,
+        comm: &Comm,
+        starter: impl Fn() -> Result<Activity> + 'static,
+    ) -> Result<()> {
+        self.set(Request::new(request::Request::persistent(starter), Some(comm.clone())))
+    }
+}
+
+pub struct RequestTable(RefCell<Table<Request>>);
+
+impl RequestTable {
+    pub fn new() -> Self {
+        Self(RefCell::new(Table::new(Kind::Request)))
+    }
+
+    /// Looks at a request. `look` runs none of the program's code.
+    #[inline(always)]
+    fn with<T>(&self, handle: Handle, look: impl FnOnce(&mut Request) -> T) -> Result<T> {
+        self.0.borrow_mut().get(handle).map(look).ok_or_else(|| Kind::Request.invalid(handle))
+    }
+
+    #[inline(always)]
+    pub fn progress(&self, handle: Handle) -> Result<Progress> {
+        match handle {
+            SENT => Ok(Progress::Over),
+            abi::REQUEST_NULL => Ok(Progress::Idle),
+            _ => self.with(
+                handle,
+                #[inline(always)]
+                |request| match &request.core.activity {
+                    None => Progress::Idle,
+                    Some(activity) if activity.is_over(mpi().engine()) => Progress::Over,
+                    Some(_) => Progress::Pending,
+                },
+            ),
+        }
+    }
+
+    /// Whether waiting for it would wait. A bad handle would not: it fails when it is completed.
+    #[inline(always)]
+    pub fn is_pending(&self, handle: Handle) -> bool {
+        matches!(self.progress(handle), Ok(Progress::Pending))
+    }
+
+    /// Ends a request that is not pending, and unless it is persistent frees it.
+    #[inline(always)]
+    pub fn complete(&self, slot: &Cell<Handle>, status: StatusOut) -> Result<()> {
+        let handle = slot.get();
+        if handle == SENT {
+            slot.set(abi::REQUEST_NULL);
+            status.set(&Status::Empty);
+            return Ok(());
+        }
+        let take =
+            |request: &mut Request| (request.core.activity.take(), request.core.is_persistent());
+        let (activity, persistent) =
+            if handle == abi::REQUEST_NULL { (None, true) } else { self.with(handle, take)? };
+        let Some(activity) = activity else {
+            status.set_empty();
+            return Ok(());
+        };
+        let (ending, mut result) = activity.finish(mpi().engine());
+        status.set(&ending);
+        if result.is_err() {
+            self.blame(handle);
+        }
+        if !persistent {
+            slot.set(abi::REQUEST_NULL);
+            let request = self.0.borrow_mut().remove(handle);
+            if let Some(Request { origin: Origin::Generalized(generalized), .. }) = &request {
+                result = generalized.query(status).and(generalized.free());
+            }
+        }
+        result
+    }
+
+    /// Reports on a request that is not pending, and leaves it as it is.
+    pub fn inspect(&self, handle: Handle, status: StatusOut) -> Result<()> {
+        if handle == SENT || self.progress(handle)? == Progress::Idle {
+            status.set_empty();
+            return Ok(());
+        }
+        let peek = |request: &mut Request| {
+            request.core.activity.as_ref().map(|activity| activity.peek(mpi().engine()))
+        };
+        let (ending, result) = self.with(handle, peek)?.unwrap_or((Status::Empty, Ok(())));
+        status.set(&ending);
+        result.inspect_err(|_| self.blame(handle))?;
+        self.generalized(handle)?.map_or(Ok(()), |generalized| generalized.query(status))
+    }
+
+    pub fn start(&self, handle: Handle) -> Result<()> {
+        let started =
+            self.with(handle, |request| request.core.starter())?.and_then(|starter| starter());
+        let activity = started.inspect_err(|_| self.blame(handle))?;
+        self.with(handle, |request| request.core.activity = Some(activity))
+    }
+
+    pub fn cancel(&self, handle: Handle) -> Result<()> {
+        if handle == SENT {
+            return Ok(());
+        }
+        if let Some(generalized) = self.generalized(handle)? {
+            return generalized.cancel();
+        }
+        let cancel = |request: &mut Request| match &request.core.activity {
+            Some(activity) => activity.cancel(mpi().engine()),
+            None => Ok(()),
+        };
+        self.with(handle, cancel)?.inspect_err(|_| self.blame(handle))
+    }
+
+    /// An operation that is under way goes on.
+    pub fn free(&self, handle: Handle) -> Result<()> {
+        if handle == SENT {
+            return Ok(());
+        }
+        let generalized = self.generalized(handle)?;
+        if let Some(generalized) =
+            generalized.as_ref().filter(|generalized| !generalized.complete.get())
+        {
+            generalized.abandoned.set(true);
+            return Ok(());
+        }
+        let request = self.0.borrow_mut().remove(handle);
+        if let Some(activity) = request.and_then(|request| request.core.activity) {
+            activity.release(mpi().engine());
+        }
+        generalized.map_or(Ok(()), |generalized| generalized.free())
+    }
+
+    pub fn complete_generalized(&self, handle: Handle) -> Result<()> {
+        let generalized = self.generalized(handle)?;
+        let generalized = generalized
+            .ok_or_else(|| error!(Request, "the request is not from MPI_Grequest_start"))?;
+        generalized.complete.set(true);
+        if generalized.abandoned.get() { self.free(handle) } else { Ok(()) }
+    }
+
+    fn generalized(&self, handle: Handle) -> Result<Option<Rc<Generalized>>> {
+        self.with(handle, |request| match &request.origin {
+            Origin::Generalized(generalized) => Some(generalized.clone()),
+            _ => None,
+        })
+    }
+
+    #[cold]
+    fn blame(&self, handle: Handle) {
+        if let Some(Request { origin: Origin::Comm(comm), .. }) = self.0.borrow_mut().get(handle) {
+            mpi().blamed.replace(Some(comm.clone()));
+        }
+    }
+}
+
+impl Generalized {
+    #[cold]
+    fn query(&self, status: StatusOut) -> Result<()> {
+        let Some(query) = self.query else { return Ok(()) };
+        // SAFETY: the program gave this function for such arguments.
+        let code = status.lend(|status| lock::unlocked(|| unsafe { query(self.state, status) }));
+        succeeded(code, "a generalized request's query function")
+    }
+
+    #[cold]
+    fn free(&self) -> Result<()> {
+        let Some(free) = self.free else { return Ok(()) };
+        // SAFETY: the program gave this function for such an argument.
+        succeeded(
+            lock::unlocked(|| unsafe { free(self.state) }),
+            "a generalized request's free function",
+        )
+    }
+
+    fn cancel(&self) -> Result<()> {
+        let (Some(cancel), complete) = (self.cancel, self.complete.get()) else { return Ok(()) };
+        // SAFETY: the program gave this function for such arguments.
+        let code = lock::unlocked(|| unsafe { cancel(self.state, complete.into()) });
+        succeeded(code, "a generalized request's cancel function")
+    }
+}

@@ -1,0 +1,155 @@
+//! Checked handles: a kind, a generation and an index in 32 bits. A handle that is wrong or stale
+//! finds nothing.
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+
+use convoy_core::{Result, ensure};
+
+use crate::abi::{self, Handle};
+
+const INDEX_BITS: u32 = 22;
+const GENERATION_BITS: u32 = 6;
+const KIND_SHIFT: u32 = INDEX_BITS + GENERATION_BITS;
+
+/// None is 0, so no handle is a small number, as the predefined ones are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Comm = 1,
+    Group,
+    Datatype,
+    Op,
+    Request,
+    Keyval,
+    Info,
+    Errhandler,
+    Message,
+}
+
+impl Kind {
+    /// A handle of this kind that no table gives out, since no generation is 0.
+    pub const fn reserved(self) -> Handle {
+        abi::handle_from_int((self as u32) << KIND_SHIFT)
+    }
+
+    pub(super) fn made(self, handle: Handle) -> bool {
+        abi::handle_to_int(handle).is_some_and(|int| int >> KIND_SHIFT == self as u32)
+    }
+}
+
+struct Slot<T> {
+    /// The handle that names the value now, or that will name the next.
+    handle: u32,
+    value: Option<T>,
+}
+
+pub struct Table<T> {
+    kind: Kind,
+    slots: Vec<Slot<T>>,
+    free: Vec<u32>,
+}
+
+impl<T> Table<T> {
+    const CAPACITY: usize = 1 << INDEX_BITS;
+
+    pub const fn new(kind: Kind) -> Self {
+        Self { kind, slots: Vec::new(), free: Vec::new() }
+    }
+
+    #[inline(always)]
+    pub fn insert_with(&mut self, make: impl FnOnce(Handle) -> T) -> Result<Handle> {
+        let index = match self.free.pop() {
+            Some(index) => index,
+            None => self.grow()?,
+        };
+        let slot = &mut self.slots[index as usize];
+        let handle = abi::handle_from_int(slot.handle);
+        // A free slot is empty, so there is nothing to drop.
+        std::mem::forget(slot.value.replace(make(handle)));
+        Ok(handle)
+    }
+
+    #[inline(always)]
+    pub fn insert(&mut self, value: T) -> Result<Handle> {
+        self.insert_with(|_| value)
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Result<u32> {
+        let (index, kind, most) = (self.slots.len(), self.kind, Self::CAPACITY);
+        ensure!(
+            index < most,
+            NoMem,
+            "a process can have {most} handles of kind {kind:?} at once; free some"
+        );
+        let handle = (kind as u32) << KIND_SHIFT | 1 << INDEX_BITS | index as u32;
+        self.slots.push(Slot { handle, value: None });
+        Ok(index as u32)
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, handle: Handle) -> Option<&mut T> {
+        self.slot(handle)?.value.as_mut()
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, handle: Handle) -> Option<T> {
+        let slot = self.slot(handle)?;
+        let value = slot.value.take()?;
+        const GENERATION: u32 = ((1 << GENERATION_BITS) - 1) << INDEX_BITS;
+        // The last generation is followed by the first, which is 1.
+        let (old, last) = (slot.handle, slot.handle & GENERATION == GENERATION);
+        slot.handle = if last { old & !GENERATION } else { old } + (1 << INDEX_BITS);
+        self.free.push(old % Self::CAPACITY as u32);
+        Some(value)
+    }
+
+    #[inline(always)]
+    fn slot(&mut self, handle: Handle) -> Option<&mut Slot<T>> {
+        let int = abi::handle_to_int(handle)?;
+        self.slots.get_mut(int as usize % Self::CAPACITY).filter(|slot| slot.handle == int)
+    }
+}
+
+/// A table whose handles stay good while the program holds a reference or another object does.
+pub struct Counted<T>(RefCell<Table<References<T>>>);
+
+struct References<T> {
+    object: Weak<T>,
+    /// One for each time that the program has been given the handle and has not freed it.
+    held: Vec<Rc<T>>,
+}
+
+impl<T> Counted<T> {
+    pub const fn new(kind: Kind) -> Self {
+        Self(RefCell::new(Table::new(kind)))
+    }
+
+    /// The object must call [`Counted::dropped`] when it goes.
+    pub fn insert_with(&self, make: impl FnOnce(Handle) -> T) -> Result<Handle> {
+        self.0.borrow_mut().insert_with(|handle| {
+            let object = Rc::new(make(handle));
+            References { object: Rc::downgrade(&object), held: vec![object] }
+        })
+    }
+
+    pub fn get(&self, handle: Handle) -> Option<Rc<T>> {
+        self.0.borrow_mut().get(handle)?.object.upgrade()
+    }
+
+    /// Gives the program another reference.
+    pub fn hold(&self, handle: Handle) {
+        if let Some(references) = self.0.borrow_mut().get(handle) {
+            references.held.extend(references.object.upgrade());
+        }
+    }
+
+    /// Takes one of the program's references, if it has any.
+    pub fn release(&self, handle: Handle) -> Option<Rc<T>> {
+        self.0.borrow_mut().get(handle)?.held.pop()
+    }
+
+    pub fn dropped(&self, handle: Handle) {
+        self.0.borrow_mut().remove(handle);
+    }
+}

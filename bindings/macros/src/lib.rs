@@ -1,0 +1,128 @@
+//! `#[mpi]`, which makes the C entry points of a typed Rust function.
+//!
+//! The function's parameter types convert and check its arguments. The attribute adds the `MPI_`
+//! and `PMPI_` symbols, the `_c` twins where a type has a large form, and the call through `entry`,
+//! which takes the lock, catches panics and runs the error handler. `convoy_signatures::Style`
+//! lists its arguments. This crate is internal: its API may change in any release.
+
+use convoy_signatures::{Function, Parameter, Style};
+use proc_macro2::{Ident, TokenStream};
+use quote::{format_ident, quote};
+use syn::punctuated::Punctuated;
+use syn::{ItemFn, ReturnType, parse_macro_input};
+
+#[proc_macro_attribute]
+pub fn mpi(
+    words: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    let words = parse_macro_input!(words with Punctuated::parse_terminated);
+    let item = parse_macro_input!(item as ItemFn);
+    let expand = |style| {
+        let functions = convoy_signatures::functions(&item, style)?;
+        let entry_points = functions.iter().map(|function| entry_points(&item, style, function));
+        Ok(quote! {
+            #[allow(clippy::too_many_arguments)]
+            #[inline]
+            #item
+            #(#entry_points)*
+        })
+    };
+    Style::parse(&words).and_then(expand).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+fn entry_points(item: &ItemFn, style: Style, function: &Function) -> TokenStream {
+    let passed: Vec<_> =
+        function.parameters.iter().filter(|parameter| parameter.c.is_some()).collect();
+    let names: Vec<_> = passed.iter().map(|parameter| local(parameter)).collect();
+    let types: Vec<_> = passed.iter().map(|parameter| raw_type(parameter, function)).collect();
+    let (output, body) = match (&function.value, &item.sig.output) {
+        (Some(_), ReturnType::Type(_, output)) => {
+            let body = &item.sig.ident;
+            (quote!(#output), quote!(#body(#(#names),*)))
+        }
+        _ => (quote!(::std::ffi::c_int), guarded_body(item, style, function)),
+    };
+    let [public, profiling] =
+        ["MPI_", "PMPI_"].map(|prefix| format_ident!("{prefix}{}", function.name));
+    let signature = quote!((#(#names: #types),*) -> #output);
+    // Neither symbol calls the other, so a tool that replaces one sees only the program's calls.
+    quote! {
+        #[allow(non_snake_case, clippy::too_many_arguments, clippy::undocumented_unsafe_blocks)]
+        const _: () = {
+            #[inline(never)]
+            unsafe extern "C-unwind" fn enter #signature { #body }
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn #public #signature { unsafe { enter(#(#names),*) } }
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn #profiling #signature { unsafe { enter(#(#names),*) } }
+        };
+    }
+}
+
+fn guarded_body(item: &ItemFn, style: Style, function: &Function) -> TokenStream {
+    let conversions = function.parameters.iter().map(|parameter| conversion(parameter, function));
+    let (body, name) = (&item.sig.ident, format!("MPI_{}", function.name));
+    let locals: Vec<_> = function.parameters.iter().map(local).collect();
+    let (own, added) = locals.split_at(item.sig.inputs.len());
+    let call = match function.runner.map(|runner| format_ident!("{runner}")) {
+        // The communicator is the last parameter of every collective.
+        Some(runner) => {
+            let (comm, others) = own.split_last().expect("a collective has a communicator");
+            quote!(crate::api::collective::#runner(#body(#(#others,)* &#comm)?, &#comm, #(#added),*))
+        }
+        None => quote!(#body(#(#own),*)),
+    };
+    let has_errhandler =
+        |parameter: &&Parameter| parameter.c.as_ref().is_some_and(|c| c.has_errhandler);
+    let subject = match function.parameters.iter().find(has_errhandler) {
+        Some(parameter) => {
+            let (rust, raw) = (owned(parameter), local(parameter));
+            quote!(move || unsafe { <#rust as crate::errors::Subject>::blame(#raw) })
+        }
+        None => quote!(|| None),
+    };
+    let action = quote!(#[inline(always)] move || { #(#conversions)* #call });
+    match style {
+        Style::Running | Style::Collective => {
+            quote!(crate::entry::running(#name, #subject, #action))
+        }
+        Style::Anytime => quote!(crate::entry::anytime(#name, #action)),
+        Style::Tool => quote!(crate::entry::tool(#action)),
+    }
+}
+
+/// A name that cannot hide the function's own.
+fn local(parameter: &Parameter) -> Ident {
+    format_ident!("arg_{}", parameter.c_name())
+}
+
+/// The parameter's type, without the `&` with which a collective borrows its communicator.
+fn owned(parameter: &Parameter) -> &syn::Type {
+    match &parameter.rust {
+        syn::Type::Reference(reference) => &reference.elem,
+        rust => rust,
+    }
+}
+
+fn raw_type(parameter: &Parameter, function: &Function) -> TokenStream {
+    let rust = owned(parameter);
+    match &parameter.c {
+        _ if function.value.is_some() => quote!(#rust),
+        Some(c) if c.widens && function.large => quote!(<#rust as crate::args::Widening>::Large),
+        Some(c) if c.widens => quote!(<#rust as crate::args::Widening>::Plain),
+        _ => quote!(<#rust as crate::args::CType>::Raw),
+    }
+}
+
+fn conversion(parameter: &Parameter, function: &Function) -> TokenStream {
+    let (rust, local, name) = (owned(parameter), local(parameter), parameter.c_name());
+    let convert = match &parameter.c {
+        None if function.large => return quote!(let #local = #rust::LargeCount;),
+        None => return quote!(let #local = #rust::Int;),
+        Some(c) if c.widens && function.large => quote!(crate::args::Widening > ::from_large),
+        Some(c) if c.widens => quote!(crate::args::Widening > ::from_plain),
+        Some(_) => quote!(crate::args::FromC > ::from_c),
+    };
+    quote!(let #local = unsafe { <#rust as #convert(#local, #name) }?;)
+}

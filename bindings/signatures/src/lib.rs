@@ -1,0 +1,126 @@
+//! Reads the signature of an `#[mpi]` function, and says which C functions it stands for.
+//!
+//! The attribute makes the entry points from this, and the `convoy-header` program makes `mpi.h`.
+//! This crate is internal: its API may change in any release.
+
+mod types;
+
+use quote::ToTokens;
+use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
+use syn::{Error, FnArg, Ident, ItemFn, Pat, Result, ReturnType, Token, Type, parse_quote};
+pub use types::CType;
+
+/// What goes between the attribute's parentheses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// Nothing: the function needs MPI to be running, and holds the lock.
+    Running,
+    /// `anytime`: it may be called before, during and after MPI, from any thread, without the lock.
+    Anytime,
+    /// `tool`: a function of MPI_T, which returns its errors.
+    Tool,
+    /// `collective`: it turns its arguments into a call, and stands for all three forms of it.
+    Collective,
+}
+
+impl Style {
+    pub fn parse(words: &Punctuated<Ident, Token![,]>) -> Result<Self> {
+        match words.iter().map(Ident::to_string).collect::<Vec<_>>().join(",").as_str() {
+            "" => Ok(Self::Running),
+            "anytime" => Ok(Self::Anytime),
+            "tool" => Ok(Self::Tool),
+            "collective" => Ok(Self::Collective),
+            _ => Err(Error::new(words.span(), "expected `anytime`, `tool` or `collective`")),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Parameter {
+    pub name: Ident,
+    pub rust: Type,
+    /// None for a `Form`, which tells the function whether its `_c` twin was called.
+    pub c: Option<CType>,
+}
+
+impl Parameter {
+    fn new(name: Ident, rust: Type) -> Result<Self> {
+        let c = if rust.to_token_stream().to_string() == "Form" {
+            None
+        } else {
+            Some(CType::of(&rust)?)
+        };
+        Ok(Self { name, rust, c })
+    }
+
+    /// As the standard spells it.
+    pub fn c_name(&self) -> String {
+        self.name.to_string().trim_start_matches('_').to_owned()
+    }
+}
+
+/// One C function, which has an `MPI_` and a `PMPI_` name.
+#[derive(Clone)]
+pub struct Function {
+    /// Without the prefix, such as `Send_c`.
+    pub name: String,
+    pub parameters: Vec<Parameter>,
+    /// Whether it is the large-count twin.
+    pub large: bool,
+    /// What it returns, if that is not an error code.
+    pub value: Option<CType>,
+    /// For a collective: the function of `api::collective` that runs this form of it.
+    pub runner: Option<&'static str>,
+}
+
+/// The C functions that a Rust function stands for.
+pub fn functions(item: &ItemFn, style: Style) -> Result<Vec<Function>> {
+    let name = item.sig.ident.to_string();
+    let parameters = item.sig.inputs.iter().map(parameter).collect::<Result<Vec<_>>>()?;
+    let value = match &item.sig.output {
+        ReturnType::Type(_, rust) if !rust.to_token_stream().to_string().contains("Result") => {
+            Some(CType::of(rust)?)
+        }
+        _ => None,
+    };
+    let form = |name: String, extra: &[Parameter], runner| Function {
+        name: name[..1].to_uppercase() + &name[1..],
+        parameters: [&parameters, extra].concat(),
+        large: false,
+        value: value.clone(),
+        runner,
+    };
+    let mut functions = if style == Style::Collective {
+        let info = Parameter::new(parse_quote!(info), parse_quote!(Hints))?;
+        let request = Parameter::new(parse_quote!(request), parse_quote!(Out<Request>))?;
+        vec![
+            form(name.clone(), &[], Some("blocking")),
+            form(format!("i{name}"), std::slice::from_ref(&request), Some("nonblocking")),
+            form(format!("{name}_init"), &[info, request], Some("persistent")),
+        ]
+    } else {
+        vec![form(name, &[], None)]
+    };
+    if parameters.iter().flat_map(|parameter| &parameter.c).any(|c| c.plain != c.large) {
+        let twin = |plain: &Function| Function {
+            name: format!("{}_c", plain.name),
+            large: true,
+            ..plain.clone()
+        };
+        functions.extend(functions.iter().map(twin).collect::<Vec<_>>());
+    }
+    Ok(functions)
+}
+
+fn parameter(argument: &FnArg) -> Result<Parameter> {
+    if let FnArg::Typed(typed) = argument
+        && let Pat::Ident(pattern) = &*typed.pat
+    {
+        return Parameter::new(pattern.ident.clone(), (*typed.ty).clone());
+    }
+    Err(Error::new(
+        argument.span(),
+        "expected a parameter with the name that the standard gives it",
+    ))
+}

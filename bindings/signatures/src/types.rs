@@ -1,0 +1,121 @@
+//! The C type of each parameter type of the bindings.
+
+use syn::spanned::Spanned;
+use syn::{Error, GenericArgument, PathArguments, Result, Type};
+
+/// Declarations in which `@` stands for the name.
+#[derive(Clone, Debug)]
+pub struct CType {
+    pub plain: String,
+    /// In the large-count twin.
+    pub large: String,
+    /// The two differ in more than name, so the Rust type implements `Widening`.
+    pub widens: bool,
+    /// It is, or points to, the object whose error handler a failure goes to.
+    pub has_errhandler: bool,
+}
+
+const SAME: &[(&str, &str)] = &[
+    ("i32", "int @"),
+    ("usize", "int @"),
+    ("bool", "int @"),
+    ("f64", "double @"),
+    ("Aint", "MPI_Aint @"),
+    ("Large", "MPI_Count @"),
+    ("Range", "int @[3]"),
+    ("In", "const void *@"),
+    ("Memory", "void *@"),
+    ("Str", "const char *@"),
+    ("StrOut", "char *@"),
+    ("Argv", "char **@"),
+    ("ArgvPointer", "char ***@"),
+    ("Weights", "const int @[]"),
+    ("WeightsOut", "int @[]"),
+    ("Comm", "MPI_Comm @"),
+    ("Datatype", "MPI_Datatype @"),
+    ("Errhandler", "MPI_Errhandler @"),
+    ("Group", "MPI_Group @"),
+    ("Hints", "MPI_Info @"),
+    ("Info", "MPI_Info @"),
+    ("Message", "MPI_Message @"),
+    ("Op", "MPI_Op @"),
+    ("Request", "MPI_Request @"),
+    ("Requests", "MPI_Request @[]"),
+    ("StatusIn", "const MPI_Status *@"),
+    ("StatusEdit", "MPI_Status *@"),
+    ("StatusOut", "MPI_Status *@"),
+    ("StatusesOut", "MPI_Status *@"),
+    ("CommErrhandlerFunction", "MPI_Comm_errhandler_function *@"),
+    ("CommCopyFunction", "MPI_Comm_copy_attr_function *@"),
+    ("CommDeleteFunction", "MPI_Comm_delete_attr_function *@"),
+    ("TypeCopyFunction", "MPI_Type_copy_attr_function *@"),
+    ("TypeDeleteFunction", "MPI_Type_delete_attr_function *@"),
+    ("QueryFunction", "MPI_Grequest_query_function *@"),
+    ("FreeFunction", "MPI_Grequest_free_function *@"),
+    ("CancelFunction", "MPI_Grequest_cancel_function *@"),
+    ("ToolEnum", "MPI_T_enum @"),
+    ("Cvar", "MPI_T_cvar_handle @"),
+    ("Pvar", "MPI_T_pvar_handle @"),
+    ("PvarSession", "MPI_T_pvar_session @"),
+];
+
+/// The name, the plain type, the large type, and whether it widens.
+const TWINNED: &[(&str, &str, &str, bool)] = &[
+    ("Count", "int @", "MPI_Count @", true),
+    ("CountOut", "int *@", "MPI_Count *@", true),
+    ("Counts", "const int @[]", "const MPI_Count @[]", true),
+    ("Displacements", "const int @[]", "const MPI_Aint @[]", true),
+    ("UserFunction", "MPI_User_function *@", "MPI_User_function_c *@", true),
+    ("Bytes", "MPI_Aint @", "MPI_Count @", false),
+];
+
+impl CType {
+    pub fn of(rust: &Type) -> Result<Self> {
+        let unknown = || Error::new(rust.span(), "this type has no C form in convoy-signatures");
+        let path = match rust {
+            Type::Reference(reference) => return Self::of(&reference.elem),
+            Type::Path(path) => path,
+            _ => return Err(unknown()),
+        };
+        let segment = path.path.segments.last().ok_or_else(unknown)?;
+        let name = segment.ident.to_string();
+        let PathArguments::AngleBracketed(arguments) = &segment.arguments else {
+            return Self::named(&name).ok_or_else(unknown);
+        };
+        let Some(GenericArgument::Type(inner)) = arguments.args.first() else {
+            return Err(unknown());
+        };
+        let inner = Self::of(inner)?;
+        let (qualifier, declarator) = match name.as_str() {
+            "Option" | "Raw" => ("", "@"),
+            "Out" | "InOut" => ("", "*@"),
+            "Array" => ("const ", "@[]"),
+            "ArrayMut" => ("", "@[]"),
+            _ => return Err(unknown()),
+        };
+        let wrap = |c: &str| format!("{qualifier}{}", c.replace('@', declarator));
+        let has_errhandler = inner.has_errhandler && name == "InOut";
+        Ok(Self {
+            plain: wrap(&inner.plain),
+            large: wrap(&inner.large),
+            widens: inner.widens,
+            has_errhandler,
+        })
+    }
+
+    fn named(name: &str) -> Option<Self> {
+        let same = SAME.iter().map(|&(name, c)| (name, c, c, false));
+        let (_, plain, large, widens) =
+            same.chain(TWINNED.iter().copied()).find(|entry| entry.0 == name)?;
+        Some(Self {
+            plain: plain.into(),
+            large: large.into(),
+            widens,
+            has_errhandler: name == "Comm",
+        })
+    }
+
+    pub fn declare(&self, name: &str, large: bool) -> String {
+        if large { &self.large } else { &self.plain }.replace('@', name)
+    }
+}
