@@ -3,6 +3,7 @@
 mod alone;
 mod basic;
 mod inter;
+mod tuned;
 
 use convoy_core::Result;
 use convoy_core::coll::Component;
@@ -22,13 +23,16 @@ pub const DESCRIPTORS: &[mca::Component] = &[
     alone::DESCRIPTOR,
     basic::DESCRIPTOR,
     inter::DESCRIPTOR,
+    tuned::DESCRIPTOR,
+    tuned::MENU_DESCRIPTOR,
 ];
 
 type Open = fn(&Registry) -> Result<Box<dyn Component>>;
 
-const AVAILABLE: [(&str, Open); 3] = [
+const AVAILABLE: [(&str, Open); 4] = [
     (alone::DESCRIPTOR.name, alone::open),
     (inter::DESCRIPTOR.name, inter::open),
+    (tuned::DESCRIPTOR.name, tuned::open),
     (basic::DESCRIPTOR.name, basic::open),
 ];
 

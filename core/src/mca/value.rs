@@ -82,7 +82,8 @@ impl Kind {
         }
     }
 
-    pub(super) fn parse(self, text: &str) -> Option<Value> {
+    /// Reads a value as a user writes it, without checking its range.
+    pub fn parse(self, text: &str) -> Option<Value> {
         let word = text.trim();
         let number = match self {
             Self::Text | Self::Path => return Some(Value::text(text)),

@@ -1,0 +1,111 @@
+//! Open MPI's classic format: counted lists of numbers, in which the nearest lower size applies.
+
+use std::iter::Peekable;
+use std::str::SplitWhitespace;
+
+use convoy_core::Result;
+
+use super::text::{Text, unquoted};
+use super::{Rule, Section, Spread};
+use crate::components::tuned::menu::{Knobs, Menu};
+use crate::components::tuned::table::MENUS;
+
+pub fn parse(text: &Text) -> Result<Vec<Section>> {
+    let mut words = text.as_str().split_whitespace().peekable();
+    let version = words.next_if(|word| unquoted(word).starts_with("rule-file-version-"));
+    let fifth_column = match version {
+        None => false,
+        Some(word) => match unquoted(word) {
+            "rule-file-version-1" => false,
+            "rule-file-version-2" => true,
+            _ => return Err(text.unexpected(word, "rule-file-version-1 or rule-file-version-2")),
+        },
+    };
+    let mut parser = Parser { text, words, last: &text.as_str()[..0], fifth_column };
+    let mut sections = Vec::new();
+    for _ in 0..parser.number("the number of collectives")? {
+        parser.collective(&mut sections)?;
+    }
+    match parser.words.next() {
+        Some(word) => Err(text.unexpected(word, "the end of the file, going by the counts above")),
+        None => Ok(sections),
+    }
+}
+
+struct Parser<'a> {
+    text: &'a Text<'a>,
+    words: Peekable<SplitWhitespace<'a>>,
+    last: &'a str,
+    fifth_column: bool,
+}
+
+impl<'a> Parser<'a> {
+    fn collective(&mut self, sections: &mut Vec<Section>) -> Result<()> {
+        let id = self.number("a collective's id")?;
+        let Some(menu) = MENUS.iter().find(|menu| menu.id == id) else {
+            let known = MENUS.iter().map(|it| format!("{} ({})", it.id, it.collective.name()));
+            let known = known.collect::<Vec<_>>().join(", ");
+            return Err(self
+                .text
+                .unexpected(self.last, format_args!("a collective's id: {known}")));
+        };
+        let collective = menu.collective;
+        if sections.iter().any(|section| section.collective == collective) {
+            let cause = format_args!("{} appears twice; merge its rules", collective.name());
+            return Err(self.text.error_at(self.last, cause));
+        }
+        let first = sections.len();
+        for _ in 0..self.number("the number of communicator sizes")? {
+            let sizes = self.number("a communicator size")?..=usize::MAX;
+            sections.push(Section {
+                collective,
+                sizes,
+                spread: Spread::Any,
+                rules: self.rules(menu)?,
+            });
+        }
+        // The first section that fits applies, so the largest size goes first.
+        sections[first..].sort_by_key(|section| *section.sizes.start());
+        sections[first..].reverse();
+        Ok(())
+    }
+
+    fn rules(&mut self, menu: &Menu) -> Result<Vec<Rule>> {
+        let mut rules = Vec::new();
+        for _ in 0..self.number("the number of rules")? {
+            let bytes = self.number("a message size")?..=usize::MAX;
+            let algorithm = self.text.algorithm(self.word("an algorithm")?, menu)?;
+            let (fanout, segment) = (self.number("a fan-out")?, self.number("a segment size")?);
+            if self.fifth_column && self.line_goes_on() {
+                self.number("the most requests")?;
+            }
+            rules.push(Rule { bytes, algorithm, knobs: Knobs { fanout, segment } });
+        }
+        rules.sort_by_key(|rule| *rule.bytes.start());
+        let mut end = Some(usize::MAX);
+        rules.reverse();
+        rules.retain_mut(|rule| {
+            let (start, most) = (*rule.bytes.start(), end);
+            end = start.checked_sub(1);
+            most.map(|most| rule.bytes = start..=most).is_some()
+        });
+        Ok(rules)
+    }
+
+    fn line_goes_on(&self) -> bool {
+        let text = self.text.as_str();
+        let end = self.last.as_ptr().addr() - text.as_ptr().addr() + self.last.len();
+        text[end..].lines().next().is_some_and(|rest| !rest.trim().is_empty())
+    }
+
+    fn number(&mut self, meaning: &str) -> Result<usize> {
+        self.text.number(self.word(meaning)?, meaning)
+    }
+
+    fn word(&mut self, meaning: &str) -> Result<&'a str> {
+        let ended =
+            || self.text.error_at(self.last, format_args!("the file ends before {meaning}"));
+        self.last = self.words.next().ok_or_else(ended)?;
+        Ok(self.last)
+    }
+}

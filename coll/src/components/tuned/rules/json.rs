@@ -1,0 +1,110 @@
+//! Open MPI's JSON format, in which the first match wins.
+//!
+//! Values stay as parts of the text until they are checked, so that an error can name their line.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use convoy_core::Result;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::text::{Text, unquoted};
+use super::{Rule, Section, Spread};
+use crate::components::tuned::menu::{Knobs, Menu};
+use crate::components::tuned::table::MENUS;
+
+type Field<'a> = Option<&'a RawValue>;
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with rule_file_version, module and collectives")]
+struct Document<'a> {
+    rule_file_version: Option<&'a RawValue>,
+    module: Option<&'a RawValue>,
+    #[serde(borrow)]
+    collectives: BTreeMap<&'a str, Vec<CommEntry<'a>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with comm_size_min, comm_size_max and rules")]
+struct CommEntry<'a> {
+    comm_size_min: Option<&'a RawValue>,
+    comm_size_max: Option<&'a RawValue>,
+    comm_rank_distribution: Option<&'a RawValue>,
+    #[serde(borrow)]
+    rules: Vec<RuleEntry<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with msg_size_min, msg_size_max and alg")]
+struct RuleEntry<'a> {
+    msg_size_min: Option<&'a RawValue>,
+    msg_size_max: Option<&'a RawValue>,
+    #[serde(borrow)]
+    alg: &'a RawValue,
+    faninout: Option<&'a RawValue>,
+    #[serde(alias = "segsize")]
+    seg_size: Option<&'a RawValue>,
+    #[serde(alias = "max_requests")]
+    reqs: Option<&'a RawValue>,
+}
+
+pub fn parse(text: &Text) -> Result<Vec<Section>> {
+    let document: Document = serde_json::from_str(text.as_str()).map_err(|cause| {
+        let message = cause.to_string();
+        text.error_on(cause.line(), message.rsplit_once(" at line ").map_or(&*message, |it| it.0))
+    })?;
+    for (field, key, wanted) in [
+        (document.rule_file_version, "rule_file_version", "3"),
+        (document.module, "module", "tuned"),
+    ] {
+        if let Some(word) = field.map(RawValue::get).filter(|word| unquoted(word) != wanted) {
+            return Err(text.unexpected(word, format_args!("{wanted} as the {key}")));
+        }
+    }
+    let mut sections = Vec::new();
+    for (name, entries) in &document.collectives {
+        let Some(menu) = MENUS.iter().find(|menu| menu.collective.name() == *name) else {
+            let known: Vec<_> = MENUS.iter().map(|menu| menu.collective.name()).collect();
+            return Err(text.unexpected(name, format_args!("one of {}", known.join(", "))));
+        };
+        for entry in entries {
+            sections.push(section(text, menu, entry)?);
+        }
+    }
+    Ok(sections)
+}
+
+fn section(text: &Text, menu: &Menu, entry: &CommEntry) -> Result<Section> {
+    let spread = match entry.comm_rank_distribution.map(|it| (unquoted(it.get()), it.get())) {
+        None | Some(("any", _)) => Spread::Any,
+        Some(("single-node", _)) => Spread::OneHost,
+        Some(("one-per-node", _)) => Spread::OneOnEachHost,
+        Some((_, word)) => return Err(text.unexpected(word, "any, single-node or one-per-node")),
+    };
+    let sizes = range(text, entry.comm_size_min, entry.comm_size_max, "a communicator size")?;
+    let rules = entry.rules.iter().map(|entry| rule(text, menu, entry)).collect::<Result<_>>()?;
+    Ok(Section { collective: menu.collective, sizes, spread, rules })
+}
+
+fn rule(text: &Text, menu: &Menu, entry: &RuleEntry) -> Result<Rule> {
+    let knob = |field: Field, meaning| field.map_or(Ok(0), |it| text.number(it.get(), meaning));
+    knob(entry.reqs, "the most requests")?;
+    Ok(Rule {
+        bytes: range(text, entry.msg_size_min, entry.msg_size_max, "a message size")?,
+        algorithm: text.algorithm(entry.alg.get(), menu)?,
+        knobs: Knobs {
+            fanout: knob(entry.faninout, "a fan-out")?,
+            segment: knob(entry.seg_size, "a segment size")?,
+        },
+    })
+}
+
+fn range(text: &Text, least: Field, most: Field, meaning: &str) -> Result<RangeInclusive<usize>> {
+    let least = least.map_or(Ok(0), |word| text.number(word.get(), meaning))?;
+    let Some(word) = most.map(RawValue::get) else { return Ok(least..=usize::MAX) };
+    match text.number(word, meaning)? {
+        most if most >= least => Ok(least..=most),
+        _ => Err(text.unexpected(word, format_args!("a maximum of at least the minimum, {least}"))),
+    }
+}
