@@ -22,6 +22,8 @@ impl Pml {
         busy |= self.flush();
         if !busy && self.state.budget.is_holding() {
             self.consider_taking_more();
+            // The caller may sleep next, so the word to the peers that were held must leave now.
+            busy = self.flush();
         }
         busy
     }
