@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::link::{Inflow, Target};
-use super::operation::{Flight, Stage, token, untoken};
+use super::operation::{Flight, Operation, Stage, token, untoken};
 use super::wire::{Frame, Opening, Protocol};
 use super::{Fault, State};
 use crate::btl::{Header, Key, Region, Sink, Token};
@@ -45,8 +45,7 @@ impl Sink for State {
                 (id, region)
             }
             Frame::Data { receive, offset } => {
-                let operation = self.operations.named(receive, from, Stage::Receiving)?;
-                (receive, operation.landing(offset..within(offset, len, operation.size)?)?)
+                (receive, self.awaiting(from, receive, offset, len)?.landing(offset..offset + len)?)
             }
             _ => return None,
         };
@@ -71,9 +70,7 @@ impl State {
             Frame::Open(opening) => self.opened(from, opening, payload)?,
             Frame::More => self.continued(from, payload)?,
             Frame::Data { receive, offset } => {
-                let operation = self.operations.named(receive, from, Stage::Receiving)?;
-                within(offset, payload.len(), operation.size)?;
-                operation.store(offset, payload);
+                self.awaiting(from, receive, offset, payload.len())?.store(offset, payload);
                 self.operations.settle(receive, payload.len());
             }
             Frame::Accept { send, receive, offset } => {
@@ -87,7 +84,7 @@ impl State {
             }
             Frame::Retracted { send } => {
                 let operation = self.operations.named(send, from, Stage::Offered)?;
-                operation.flight().retracted = true;
+                operation.flight().retracted = operation.flight().retract.then_some(true)?;
                 let size = operation.size;
                 self.answered(from, send, 0, size)?;
             }
@@ -148,12 +145,24 @@ impl State {
         Some(())
     }
 
+    /// The receive that a `Data` frame names, if these are the very bytes that it needs next.
+    fn awaiting(&mut self, from: Peer, id: u32, offset: usize, len: usize) -> Option<&Operation> {
+        let in_prefix = self.inflow(from).is_some();
+        let operation = self.operations.named(id, from, Stage::Receiving)?;
+        within(offset, len, operation.size)?;
+        (!in_prefix && offset == operation.settled).then_some(operation)
+    }
+
     /// The receiver of a rendezvous wants the bytes from `offset` on.
     fn answered(&mut self, from: Peer, send: u32, receive: u32, offset: usize) -> Option<()> {
         let operation = self.operations.named(send, from, Stage::Offered)?;
         let size = operation.size;
         let flight = operation.flight();
         let taken = offset.checked_sub(flight.prefix).filter(|_| offset <= size)?;
+        // Only a receiver with a key can have bytes that were not sent.
+        if taken > 0 && flight.key.is_none() && !flight.retracted {
+            return None;
+        }
         flight.partner = receive;
         self.released.extend(flight.key.take().map(|key| (from, key)));
         // A send that is still pushing its prefix moves on to the rest by itself.
