@@ -104,6 +104,9 @@ impl Process {
         let mut btls = transports::open(registry, placement)?;
         let mut card = Card::default();
         agreement::publish(&mut card, registry, selector.fingerprint)?;
+        if placement.crowded {
+            card.insert(convoy_core::coll::CROWDED, &[])?;
+        }
         for (name, btl) in &btls {
             card.insert(name, &btl.address())?;
         }
