@@ -1,0 +1,198 @@
+//! The simulated BTL. It does all that the trait allows, and checks that the pml asks no more.
+
+use std::cell::RefCell;
+use std::os::fd::BorrowedFd;
+use std::rc::Rc;
+
+use convoy_core::Result;
+use convoy_core::btl::{Btl, Header, Key, Limits, Outcome, Region, Sink, Sleep, Token, Urgency};
+use convoy_core::peer::{Directory, Peer};
+
+use crate::network::{Errand, Frame, Network, Payload};
+
+pub struct Simulated {
+    pub me: Peer,
+    pub network: Rc<RefCell<Network>>,
+}
+
+impl Btl for Simulated {
+    fn limits(&self) -> Limits {
+        self.network.borrow().weather.limits
+    }
+
+    fn address(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn start(&mut self, _: Rc<Directory>) -> Result<()> {
+        Ok(())
+    }
+
+    fn reaches(&mut self, _: Peer) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn send_with(
+        &mut self,
+        to: Peer,
+        header: &Header,
+        len: usize,
+        _: Urgency,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> bool {
+        assert!(len <= self.limits().copied_frame, "a copied frame of {len} bytes");
+        let mut network = self.network.borrow_mut();
+        let room = network.has_room(self.me, to);
+        if room {
+            let mut bytes = vec![0; len];
+            fill(&mut bytes);
+            network.post(self.me, to, *header, Payload::Copied(bytes));
+        }
+        room
+    }
+
+    unsafe fn send_in_place(
+        &mut self,
+        to: Peer,
+        header: &Header,
+        payload: Region,
+        token: Token,
+    ) -> Outcome {
+        assert!(payload.len() <= self.limits().in_place_frame, "too long to send in place");
+        let mut network = self.network.borrow_mut();
+        if !network.has_room(self.me, to) {
+            return Outcome::Refused;
+        }
+        let (payload, outcome) = if network.rng.bool() {
+            (Payload::Copied(read(payload)), Outcome::Done)
+        } else {
+            (Payload::InPlace(payload, token), Outcome::Pending)
+        };
+        network.post(self.me, to, *header, payload);
+        outcome
+    }
+
+    fn register(&mut self, _: Peer, region: Region) -> Option<Key> {
+        let mut network = self.network.borrow_mut();
+        (!network.troubled()).then(|| [network.registered.insert(region) as u64, 0, 0, 0])
+    }
+
+    fn deregister(&mut self, key: Key) {
+        self.network.borrow_mut().registered.remove(key[0] as usize);
+    }
+
+    unsafe fn get(
+        &mut self,
+        _: Peer,
+        key: &Key,
+        offset: usize,
+        into: Region,
+        token: Token,
+    ) -> Outcome {
+        assert!(into.len() <= self.limits().get, "too long to get");
+        let (mut network, key) = (self.network.borrow_mut(), key[0] as usize);
+        if !network.registered.contains(key) || network.troubled() {
+            Outcome::Refused
+        } else if network.rng.bool() {
+            fetch(network.registered[key], offset, into);
+            Outcome::Done
+        } else {
+            network.ports[self.me.index()].errands.push(Errand::Get { key, offset, into, token });
+            Outcome::Pending
+        }
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        let (network, me) = (&mut *self.network.borrow_mut(), self.me);
+        network.ports[me.index()].refused = false;
+        let mut busy = run_errands(network, me, sink);
+        for (from, (frame, into, token)) in std::mem::take(&mut network.ports[me.index()].loans) {
+            write(into, &payload_of(network, from, frame));
+            sink.finished(token);
+            busy = true;
+        }
+        let mut senders: Vec<Peer> = network.ports[me.index()].inbox.keys().copied().collect();
+        network.rng.shuffle(&mut senders);
+        for from in senders {
+            while let Some(frame) = network.take(from, me) {
+                busy = true;
+                let (header, len) = (frame.header, length_of(&frame));
+                let asks = network.rng.f32() < network.weather.lending;
+                if let Some((into, token)) = asks.then(|| sink.lend(from, &header, len)).flatten() {
+                    network.ports[me.index()].loans.insert(from, (frame, into, token));
+                    break;
+                }
+                sink.deliver(from, &header, &payload_of(network, from, frame));
+            }
+        }
+        busy
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// The job wakes a rank whose port has work.
+    fn arm(&mut self) -> Sleep {
+        Sleep::UntilWoken
+    }
+
+    fn disarm(&mut self) {}
+
+    fn close(&mut self) -> bool {
+        true
+    }
+}
+
+/// Finishes some of a rank's pending operations, in any order.
+fn run_errands(network: &mut Network, me: Peer, sink: &mut dyn Sink) -> bool {
+    let mut busy = false;
+    for errand in std::mem::take(&mut network.ports[me.index()].errands) {
+        if network.troubled() {
+            network.ports[me.index()].errands.push(errand);
+            continue;
+        }
+        busy = true;
+        match errand {
+            Errand::Report(token) => sink.finished(token),
+            Errand::Get { key, offset, into, token } => {
+                fetch(network.registered[key], offset, into);
+                sink.finished(token);
+            }
+        }
+    }
+    busy
+}
+
+fn length_of(frame: &Frame) -> usize {
+    match &frame.payload {
+        Payload::Copied(bytes) => bytes.len(),
+        Payload::InPlace(region, _) => region.len(),
+    }
+}
+
+/// Takes a frame's bytes, and so ends a send in place.
+fn payload_of(network: &mut Network, from: Peer, frame: Frame) -> Vec<u8> {
+    match frame.payload {
+        Payload::Copied(bytes) => bytes,
+        Payload::InPlace(region, token) => {
+            network.ports[from.index()].errands.push(Errand::Report(token));
+            read(region)
+        }
+    }
+}
+
+fn fetch(from: Region, offset: usize, into: Region) {
+    // SAFETY: a region stays valid while it is registered.
+    write(into, &unsafe { from.as_ref() }[offset..offset + into.len()]);
+}
+
+fn read(region: Region) -> Vec<u8> {
+    // SAFETY: the pml keeps a region valid until the operation on it is reported.
+    unsafe { region.as_ref() }.to_vec()
+}
+
+fn write(mut region: Region, bytes: &[u8]) {
+    // SAFETY: as in `read`.
+    unsafe { region.as_mut() }.copy_from_slice(bytes);
+}

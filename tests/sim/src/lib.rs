@@ -1,0 +1,16 @@
+//! The simulator: real engines in one thread, joined by a BTL that misbehaves under a seed.
+//!
+//! A [`Job`] runs an `async` program on each rank. Ranks take turns, and one whose engine says that
+//! it may sleep gets no turn until the network has something for it, so a lost wake-up is a hang.
+//! A hang fails the test at once, and so does a job that passes its limit on steps.
+
+mod btl;
+mod job;
+mod network;
+mod rank;
+mod rte;
+
+pub use job::Job;
+pub use network::Weather;
+pub use rank::Rank;
+pub use rte::Aborted;

@@ -1,0 +1,139 @@
+//! Floods, and frames that no correct peer sends.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use convoy_core::btl::{Header, Limits};
+use convoy_core::buffer::Buffer;
+use convoy_core::pml::{Mode, Queue};
+use convoy_sim::{Aborted, Job, Weather};
+use fastrand::Rng;
+
+use crate::protocols::post;
+
+const BUDGET: usize = 64 << 10;
+const MESSAGE: usize = 1024;
+
+fn with_budget(size: usize, seed: u64) -> Job {
+    let limits = Limits { eager: MESSAGE, copied_frame: 512, ..Weather::of(seed).limits };
+    let weather = Weather { limits, capacity: 8, ..Weather::of(seed) };
+    Job::new(size, weather, &[("pml_unexpected_limit", &BUDGET.to_string())])
+}
+
+#[test]
+fn a_flood_on_a_slow_receiver_stays_within_the_budget() {
+    for seed in 0..6 {
+        let job = with_budget(4, seed);
+        job.run(async |rank| {
+            let buffer = Buffer::copy_of(&[0; MESSAGE]).unwrap();
+            for _ in 0..if rank.number() == 0 { 3 * 400 } else { 400 } {
+                if rank.number() > 0 {
+                    rank.sent(rank.world.send(&buffer, 0, 0, Mode::Standard)).await;
+                    continue;
+                }
+                rank.pause(10).await;
+                assert!(rank.world.queued(Queue::Unexpected).len() * MESSAGE < 2 * BUDGET);
+                let ticket =
+                    rank.engine().pml().receive(buffer.clone(), rank.world.pattern(None, None));
+                rank.wait(ticket).await;
+            }
+        });
+        assert_eq!(job.warnings(), [""; 0]);
+    }
+}
+
+#[test]
+fn sends_head_to_head_past_the_budget_finish_with_one_warning_a_rank() {
+    for seed in 0..12 {
+        let job = with_budget(2, seed);
+        job.run(async |rank| {
+            let (buffer, other) = (Buffer::copy_of(&[0; MESSAGE]).unwrap(), 1 - rank.number());
+            for _ in 0..300 {
+                rank.sent(rank.world.send(&buffer, other, 0, Mode::Standard)).await;
+            }
+            for _ in 0..300 {
+                rank.wait(post(rank, &buffer, other, 0)).await;
+            }
+        });
+        let warnings = job.warnings();
+        assert_eq!(warnings.len(), 2, "{warnings:?}");
+        assert!(warnings.iter().all(|warning| warning.contains("pml_unexpected_limit")));
+    }
+}
+
+#[test]
+fn a_receiver_that_needs_the_last_message_of_a_flood_gets_it() {
+    for seed in 0..12 {
+        let job = with_budget(2, seed);
+        job.run(async |rank| {
+            let buffer = Buffer::copy_of(&[0; MESSAGE]).unwrap();
+            if rank.number() == 0 {
+                rank.wait(post(rank, &buffer, 1, 199)).await;
+                return;
+            }
+            for tag in 0..200 {
+                rank.sent(rank.world.send(&buffer, 0, tag, Mode::Standard)).await;
+            }
+        });
+        assert_eq!(job.warnings().len(), 1);
+    }
+}
+
+/// Close enough to a real frame to name the operations that exist.
+fn plausible_frame(rng: &mut Rng) -> (Header, Vec<u8>) {
+    let mut size = || [0, 0, 32, 64, 64, 128, 128, 256, u64::MAX][rng.usize(..9)];
+    let (prefix, last, len) = (size(), size(), size() as usize % 257);
+    let kind = [0, 1, 3, 3, 4, 4, 5, 5, 5, 6, 7, 200][rng.usize(..12)];
+    ([kind | prefix << 32, rng.u64(..3) | rng.u64(..5) << 32, 0, last], vec![0; len])
+}
+
+#[test]
+fn garbled_frames_end_the_job_with_a_message_and_never_a_panic() {
+    let mut aborts = 0;
+    for seed in 0..1500 {
+        let mut rng = Rng::with_seed(seed);
+        let weather = Weather::of(seed);
+        let job =
+            Job::new(2, Weather { limits: Limits { get: 0, ..weather.limits }, ..weather }, &[]);
+        // Half of the time the first frame is sound, and leaves a message partly delivered.
+        if rng.bool() {
+            job.inject(1, 0, [rng.u64(..2) | 128 << 32, 0, 0, 128], vec![0; 64]);
+        }
+        for _ in 0..3 {
+            let (header, payload) = plausible_frame(&mut rng);
+            job.inject(1, 0, header, payload);
+        }
+        let program = async |rank: &convoy_sim::Rank| {
+            let buffer = Buffer::copy_of(&[0; 128]).unwrap();
+            if rank.number() == 0 {
+                let receives = [0, 1].map(|tag| post(rank, &buffer, 1, tag));
+                let sends = [0, 1].map(|tag| rank.world.send(&buffer, 1, tag, Mode::Synchronous));
+                for ticket in receives.into_iter().chain(sends.into_iter().flatten()) {
+                    rank.engine().pml().abandon(ticket);
+                }
+            }
+        };
+        if let Err(cause) = catch_unwind(AssertUnwindSafe(|| job.run(program))) {
+            let Aborted(message) = *cause.downcast().unwrap_or_else(|_| panic!("seed {seed}"));
+            assert!(message.contains("on simulated sent a frame that makes no sense"), "{message}");
+            aborts += 1;
+        }
+    }
+    assert!(aborts > 1000, "{aborts}");
+}
+
+#[test]
+fn data_that_overtakes_its_messages_prefix_is_refused() {
+    for lending in [0.0, 1.0] {
+        let job = Job::new(2, Weather { lending, ..Weather::CALM }, &[]);
+        job.run(async |rank| {
+            let ticket = post(rank, &Buffer::scratch(128).unwrap(), 1, 0);
+            rank.engine().pml().abandon(ticket);
+        });
+        let (opening, data, more) = ([128 << 32, 0, 0, 128], [5, 0, 0, 64], [3, 0, 0, 0]);
+        for header in [opening, data, more] {
+            job.inject(1, 0, header, vec![0; 64]);
+        }
+        let ending = catch_unwind(AssertUnwindSafe(|| job.run(async |_| {})));
+        assert!(ending.unwrap_err().is::<Aborted>());
+    }
+}

@@ -1,0 +1,10 @@
+//! The pml and the collectives, against naive models.
+
+mod collectives;
+mod faults;
+mod matching;
+mod memory;
+mod model;
+mod protocols;
+mod rounds;
+mod selection;

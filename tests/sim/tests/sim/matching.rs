@@ -1,0 +1,183 @@
+//! Which receive gets which message, against two plain lists.
+
+use std::cell::Cell;
+
+use convoy_core::buffer::Buffer;
+use convoy_core::pml::{Mode, Queue};
+use convoy_sim::{Job, Weather};
+use fastrand::Rng;
+
+use crate::memory::{BLANK, Memory, bytes_of, pattern};
+
+const SENDERS: usize = 3;
+
+#[derive(Clone, Copy)]
+enum Event {
+    Send {
+        from: usize,
+        tag: i32,
+        words: usize,
+    },
+    Receive(Option<usize>, Option<i32>),
+    Claim(Option<usize>, Option<i32>),
+    /// Cancels the receive that an earlier event posted, if it did.
+    Cancel(usize),
+}
+
+impl Event {
+    fn random(index: usize, rng: &mut Rng) -> Self {
+        let (from, tag) = (rng.usize(1..=SENDERS), rng.i32(0..3));
+        let (source, wanted) = (rng.bool().then_some(from), rng.bool().then_some(tag));
+        match rng.usize(..10) {
+            0..5 => Self::Send { from, tag, words: rng.usize(1..40) },
+            5..8 => Self::Receive(source, wanted),
+            8 => Self::Claim(source, wanted),
+            _ => Self::Cancel(rng.usize(index.saturating_sub(5)..=index)),
+        }
+    }
+
+    fn takes(self, message: Self) -> bool {
+        let (Self::Receive(source, wanted) | Self::Claim(source, wanted)) = self else {
+            return false;
+        };
+        matches!(message, Self::Send { from, tag, .. }
+            if source.is_none_or(|it| it == from) && wanted.is_none_or(|it| it == tag))
+    }
+}
+
+/// For each event, the event that it is matched with.
+fn model(events: &[Event]) -> Vec<Option<usize>> {
+    let (mut partners, mut waiting) = (vec![None; events.len()], Vec::new());
+    for (index, &event) in events.iter().enumerate() {
+        let fits = |&other: &usize| event.takes(events[other]) || events[other].takes(event);
+        match (waiting.iter().position(fits), event) {
+            (Some(place), _) => {
+                let other = waiting.remove(place);
+                (partners[index], partners[other]) = (Some(other), Some(index));
+            }
+            (_, Event::Cancel(which)) if matches!(events[which], Event::Receive(..)) => {
+                waiting.retain(|&other| other != which);
+            }
+            (_, Event::Send { .. } | Event::Receive(..)) => waiting.push(index),
+            _ => {}
+        }
+    }
+    partners
+}
+
+/// Each event waits for the one before to reach rank 0, so that there is one right answer.
+#[test]
+fn wildcards_claims_and_cancels_match_as_two_lists_do() {
+    for seed in 0..150 {
+        let mut rng = Rng::with_seed(seed);
+        let events: Vec<_> = (0..80).map(|index| Event::random(index, &mut rng)).collect();
+        let (partners, turn) = (model(&events), Cell::new(0));
+        let job = Job::new(1 + SENDERS, Weather::of(seed), &[]);
+        job.run(async |rank| {
+            let (world, pml) = (&rank.world, || rank.engine().pml());
+            let queued = || [Queue::Posted, Queue::Unexpected].map(|it| world.queued(it).len());
+            let mut tickets: Vec<_> = events.iter().map(|_| None).collect();
+            for (index, &event) in events.iter().enumerate() {
+                let room = || Memory::new(&[BLANK; 40], 1 + index % 2);
+                match (event, rank.number()) {
+                    (Event::Send { .. }, 0) => {
+                        let before = queued();
+                        turn.set(index + 1);
+                        rank.until(|| (queued() != before).then_some(())).await;
+                    }
+                    (Event::Send { from, tag, words }, me) if me == from => {
+                        while turn.get() <= index {
+                            rank.pause(1).await;
+                        }
+                        let data =
+                            Buffer::copy_of(&bytes_of(&pattern([index, 0, 0], words))).unwrap();
+                        tickets[index] =
+                            world.send(&data, 0, tag, Mode::Standard).map(|it| (it, None));
+                    }
+                    (Event::Receive(source, tag), 0) => {
+                        let into = room();
+                        let ticket = pml().receive(into.buffer.clone(), world.pattern(source, tag));
+                        tickets[index] = Some((ticket, Some(into)));
+                    }
+                    (Event::Claim(source, tag), 0) => {
+                        let probed = pml().probe(&world.pattern(source, tag));
+                        let claimed = pml().claim(&world.pattern(source, tag));
+                        assert_eq!(probed, claimed.as_ref().map(|(_, receipt)| *receipt));
+                        assert_eq!(probed.is_some(), partners[index].is_some());
+                        let into = room();
+                        tickets[index] = claimed.map(|(claim, _)| {
+                            (pml().receive_claimed(into.buffer.clone(), claim), Some(into))
+                        });
+                    }
+                    (Event::Cancel(which), 0) => {
+                        tickets[which].iter().for_each(|(ticket, _)| pml().cancel(ticket));
+                    }
+                    _ => {}
+                }
+            }
+            for (posted, partner) in tickets.into_iter().zip(&partners) {
+                match (posted, partner.map(|partner| (partner, events[partner]))) {
+                    (
+                        Some((ticket, Some(into))),
+                        Some((send, Event::Send { from, tag, words })),
+                    ) => {
+                        let receipt = rank.wait(ticket).await;
+                        assert_eq!((receipt.source as usize, receipt.tag), (from, tag));
+                        assert_eq!(into.words()[..receipt.size / 8], pattern([send, 0, 0], words));
+                    }
+                    (Some((ticket, Some(_))), _) => {
+                        pml().cancel(&ticket);
+                        assert!(rank.wait(ticket).await.cancelled);
+                    }
+                    (Some((ticket, None)), partner) => {
+                        while turn.get() != usize::MAX && partner.is_none() {
+                            rank.pause(1).await;
+                        }
+                        if partner.is_none() {
+                            pml().cancel(&ticket);
+                        }
+                        assert!(!rank.wait(ticket).await.cancelled || partner.is_none());
+                    }
+                    (None, _) => {}
+                }
+            }
+            if rank.number() == 0 {
+                turn.set(usize::MAX);
+            }
+        });
+    }
+}
+
+#[test]
+fn each_senders_messages_arrive_in_order_whatever_their_protocol() {
+    const MESSAGES: usize = 60;
+    let words = |from: usize, index: usize| pattern([from, index, 0], (index * 37 + from) % 70);
+    for seed in 0..100 {
+        Job::new(1 + SENDERS, Weather::of(seed), &[]).run(async |rank| {
+            let (world, mut rng) = (&rank.world, Rng::with_seed(seed));
+            if rank.number() > 0 {
+                let send = |index| {
+                    let data = Buffer::copy_of(&bytes_of(&words(rank.number(), index))).unwrap();
+                    let mode = [Mode::Standard, Mode::Burst, Mode::Synchronous][rng.usize(..3)];
+                    world.send(&data, 0, index as i32, mode)
+                };
+                for ticket in (0..MESSAGES).map(send).collect::<Vec<_>>() {
+                    rank.sent(ticket).await;
+                }
+                return;
+            }
+            let mut next = [0; 1 + SENDERS];
+            for _ in 0..SENDERS * MESSAGES {
+                rank.pause(rng.usize(..3)).await;
+                let into = Memory::in_any_layout(&[BLANK; 70], &mut rng);
+                let ticket =
+                    rank.engine().pml().receive(into.buffer.clone(), world.pattern(None, None));
+                let receipt = rank.wait(ticket).await;
+                let from = receipt.source as usize;
+                assert_eq!(receipt.tag as usize, next[from]);
+                assert_eq!(into.words()[..receipt.size / 8], words(from, next[from]));
+                next[from] += 1;
+            }
+        });
+    }
+}
