@@ -1,0 +1,1 @@
+"""Runs test suites that others wrote, from a cache outside the repository."""

@@ -1,0 +1,121 @@
+"""Unpacks, configures and builds MPICH's test suite.
+
+The programs depend on the standard ABI alone, so one tree serves every installation that has the
+same mpi.h: LD_LIBRARY_PATH chooses the library when they run.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import debian
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "convoy" / "mpich-suite"
+
+# File, pattern, replacement: these call functions by names that MPI 5.0 does not have, or take
+# handles for ints.
+EDITS = [
+    ("errhan/adderr.c", r"MPI_Delete_error_", r"MPI_Remove_error_"),
+    ("dtpools/src/dtpools_custom.c", r"MPI_Type_(hvector|hindexed)\(", r"MPI_Type_create_\1("),
+    ("coll/nonblocking2.c", r"int \*(send|recv)types", r"MPI_Datatype *\1types"),
+    ("coll/nonblocking3.c", r"int \*(send|recv)types", r"MPI_Datatype *\1types"),
+]
+
+CONFIGURE = [
+    "--enable-strictmpi",
+    "--enable-threads=multiple",
+    "--enable-large-tests",
+    "--disable-cxx",
+    "--disable-fortran",
+    "--disable-maintainer-mode",
+    "--disable-shared",
+    "--disable-dependency-tracking",
+    "CFLAGS=-O0 -w",
+]
+
+
+class Tree:
+    """The configured suite for one mpi.h."""
+
+    def __init__(self, prefix: Path) -> None:
+        header = (prefix / "include/mpi.h").read_text()
+        # Unless it is told otherwise, the library that every test links calls MPI_Win functions.
+        self.options = CONFIGURE + ([] if "MPI_Win_create(" in header else ["--disable-rma"])
+        recipe = repr((header, EDITS, self.options)).encode()
+        self.root = CACHE / hashlib.sha256(recipe).hexdigest()[:12]
+        self.mpicc = prefix / "bin/mpicc"
+        self.mpiexec = prefix / "bin/mpiexec"
+
+    def configure(self) -> None:
+        """Makes the tree and its support libraries, unless an earlier run did."""
+        stamp = self.root / "configured"
+        if stamp.exists():
+            return
+        with locked(CACHE):
+            if stamp.exists():
+                return
+            print(f"Configuring MPICH's suite in {self.root}", flush=True)
+            self.unpack()
+            tools = [f"CC={self.mpicc}", f"MPICC={self.mpicc}", f"MPIEXEC={self.mpiexec}"]
+            self.require("configure", ["./configure", *self.options, *tools])
+            self.require("dtpools", self.make("dtpools"))
+            self.require("util", self.make("util"))
+            stamp.touch()
+
+    def build(self, programs: Iterable[str]) -> None:
+        """Builds those that are missing. One that fails leaves its reason in `build_log`."""
+        missing = defaultdict(set)
+        for program in map(Path, programs):
+            if not (self.root / program).exists():
+                missing[str(program.parent)].add(program.name)
+        for directory, names in missing.items():
+            print(f"Building {len(names)} in {directory}", flush=True)
+            with locked(self.root / directory), self.build_log(directory).open("w") as log:
+                command = [*self.make(directory), "--keep-going", *sorted(names)]
+                subprocess.run(command, stdout=log, stderr=log, check=False)
+
+    def build_log(self, directory: str) -> Path:
+        return self.root / directory / "build.log"
+
+    def unpack(self) -> None:
+        archive = CACHE / "mpich.tar"
+        if not archive.exists():
+            debian.fetch_source("mpich", archive)
+        shutil.rmtree(self.root, ignore_errors=True)
+        self.root.mkdir()
+        only_the_suite = ["--strip-components=3", "--wildcards", "--no-wildcards-match-slash"]
+        self.require("unpack", ["tar", "-xf", str(archive), *only_the_suite, "*/test/mpi"])
+        for name, pattern, replacement in EDITS:
+            file = self.root / name
+            file.write_text(re.sub(pattern, replacement, file.read_text()))
+
+    def make(self, directory: str) -> list[str]:
+        jobs = len(os.sched_getaffinity(0))
+        # Starting libtool takes several times as long as the link that it then runs.
+        linker = Path(__file__).with_name("link-without-libtool")
+        link = [] if directory in ("dtpools", "util") else [f"LINK={linker} $(CC) $(LDFLAGS) -o $@"]
+        where = str(self.root / directory)
+        return ["make", "-s", f"-j{jobs}", "-C", where, f"CC={self.mpicc}", *link]
+
+    def require(self, step: str, command: list[str]) -> None:
+        path = self.root / f"{step}.log"
+        with path.open("w") as log:
+            done = subprocess.run(command, cwd=self.root, stdout=log, stderr=log, check=False)
+        if done.returncode != 0:
+            raise SystemExit(f"{path.read_text()[-2000:]}\n{step} failed; the whole log is {path}")
+
+
+@contextmanager
+def locked(directory: Path) -> Iterator[None]:
+    """Keeps two runs from building in one place at once."""
+    directory.mkdir(parents=True, exist_ok=True)
+    with (directory / "build.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

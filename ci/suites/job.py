@@ -1,0 +1,88 @@
+"""Runs one test as an MPI job, and judges it as MPICH's own harness does."""
+
+import os
+import re
+import shlex
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from .build import Tree
+from .testlist import Test
+
+# How long mpiexec may outlive its own time limit.
+GRACE_SECONDS = 15
+
+
+@dataclass
+class Outcome:
+    """`fault` is None for a test that passed."""
+
+    fault: str | None
+    transcript: str = ""
+    seconds: float = 0
+
+
+@dataclass
+class Launcher:
+    prefix: Path
+    tree: Tree
+    arguments: list[str]
+    time_limit: int
+
+    def run(self, test: Test, fabric: str) -> Outcome:
+        if not (self.tree.root / test.program).exists():
+            return Outcome(f"does not build; see {self.tree.build_log(test.directory)}")
+        limit = int(test.one("timeLimit") or self.time_limit)
+        started = time.monotonic()
+        command = self.command(test, fabric, limit)
+        status, output = execute(command, self.tree.root / test.directory, limit + GRACE_SECONDS)
+        seconds = time.monotonic() - started
+        # A test that sets a limit and expects the job to fail is a test of the limit.
+        late = seconds >= limit and not (test.one("timeLimit") and test.one("resultTest"))
+        if status is None or (late and status != 0):
+            fault: str | None = f"ran past {limit} s"
+        else:
+            fault = judge(test.one("resultTest"), status, output)
+        return Outcome(fault, f"$ {shlex.join(command)}\n{output}", seconds)
+
+    def command(self, test: Test, fabric: str, limit: int) -> list[str]:
+        libraries = filter(None, [str(self.prefix / "lib"), os.environ.get("LD_LIBRARY_PATH")])
+        variables = [f"LD_LIBRARY_PATH={':'.join(libraries)}", *test.all("env")]
+        return [
+            str(self.prefix / "bin/mpiexec"),
+            *("--timeout", str(limit), "--mca", "btl", f"self,{fabric}"),
+            *(word for variable in variables for word in ("-x", variable)),
+            *self.arguments,
+            *test.all("mpiexecarg"),
+            *("-n", str(test.ranks), str(self.tree.root / test.program)),
+            *test.all("arg"),
+        ]
+
+
+def execute(command: list[str], directory: Path, limit: int) -> tuple[int | None, str]:
+    """The exit status, or None if the command had to be killed, and all of its output."""
+    try:
+        done = subprocess.run(
+            command,
+            cwd=directory,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=limit,
+            check=False,
+        )
+    except subprocess.TimeoutExpired as expired:
+        return None, (expired.output or b"").decode(errors="replace")
+    return done.returncode, done.stdout.decode(errors="replace")
+
+
+def judge(kind: str | None, status: int, output: str) -> str | None:
+    """An ordinary test prints "No Errors" and nothing else. The other kinds must fail the job."""
+    if (status == 0) != (kind is None):
+        return f"exit status {status}"
+    if kind in ("TestStatus", "TestErrFatal"):
+        return None
+    clean = re.fullmatch(r"(\s*Test Passed)*\s*No [Ee]rrors(\s*Test Passed)*\s*", output)
+    return None if clean else 'printed something other than "No Errors"'
