@@ -164,10 +164,8 @@ fn consume(
         assert_eq!(len, expected);
         for line in first..first + len {
             // SAFETY: loom checks that no write races with the read.
-            assert_eq!(
-                ring.lines.payloads[line as usize].with(|cell| unsafe { *cell }),
-                number as u64
-            );
+            let payload = ring.lines.payloads[line as usize].with(|cell| unsafe { *cell });
+            assert_eq!(payload, number as u64);
         }
         ring.pop(len);
         if ring.relieves_producer(fences) && Doorbell(&peer.word).waits_for_room() {
