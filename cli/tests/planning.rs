@@ -29,7 +29,7 @@ fn whole_server() -> Topology {
 
 /// Each rank's CPUs, and whether the host is crowded.
 fn place(topology: &Topology, count: Option<u32>, policy: &Policy) -> (Vec<Vec<u32>>, bool) {
-    let allocation = Allocation::new("here", [Selection::default()].iter()).unwrap();
+    let allocation = Allocation::new("here", &[], [Selection::default()].iter()).unwrap();
     let mapper = Mapper { policy, shares: &allocation.shares, counts: &[count] };
     let seats = mapper.map(|_, level| topology.objects(level).len() as u32).unwrap().seats;
     let mut in_order = seats.clone();

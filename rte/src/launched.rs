@@ -10,7 +10,6 @@ use std::sync::{Mutex, PoisonError};
 
 use convoy_core::rte::{Job, JobId, Placement, Rte, Secret};
 use convoy_core::{Error, Result, bail, ensure, error};
-use rustix::net::SendFlags;
 
 use crate::wire::{
     self, AGENT_VARIABLE, Decoder, MAX_CARD, RANK_VARIABLE, Reply, Request, Welcome,
@@ -151,12 +150,7 @@ impl Connection {
     fn tell(&self, request: &Request) -> io::Result<()> {
         let frame = wire::encode(request);
         let _turn = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut rest = &frame[..];
-        while !rest.is_empty() {
-            let send = || rustix::net::send(&self.socket, rest, SendFlags::NOSIGNAL);
-            rest = &rest[rustix::io::retry_on_intr(send)?..];
-        }
-        Ok(())
+        system::send_all(&self.socket, &frame)
     }
 
     fn receive(&self) -> io::Result<Reply> {

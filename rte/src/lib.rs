@@ -1,8 +1,9 @@
-//! How a rank finds its job: through Convoy's launcher, or else as a job of one.
+//! How a rank finds its job: through Convoy's launcher, through another, or else as a job of one.
 //!
-//! Nothing here starts a thread or installs a signal handler. This crate is internal: its API may
-//! change in any release.
+//! Only libpmix starts a thread, and nothing installs a signal handler. This crate is internal:
+//! its API may change in any release.
 
+mod foreign;
 mod launched;
 mod settings;
 mod singleton;
@@ -12,14 +13,22 @@ pub mod wire;
 
 use convoy_core::Result;
 use convoy_core::rte::Rte;
-pub use settings::{DESCRIPTORS, MappingSettings, RemoteSettings};
+pub use settings::{
+    DEFAULT_REMOTE_SHELL, DESCRIPTORS, MappingSettings, RemoteSettings, SlurmSettings,
+};
 pub use stdio::say;
+
+/// Makes a process a job of one, whatever another launcher has put in its environment.
+const ALONE_VARIABLE: &str = "CONVOY_SINGLETON";
 
 /// Joins the job that this process was started in.
 pub fn join() -> Result<Box<dyn Rte>> {
     Ok(match std::env::var_os(wire::AGENT_VARIABLE) {
         Some(agent) => Box::new(launched::Launched::join(&agent)?),
-        None => Box::new(singleton::Singleton::new()?),
+        None => match foreign::Foreign::join()? {
+            Some(foreign) => Box::new(foreign),
+            None => Box::new(singleton::Singleton::new()?),
+        },
     })
 }
 

@@ -2,11 +2,14 @@
 
 use convoy_core::mca::Component;
 
+pub const DEFAULT_REMOTE_SHELL: &str = "ssh : rsh";
+
 convoy_core::parameters! {
     pub struct RemoteSettings: "plm_rsh" {
         /// The program that runs a command on another host, with any arguments. Of several,
-        /// separated by colons, the first that is installed is used.
-        agent: String = "ssh : rsh".into(), level 2, scope Readonly,
+        /// separated by colons, the first that is installed is used. At its default, srun
+        /// takes its place inside a Slurm allocation.
+        agent: String = DEFAULT_REMOTE_SHELL.into(), level 2, scope Readonly,
             synonyms ["plm_ssh_agent", "orte_rsh_agent"];
         /// More arguments for that program, such as `-p 2222`.
         args: String = String::new(), level 2, scope Readonly, synonyms ["plm_ssh_args"];
@@ -14,6 +17,13 @@ convoy_core::parameters! {
         no_tree_spawn: bool = false, level 3, scope Readonly, synonyms ["plm_ssh_no_tree_spawn"];
         /// How many hosts each host logs in to. Those reach the rest, as a tree.
         radix: u32 = 32, level 5, scope Readonly, name "routed_radix", range 1..=1 << 16;
+    }
+}
+
+convoy_core::parameters! {
+    pub struct SlurmSettings: "plm_slurm" {
+        /// More arguments for the srun that starts each host's agent.
+        args: String = String::new(), level 3, scope Readonly;
     }
 }
 
@@ -37,6 +47,8 @@ convoy_core::parameters! {
 pub const DESCRIPTORS: &[Component] = &[
     Component::new("plm", "rsh", "Starts ranks on other hosts, over ssh.")
         .parameters(RemoteSettings::DECLARED),
+    Component::new("plm", "slurm", "Starts ranks on other hosts, with srun.")
+        .parameters(SlurmSettings::DECLARED),
     Component::framework("rmaps", "Places ranks on hosts and CPUs.")
         .parameters(MappingSettings::DECLARED),
 ];

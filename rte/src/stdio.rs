@@ -1,6 +1,11 @@
 //! The C program's standard streams.
 
 use std::io::Write;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{FileType, Stat, fstat};
+use rustix::io::ioctl_fionread;
 
 unsafe extern "C" {
     static stdout: *mut libc::FILE;
@@ -34,4 +39,17 @@ pub fn say(message: &str) {
 pub fn exit_at_once(code: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(crate::abort_status(code).into()) }
+}
+
+/// Gives a launcher that reads our output from pipes a moment to take it, before it kills the job.
+pub fn await_reader() {
+    let is_unread = |pipe| {
+        let is_pipe = |status: Stat| FileType::from_raw_mode(status.st_mode) == FileType::Fifo;
+        fstat(pipe).is_ok_and(is_pipe) && ioctl_fionread(pipe).is_ok_and(|bytes| bytes > 0)
+    };
+    let (output, errors) = (std::io::stdout(), std::io::stderr());
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while (is_unread(output.as_fd()) || is_unread(errors.as_fd())) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(2));
+    }
 }

@@ -53,3 +53,12 @@ pub fn arm_lifeline(lifeline: BorrowedFd<'_>, victim: libc::pid_t) -> io::Result
     }
     Ok(())
 }
+
+/// Writes all of `bytes` to a blocking socket, and raises no SIGPIPE in the user's process.
+pub fn send_all(socket: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        let send = || rustix::net::send(&socket, bytes, rustix::net::SendFlags::NOSIGNAL);
+        bytes = &bytes[rustix::io::retry_on_intr(send)?..];
+    }
+    Ok(())
+}

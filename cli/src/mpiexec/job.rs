@@ -5,11 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use convoy_core::mca::{self, COMMAND_LINE_VARIABLE, Sources, TUNE_VARIABLE};
-use convoy_rte::{MappingSettings, RemoteSettings, system};
+use convoy_core::mca::{self, COMMAND_LINE_VARIABLE, Registry, Sources, TUNE_VARIABLE};
+use convoy_rte::{DEFAULT_REMOTE_SHELL, MappingSettings, RemoteSettings, SlurmSettings, system};
 
 use super::options::{Export, Options, Section, parse_seconds};
-use crate::node::protocol::{Program, RemoteShell};
+use crate::node::protocol::{Program, RemoteShell, Route};
+use crate::plan::batch::{Grant, System};
 use crate::plan::hosts::Allocation;
 use crate::plan::policy::Policy;
 use crate::{Result, own_path, prefix_of, shell};
@@ -60,10 +61,12 @@ impl Job {
             sources.into_registry(convoy_rte::DESCRIPTORS).map_err(|error| error.to_string())?;
         let agent_path = options.prefix.as_ref().map_or(binary, |prefix| prefix.join("bin/convoy"));
         let selections = options.sections.iter().map(|section| &section.hosts);
-        let allocation = Allocation::new(&system::host_name(), selections)?;
+        let grant = Grant::find(|name| std::env::var(name).ok())?;
+        let granted = grant.as_ref().map_or(&[][..], |grant| &grant.hosts);
+        let allocation = Allocation::new(&system::host_name(), granted, selections)?;
         Ok(Self {
             policy: policy(&MappingSettings::read(&registry), &options)?,
-            shell: remote_shell(&RemoteSettings::read(&registry), agent_path)?,
+            shell: remote_shell(&registry, grant.map(|grant| grant.system), agent_path)?,
             timeout: timeout(&options)?,
             allocation,
             programs,
@@ -98,10 +101,28 @@ fn policy(settings: &MappingSettings, options: &Options) -> Result<Policy> {
     Ok(policy)
 }
 
-fn remote_shell(settings: &RemoteSettings, agent_path: PathBuf) -> Result<RemoteShell> {
-    let words = |name, text| {
-        shell::split(text).map_err(|problem| format!("the parameter {name}: {problem}"))
+fn remote_shell(
+    registry: &Registry,
+    batch: Option<System>,
+    agent_path: PathBuf,
+) -> Result<RemoteShell> {
+    let settings = RemoteSettings::read(registry);
+    let (route, command) = if batch == Some(System::Slurm) && settings.agent == DEFAULT_REMOTE_SHELL
+    {
+        let arguments = words("plm_slurm_args", &SlurmSettings::read(registry).args)?;
+        (Route::Slurm, [vec!["srun".to_owned()], arguments].concat())
+    } else {
+        (Route::Login, login_command(&settings)?)
     };
+    let radix = if settings.no_tree_spawn { usize::MAX } else { settings.radix as usize };
+    Ok(RemoteShell { command, route, agent_path: agent_path.into(), radix })
+}
+
+fn words(parameter: &str, text: &str) -> Result<Vec<String>> {
+    shell::split(text).map_err(|problem| format!("the parameter {parameter}: {problem}"))
+}
+
+fn login_command(settings: &RemoteSettings) -> Result<Vec<String>> {
     let mut agent = words("plm_rsh_agent", &settings.agent)?;
     // `ssh:rsh` has no blanks, but neither has an argument such as `-J gate:22`.
     if let [only] = &agent[..] {
@@ -115,8 +136,7 @@ fn remote_shell(settings: &RemoteSettings, agent_path: PathBuf) -> Result<Remote
     let choice = choices.clone().find(is_installed).or_else(|| choices.next());
     let mut command = choice.ok_or("the parameter plm_rsh_agent names no program")?.to_vec();
     command.extend(words("plm_rsh_args", &settings.args)?);
-    let radix = if settings.no_tree_spawn { usize::MAX } else { settings.radix as usize };
-    Ok(RemoteShell { command, agent_path: agent_path.into(), radix })
+    Ok(command)
 }
 
 fn program(

@@ -1,23 +1,18 @@
 //! The remote shell that runs one agent, and carries its messages.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use convoy_rte::wire::{Decoder, MAX_FRAME};
 use mio::{Interest, Registry};
-use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::events::{Source, adopt, unless_blocked};
 use super::outbox::{Outbox, frame};
-use super::protocol::{self, AGENT_FLAG, Down, Exit, GREETING, Host, HostId, RemoteShell, Up};
-use super::signals;
-use crate::shell::quote;
+use super::protocol::{self, Down, Exit, GREETING, Host, HostId, RemoteShell, Up};
+use super::{remote, signals};
 
 /// The most that a login shell may print before the agent starts.
 const LONGEST_BANNER: usize = 1 << 20;
@@ -70,7 +65,7 @@ impl Link {
         adopt(registry, &to_agent, Source::Link(key), Interest::WRITABLE)?;
         adopt(registry, &from_agent, Source::Link(key), Interest::READABLE)?;
         adopt(registry, &errors, Source::Link(key), Interest::READABLE)?;
-        let mut command = remote_command(&host, shell);
+        let mut command = remote::command(&host, shell);
         let child = command
             .stdin(agent_input)
             .stdout(agent_output)
@@ -265,24 +260,4 @@ impl Link {
             signals::send(pid, libc::SIGKILL);
         }
     }
-}
-
-fn remote_command(host: &Host, shell: &RemoteShell) -> Command {
-    let mut command = Command::new(&shell.command[0]);
-    command.args(&shell.command[1..]);
-    if Path::new(&shell.command[0]).ends_with("ssh") {
-        // A terminal would mangle the frames.
-        command.arg("-T");
-    }
-    command
-        .arg(host.user.as_ref().map_or(host.name.clone(), |user| format!("{user}@{}", host.name)));
-    command.args([quote(&shell.agent_path), OsString::from(AGENT_FLAG)]);
-    // It stays in our process group, so that it can ask for a password, but must outlive Ctrl-C.
-    let prepare = || {
-        signals::reset_in_child(&signals::OURS_TO_HANDLE);
-        Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
-    };
-    // SAFETY: `prepare` only makes system calls, and allocates nothing.
-    unsafe { command.pre_exec(prepare) };
-    command
 }

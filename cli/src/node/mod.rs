@@ -12,6 +12,7 @@ mod output;
 mod process;
 pub mod protocol;
 mod ranks;
+mod remote;
 pub mod signals;
 mod spawn;
 

@@ -17,7 +17,7 @@ pub const GREETING: &[u8] = b"\0convoy-agent ";
 
 /// Raise the last number with each change to this file.
 pub fn version() -> String {
-    format!("{} (protocol {}.2)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
+    format!("{} (protocol {}.3)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
 }
 
 /// How many bytes of output may be on their way from a node before it stops reading its ranks'.
@@ -38,9 +38,18 @@ pub struct Host {
 pub struct RemoteShell {
     /// The program and its arguments, to which the host and the command are appended.
     pub command: Vec<String>,
+    pub route: Route,
     pub agent_path: OsString,
     /// The most agents that one node starts.
     pub radix: usize,
+}
+
+/// How the program of a [`RemoteShell`] is told what to run, and where.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Route {
+    /// As ssh is.
+    Login,
+    Slurm,
 }
 
 #[derive(Serialize, Deserialize)]

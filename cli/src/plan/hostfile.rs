@@ -89,7 +89,7 @@ fn parse_line(line: &str) -> Result<Entry> {
 }
 
 /// Reads `[user@]name[:slots]`, where an IPv6 address needs brackets if slots follow.
-fn parse_host(text: &str) -> Result<Entry> {
+pub(super) fn parse_host(text: &str) -> Result<Entry> {
     let (user, rest) =
         text.rsplit_once('@').map_or((None, text), |(user, rest)| (Some(user), rest));
     let (name, slots) = match rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {

@@ -35,12 +35,13 @@ pub struct Allocation {
 impl Allocation {
     pub fn new<'a>(
         own_name: &str,
+        granted: &[Entry],
         selections: impl Iterator<Item = &'a Selection>,
     ) -> Result<Self> {
         let here = Host { id: HERE, name: own_name.to_owned(), user: None };
         let mut this = Self { hosts: vec![here], shares: Vec::new(), ids: HashMap::new() };
         for selection in selections {
-            let shares = this.select(selection)?;
+            let shares = this.select(selection, granted)?;
             this.shares.push(shares);
         }
         // A program with no hosts of its own may use everyone else's.
@@ -57,12 +58,17 @@ impl Allocation {
         Ok(this)
     }
 
-    /// With both a file and a list, the list picks from the file.
-    fn select(&mut self, selection: &Selection) -> Result<Vec<Share>> {
+    /// With both a file and a list, the list picks from the file. What a batch system has
+    /// `granted` stands in for a missing file.
+    fn select(&mut self, selection: &Selection, granted: &[Entry]) -> Result<Vec<Share>> {
         let (mut entries, mut bare) = (Vec::new(), Slots::Cores);
         for (path, meaning) in &selection.files {
             entries.extend(hostfile::read(path)?);
             bare = *meaning;
+        }
+        let mut source = "the hostfile";
+        if selection.files.is_empty() {
+            (entries, bare, source) = (granted.to_vec(), Slots::Count(1), "the batch allocation");
         }
         let filed = self.merge(&entries, bare);
         if filed.is_empty() {
@@ -78,7 +84,7 @@ impl Allocation {
         let picked: Result<_, _> =
             self.merge(&selection.list, Slots::Cores).into_iter().map(pick).collect();
         picked.map_err(|host| {
-            format!("{} is in --host, but not in the hostfile", self.hosts[host as usize].name)
+            format!("{} is in --host, but not in {source}", self.hosts[host as usize].name)
         })
     }
 

@@ -1,5 +1,6 @@
 //! Decides where each rank runs. Nothing here starts a process.
 
+pub mod batch;
 pub mod binding;
 pub mod hostfile;
 pub mod hosts;

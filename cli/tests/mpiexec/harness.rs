@@ -33,11 +33,20 @@ pub fn shell(script: &str) -> Outcome {
 
 /// Runs the script on `node0`. `None` if this machine cannot make a cluster.
 pub fn cluster(nodes: u32, script: &str) -> Option<Outcome> {
+    cluster_with(&["--nodes", &nodes.to_string()], script)
+}
+
+/// The same, on three nodes that run Slurm.
+pub fn slurm(script: &str) -> Option<Outcome> {
+    cluster_with(&["--nodes", "3", "--slurm"], script)
+}
+
+fn cluster_with(options: &[&str], script: &str) -> Option<Outcome> {
     if !rustix::process::geteuid().is_root() {
         return skip("the test cluster needs root");
     }
     let tool = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/test-cluster");
-    Some(run(&[tool, "--nodes", &nodes.to_string()], script))
+    Some(run(&[&[tool], options].concat(), script))
 }
 
 pub fn skip<T>(reason: &str) -> Option<T> {

@@ -1,7 +1,9 @@
 //! The commands, run from shell scripts as a user would, with real processes and real sshd.
 
+mod batch;
 mod cluster;
 mod exit;
+mod foreign;
 mod harness;
 mod joining;
 mod options;

@@ -7,7 +7,10 @@ use std::time::Duration;
 use convoy_core::rte::Rte;
 
 fn main() {
-    let own_rank = std::env::var("CONVOY_RANK").unwrap_or_else(|_| "0".into());
+    let own_rank = std::env::var("CONVOY_RANK")
+        .or_else(|_| std::env::var("PMI_RANK"))
+        .or_else(|_| std::env::var("PMIX_RANK"));
+    let own_rank = own_rank.unwrap_or_else(|_| "0".into());
     let mut rte = None;
     for argument in std::env::args().skip(1) {
         let (step, value) = argument.split_once('=').unwrap_or((&argument, ""));

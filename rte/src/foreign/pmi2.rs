@@ -1,0 +1,74 @@
+//! PMI-2, which `srun --mpi=pmi2` speaks: a length in six characters, then fields that end in `;`.
+
+use convoy_core::{Result, error};
+
+use super::pmi::{Commands, Fields, Socket};
+use super::{Launcher, Seat, number};
+
+const LENGTH_WIDTH: usize = 6;
+
+struct Pmi2 {
+    socket: Socket,
+    seat: Seat,
+    job: String,
+}
+
+pub(super) fn connect() -> Result<(Box<dyn Launcher>, Seat)> {
+    let socket = Socket::open(2)?;
+    let job = std::env::var("PMI_JOBID").unwrap_or_default().replace(';', ";;");
+    let rank = number("PMI_RANK").map(|rank| format!("pmirank={rank};")).unwrap_or_default();
+    let reply = ask(&socket, "fullinit", &format!("pmijobid={job};{rank}threaded=FALSE;"))?;
+    let required =
+        |name| reply.number(name).ok_or_else(|| error!(Other, "the launcher gave no {name}"));
+    let seat = Seat {
+        rank: required("rank")?,
+        size: required("size")?,
+        app_number: reply.number("appnum"),
+        universe_size: ask(&socket, "info-getjobattr", "key=universeSize;")?.number("value"),
+    };
+    Ok((Box::new(Pmi2 { socket, seat, job }), seat))
+}
+
+fn tell(socket: &Socket, command: &str, fields: &str) -> Result<()> {
+    let body = format!("cmd={command};{fields}");
+    socket.send(&format!("{:<LENGTH_WIDTH$}{body}", body.len()))
+}
+
+fn ask(socket: &Socket, command: &str, fields: &str) -> Result<Fields> {
+    tell(socket, command, fields)?;
+    let length = socket.text(LENGTH_WIDTH)?;
+    let length = (length.trim().parse())
+        .map_err(|_| error!(Other, "the launcher's PMI-2 reply has {length:?} for a length"))?;
+    Fields::parse(&socket.text(length)?, ';').expect(&format!("{command}-response"))
+}
+
+impl Commands for Pmi2 {
+    fn size(&self) -> u32 {
+        self.seat.size
+    }
+
+    fn rank(&self) -> u32 {
+        self.seat.rank
+    }
+
+    fn put(&self, key: &str, value: &str) -> Result<()> {
+        ask(&self.socket, "kvs-put", &format!("key={key};value={value};")).map(drop)
+    }
+
+    fn fence(&self) -> Result<()> {
+        ask(&self.socket, "kvs-fence", "").map(drop)
+    }
+
+    fn get(&self, key: &str) -> Result<String> {
+        let fields = format!("jobid={};srcid=-1;key={key};", self.job);
+        Ok(ask(&self.socket, "kvs-get", &fields)?.get("value")?.to_owned())
+    }
+
+    fn abort(&self, status: u8) -> Result<()> {
+        tell(&self.socket, "abort", &format!("isworld=TRUE;msg=aborted with status {status};"))
+    }
+
+    fn finalize(&self) -> Result<()> {
+        ask(&self.socket, "finalize", "").map(drop)
+    }
+}
