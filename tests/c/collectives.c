@@ -1,0 +1,166 @@
+/* Collectives with awkward arguments, on three or more ranks. */
+#include <limits.h>
+
+#include "check.h"
+
+/* Odd ranks count in tens, and even ranks in ones. */
+struct view { MPI_Datatype type; int ints; };
+
+static struct view my_view(void) {
+    return rank % 2 ? (struct view){committed_contiguous(10, MPI_INT), 10} : (struct view){MPI_INT, 1};
+}
+
+CASE(signatures_differ_in_broadcasts) {
+    struct view view = my_view();
+    for (int ints = 10; ints <= 10000000; ints *= 10) {
+        for (int root = 0; root < 2; root++) {
+            int *data = ascending(ints, rank == root ? 0 : 5);
+            MPI_Request request = MPI_REQUEST_NULL;
+            if (root == 0) MPI_Bcast(data, ints / view.ints, view.type, root, WORLD);
+            else MPI_Ibcast(data, ints / view.ints, view.type, root, WORLD, &request);
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+            CHECK_ASCENDING(data, ints, 0);
+            free(data);
+        }
+    }
+}
+
+CASE(signatures_differ_in_allgatherv) {
+    struct view view = my_view();
+    for (int total = 100; total <= 10000000; total *= 10) {
+        int each = total / size / 10 * 10, counts[size], places[size];
+        for (int r = 0; r < size; r++) counts[r] = each / view.ints, places[r] = r * counts[r];
+        int *mine = ascending(each, rank * each), *all = zeroed(total, sizeof *all);
+        MPI_Allgatherv(mine, counts[rank], view.type, all, counts, places, view.type, WORLD);
+        CHECK_ASCENDING(all, each * size, 0);
+        free(mine), free(all);
+    }
+}
+
+CASE(in_place_reduce) {
+    for (int count = 1; count <= 1000000; count *= 100) {
+        int *data = ascending(count, rank);
+        MPI_Reduce(rank == 1 ? MPI_IN_PLACE : data, rank == 1 ? data : NULL, count, MPI_INT, MPI_SUM, 1, WORLD);
+        for (int i = 0; i < count; i++) CHECK_EQ(data[i], rank == 1 ? size * i + size * (size - 1) / 2 : rank + i);
+        free(data);
+    }
+}
+
+CASE(in_place_alltoall) {
+    for (int each = 1; each <= 100000; each *= 10) {
+        int *data = ascending(each * size, rank * each * size);
+        MPI_Alltoall(MPI_IN_PLACE, -1, MPI_DATATYPE_NULL, data, each, MPI_INT, WORLD);
+        for (int r = 0; r < size; r++) CHECK_ASCENDING(data + r * each, each, (r * size + rank) * each);
+        free(data);
+    }
+}
+
+CASE(in_place_allgatherv_with_gaps) {
+    for (int stride = 10; stride <= 100000; stride *= 100) {
+        int counts[size], places[size], *data = zeroed(stride * size, sizeof *data);
+        for (int r = 0; r < size; r++) counts[r] = stride - 1 - r, places[r] = r * stride;
+        for (int i = 0; i < counts[rank]; i++) data[places[rank] + i] = places[rank] + i + 1;
+        MPI_Allgatherv(MPI_IN_PLACE, -1, MPI_DATATYPE_NULL, data, counts, places, MPI_INT, WORLD);
+        for (int i = 0; i < stride * size; i++) CHECK_EQ(data[i], i % stride < counts[i / stride] ? i + 1 : 0);
+        free(data);
+    }
+}
+
+static void check_undisturbed(void) {
+    int *got = zeroed(size, sizeof *got);
+    MPI_Alltoall(ascending(size, rank * size), 1, MPI_INT, got, 1, MPI_INT, WORLD);
+    for (int r = 0; r < size; r++) CHECK_EQ(got[r], r * size + rank);
+}
+
+CASE(nothing_is_counted_in_two_ways) {
+    int *none = zeroed(size, sizeof *none), *some = ascending(size, 1), in, out = 0;
+    struct { int *counts; MPI_Datatype type; } ways[] = {{none, MPI_INT}, {some, committed_contiguous(0, MPI_INT)}};
+    for (int way = 0; way < 2; way++) {
+        int *sent = ways[way].counts, *received = ways[!way].counts;
+        MPI_Datatype from = ways[way].type, to = ways[!way].type;
+        MPI_Scatterv(&out, sent, none, from, &in, received[rank], to, 0, WORLD);
+        check_undisturbed();
+        MPI_Gatherv(&out, sent[rank], from, &in, received, none, to, 1, WORLD);
+        check_undisturbed();
+        MPI_Alltoallv(&out, sent, none, from, &in, received, none, to, WORLD);
+        check_undisturbed();
+    }
+    MPI_Allreduce(NULL, NULL, 0, MPI_INT, MPI_SUM, WORLD);
+    check_undisturbed();
+}
+
+CASE(integers_at_their_limits) {
+    enum { MOST = 300 };
+    unsigned long extremes[MOST], least[MOST];
+    short large[MOST], sums[MOST];
+    for (int i = 0; i < MOST; i++) extremes[i] = rank == i % size ? 0 : ULONG_MAX, large[i] = SHRT_MAX - i;
+    for (int count = 1; count <= MOST; count++) {
+        MPI_Allreduce(extremes, least, count, MPI_UNSIGNED_LONG, MPI_MIN, WORLD);
+        MPI_Allreduce(large, sums, count, MPI_SHORT, MPI_SUM, WORLD);
+        for (int i = 0; i < count; i++) CHECK(least[i] == 0 && sums[i] == (short)(size * large[i]));
+    }
+}
+
+/* Prints a hash of the sums, which must be the same on every rank and in every run. */
+CASE(rounding) {
+    uint64_t hash = 0;
+    srand48(rank);
+    for (int count = 1; count <= 1 << 18; count *= 8) {
+        union { double value; uint64_t bits; } *data = zeroed(count, sizeof *data);
+        for (int i = 0; i < count; i++) data[i].value = (drand48() - 0.5) * (1L << lrand48() % 60);
+        usleep(getpid() % 7 * 300); /* The order of arrival differs from run to run. */
+        MPI_Allreduce(MPI_IN_PLACE, data, count, MPI_DOUBLE, MPI_SUM, WORLD);
+        for (int i = 0; i < count; i++) hash = hash * 31 + data[i].bits;
+        free(data);
+    }
+    printf("%llx\n", (unsigned long long)hash);
+}
+
+CASE(balanced_dims) {
+    int dims[3] = {0};
+    MPI_Dims_create(16, 3, dims);
+    CHECK(dims[0] == 4 && dims[1] == 2 && dims[2] == 2);
+}
+
+CASE(ibarrier_waits_for_the_last_rank) {
+    enum { IN_FLIGHT = 8 };
+    MPI_Request requests[IN_FLIGHT];
+    int index, over;
+    for (int last = 0; last < size; last++) {
+        /* The last rank enters only when all the others have entered, and tested in vain. */
+        for (int r = 1; rank == last && r < size; r++)
+            MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
+        for (int i = 0; i < IN_FLIGHT; i++) MPI_Ibarrier(WORLD, &requests[i]);
+        if (rank != last) {
+            for (int i = 0; i < 20; i++, usleep(500)) {
+                MPI_Testany(IN_FLIGHT, requests, &index, &over, MPI_STATUS_IGNORE);
+                CHECK(!over);
+            }
+            MPI_Send(NULL, 0, MPI_INT, last, 0, WORLD);
+        }
+        for (int i = 0; i < IN_FLIGHT; i++) MPI_Wait(&requests[(i + rank) % IN_FLIGHT], MPI_STATUS_IGNORE);
+    }
+}
+
+static void add(void *in, void *inout, int *count, MPI_Datatype *type) {
+    CHECK(*type == MPI_INT);
+    for (int i = 0; i < *count; i++) ((int *)inout)[i] += ((int *)in)[i];
+}
+
+static void never(void *in, void *inout, int *count, MPI_Datatype *type) {
+    FAIL("the wrong operation ran on %d elements", *count);
+}
+
+CASE(a_freed_op_finishes_its_work) {
+    enum { COUNT = 100000 };
+    int *data = ascending(COUNT, 0);
+    MPI_Op op;
+    MPI_Request request;
+    MPI_Op_create(add, 1, &op);
+    MPI_Iallreduce(MPI_IN_PLACE, data, COUNT, MPI_INT, op, WORLD, &request);
+    MPI_Op_free(&op);
+    CHECK(op == MPI_OP_NULL);
+    MPI_Op_create(never, 1, &op);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    for (int i = 0; i < COUNT; i++) CHECK_EQ(data[i], i * size);
+}

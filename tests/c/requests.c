@@ -1,0 +1,140 @@
+/* Progress, cancellation and lifetimes, on two ranks. */
+#include "check.h"
+
+enum { LONG = 1 << 20 };
+
+CASE(ibarrier_advances_in_test_and_iprobe) {
+    MPI_Request request;
+    MPI_Ibarrier(WORLD, &request);
+    for (int over = 0; !over;) MPI_Test(&request, &over, MPI_STATUS_IGNORE);
+
+    /* Each rank in turn only probes, for a message that is sent after the barrier. */
+    for (int prober = 0; prober < size; prober++) {
+        MPI_Ibarrier(WORLD, &request);
+        for (int r = 1; rank == prober && r < size; r++) {
+            for (int found = 0; !found;) MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, MPI_STATUS_IGNORE);
+            MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
+        }
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        if (rank != prober) MPI_Send(NULL, 0, MPI_INT, prober, 0, WORLD);
+    }
+}
+
+CASE(iprobe_finds_an_isend_to_self) {
+    for (int count = 1; count <= LONG; count *= 32) {
+        int *got = zeroed(count, sizeof *got);
+        MPI_Request request;
+        MPI_Isend(ascending(count, 1), count, MPI_INT, rank, 0, WORLD, &request);
+        for (int found = 0; !found;) MPI_Iprobe(rank, 0, WORLD, &found, MPI_STATUS_IGNORE);
+        MPI_Recv(got, count, MPI_INT, rank, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK_ASCENDING(got, count, 1);
+    }
+}
+
+CASE(a_request_outlives_its_communicator_and_type) {
+    for (int count = 4; count <= LONG; count *= 64) {
+        int *data = ascending(2 * count, rank == 0 ? 0 : 7);
+        MPI_Comm comm;
+        MPI_Datatype type;
+        MPI_Request request;
+        MPI_Comm_dup(WORLD, &comm);
+        MPI_Type_vector(count, 1, 2, MPI_INT, &type);
+        MPI_Type_commit(&type);
+        if (rank == 0) MPI_Issend(data, 1, type, 1, 0, comm, &request);
+        else MPI_Irecv(data, 1, type, 0, 0, comm, &request);
+        MPI_Comm_free(&comm);
+        MPI_Type_free(&type);
+        type = committed_contiguous(3, MPI_CHAR);
+        MPI_Comm_dup(MPI_COMM_SELF, &comm);
+        MPI_Comm_dup(WORLD, &comm);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        for (int i = 0; rank == 1 && i < 2 * count; i++) CHECK_EQ(data[i], i % 2 ? i + 7 : i);
+    }
+}
+
+CASE(a_stale_message_never_matches) {
+    for (int round = 0; round < 100; round++) {
+        int got, stale = -1;
+        MPI_Comm comm;
+        MPI_Comm_dup(WORLD, &comm);
+        MPI_Sendrecv(&round, 1, MPI_INT, !rank, 0, &got, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, comm, MPI_STATUS_IGNORE);
+        CHECK_EQ(got, round);
+        MPI_Send(&stale, 1, MPI_INT, !rank, 0, comm);
+        if (round % 2) MPI_Barrier(WORLD); /* It arrives before the communicator goes, or after. */
+        MPI_Comm_free(&comm);
+    }
+}
+
+static void receive_late(void) {
+    int *got = zeroed(LONG, sizeof *got);
+    usleep(100000);
+    MPI_Recv(got, LONG, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    CHECK_ASCENDING(got, LONG, 1);
+}
+
+CASE(finalize_delivers_a_bsend) {
+    int bytes = LONG * sizeof(int) + MPI_BSEND_OVERHEAD;
+    if (rank == 1) return receive_late();
+    MPI_Buffer_attach(zeroed(bytes, 1), bytes);
+    MPI_Bsend(ascending(LONG, 1), LONG, MPI_INT, 1, 0, WORLD);
+}
+
+CASE(finalize_delivers_a_freed_isend) {
+    MPI_Request request;
+    if (rank == 1) return receive_late();
+    MPI_Isend(ascending(LONG, 1), LONG, MPI_INT, 1, 0, WORLD, &request);
+    MPI_Request_free(&request);
+}
+
+CASE(cancel) {
+    int got, flag;
+    MPI_Request requests[2];
+    MPI_Issend(&rank, 1, MPI_INT, rank, 1, WORLD, &requests[0]);
+    MPI_Irecv(&got, 1, MPI_INT, MPI_ANY_SOURCE, 2, WORLD, &requests[1]);
+    for (int i = 0; i < LENGTH(requests); i++) {
+        MPI_Status status;
+        MPI_Cancel(&requests[i]);
+        MPI_Wait(&requests[i], &status);
+        MPI_Test_cancelled(&status, &flag);
+        CHECK(flag);
+    }
+    MPI_Iprobe(rank, 1, WORLD, &flag, MPI_STATUS_IGNORE);
+    CHECK(!flag);
+}
+
+CASE(one_receive_of_several_is_truncated) {
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    for (int count = 4; count <= LONG; count *= 64) {
+        int *got[3];
+        MPI_Request requests[3];
+        MPI_Status statuses[3];
+        for (int i = 0; i < 3; i++) {
+            got[i] = zeroed(count, sizeof(int));
+            if (rank == 0) SUCCEEDS(MPI_Send(ascending(count, 1), count, MPI_INT, 1, i, WORLD));
+            else MPI_Irecv(got[i], i == 1 ? count - 1 : count, MPI_INT, 0, i, WORLD, &requests[i]);
+        }
+        if (rank == 0) continue;
+        FAILS(MPI_Waitall(3, requests, statuses), MPI_ERR_IN_STATUS, "");
+        FAILS(statuses[1].MPI_ERROR, MPI_ERR_TRUNCATE, "");
+        CHECK_EQ(got[1][count - 1], 0);
+        for (int i = 0; i < 3; i += 2) {
+            SUCCEEDS(statuses[i].MPI_ERROR);
+            CHECK_ASCENDING(got[i], count, 1);
+        }
+    }
+}
+
+/* The sender stays outside MPI until the receiver has made a file. */
+CASE(a_long_isend_is_received_while_its_sender_computes) {
+    MPI_Request request;
+    MPI_Barrier(WORLD);
+    if (rank == 1) {
+        receive_late();
+        CHECK(fopen("received", "w"));
+        return;
+    }
+    MPI_Isend(ascending(LONG, 1), LONG, MPI_INT, 1, 0, WORLD, &request);
+    while (access("received", F_OK)) usleep(1000);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}

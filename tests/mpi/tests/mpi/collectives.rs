@@ -1,0 +1,28 @@
+//! Collectives with awkward arguments.
+
+use std::collections::BTreeSet;
+
+use crate::harness::{FABRICS, Job};
+
+cases! { "collectives":
+    signatures_differ_in_broadcasts on 3,
+    signatures_differ_in_allgatherv on 3,
+    in_place_reduce on 2 & 5,
+    in_place_alltoall on 2 & 5,
+    in_place_allgatherv_with_gaps on 2 & 5,
+    nothing_is_counted_in_two_ways on 2 & 5,
+    integers_at_their_limits on 2 & 3,
+    balanced_dims on 1,
+    ibarrier_waits_for_the_last_rank on 2 & 5,
+    a_freed_op_finishes_its_work on 3,
+}
+
+#[test]
+fn rounding_is_the_same_on_every_rank_and_in_every_run() {
+    let job = Job::new("collectives", "rounding").ranks(5);
+    let runs = [FABRICS; 2].concat().into_iter().map(|fabric| job.over(fabric).run());
+    let printed: String = runs.map(|run| run.output().to_owned()).collect();
+    let hashes: Vec<_> = printed.lines().filter(|&line| line != "passed").collect();
+    assert_eq!(hashes.len(), 5 * 2 * FABRICS.len());
+    assert_eq!(BTreeSet::from_iter(&hashes).len(), 1, "{hashes:?}");
+}

@@ -1,0 +1,96 @@
+//! `mpi.h`, against the language standards and against MPICH's copy of the standard ABI.
+
+use std::collections::BTreeSet;
+use std::fs::read_to_string;
+
+use crate::harness::{Script, prefix};
+
+pub struct Prototype {
+    /// Without its semicolon.
+    pub text: String,
+    pub name: String,
+    pub parameters: Vec<String>,
+}
+
+fn ours() -> String {
+    read_to_string(prefix().join("include/mpi.h")).unwrap()
+}
+
+/// MPICH's `mpi_abi.h`, which `ci/test` installs.
+fn reference() -> Option<String> {
+    read_to_string(std::env::var_os("CONVOY_REFERENCE_HEADER")?).ok()
+}
+
+const NO_REFERENCE: &str = "CONVOY_REFERENCE_HEADER does not name MPICH's mpi_abi.h";
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.filter(|word| word.starts_with(|c: char| !c.is_ascii_digit()))
+}
+
+/// The functions that our header declares, each on a line of its own.
+pub fn prototypes() -> Vec<Prototype> {
+    let parse = |line: &str| {
+        let (head, list) = line.strip_suffix(");")?.split_once('(')?;
+        let name = words(head).last().filter(|_| !line.starts_with("typedef"))?.to_owned();
+        let names = list.split(',').filter_map(|parameter| words(parameter).last());
+        let parameters = names.filter(|&name| name != "void").map(String::from).collect();
+        Some(Prototype { text: format!("{head}({list})"), name, parameters })
+    };
+    let prototypes: Vec<_> = ours().lines().filter_map(parse).collect();
+    assert!(prototypes.len() > 600, "found only {} prototypes", prototypes.len());
+    prototypes
+}
+
+/// The macros that have a value, and the enumerators.
+fn constants(header: &str) -> BTreeSet<&str> {
+    let names =
+        header.lines().filter_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
+            ["#define", name, _, ..] | [name, "=", ..] => Some(name),
+            _ => None,
+        });
+    // The reference's `MPI_ABI_Aint` and the like are only its means of defining types.
+    let is_constant = |name: &&str| !name.contains(|c: char| c.is_lowercase());
+    names.filter(|name| name.starts_with("MPI_")).filter(is_constant).collect()
+}
+
+#[test]
+fn it_compiles_under_every_standard() {
+    let program = "#include <mpi.h>\n#include <mpi.h>\nint main(void) { return MPI_Barrier(MPI_COMM_WORLD); }\n";
+    let script = "strict='-pedantic -Wall -Wextra -Wundef -Werror -fsyntax-only'
+        for standard in c89 c99 c11 c2x; do mpicc -std=$standard $strict -Wstrict-prototypes main.c; done
+        for standard in c++98 c++11 c++20; do mpicxx -std=$standard $strict -x c++ main.c; done";
+    Script::new(script).file("main.c", program).run().prints("");
+}
+
+#[test]
+fn every_constant_has_the_standard_value_and_type() {
+    require!(reference().is_some(), "{NO_REFERENCE}");
+    let reference = reference().unwrap();
+    let names = constants(&reference);
+    assert!(names.len() >= 360, "found only {} constants", names.len());
+    let types = "int MPI_Offset MPI_Comm MPI_Datatype MPI_Errhandler MPI_File MPI_Group MPI_Info \
+        MPI_Message MPI_Op MPI_Request MPI_Session MPI_Win MPI_Status* void* int* char** char***";
+    let choices: String = types.split(' ').map(|name| format!("{name}: \"{name}\", ")).collect();
+    let shown: String = names.iter().map(|name| format!("SHOW({name});\n")).collect();
+    let program = format!(
+        r#"#include <stdio.h>
+        #define SHOW(x) printf("%s %lld %s\n", #x, (long long)(x), _Generic(x, {choices}default: "other"))
+        int main(void) {{ {shown} SHOW(sizeof(MPI_Status)); SHOW(sizeof(MPI_Aint)); SHOW(sizeof(MPI_Count)); }}"#
+    );
+    let script = "mpicc -include mpi.h show.c -o ours; cc -include reference.h show.c -o theirs
+        diff <(./ours) <(./theirs)";
+    Script::new(script).file("reference.h", &reference).file("show.c", &program).run().prints("");
+}
+
+#[test]
+fn every_prototype_is_the_standard_one() {
+    require!(reference().is_some(), "{NO_REFERENCE}");
+    let reference = reference().unwrap();
+    // The first line fails if the reference lacks the function, and the second if it differs.
+    let redeclare =
+        |Prototype { text, name, .. }| format!("typedef __typeof__({name}) has_{name};\n{text};\n");
+    let program: String = prototypes().into_iter().map(redeclare).collect();
+    let script = Script::new("cc -Werror -fsyntax-only -include reference.h again.c");
+    script.file("reference.h", &reference).file("again.c", &program).run().prints("");
+}

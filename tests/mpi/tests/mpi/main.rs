@@ -1,0 +1,17 @@
+//! End-to-end tests: the programs in `tests/c`, built by `mpicc` and run by `mpiexec`.
+
+#[macro_use]
+mod harness;
+
+mod cluster;
+mod collectives;
+mod errors;
+mod header;
+mod installation;
+mod jobs;
+mod mca;
+mod messages;
+mod profiling;
+mod scale;
+mod threads;
+mod tools;

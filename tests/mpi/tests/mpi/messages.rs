@@ -1,0 +1,25 @@
+//! Point-to-point messages, their datatypes and their requests.
+
+use crate::harness::Job;
+
+cases! { "datatypes":
+    overlapping_extents on 2,
+    empty_types on 2,
+    elements_straddle_fragments on 2,
+}
+
+cases! { "requests":
+    ibarrier_advances_in_test_and_iprobe on 2 & 5,
+    iprobe_finds_an_isend_to_self on 2,
+    a_request_outlives_its_communicator_and_type on 2,
+    a_stale_message_never_matches on 2,
+    finalize_delivers_a_bsend on 2,
+    finalize_delivers_a_freed_isend on 2,
+    cancel on 2,
+    one_receive_of_several_is_truncated on 2,
+}
+
+#[test]
+fn a_long_isend_is_received_while_its_sender_computes() {
+    Job::new("requests", "a_long_isend_is_received_while_its_sender_computes").over("sm").passes();
+}

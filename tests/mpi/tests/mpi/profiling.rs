@@ -1,0 +1,37 @@
+//! The profiling interface, and the library's symbols.
+
+use std::collections::BTreeSet;
+
+use crate::harness::Script;
+use crate::header::{Prototype, prototypes};
+
+#[test]
+fn the_library_exports_just_what_the_header_declares_and_each_in_both_names() {
+    let listing = Script::new(r#"nm -D --defined-only -j "$PREFIX/lib/libmpi_abi.so.1""#).run();
+    let exported: BTreeSet<_> = listing.output().lines().map(String::from).collect();
+    let declared = prototypes().into_iter().map(|prototype| prototype.name).collect();
+    let unmatched: Vec<_> = exported.symmetric_difference(&declared).collect();
+    assert!(unmatched.is_empty(), "only exported, or only declared: {unmatched:?}");
+    for name in &exported {
+        let twin = name.strip_prefix('P').map_or_else(|| format!("P{name}"), String::from);
+        assert!(exported.contains(&twin), "{name} has no twin");
+    }
+}
+
+#[test]
+fn a_preloaded_tool_sees_each_call_once() {
+    let wrap = |Prototype { text, name, parameters }| {
+        format!("{text} {{ puts(__func__); return P{name}({}); }}\n", parameters.join(", "))
+    };
+    let wrappers = prototypes().into_iter().filter(|prototype| prototype.name.starts_with("MPI_"));
+    let tool =
+        format!("#include <mpi.h>\n#include <stdio.h>\n{}", String::from_iter(wrappers.map(wrap)));
+    let script = "mpicc -Wall -Werror -shared -fPIC tool.c -o tool.so
+        mpiexec -n 1 env LD_PRELOAD=./tool.so ./jobs composite_calls : \
+            -n 1 sh -c 'exec ./jobs composite_calls >/dev/null' | xargs";
+    Script::new(script).program("jobs").file("tool.c", &tool).run().prints(
+        "MPI_Init_thread MPI_Comm_rank MPI_Comm_size MPI_Comm_dup MPI_Sendrecv_replace \
+         MPI_Allreduce MPI_Allreduce MPI_Allreduce MPI_Bcast_c MPI_Pcontrol MPI_Comm_free \
+         MPI_Finalize passed\n",
+    );
+}
