@@ -41,6 +41,7 @@ fn the_way_that_a_file_is_written_does_not_matter() {
             text.replace('\n', " # it's a comment\n\n\t"),
             text.replace('\n', "// another\n"),
             text.replace("1024", "\"1k\""),
+            text.replace("tuned", " tuned ").replace(": 3,", ": 3.0,"),
         ];
         for variant in variants {
             assert_eq!(fingerprint(&variant), wanted, "{variant}");
@@ -68,7 +69,7 @@ fn a_malformed_file_is_refused_with_its_line_and_the_cause() {
         (JSON.replace("faninout", "fan"), "FILE:6: unknown field `fan`"),
         (JSON.replace("tuned", "han"), "FILE:3: expected tuned as the module"),
         (JSON.replace("\"inf\", \"alg\"", "1, \"alg\""), "FILE:5: expected a maximum"),
-        (JSON.replace("1024},", "1024}"), "FILE:6: expected `,`"),
+        (JSON.replace("1024},", "1024}"), "FILE:6: not valid JSON: expected `,`"),
     ];
     for (text, wanted) in cases {
         let message = fingerprint(&text).unwrap_err();

@@ -52,15 +52,17 @@ struct RuleEntry<'a> {
 pub fn parse(text: &Text) -> Result<Vec<Section>> {
     let document: Document = serde_json::from_str(text.as_str()).map_err(|cause| {
         let message = cause.to_string();
-        text.error_on(cause.line(), message.rsplit_once(" at line ").map_or(&*message, |it| it.0))
+        let what = message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what);
+        let fault = if cause.is_data() { "" } else { "not valid JSON: " };
+        text.error_on(cause.line(), format_args!("{fault}{what} (column {})", cause.column()))
     })?;
-    for (field, key, wanted) in [
-        (document.rule_file_version, "rule_file_version", "3"),
-        (document.module, "module", "tuned"),
-    ] {
-        if let Some(word) = field.map(RawValue::get).filter(|word| unquoted(word) != wanted) {
-            return Err(text.unexpected(word, format_args!("{wanted} as the {key}")));
-        }
+    if let Some(word) = document.rule_file_version.map(RawValue::get)
+        && text.number(word, "a version")? != 3
+    {
+        return Err(text.unexpected(word, "3 as the rule_file_version"));
+    }
+    if let Some(word) = document.module.map(RawValue::get).filter(|it| unquoted(it) != "tuned") {
+        return Err(text.unexpected(word, "tuned as the module"));
     }
     let mut sections = Vec::new();
     for (name, entries) in &document.collectives {

@@ -69,7 +69,7 @@ impl<'a> Text<'a> {
 
 pub fn unquoted(word: &str) -> &str {
     let within = |quote| word.strip_prefix(quote)?.strip_suffix(quote);
-    within('"').or_else(|| within('\'')).unwrap_or(word)
+    within('"').or_else(|| within('\'')).unwrap_or(word).trim()
 }
 
 fn without_comment(line: &str) -> &str {
