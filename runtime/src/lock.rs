@@ -16,7 +16,7 @@ struct Lock {
     sleepers: Sleepers,
 }
 
-// SAFETY: `sleepers` is reached only by a thread that holds the mutex.
+// SAFETY: `sleepers` is reached only by a thread that holds the mutex, or that alone uses MPI.
 unsafe impl Sync for Lock {}
 
 static LOCK: Lock =

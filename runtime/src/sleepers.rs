@@ -37,7 +37,8 @@ struct Sleeper {
 
 pub struct Sleepers {
     list: RefCell<Vec<Sleeper>>,
-    /// Threads that are waiting and awake, and so polling for everyone.
+    /// Threads that have released the lock only between two polls, and so poll for everyone. One
+    /// that has released it to run the program's callback may not be back for a long time.
     pollers: Cell<usize>,
 }
 
@@ -46,17 +47,16 @@ impl Sleepers {
         Self { list: RefCell::new(Vec::new()), pollers: Cell::new(0) }
     }
 
-    /// Counts the caller as a poller for the time of `poll`.
-    pub fn polling<T>(&self, poll: impl FnOnce() -> T) -> T {
+    /// Runs `pause` without the lock, for a caller that then polls again or leaves MPI.
+    pub fn between_polls(&self, pause: impl FnOnce()) {
         self.pollers.set(self.pollers.get() + 1);
-        let result = poll();
+        lock::unlocked(pause);
         self.pollers.set(self.pollers.get() - 1);
-        result
     }
 
-    /// Whether the caller, who is a poller, may park and leave the polling to another thread.
+    /// Whether the caller may park and leave the polling to another thread.
     pub fn has_watch(&self) -> bool {
-        self.pollers.get() > 1 || self.list.borrow().iter().any(Sleeper::is_in_kernel)
+        self.pollers.get() > 0 || self.list.borrow().iter().any(Sleeper::is_in_kernel)
     }
 
     pub fn park(&self, done: &mut Condition<'_>) {
@@ -78,9 +78,7 @@ impl Sleepers {
         let done =
             unsafe { std::mem::transmute::<&mut Condition<'_>, NonNull<Condition<'static>>>(done) };
         self.list.borrow_mut().push(Sleeper { done, bed, woken: false, fresh: true });
-        self.pollers.set(self.pollers.get() - 1);
         lock::unlocked(block);
-        self.pollers.set(self.pollers.get() + 1);
         let mut list = self.list.borrow_mut();
         let position =
             list.iter().position(|sleeper| std::ptr::addr_eq(sleeper.done.as_ptr(), done.as_ptr()));

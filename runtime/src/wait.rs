@@ -123,14 +123,6 @@ impl Process {
 
     #[inline(never)]
     fn wait_long(&self, done: &mut Condition<'_>) {
-        if lock::is_enabled() {
-            lock::sleepers().polling(|| self.poll_and_rest(done));
-        } else {
-            self.poll_and_rest(done);
-        }
-    }
-
-    fn poll_and_rest(&self, done: &mut Condition<'_>) {
         let (waiter, mut idle_since) = (&self.waiter, None);
         loop {
             let mut busy = false;
@@ -145,9 +137,9 @@ impl Process {
             }
             let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
             if busy || idle < waiter.selfish {
-                lock::unlocked(|| ());
+                lock::sleepers().between_polls(|| ());
             } else if idle < waiter.awake {
-                lock::unlocked(std::thread::yield_now);
+                lock::sleepers().between_polls(std::thread::yield_now);
             } else if !done() {
                 self.sleep(done);
             }

@@ -1,5 +1,6 @@
 /* MPI_THREAD_MULTIPLE, on two ranks. */
 #include <pthread.h>
+#include <semaphore.h>
 #include <time.h>
 
 #include "check.h"
@@ -157,6 +158,39 @@ static void duplicate_and_reduce(int thread) {
 THREADED_CASE(collectives_and_dups_run_side_by_side) {
     fork_threads(duplicate_and_reduce);
     join_threads();
+}
+
+static sem_t op_entered, op_may_leave;
+
+static void add_when_allowed(void *in, void *inout, int *count, MPI_Datatype *type) {
+    sem_post(&op_entered);
+    sem_wait(&op_may_leave);
+    add(in, inout, count, type);
+}
+
+static void *receive_then_allow(void *unused) {
+    sem_wait(&op_entered);
+    MPI_Recv(NULL, 0, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
+    sem_post(&op_may_leave);
+    return NULL;
+}
+
+/* A waiting thread polls for the others, but not while it runs the program's operation. */
+THREADED_CASE(a_callback_that_blocks_holds_up_no_other_thread) {
+    int sum;
+    MPI_Op op;
+    MPI_Request request;
+    sem_init(&op_entered, 0, 0);
+    sem_init(&op_may_leave, 0, rank != 0);
+    MPI_Op_create(add_when_allowed, 1, &op);
+    if (rank == 0) pthread_create(&threads[0], NULL, receive_then_allow, NULL);
+    else let_waiters_sleep();
+    MPI_Iallreduce(&size, &sum, 1, MPI_INT, op, WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK_EQ(sum, 4);
+    let_waiters_sleep();
+    if (rank == 0) pthread_join(threads[0], NULL);
+    else MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
 }
 
 static MPI_Request awaited[THREADS];

@@ -8,6 +8,7 @@ cases! { "threads":
     ping_pong_in_every_thread on 2,
     sleepers_finish_what_another_thread_started on 2,
     collectives_and_dups_run_side_by_side on 2 & 3,
+    a_callback_that_blocks_holds_up_no_other_thread on 2,
     another_thread_completes_or_cancels_a_request on 2,
     a_blocked_rank_uses_no_cpu on 2,
     blocked_threads_use_no_cpu on 2,
