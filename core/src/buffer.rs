@@ -84,6 +84,15 @@ impl Buffer {
         Ok(copy)
     }
 
+    /// Lets go of whatever it keeps alive, and becomes empty.
+    #[inline(always)]
+    pub(crate) fn release(&mut self) {
+        self.len = 0;
+        if !matches!(self.backing, Backing::Borrowed) {
+            self.backing = Backing::Borrowed;
+        }
+    }
+
     pub fn to_vec(&self) -> Vec<u8> {
         let mut bytes = vec![0; self.len];
         self.read(0, &mut bytes);

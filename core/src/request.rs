@@ -156,6 +156,18 @@ impl Request {
         self.starter.is_some()
     }
 
+    /// Finishes a receive that is not persistent and has its whole message. Leaves any other alone.
+    #[inline(always)]
+    pub fn take_received(&mut self, engine: &Engine) -> Option<Receipt> {
+        let (Some(Activity::Receive(ticket)), None) = (&self.activity, &self.starter) else {
+            return None;
+        };
+        let receipt = engine.pml().finish_if_whole(ticket)?;
+        // The ticket is spent, and owns nothing.
+        std::mem::forget(self.activity.take());
+        Some(receipt)
+    }
+
     /// What starts the request's next activity. It may run the program's callbacks, so the caller
     /// calls it with nothing borrowed.
     pub fn starter(&self) -> Result<Rc<dyn Fn() -> Result<Activity>>> {

@@ -23,7 +23,6 @@ pub fn mpi(
         let entry_points = functions.iter().map(|function| entry_points(&item, style, function));
         Ok(quote! {
             #[allow(clippy::too_many_arguments)]
-            #[inline]
             #item
             #(#entry_points)*
         })

@@ -136,21 +136,19 @@ impl Team {
     ///
     /// `operand` and `out` are equally long, and are the same memory or do not overlap.
     #[inline]
-    pub fn receive_folding(
-        &self,
+    pub fn receive_folding<'a>(
+        &'a self,
         from: usize,
         arrival: Side,
-        operand: &Buffer,
+        operand: &'a Buffer,
         out: &Buffer,
         reducer: &Reducer,
-    ) -> Option<Transfer<'_>> {
+    ) -> Option<Transfer<'a>> {
         assert_eq!(operand.len(), out.len(), "the operands of a reduction are equally long");
         let unit = reducer.unit();
-        let contiguous = operand.region().is_some() && out.region().is_some();
-        let kernel =
-            reducer.kernel().filter(|_| contiguous && unit.is_power_of_two() && unit <= 64)?;
-        let fold =
-            Fold { kernel, operand: operand.clone(), arrival_is_left: arrival == Side::Left };
+        let kernel = reducer.kernel().filter(|_| unit.is_power_of_two() && unit <= 64)?;
+        let operand = out.region().and(operand.region())?.cast().as_ptr();
+        let fold = Fold { kernel, operand, arrival_is_left: arrival == Side::Left };
         Some(self.post_receive(out, from, Some(fold)))
     }
 

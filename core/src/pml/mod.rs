@@ -153,8 +153,10 @@ impl Pml {
             None => Flight::new(Protocol::Eager, data.len()),
         };
         flight.key = key;
-        let operation = Operation::new(data.clone(), to, envelope, Stage::Queued);
-        let id = self.state.operations.insert(Operation { flight: Some(flight), ..operation });
+        let id = self.state.operations.insert(|| Operation {
+            flight: Some(flight),
+            ..Operation::new(data.clone(), to, envelope, Stage::Queued)
+        });
         self.state.links.for_work(to).openings.push_back(id);
         self.flush_link(to, mode.urgency());
         self.state.links.retire_if_drained(to);
@@ -174,8 +176,10 @@ impl Pml {
         fold: Option<Fold>,
     ) -> Ticket {
         let envelope = Envelope { context: wanted.context, source: 0, tag: wanted.tag };
-        let operation = Operation::new(into, wanted.source, envelope, Stage::Posted);
-        let id = self.state.operations.insert(Operation { fold, ..operation });
+        let id = self.state.operations.insert(|| Operation {
+            fold,
+            ..Operation::new(into, wanted.source, envelope, Stage::Posted)
+        });
         match self.state.unexpected.find(&wanted) {
             None => self.state.posted.push(wanted, id),
             Some(message) => self.hand_over(message, id),
@@ -196,12 +200,10 @@ impl Pml {
 
     pub fn receive_claimed(&mut self, into: Buffer, Claim(message): Claim) -> Ticket {
         let unexpected::Message { from, opening, .. } = *self.state.unexpected.message(message);
-        let id = self.state.operations.insert(Operation::new(
-            into,
-            from,
-            opening.envelope,
-            Stage::Posted,
-        ));
+        let id = self
+            .state
+            .operations
+            .insert(|| Operation::new(into, from, opening.envelope, Stage::Posted));
         self.hand_over(message, id);
         Ticket(id)
     }
@@ -240,10 +242,21 @@ impl Pml {
         Ok(receipt)
     }
 
+    /// [`Pml::finish`] for an operation that has moved all of its message, which spends the ticket.
+    #[inline(always)]
+    pub(crate) fn finish_if_whole(&mut self, ticket: &Ticket) -> Option<Receipt> {
+        let operation = &self.state.operations[ticket.0];
+        let whole = operation.stage == Stage::Complete && operation.size <= operation.buffer.len();
+        let receipt = whole.then(|| operation.receipt())?;
+        self.state.operations.remove(ticket.0);
+        Some(receipt)
+    }
+
     /// Lets an operation run to its end with nobody waiting for it.
     pub fn abandon(&mut self, ticket: Ticket) {
         if let Err(Ticket(id)) = self.finish(ticket) {
-            self.state.operations[id].waiter = Waiter::Nobody;
+            let operation = &mut self.state.operations[id];
+            (operation.waiter, operation.fold) = (Waiter::Nobody, None);
         }
     }
 

@@ -3,9 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut, Range};
 
-use slab::Slab;
-
-use super::wire::{Envelope, Protocol};
+use super::wire::{Context, Envelope, Protocol};
 use crate::btl::{Key, Region, Token};
 use crate::buffer::Buffer;
 use crate::op::Kernel;
@@ -33,11 +31,12 @@ pub struct Receipt {
 /// Makes a receive combine what arrives with `operand`, straight from the BTL's memory.
 ///
 /// The operand and the receive's buffer are contiguous, equally long, and the same memory or
-/// disjoint. The kernel's elements divide 64 bytes, so that no frame splits one.
-#[derive(Clone)]
+/// disjoint. The operand lasts until the receive is finished or abandoned. The kernel's elements
+/// divide 64 bytes, so that no frame splits one.
+#[derive(Clone, Copy)]
 pub(crate) struct Fold {
     pub kernel: Kernel,
-    pub operand: Buffer,
+    pub operand: *const u8,
     pub arrival_is_left: bool,
 }
 
@@ -56,6 +55,8 @@ pub(super) enum Stage {
     Receiving,
     Complete,
     Cancelled,
+    /// No operation has this id now.
+    Vacant,
 }
 
 #[derive(Clone, Copy)]
@@ -147,15 +148,13 @@ impl Operation {
 
 impl Fold {
     fn apply(&self, arrival: &[u8], offset: usize, out: &Buffer) {
-        let address = |buffer: &Buffer| {
-            let region = buffer.region_of(offset..offset + arrival.len());
-            region.expect("a fold's buffers are contiguous and equally long").cast::<u8>().as_ptr()
-        };
-        let (left, right) = (arrival.as_ptr(), address(&self.operand).cast_const());
+        let out =
+            out.region_of(offset..offset + arrival.len()).expect("a fold's buffer is contiguous");
+        let (left, right) = (arrival.as_ptr(), self.operand.wrapping_add(offset));
         let (left, right) = if self.arrival_is_left { (left, right) } else { (right, left) };
         // SAFETY: all three ranges are valid and equally long, and only `out` and the operand may
         // be the same memory.
-        unsafe { (self.kernel)(left, right, address(out), arrival.len()) }
+        unsafe { (self.kernel)(left, right, out.cast().as_ptr(), arrival.len()) }
     }
 }
 
@@ -170,7 +169,9 @@ pub(super) fn untoken(Token(token): Token) -> (u32, usize) {
 
 #[derive(Default)]
 pub(super) struct Operations {
-    slab: Slab<Operation>,
+    /// Unlike a `Slab`, this builds and drops an operation in its place, with no copy.
+    slots: Vec<Operation>,
+    free: Vec<u32>,
     /// Tasks that waited for an operation which has ended.
     pub woken: VecDeque<TaskId>,
     pub endings: u64,
@@ -178,18 +179,31 @@ pub(super) struct Operations {
 
 impl Operations {
     #[inline(always)]
-    pub fn insert(&mut self, operation: Operation) -> u32 {
-        self.slab.insert(operation) as u32
+    pub fn insert(&mut self, make: impl FnOnce() -> Operation) -> u32 {
+        let id = self.free.pop().unwrap_or_else(|| self.grow());
+        // A vacant operation owns nothing.
+        std::mem::forget(std::mem::replace(&mut self[id], make()));
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        let nothing = Envelope { context: Context(0), source: 0, tag: 0 };
+        self.slots.push(Operation::new(Buffer::EMPTY, Peer(0), nothing, Stage::Vacant));
+        self.slots.len() as u32 - 1
     }
 
     #[inline(always)]
     pub fn remove(&mut self, id: u32) {
-        self.slab.remove(id as usize);
+        let operation = &mut self[id];
+        (operation.stage, operation.flight) = (Stage::Vacant, None);
+        operation.buffer.release();
+        self.free.push(id);
     }
 
     /// The operation that a frame names, if it exists, is with that peer and is at that stage.
     pub fn named(&mut self, id: u32, peer: Peer, stage: Stage) -> Option<&mut Operation> {
-        let operation = self.slab.get_mut(id as usize)?;
+        let operation = self.slots.get_mut(id as usize)?;
         (operation.peer == peer && operation.stage == stage).then_some(operation)
     }
 
@@ -229,13 +243,13 @@ impl Index<u32> for Operations {
 
     #[inline]
     fn index(&self, id: u32) -> &Operation {
-        &self.slab[id as usize]
+        &self.slots[id as usize]
     }
 }
 
 impl IndexMut<u32> for Operations {
     #[inline]
     fn index_mut(&mut self, id: u32) -> &mut Operation {
-        &mut self.slab[id as usize]
+        &mut self.slots[id as usize]
     }
 }

@@ -42,11 +42,13 @@ impl<'a> Set<'a> {
         requests.cells(Count(count.into()).get()?).map(Self)
     }
 
-    /// Checks every handle, and says whether any request is active.
-    fn check(self) -> Result<bool> {
-        let is_active =
-            |slot: &Cell<Handle>| Ok(mpi().requests.progress(slot.get())? != Progress::Idle);
-        self.0.iter().try_fold(false, |any, slot| is_active(slot).map(|active| any | active))
+    fn check(self) -> Result<()> {
+        let requests = &mpi().requests;
+        self.0.iter().try_for_each(|slot| requests.check(slot.get()))
+    }
+
+    fn any_is_active(self) -> bool {
+        self.0.iter().any(|slot| !matches!(mpi().requests.progress(slot.get()), Ok(Progress::Idle)))
     }
 
     fn over(self) -> impl Iterator<Item = usize> {
@@ -73,17 +75,17 @@ impl<'a> Set<'a> {
         }
     }
 
-    /// Reports on the requests at `indices`, in consecutive statuses.
+    /// Has `end` report on the requests at `indices`, in consecutive statuses.
     #[inline(always)]
     fn report(
         self,
         indices: impl Iterator<Item = usize>,
-        then: Then,
         statuses: StatusesOut,
+        end: impl Fn(&Cell<Handle>, StatusOut) -> Result<()>,
     ) -> Result<()> {
         let mut first_error = None;
         for (place, index) in indices.enumerate() {
-            let result = then.apply(&self.0[index], statuses.at(place));
+            let result = end(&self.0[index], statuses.at(place));
             statuses.at(place).set_error(result.as_ref().map_or_else(code_of, |()| abi::SUCCESS));
             if let Err(error) = result {
                 first_error.get_or_insert((index, error));
@@ -101,7 +103,8 @@ impl<'a> Set<'a> {
         self.check()?;
         let over = mpi().poll_unless(self.none_is_pending());
         flag.set(over)?;
-        if over { self.report(0..self.0.len(), then, statuses) } else { Ok(()) }
+        let count = if over { self.0.len() } else { 0 };
+        self.report(0..count, statuses, |slot, status| then.apply(slot, status))
     }
 
     /// Says whether it found a request that is over, or found none to be active.
@@ -139,12 +142,13 @@ impl<'a> Set<'a> {
         let over: Vec<_> = self.over().collect();
         outcount.set(over.len())?;
         indices.set(over.len(), over.iter().copied())?;
-        self.report(over.into_iter(), then, statuses)
+        self.report(over.into_iter(), statuses, |slot, status| then.apply(slot, status))
     }
 
     /// Waits or polls for a request to be over, if any is active, and says whether any is.
     fn await_some(self, wait: bool) -> Result<bool> {
-        let active = self.check()?;
+        self.check()?;
+        let active = self.any_is_active();
         if active && wait {
             mpi().wait_until(|| self.any_is_over());
         } else if active {
@@ -160,11 +164,27 @@ fn test_one(slot: &Cell<Handle>, then: Then, flag: Out<bool>, status: StatusOut)
     if over { then.apply(slot, status) } else { Ok(()) }
 }
 
+#[inline(always)]
+fn wait_one(slot: &Cell<Handle>, status: StatusOut) -> Result<()> {
+    #[inline(never)]
+    fn wait_and_complete(slot: &Cell<Handle>, status: StatusOut) -> Result<()> {
+        let (mpi, handle) = (mpi(), slot.get());
+        mpi.wait_until(
+            #[inline(always)]
+            || !mpi.requests.is_pending(handle),
+        );
+        mpi.requests.complete(slot, status)
+    }
+    if mpi().requests.complete_quickly(slot, status) {
+        Ok(())
+    } else {
+        wait_and_complete(slot, status)
+    }
+}
+
 #[mpi]
 fn wait(request: InOut<Request>, status: StatusOut) -> Result<()> {
-    let handle = request.raw();
-    mpi().wait_until(|| !mpi().requests.is_pending(handle));
-    Then::Complete.apply(request.cell(), status)
+    wait_one(request.cell(), status)
 }
 
 #[mpi]
@@ -182,8 +202,7 @@ fn waitall(count: i32, array_of_requests: Requests, array_of_statuses: StatusesO
     let set = Set::new(count, &array_of_requests)?;
     set.check()?;
     // Each is completed as soon as it can be, while later ones are still on their way.
-    let wait = |&index: &usize| mpi().wait_until(|| !mpi().requests.is_pending(set.0[index].get()));
-    set.report((0..set.0.len()).inspect(wait), Then::Complete, array_of_statuses)
+    set.report(0..set.0.len(), array_of_statuses, wait_one)
 }
 
 #[mpi]

@@ -33,6 +33,7 @@ fn finish(activity: Activity, status: StatusOut) -> Result<()> {
 }
 
 #[mpi]
+#[inline(always)]
 fn recv(
     buf: Memory,
     count: Count,
@@ -47,6 +48,7 @@ fn recv(
 }
 
 #[mpi]
+#[inline(always)]
 fn irecv(
     buf: Memory,
     count: Count,

@@ -51,6 +51,7 @@ impl Outgoing {
 }
 
 #[mpi]
+#[inline(always)]
 fn send(
     buf: In,
     count: Count,
@@ -63,6 +64,7 @@ fn send(
 }
 
 #[mpi]
+#[inline(always)]
 fn isend(
     buf: In,
     count: Count,

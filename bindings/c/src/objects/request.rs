@@ -131,15 +131,38 @@ impl RequestTable {
         matches!(self.progress(handle), Ok(Progress::Pending))
     }
 
-    /// Ends a request that is not pending, and unless it is persistent frees it.
+    /// Whether the handle names a request.
     #[inline(always)]
+    pub fn check(&self, handle: Handle) -> Result<()> {
+        if handle == SENT || handle == abi::REQUEST_NULL {
+            Ok(())
+        } else {
+            self.with(handle, |_| ())
+        }
+    }
+
+    /// Completes a request if it is of the commonest kinds and has ended well, and says whether.
+    #[inline(always)]
+    pub fn complete_quickly(&self, slot: &Cell<Handle>, status: StatusOut) -> bool {
+        let received = |request: &mut Request| request.core.take_received(mpi().engine());
+        let ending = match slot.get() {
+            SENT => Status::Empty,
+            handle => match self.0.borrow_mut().discard_if(handle, received) {
+                Some(receipt) => Status::Received(receipt),
+                None => return false,
+            },
+        };
+        slot.set(abi::REQUEST_NULL);
+        status.set(&ending);
+        true
+    }
+
+    /// Ends a request that is not pending, and unless it is persistent frees it.
     pub fn complete(&self, slot: &Cell<Handle>, status: StatusOut) -> Result<()> {
-        let handle = slot.get();
-        if handle == SENT {
-            slot.set(abi::REQUEST_NULL);
-            status.set(&Status::Empty);
+        if self.complete_quickly(slot, status) {
             return Ok(());
         }
+        let handle = slot.get();
         let take =
             |request: &mut Request| (request.core.activity.take(), request.core.is_persistent());
         let (activity, persistent) =

@@ -43,6 +43,18 @@ struct Slot<T> {
     value: Option<T>,
 }
 
+impl<T> Slot<T> {
+    /// Makes its handle stale, and returns its index.
+    #[inline(always)]
+    fn retire(&mut self) -> u32 {
+        const GENERATION: u32 = ((1 << GENERATION_BITS) - 1) << INDEX_BITS;
+        // The last generation is followed by the first, which is 1.
+        let (old, last) = (self.handle, self.handle & GENERATION == GENERATION);
+        self.handle = if last { old & !GENERATION } else { old } + (1 << INDEX_BITS);
+        old % (1 << INDEX_BITS)
+    }
+}
+
 pub struct Table<T> {
     kind: Kind,
     slots: Vec<Slot<T>>,
@@ -92,16 +104,26 @@ impl<T> Table<T> {
         self.slot(handle)?.value.as_mut()
     }
 
-    #[inline(always)]
     pub fn remove(&mut self, handle: Handle) -> Option<T> {
         let slot = self.slot(handle)?;
-        let value = slot.value.take()?;
-        const GENERATION: u32 = ((1 << GENERATION_BITS) - 1) << INDEX_BITS;
-        // The last generation is followed by the first, which is 1.
-        let (old, last) = (slot.handle, slot.handle & GENERATION == GENERATION);
-        slot.handle = if last { old & !GENERATION } else { old } + (1 << INDEX_BITS);
-        self.free.push(old % Self::CAPACITY as u32);
+        let (value, index) = (slot.value.take()?, slot.retire());
+        self.free.push(index);
         Some(value)
+    }
+
+    /// Drops a value if `take` gets something out of it. That drop must not use this table.
+    #[inline(always)]
+    pub fn discard_if<U>(
+        &mut self,
+        handle: Handle,
+        take: impl FnOnce(&mut T) -> Option<U>,
+    ) -> Option<U> {
+        let slot = self.slot(handle)?;
+        let taken = take(slot.value.as_mut()?)?;
+        slot.value = None;
+        let index = slot.retire();
+        self.free.push(index);
+        Some(taken)
     }
 
     #[inline(always)]
