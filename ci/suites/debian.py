@@ -26,9 +26,7 @@ def fetch_source(package: str, archive: Path) -> None:
         # A repository that has no sources fails the update, and does not matter.
         said = ""
         for command in (["update"], ["source", "--download-only", package]):
-            done = subprocess.run(
-                apt + command, cwd=scratch, capture_output=True, text=True, check=False
-            )
+            done = subprocess.run(apt + command, cwd=scratch, capture_output=True, text=True, check=False)
             said += done.stderr
         tarball = next(scratch.glob(f"{package}_*.orig.tar.*z"), None)
         if tarball is None:
