@@ -32,6 +32,14 @@ pub fn join() -> Result<Box<dyn Rte>> {
     })
 }
 
+/// How many ranks the job has, which is known before joining it and after leaving it.
+pub fn announced_size() -> Option<u32> {
+    match std::env::var_os(wire::AGENT_VARIABLE) {
+        Some(_) => std::env::var(wire::SIZE_VARIABLE).ok()?.parse().ok(),
+        None => Some(1),
+    }
+}
+
 /// The exit status for an abort code. Only 8 bits survive, and a failure must not become success.
 pub fn abort_status(code: i32) -> u8 {
     if code != 0 && code as u8 == 0 { 1 } else { code as u8 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use convoy_rte::system::arm_lifeline;
-use convoy_rte::wire::{AGENT_VARIABLE, RANK_VARIABLE};
+use convoy_rte::wire::{AGENT_VARIABLE, RANK_VARIABLE, SIZE_VARIABLE};
 use rustix::fs::{Access, access};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
@@ -145,7 +145,7 @@ impl Spawner<'_> {
         command.env(AGENT_VARIABLE, self.agent_address);
         let numbers: [(&[&str], usize); 6] = [
             (&[RANK_VARIABLE, "OMPI_COMM_WORLD_RANK", "PMI_RANK"], rank),
-            (&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"], self.launch.ranks.len()),
+            (&[SIZE_VARIABLE, "PMI_SIZE"], self.launch.ranks.len()),
             (&["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"], local_rank),
             (&["OMPI_COMM_WORLD_NODE_RANK"], local_rank),
             (&["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"], self.local_size),

@@ -17,6 +17,7 @@ pub const VERSION: u32 = 1;
 /// Holds the name of the agent's socket, which is no secret.
 pub const AGENT_VARIABLE: &str = "CONVOY_AGENT";
 pub const RANK_VARIABLE: &str = "CONVOY_RANK";
+pub const SIZE_VARIABLE: &str = "OMPI_COMM_WORLD_SIZE";
 
 /// The most bytes in one rank's card.
 pub const MAX_CARD: usize = 64 << 10;

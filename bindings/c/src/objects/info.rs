@@ -27,7 +27,7 @@ impl Info {
         let entries = [
             ("command", arguments.first().cloned()),
             ("argv", arguments.get(1..).map(|rest| rest.join(" "))),
-            ("maxprocs", crate::state::running().map(|mpi| mpi.placement().job.size().to_string())),
+            ("maxprocs", convoy_rte::announced_size().map(|size| size.to_string())),
             ("host", Some(convoy_rte::system::host_name())),
             ("arch", Some(system.machine().to_string_lossy().into_owned())),
             ("wdir", std::env::current_dir().ok().map(|folder| folder.display().to_string())),
