@@ -16,5 +16,5 @@ mod wait;
 
 pub use bsend::SendBuffer;
 pub use components::{descriptors, registry};
-pub use create::{Edge, Leaders};
+pub use create::{Edge, Leaders, Party};
 pub use process::{Process, Threads};

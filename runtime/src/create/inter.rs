@@ -5,6 +5,7 @@ use std::rc::Rc;
 use convoy_core::coll::Form;
 use convoy_core::comm::{Comm, Shape};
 use convoy_core::group::Group;
+use convoy_core::info::Info;
 use convoy_core::peer::Name;
 use convoy_core::rte::JobId;
 use convoy_core::{Result, ensure, error};
@@ -26,20 +27,23 @@ impl Process {
         let across = leaders.remote.map(|(common, rank)| (common.subset_team(leaders.tag), rank));
         let bridge =
             Bridge { local: comm.next_team(Form::Blocking), leader: leaders.local, across };
-        let remote = self.block_on(self.swap_groups(&bridge, comm.group()))?;
-        let disjoint = remote.peers().all(|peer| !comm.group().contains(peer));
+        self.join_across(&bridge, Info::new())
+    }
+
+    /// The intercommunicator between the groups at the two ends of a bridge.
+    pub(super) fn join_across(&self, bridge: &Bridge, hints: Info) -> Result<Rc<Comm>> {
+        let (group, rank) = (bridge.local.members(), bridge.local.rank());
+        let remote = self.block_on(self.swap_groups(bridge, group))?;
+        let disjoint = remote.peers().all(|peer| !group.contains(peer));
         ensure!(
             disjoint,
             Comm,
             "the two groups of an intercommunicator must have no process in common"
         );
-        let id = self.block_on(self.ballot()?.cast_across(&bridge))?;
+        let id = self.block_on(self.ballot()?.cast_across(bridge))?;
         self.make(
             id,
-            Shape {
-                remote: Some(Rc::new(remote)),
-                ..Shape::new(comm.group().clone(), comm.rank())
-            },
+            Shape { remote: Some(Rc::new(remote)), hints, ..Shape::new(group.clone(), rank) },
         )
     }
 

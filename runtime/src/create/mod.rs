@@ -1,5 +1,6 @@
 //! Making communicators from communicators.
 
+mod groups;
 mod inter;
 mod talk;
 mod topology;
@@ -12,6 +13,7 @@ use convoy_core::group::Group;
 use convoy_core::info::Info;
 use convoy_core::task::Task;
 use convoy_core::{Result, ensure};
+pub use groups::Party;
 pub use inter::Leaders;
 pub use topology::Edge;
 use zerocopy::{FromBytes, Immutable, IntoBytes};

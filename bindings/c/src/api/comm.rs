@@ -6,7 +6,7 @@ use convoy_core::group::Similarity;
 use convoy_core::request::Activity;
 use convoy_core::task::Task;
 use convoy_core::{Class, comm, info};
-use convoy_runtime::Leaders;
+use convoy_runtime::{Leaders, Party};
 
 use super::prelude::*;
 
@@ -28,6 +28,17 @@ impl Out<Comm> {
     ) -> Result<()> {
         self.set_raw(abi::COMM_NULL);
         made?.map_or(Ok(()), |core| self.set(parent.child(core)?))
+    }
+
+    /// Stores a communicator that has no parent. Its handler also takes the errors in making it.
+    fn set_orphan(
+        &self,
+        errhandler: Errhandler,
+        make: impl FnOnce() -> Result<Option<Rc<comm::Comm>>>,
+    ) -> Result<()> {
+        let stand_in = Comm::stand_in(errhandler);
+        self.set_child(&stand_in, make())
+            .inspect_err(|_| drop(mpi().blamed.replace(Some(stand_in))))
     }
 }
 
@@ -184,6 +195,53 @@ fn intercomm_create(
         .map(|common| rank_in(common, remote_leader).map(|rank| (common.core(), rank)));
     let leaders = Leaders { local, remote: remote.transpose()?, tag: Comm::tag(tag)? };
     newintercomm.set_child(&local_comm, mpi().create_inter(core, leaders).map(Some))
+}
+
+#[mpi]
+fn comm_create_from_group(
+    group: Raw<Group>,
+    stringtag: Str,
+    info: Raw<Hints>,
+    errhandler: Errhandler,
+    newcomm: Out<Comm>,
+) -> Result<()> {
+    newcomm.set_orphan(errhandler, || {
+        let (Group(group), label, Hints(hints)) = (group.get()?, label(&stringtag)?, info.get()?);
+        (group.size() > 0).then(|| mpi().create_from_group(group, &label, hints)).transpose()
+    })
+}
+
+#[mpi]
+fn intercomm_create_from_groups(
+    local_group: Raw<Group>,
+    local_leader: i32,
+    remote_group: Raw<Group>,
+    remote_leader: i32,
+    stringtag: Str,
+    info: Raw<Hints>,
+    errhandler: Errhandler,
+    newintercomm: Out<Comm>,
+) -> Result<()> {
+    newintercomm.set_orphan(errhandler, || {
+        let Group(group) = local_group.get()?;
+        if group.size() == 0 || remote_group.0 == abi::GROUP_EMPTY {
+            return Ok(None);
+        }
+        let ours = Party::new(group, local_leader)?;
+        let theirs = || Party::new(remote_group.get()?.0, remote_leader);
+        mpi().create_from_groups(ours, theirs, &label(&stringtag)?, info.get()?.0).map(Some)
+    })
+}
+
+fn label(stringtag: &Str) -> Result<String> {
+    let (label, limit) = (stringtag.get(), abi::MAX_STRINGTAG_LEN as usize);
+    ensure!(
+        label.len() <= limit,
+        Arg,
+        "the string tag has {} bytes; the limit is {limit}",
+        label.len()
+    );
+    Ok(label.into_owned())
 }
 
 #[mpi]

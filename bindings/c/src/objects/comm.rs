@@ -77,6 +77,11 @@ impl Comm {
         }))
     }
 
+    /// A communicator with no handle, which only carries an error handler.
+    pub fn stand_in(errhandler: Errhandler) -> Self {
+        Self::new(mpi().myself().clone(), Some(errhandler))
+    }
+
     /// A communicator made from this one, with a handle and with this one's error handler.
     pub fn child(&self, core: Rc<comm::Comm>) -> Result<Self> {
         let child = Self::new(core, self.errhandler.borrow().clone());

@@ -1,0 +1,67 @@
+//! Making communicators from groups alone.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
+
+use convoy_core::coll::Team;
+use convoy_core::comm::{Comm, Shape};
+use convoy_core::group::Group;
+use convoy_core::info::Info;
+use convoy_core::{Result, error};
+
+use super::talk::Bridge;
+use crate::Process;
+
+/// A group, and the rank in it that speaks for it.
+pub struct Party {
+    group: Rc<Group>,
+    leader: usize,
+}
+
+impl Party {
+    pub fn new(group: Rc<Group>, leader: i32) -> Result<Self> {
+        match usize::try_from(leader) {
+            Ok(leader) if leader < group.size() => Ok(Self { group, leader }),
+            _ => Err(error!(Rank, "a group of {} has no rank {leader} to lead it", group.size())),
+        }
+    }
+}
+
+impl Process {
+    /// `MPI_Comm_create_from_group`: the members of `group` call it.
+    pub fn create_from_group(
+        &self,
+        group: Rc<Group>,
+        label: &str,
+        hints: Info,
+    ) -> Result<Rc<Comm>> {
+        let team = self.team_of(&group, label)?;
+        let id = self.block_on(self.ballot()?.cast(&team))?;
+        self.make(id, Shape { hints, ..Shape::new(group, team.rank()) })
+    }
+
+    /// `MPI_Intercomm_create_from_groups`: only our leader asks who `theirs` are.
+    pub fn create_from_groups(
+        &self,
+        ours: Party,
+        theirs: impl FnOnce() -> Result<Party>,
+        label: &str,
+        hints: Info,
+    ) -> Result<Rc<Comm>> {
+        let local = self.team_of(&ours.group, label)?;
+        let theirs = (local.rank() == ours.leader).then(theirs).transpose()?;
+        let across = theirs.map(|theirs| (local.among(theirs.group, local.rank()), theirs.leader));
+        self.join_across(&Bridge { local, leader: ours.leader, across }, hints)
+    }
+
+    /// A team on the world's communicator. Its tag comes from `label`, and lies below every tag
+    /// and wildcard that a program can pass.
+    fn team_of(&self, group: &Rc<Group>, label: &str) -> Result<Team> {
+        let rank = group.rank_of(self.engine().directory().me());
+        let rank = rank.ok_or_else(|| error!(Group, "this process is not in the group"))?;
+        let mut hasher = DefaultHasher::new();
+        label.hash(&mut hasher);
+        let tag = i32::MIN + (hasher.finish() >> 34) as i32;
+        Ok(self.world().subset_team(tag).among(group.clone(), rank))
+    }
+}
