@@ -26,7 +26,8 @@ fn dims_are_the_most_even_of_all_factorings() {
     for nodes in 1..=720 {
         for slots in 1..=5 {
             let all = factorings(nodes, slots, nodes).into_iter();
-            let best = all.min_by_key(|dims| (dims[0] - dims[slots - 1], dims.clone())).unwrap();
+            let rising = |dims: &[i32]| dims.iter().rev().copied().collect::<Vec<_>>();
+            let best = all.max_by_key(|dims| (dims[slots - 1] - dims[0], rising(dims))).unwrap();
             assert_eq!(factored(nodes, &vec![0; slots]), best);
         }
     }
@@ -35,6 +36,7 @@ fn dims_are_the_most_even_of_all_factorings() {
 #[test]
 fn dims_keep_fixed_sizes_and_take_any_int() {
     assert_eq!(factored(16, &[0; 3]), [4, 2, 2]);
+    assert_eq!(factored(5040, &[0; 3]), [21, 16, 15]);
     assert_eq!(factored(6, &[0, 3, 0]), [2, 3, 1]);
     assert_eq!(factored(1, &[]), []);
     assert_eq!(factored(1_000_000_000, &[0; 3]), [1000; 3]);

@@ -8,7 +8,7 @@ const MOST_FACTORS: usize = 31;
 /// Fills the zeros of `dims`, in falling order, so that the product of all is `nodes`.
 ///
 /// The largest and smallest of the new sizes are as close as can be. Among such choices, the one
-/// whose leading sizes are smallest wins.
+/// whose last sizes are greatest wins, since its ratios are nearest to 1.
 pub fn dims_create(nodes: i32, dims: &mut [i32]) -> Result<()> {
     ensure!(nodes > 0, Dims, "the number of processes, {nodes}, is not positive");
     let mut remaining = nodes;
@@ -56,12 +56,18 @@ struct Search {
 }
 
 impl Search {
+    /// Compares from the end, where the shorter of two choices has ones.
+    fn wins_a_tie(&self) -> bool {
+        let by_length = self.chosen.len().cmp(&self.best.len());
+        by_length.then_with(|| self.chosen.iter().rev().cmp(self.best.iter().rev())).is_gt()
+    }
+
     /// Tries each way to make `product` from at most `slots` of the ascending `factors`.
     fn extend(&mut self, product: u32, slots: u32, factors: &[u32]) {
         if product == 1 {
             let smallest = self.chosen.last().filter(|_| slots == 0).unwrap_or(&1);
             let spread = self.chosen.first().unwrap_or(&1) - smallest;
-            if spread < self.best_spread {
+            if spread < self.best_spread || spread == self.best_spread && self.wins_a_tie() {
                 self.best_spread = spread;
                 self.best.clone_from(&self.chosen);
             }
@@ -73,9 +79,9 @@ impl Search {
             Some(factor) < prime || factor.saturating_pow(slots) < product
         });
         for (index, &factor) in factors.iter().enumerate().skip(too_small) {
-            // To do better, every factor must reach this; larger ones here leave still less for it.
+            // To do as well, every factor must reach this; larger ones here leave still less for it.
             let largest = self.chosen.first().copied().unwrap_or(factor);
-            let floor = (largest + 1).saturating_sub(self.best_spread).max(1);
+            let floor = largest.saturating_sub(self.best_spread).max(1);
             if floor.saturating_pow(slots - 1) > product / factor {
                 break;
             }
