@@ -54,14 +54,14 @@ impl Process {
         self.join_across(&Bridge { local, leader: ours.leader, across }, hints)
     }
 
-    /// A team on the world's communicator. Its tag comes from `label`, and lies below every tag
-    /// and wildcard that a program can pass.
+    /// A team on the world's communicator. Its tag comes from `label`, and lies far above those that
+    /// programs pass to `MPI_Comm_create_group`, which shares the context.
     fn team_of(&self, group: &Rc<Group>, label: &str) -> Result<Team> {
         let rank = group.rank_of(self.engine().directory().me());
         let rank = rank.ok_or_else(|| error!(Group, "this process is not in the group"))?;
         let mut hasher = DefaultHasher::new();
         label.hash(&mut hasher);
-        let tag = i32::MIN + (hasher.finish() >> 34) as i32;
+        let tag = i32::MAX - (hasher.finish() >> 34) as i32;
         Ok(self.world().subset_team(tag).among(group.clone(), rank))
     }
 }
