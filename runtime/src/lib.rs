@@ -8,6 +8,7 @@ mod bsend;
 mod components;
 mod create;
 pub mod lock;
+mod manners;
 mod process;
 mod settings;
 mod sleepers;

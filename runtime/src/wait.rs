@@ -12,6 +12,7 @@ use convoy_core::request::{Activity, Status};
 use convoy_core::{Result, error};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
+use crate::manners::Manners;
 use crate::settings::{Counters, Settings};
 use crate::sleepers::{Alarm, Condition};
 use crate::{Process, lock};
@@ -22,6 +23,7 @@ pub(crate) struct Waiter {
     /// How long to keep the CPU, and how long to stay awake.
     selfish: Duration,
     awake: Duration,
+    manners: Manners,
     descriptors: Vec<RawFd>,
     /// By which other threads wake the one in the kernel.
     alarm: OwnedFd,
@@ -31,6 +33,8 @@ pub(crate) struct Waiter {
 impl Waiter {
     /// Longer than a round trip over any fast network, and short beside a scheduler's time slice.
     const SELFISH: Duration = Duration::from_micros(50);
+    /// How long a call that must not block rests, when a yield would take longer.
+    const NAP: Duration = Duration::from_micros(20);
 
     pub fn new(engine: &Engine, registry: &Registry) -> Result<Self> {
         let settings = Settings::read(registry);
@@ -41,6 +45,7 @@ impl Waiter {
             quick_polls: if crowded { 0 } else { 32 },
             selfish: if crowded { Duration::ZERO } else { Self::SELFISH },
             awake: Duration::from_micros(settings.spin_microseconds.into()),
+            manners: Manners::new(),
             descriptors: engine.pml().descriptors(),
             alarm,
             counters: Counters::attach(registry),
@@ -72,9 +77,10 @@ impl Process {
         if self.engine().progress() {
             return done();
         }
-        if self.waiter.selfish.is_zero() {
-            // The program is probably in a loop, waiting for a rank that needs this CPU.
-            lock::unlocked(std::thread::yield_now);
+        let give_way = || lock::unlocked(std::thread::yield_now);
+        // The program is probably in a loop, waiting for a rank that needs this CPU.
+        if self.waiter.selfish.is_zero() && !self.waiter.manners.try_yield(give_way) {
+            lock::unlocked(|| std::thread::sleep(Waiter::NAP));
         }
         false
     }
@@ -124,6 +130,7 @@ impl Process {
     #[inline(never)]
     fn wait_long(&self, done: &mut Condition<'_>) {
         let (waiter, mut idle_since) = (&self.waiter, None);
+        let give_way = || lock::sleepers().between_polls(std::thread::yield_now);
         loop {
             let mut busy = false;
             for _ in 0..=waiter.quick_polls {
@@ -138,9 +145,7 @@ impl Process {
             let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
             if busy || idle < waiter.selfish {
                 lock::sleepers().between_polls(|| ());
-            } else if idle < waiter.awake {
-                lock::sleepers().between_polls(std::thread::yield_now);
-            } else if !done() {
+            } else if !(idle < waiter.awake && waiter.manners.try_yield(give_way) || done()) {
                 self.sleep(done);
             }
             if done() {
