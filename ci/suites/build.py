@@ -19,13 +19,18 @@ from . import debian
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "convoy" / "mpich-suite"
 
-# File, pattern, replacement: these call functions by names that MPI 5.0 does not have, or take
-# handles for ints.
+# File, pattern and replacement, for the places where the suite strays from MPI 5.0.
 EDITS = [
+    # Functions under names that the standard does not have.
     ("errhan/adderr.c", r"MPI_Delete_error_", r"MPI_Remove_error_"),
     ("dtpools/src/dtpools_custom.c", r"MPI_Type_(hvector|hindexed)\(", r"MPI_Type_create_\1("),
+    # Handles kept in ints.
     ("coll/nonblocking2.c", r"int \*(send|recv)types", r"MPI_Datatype *\1types"),
     ("coll/nonblocking3.c", r"int \*(send|recv)types", r"MPI_Datatype *\1types"),
+    # A freed handle, which MPICH happens to give to the next type.
+    ("datatype/indexed_misc.c", r"err = MPI_Type_create_struct\(2,", r"types[0] = type; \g<0>"),
+    # MPI_Status_set_elements counts basic elements, and not whole datatypes.
+    ("datatype/large_count.c", r"(set_elements(_x)?\(&status, \(type_\)), 1\)", r"\1, (elts_))"),
 ]
 
 CONFIGURE = [
