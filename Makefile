@@ -2,6 +2,7 @@
 # make demo      runs an example on 4 ranks
 # make install   copies the installation to DESTDIR/PREFIX
 # make test      runs the project's own tests
+# make test-verbs   tests the InfiniBand and RoCE plugin in emulated guests
 # make lint      runs the formatters and linters
 # make conformance   runs outside suites
 # make bench     compares Convoy with Open MPI, MPICH and Intel MPI
@@ -14,9 +15,13 @@ CARGO ?= cargo
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 BUILT := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
 TREE := $(CURDIR)/build/$(PROFILE)
+# The verbs plugin is built where its headers are, and the libclang that reads them.
+VERBS ?= $(shell pkg-config --exists libibverbs librdmacm 2>/dev/null && \
+	{ [ -n "$$LIBCLANG_PATH" ] || /sbin/ldconfig -p | grep -q 'libclang[-.][0-9s]'; } && echo yes)
+VERBS_PACKAGES := pkgconf libibverbs-dev librdmacm-dev libclang-dev
 COMMANDS := mpiexec mpirun mpicc mpicxx mpic++
 
-.PHONY: all demo install test lint conformance bench clean
+.PHONY: all demo install test test-verbs lint conformance bench clean
 
 all:
 	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy -p convoy-c-standard --lib
@@ -29,6 +34,13 @@ all:
 	@install -C -m 644 $(BUILT)/mpi.h $(TREE)/include/mpi.h
 	@sed 's/@VERSION@/$(VERSION)/' bindings/c/convoy.pc.in >$(TREE)/lib/pkgconfig/convoy.pc
 	@for name in mpi mpi-c; do ln -sf convoy.pc $(TREE)/lib/pkgconfig/$$name.pc; done
+	@install -C -m 644 plugin/include/convoy_btl.h $(TREE)/include/convoy_btl.h
+ifeq ($(VERBS),yes)
+	$(CARGO) build --profile $(PROFILE) -p convoy-btl-verbs --features ibverbs
+	@install -C -D $(BUILT)/libmca_btl_verbs.so $(TREE)/lib/convoy/mca_btl_verbs.so
+else
+	@echo "Not building the InfiniBand and RoCE plugin: it needs pkg-config, libibverbs-dev, librdmacm-dev and libclang-dev."
+endif
 
 demo: all
 	$(TREE)/bin/mpicc -O2 examples/heat.c -o build/heat -lm
@@ -38,10 +50,16 @@ install: all
 	install -d "$(DESTDIR)$(PREFIX)"
 	cp -RP --remove-destination $(TREE)/. "$(DESTDIR)$(PREFIX)"
 
-test: all
+test:
+	ci/install-packages $(VERBS_PACKAGES)
+	$(MAKE) all
 	CONVOY_PREFIX=$(TREE) ci/test
 
+test-verbs: all
+	CONVOY_PREFIX=$(TREE) ci/test-verbs $(ARGS)
+
 lint:
+	ci/install-packages $(VERBS_PACKAGES)
 	ci/lint
 
 conformance: all

@@ -35,7 +35,7 @@ pub fn registry() -> Result<&'static Arc<Registry>> {
 }
 
 /// The installation that this code was loaded from: the folder above its `lib` or `bin`.
-fn prefix() -> Option<PathBuf> {
+pub(crate) fn prefix() -> Option<PathBuf> {
     // SAFETY: the structure is pointers, for which zero is valid, and `dladdr` fills it with a name
     // that lasts while this code is loaded.
     let file = unsafe {

@@ -88,7 +88,6 @@ impl Process {
     fn assemble(rte: &Rc<dyn Rte>) -> Result<Self> {
         let registry = crate::registry()?;
         registry.freeze();
-        registry.warnings().iter().for_each(|warning| rte.warn(warning, warning));
         let placement = rte.placement();
         let (size, rank) = (placement.job.size() as usize, placement.rank);
         ensure!(
@@ -101,7 +100,10 @@ impl Process {
         }
 
         let selector = Selector::new(registry)?;
-        let mut btls = transports::open(registry, placement)?;
+        // Plugins declare their parameters as they are opened.
+        let btls = transports::open(registry, rte);
+        crate::plugins::warnings(registry).iter().for_each(|warning| rte.warn(warning, warning));
+        let mut btls = btls?;
         let mut card = Card::default();
         agreement::publish(&mut card, registry, selector.fingerprint)?;
         if placement.crowded {

@@ -1,43 +1,94 @@
 //! Opens the BTLs that a rank needs, and no others: a job on one host touches no network.
 
+use std::cmp::Reverse;
+use std::rc::Rc;
+use std::sync::Arc;
+
 use convoy_core::btl::{Btl, Loopback};
 use convoy_core::mca::{Registry, Verbosity};
 use convoy_core::peer::Peer;
 use convoy_core::pml::Btls;
-use convoy_core::rte::Placement;
-use convoy_core::{Result, error};
+use convoy_core::rte::{Placement, Rte};
+use convoy_core::{Result, ensure};
 
+use crate::plugins::{self, Loadable};
 use crate::settings::{BtlSettings, SelfSettings};
 
+pub const BUILT_IN: [&str; 3] = ["self", "sm", "tcp"];
+
+/// Plugins place themselves among these, which `convoy_btl.h` documents.
+const SM_PRIORITY: i32 = 80;
+const TCP_PRIORITY: i32 = 20;
+
 /// The most preferred first.
-pub fn open(registry: &Registry, placement: &Placement) -> Result<Btls> {
-    let Placement { job, rank, .. } = placement;
-    let allowed = registry.select("btl", &["self", "sm", "tcp"])?;
+pub fn open(registry: &Arc<Registry>, rte: &Rc<dyn Rte>) -> Result<Btls> {
+    let placement @ Placement { job, rank, .. } = rte.placement();
+    let settings = BtlSettings::read(registry);
+    let verbose = settings.base_verbose >= Verbosity::COMPONENT;
+    let loadable = plugins::all(registry);
+    let available: Vec<_> =
+        BUILT_IN.into_iter().chain(loadable.iter().map(Loadable::name)).collect();
+    let allowed = registry.select("btl", &available)?;
     let on_this_host = job.ranks_beside(*rank).count();
     let uses_sm = allowed.contains(&"sm") && on_this_host > 1;
-    let reached = if uses_sm { on_this_host } else { 1 };
+    let needs_more = if uses_sm { on_this_host } else { 1 } < job.size() as usize;
 
     let loopback = Loopback::new(Peer(*rank), SelfSettings::read(registry).eager_limit);
-    let mut btls = vec![("self".to_owned(), Box::new(loopback) as Box<dyn Btl>)];
+    let mut btls = vec![(i32::MAX, "self", Box::new(loopback) as Box<dyn Btl>)];
     if uses_sm {
-        btls.push(("sm".to_owned(), convoy_btl_sm::open(registry, placement)?));
+        btls.push((SM_PRIORITY, "sm", convoy_btl_sm::open(registry, placement)?));
     }
-    if reached < job.size() as usize {
-        if !allowed.contains(&"tcp") {
-            let others =
-                if on_this_host < job.size() as usize { "on other hosts" } else { "on this host" };
-            return Err(error!(
-                Other,
-                "the parameter `btl` allows only {}, which cannot reach the ranks {others}; add tcp \
-                 to it, or leave it unset",
-                allowed.join(",")
-            ));
+    if needs_more {
+        let (before, mut reasons) = (btls.len(), String::new());
+        for plugin in loadable.iter().filter(|plugin| allowed.contains(&plugin.name())) {
+            let name = plugin.name();
+            match open_plugin(plugin, registry, rte)? {
+                Ok((priority, btl)) => btls.push((priority, name, btl)),
+                Err(reason) => reasons += &format!("\n  {name}: {reason}"),
+            }
         }
-        btls.push(("tcp".to_owned(), convoy_btl_tcp::open(registry, placement)?));
+        if settings.components.requests("verbs") && !available.contains(&"verbs") {
+            reasons += "\n  verbs: this installation has no lib/convoy/mca_btl_verbs.so";
+        }
+        if verbose && !reasons.is_empty() {
+            convoy_rte::say(&format!("rank {rank} passes over:{reasons}"));
+        }
+        if allowed.contains(&"tcp") {
+            btls.push((TCP_PRIORITY, "tcp", convoy_btl_tcp::open(registry, placement)?));
+        }
+        let others =
+            if on_this_host < job.size() as usize { "on other hosts" } else { "on this host" };
+        ensure!(
+            btls.len() > before,
+            Other,
+            "the parameter `btl` allows only {}, which cannot reach the ranks {others}; add tcp to \
+             it, or leave it unset{reasons}",
+            allowed.join(",")
+        );
     }
-    if BtlSettings::read(registry).base_verbose >= Verbosity::COMPONENT {
-        let names: Vec<_> = btls.iter().map(|(name, _)| name.as_str()).collect();
+    btls.sort_by_key(|&(priority, ..)| Reverse(priority));
+    if verbose {
+        let names: Vec<_> = btls.iter().map(|&(_, name, _)| name).collect();
         convoy_rte::say(&format!("rank {rank} uses the BTLs {}", names.join(", ")));
     }
-    Ok(btls)
+    Ok(btls.into_iter().map(|(_, name, btl)| (name.to_owned(), btl)).collect())
+}
+
+/// A plugin's priority and its BTL, or the reason to do without it.
+type Opened = Result<(i32, Box<dyn Btl>), String>;
+
+fn open_plugin(file: &Loadable, registry: &Arc<Registry>, rte: &Rc<dyn Rte>) -> Result<Opened> {
+    let plugin = match file.load(registry)? {
+        Ok(plugin) => plugin,
+        Err(unusable) => {
+            if !unusable.lacks_library {
+                rte.warn(file.name(), &unusable.to_string());
+            }
+            return Ok(Err(unusable.to_string()));
+        }
+    };
+    let warner = rte.clone();
+    let warn = Box::new(move |topic: &str, message: &str| warner.warn(topic, message));
+    let btl = plugin.open(registry, rte.placement(), warn);
+    Ok(btl.map(|btl| (plugin.priority(), btl)).map_err(|reason| reason.to_string()))
 }

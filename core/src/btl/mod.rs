@@ -40,7 +40,7 @@ pub struct Limits {
     pub in_place_frame: usize,
     /// A shorter payload is cheaper to copy than to send in place.
     pub in_place_from: usize,
-    /// The most that one [`Btl::get`] reads, or 0 if it is not offered.
+    /// The most that one [`Btl::get`] or [`Btl::put`] moves, or 0 if it is not offered.
     pub get: usize,
 }
 
@@ -62,6 +62,21 @@ pub enum Outcome {
     Pending,
     /// Nothing was done.
     Refused,
+}
+
+/// An operation on an aligned 64-bit word of a peer.
+#[derive(Clone, Copy, Debug)]
+pub enum Atomic {
+    FetchAdd(u64),
+    CompareSwap { expected: u64, new: u64 },
+}
+
+/// What the layer above knows about a region.
+#[derive(Clone, Copy, Debug)]
+pub enum Hint {
+    /// It stays mapped until [`Hint::Leaving`], so its registrations may be kept.
+    Lasting,
+    Leaving,
 }
 
 /// Whether a process may sleep, as far as one BTL is concerned.
@@ -161,6 +176,47 @@ pub trait Btl {
     ) -> Outcome {
         Outcome::Refused
     }
+
+    /// Lets every peer get from `region`, put to it and apply atomics to it, until
+    /// [`Btl::deregister`], if this BTL can.
+    fn expose(&mut self, _region: Region) -> Option<Key> {
+        None
+    }
+
+    /// Writes `from` at `offset` of a peer's exposed region. When it is over, the bytes are there.
+    /// A BTL may refuse a peer with which it has exchanged no frame.
+    ///
+    /// # Safety
+    /// `from` stays readable until the operation is over.
+    unsafe fn put(
+        &mut self,
+        _to: Peer,
+        _key: &Key,
+        _offset: usize,
+        _from: Region,
+        _token: Token,
+    ) -> Outcome {
+        Outcome::Refused
+    }
+
+    /// Changes the word at `offset` of a peer's exposed region, and fetches what it held. It is
+    /// atomic only with respect to other calls of this method.
+    ///
+    /// # Safety
+    /// `previous` stays writable until the operation is over.
+    unsafe fn atomic(
+        &mut self,
+        _at: Peer,
+        _key: &Key,
+        _offset: usize,
+        _operation: Atomic,
+        _previous: NonNull<u64>,
+        _token: Token,
+    ) -> Outcome {
+        Outcome::Refused
+    }
+
+    fn hint(&mut self, _hint: Hint, _region: Region) {}
 
     /// Does a bounded amount of work, and says whether there was any.
     fn poll(&mut self, sink: &mut dyn Sink) -> bool;

@@ -78,6 +78,11 @@ impl Cell {
         self.value.load(Relaxed)
     }
 
+    /// Where a plugin, which shares no code with the registry, writes the value.
+    pub fn as_ptr(&self) -> *mut u64 {
+        self.value.as_ptr()
+    }
+
     /// A watermark's highest level since the last call.
     pub fn take_peak(&self) -> u64 {
         let level = self.get();

@@ -96,11 +96,17 @@ impl Registry {
     /// What to tell the user, once for the job and after plugins have been added: files that
     /// could not be read, and each unknown name with the nearest real one.
     pub fn warnings(&self) -> Vec<String> {
+        self.warnings_sparing(|_| false)
+    }
+
+    /// As [`warnings`](Self::warnings), but silent about the unknown names that `spared` picks.
+    pub fn warnings_sparing(&self, spared: impl Fn(&str) -> bool) -> Vec<String> {
         let state = self.state();
         let known: Vec<_> = state.names.keys().copied().collect();
         let strongest: BTreeMap<_, _> =
             state.unclaimed.iter().map(|assignment| (&assignment.name, assignment)).collect();
-        let unknown = strongest.values().filter_map(|unknown| unknown::warning(unknown, &known));
+        let unknown = strongest.values().filter(|unknown| !spared(&unknown.name));
+        let unknown = unknown.filter_map(|unknown| unknown::warning(unknown, &known));
         self.file_warnings.iter().cloned().chain(unknown).collect()
     }
 

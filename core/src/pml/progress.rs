@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use super::link::Route;
 use super::wire::MAX_PREFIX;
 use super::{Fault, Pml, State};
-use crate::btl::{Limits, Sleep};
+use crate::btl::{Hint, Limits, Region, Sleep};
 use crate::peer::Peer;
 
 impl Pml {
@@ -60,6 +60,11 @@ impl Pml {
     pub fn close(&mut self) -> bool {
         self.closing = true;
         self.btls.iter_mut().map(|(_, btl)| btl.close()).filter(|closed| !closed).count() == 0
+    }
+
+    /// Tells every BTL something about the program's memory.
+    pub fn hint(&mut self, hint: Hint, region: Region) {
+        self.btls.iter_mut().for_each(|(_, btl)| btl.hint(hint, region));
     }
 
     /// The name of the BTL that serves a peer.

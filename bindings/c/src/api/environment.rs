@@ -1,5 +1,6 @@
 //! Versions, the host, the clock and memory.
 
+use convoy_core::btl::{Hint, Region};
 use rustix::time::{ClockId, Timespec};
 
 use super::prelude::*;
@@ -64,14 +65,24 @@ fn alloc_mem(size: Aint, info: Hints, baseptr: Memory) -> Result<()> {
         NoMem,
         "cannot allocate {size} bytes; check `ulimit -v` and the job's memory limit"
     );
+    hint(Hint::Lasting, memory);
     baseptr.write(memory, "baseptr")
 }
 
 #[mpi]
 fn free_mem(base: Memory) -> Result<()> {
+    hint(Hint::Leaving, base.0.cast());
     // SAFETY: the program passes what `MPI_Alloc_mem` gave it.
     unsafe { libc::free(base.0.cast()) };
     Ok(())
+}
+
+/// Lets the BTLs keep the registrations of a block from `MPI_Alloc_mem` while it lasts.
+fn hint(hint: Hint, block: *mut libc::c_void) {
+    let Some(start) = std::ptr::NonNull::new(block.cast()) else { return };
+    // SAFETY: the block is a live one of the C allocator.
+    let len = unsafe { libc::malloc_usable_size(block) };
+    mpi().engine().pml().hint(hint, Region::slice_from_raw_parts(start, len));
 }
 
 #[mpi(anytime)]

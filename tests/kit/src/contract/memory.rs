@@ -1,7 +1,9 @@
 //! Operations on borrowed memory, where a BTL offers them.
 
+use std::ptr::NonNull;
 use std::sync::OnceLock;
 
+use convoy_core::btl::{Atomic, Region};
 use convoy_core::peer::Peer;
 
 use super::{Lending, Trial, Way, frames};
@@ -67,6 +69,43 @@ pub fn a_registered_region_can_be_read(trial: Trial<'_>) {
             if !rank.get(partner, key, offset, &contents[offset..][..len]) {
                 break;
             }
+            rank.finish_operations();
+        }
+        rank.meet();
+    });
+}
+
+pub fn an_exposed_region_takes_puts_and_atomics(trial: Trial<'_>) {
+    const WORDS: usize = 40_000;
+    let published = OnceLock::new();
+    trial.run(|rank| {
+        let (limit, partner) = (rank.btl().limits().get, rank.partner());
+        // Every word but the first and the last.
+        let contents = frames::payload(Peer(1), 0, limit.min(8 * (WORDS - 2)));
+        rank.send(partner, 0, Way::NOW);
+        rank.receive(partner, 1);
+        if rank.me == Peer(0) {
+            let mut words = vec![5u64; WORDS];
+            let start = NonNull::from(words.as_mut_slice()).cast();
+            let key = rank.btl().expose(Region::slice_from_raw_parts(start, 8 * WORDS));
+            published.set(key).unwrap();
+            rank.meet();
+            rank.meet();
+            let Some(key) = key else { return };
+            rank.btl().deregister(key);
+            let bytes = words[1..].iter().flat_map(|word| word.to_ne_bytes());
+            assert!(bytes.take(contents.len()).eq(contents.iter().copied()), "a put went wrong");
+            return assert_eq!((words[0], words[WORDS - 1]), (99, 5));
+        }
+        rank.meet();
+        let Some(key) = published.wait() else { return rank.meet() };
+        assert!(rank.put(partner, key, 8, contents));
+        for (operation, held) in [
+            (Atomic::FetchAdd(2), 5),
+            (Atomic::CompareSwap { expected: 5, new: 1 }, 7),
+            (Atomic::CompareSwap { expected: 7, new: 99 }, 7),
+        ] {
+            assert!(rank.atomic(partner, key, operation, held));
             rank.finish_operations();
         }
         rank.meet();

@@ -21,6 +21,18 @@ pub use trial::Trial;
 
 /// Panics at the first breach. `component` is the key under which the BTL's address is published.
 pub fn check(component: &str, open: impl Fn(&Placement) -> Result<Box<dyn Btl>> + Sync) {
+    for crowded in [false, true] {
+        println!("crowded: {crowded}");
+        run_cases(Trial::new(component, &open).crowded(crowded));
+    }
+}
+
+/// As [`check`] in half the time, for a BTL that is never told whether its host is crowded.
+pub fn check_once(component: &str, open: impl Fn(&Placement) -> Result<Box<dyn Btl>> + Sync) {
+    run_cases(Trial::new(component, &open));
+}
+
+fn run_cases(trial: Trial<'_>) {
     macro_rules! named {
         ($($case:path),+ $(,)?) => { [$((stringify!($case), $case as fn(Trial<'_>))),+] };
     }
@@ -35,16 +47,15 @@ pub fn check(component: &str, open: impl Fn(&Placement) -> Result<Box<dyn Btl>> 
         memory::every_size_is_sent_in_place_intact,
         memory::large_frames_cross,
         memory::a_registered_region_can_be_read,
+        memory::an_exposed_region_takes_puts_and_atomics,
         waiting::an_arrival_wakes_the_receiver,
         waiting::room_wakes_a_sender_that_was_refused,
         waiting::an_idle_process_can_sleep,
         waiting::an_armed_btl_still_sends_and_polls,
         waiting::a_burst_arrives_though_its_sender_never_calls_again,
     ];
-    for crowded in [false, true] {
-        for (name, case) in cases {
-            println!("{name}{}", if crowded { ", crowded" } else { "" });
-            case(Trial::new(component, &open).crowded(crowded));
-        }
+    for (name, case) in cases {
+        println!("{name}");
+        case(trial);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use convoy_core::Error;
-use convoy_core::btl::{Btl, Key, Outcome, Sink, Sleep, Urgency};
+use convoy_core::btl::{Atomic, Btl, Key, Outcome, Sink, Sleep, Urgency};
 use convoy_core::peer::Peer;
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -112,6 +112,22 @@ impl<'a> Rank<'a> {
         self.note(outcome, token)
     }
 
+    /// Starts a put, and says whether it was taken.
+    pub(super) fn put(&mut self, to: Peer, key: &Key, offset: usize, bytes: &[u8]) -> bool {
+        let (region, token) = self.recorder.lend_for_send(bytes);
+        // SAFETY: the recorder keeps the memory until the operation is over.
+        let outcome = unsafe { self.btl().put(to, key, offset, region, token) };
+        self.note(outcome, token)
+    }
+
+    /// Starts an atomic on a region's first word, which must hold `held`. Says whether it was taken.
+    pub(super) fn atomic(&mut self, at: Peer, key: &Key, operation: Atomic, held: u64) -> bool {
+        let (region, token) = self.recorder.lend_for_get(Box::leak(held.to_ne_bytes().into()));
+        // SAFETY: the recorder keeps the memory until the operation is over.
+        let outcome = unsafe { self.btl().atomic(at, key, 0, operation, region.cast(), token) };
+        self.note(outcome, token)
+    }
+
     fn note(&mut self, outcome: Outcome, token: convoy_core::btl::Token) -> bool {
         match outcome {
             Outcome::Done => self.recorder.finished(token),
@@ -177,9 +193,14 @@ impl<'a> Rank<'a> {
 
     /// Polls and sleeps until `done`. A wake-up that is lost runs into the deadline.
     pub fn wait_for(&mut self, what: &str, mut done: impl FnMut(&mut Self) -> bool) {
-        let deadline = Instant::now() + DEADLINE;
+        let mut deadline = Instant::now() + DEADLINE;
         loop {
+            let before: u64 = self.recorder.received.iter().sum();
             let worked = self.poll();
+            // Frames that keep coming are no hang, however slow an emulator makes them.
+            if self.recorder.received.iter().sum::<u64>() > before {
+                deadline = Instant::now() + DEADLINE;
+            }
             let done = done(self);
             if let Some(error) = self.recorder.failures.first() {
                 panic!("the BTL failed while waiting for {what}: {error}");

@@ -1,0 +1,130 @@
+//! Completion queues.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use rdma_sys::*;
+
+use super::{Device, made, succeeded, text};
+
+#[derive(Clone, Copy)]
+pub struct Completion {
+    pub id: u64,
+    pub queue_pair: u32,
+    pub len: usize,
+    pub immediate: u32,
+    status: u32,
+    vendor_error: u32,
+}
+
+impl Completion {
+    pub fn succeeded(&self) -> bool {
+        self.status == ibv_wc_status::IBV_WC_SUCCESS
+    }
+
+    /// The status of a failure, and what to check.
+    pub fn diagnosis(&self) -> (String, &'static str) {
+        use ibv_wc_status::*;
+        let advice = match self.status {
+            IBV_WC_RETRY_EXC_ERR => {
+                "Check that the peer is alive and that both links are up (`ibv_devinfo`); on a \
+                 congested fabric, raise btl_verbs_ib_timeout"
+            }
+            IBV_WC_LOC_PROT_ERR | IBV_WC_REM_ACCESS_ERR | IBV_WC_REM_INV_REQ_ERR => {
+                "Check that the program frees no buffer that is in use, and stays within its buffers"
+            }
+            _ => "Check that the link is up (`ibv_devinfo`), and the kernel's log on both hosts",
+        };
+        // SAFETY: there is a string for every status.
+        let name = unsafe { text(ibv_wc_status_str(self.status)) };
+        (format!("{name} (status {}, vendor error {:#x})", self.status, self.vendor_error), advice)
+    }
+}
+
+/// A queue with a channel of its own.
+pub struct CompletionQueue {
+    pub(super) raw: *mut ibv_cq,
+    channel: *mut ibv_comp_channel,
+    pub(super) device: Arc<Device>,
+}
+
+impl CompletionQueue {
+    pub const BATCH: usize = 16;
+
+    pub fn new(device: &Arc<Device>, entries: u32) -> io::Result<Arc<Self>> {
+        // SAFETY: the context is open, and the queue owns what is made.
+        unsafe {
+            let channel = made(ibv_create_comp_channel(device.context))?;
+            let mut queue = Self { raw: null_mut(), channel, device: device.clone() };
+            queue.raw = made(ibv_create_cq(device.context, entries as _, null_mut(), channel, 0))?;
+            rustix::io::ioctl_fionbio(queue.descriptor(), true)?;
+            Ok(Arc::new(queue))
+        }
+    }
+
+    /// Appends up to a batch. A queue that is broken says so in an asynchronous event.
+    #[inline]
+    pub fn poll(&self, into: &mut Vec<Completion>) {
+        let mut batch = MaybeUninit::<[ibv_wc; Self::BATCH]>::uninit();
+        let batch = batch.as_mut_ptr().cast::<ibv_wc>();
+        // SAFETY: the call fills as many entries as it returns.
+        unsafe {
+            for index in 0..ibv_poll_cq(self.raw, Self::BATCH as _, batch) {
+                let entry = batch.add(index as usize);
+                let mut completion = Completion {
+                    id: (*entry).wr_id,
+                    queue_pair: (*entry).qp_num,
+                    status: (*entry).status,
+                    len: 0,
+                    immediate: 0,
+                    vendor_error: 0,
+                };
+                if !completion.succeeded() {
+                    completion.vendor_error = (*entry).vendor_err;
+                } else if (*entry).opcode == ibv_wc_opcode::IBV_WC_RECV {
+                    completion.len = (*entry).byte_len as usize;
+                    completion.immediate =
+                        u32::from_be((*entry).imm_data_invalidated_rkey_union.imm_data);
+                }
+                into.push(completion);
+            }
+        }
+    }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the channel keeps it open.
+        unsafe { BorrowedFd::borrow_raw((*self.channel).fd) }
+    }
+
+    /// Has the next completion make the descriptor readable.
+    pub fn arm(&self) -> io::Result<()> {
+        // SAFETY: the queue is live.
+        succeeded(unsafe { ibv_req_notify_cq(self.raw, 0) })
+    }
+
+    /// Makes the descriptor quiet again.
+    pub fn acknowledge(&self) {
+        let (mut queue, mut context) = (null_mut(), null_mut());
+        // SAFETY: the channel does not block, and has only our queue.
+        unsafe {
+            while ibv_get_cq_event(self.channel, &mut queue, &mut context) == 0 {
+                ibv_ack_cq_events(queue, 1);
+            }
+        }
+    }
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        // SAFETY: its queue pairs have gone, and every event that was taken was acknowledged.
+        unsafe {
+            if !self.raw.is_null() {
+                ibv_destroy_cq(self.raw);
+            }
+            ibv_destroy_comp_channel(self.channel);
+        }
+    }
+}

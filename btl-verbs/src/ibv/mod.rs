@@ -1,0 +1,239 @@
+//! libibverbs behind owning types. Each object keeps alive those that it was made from.
+
+mod completion;
+mod queue;
+mod work;
+
+use std::ffi::{CStr, c_char, c_int};
+use std::io;
+use std::mem::{MaybeUninit, zeroed};
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+pub use completion::{Completion, CompletionQueue};
+pub use queue::{Handle, QueuePair, SharedQueue};
+use rdma_sys::*;
+pub use work::Work;
+
+unsafe extern "C" {
+    /// What the inline `ibv_query_gid_ex` calls. rdma-sys has neither.
+    fn _ibv_query_gid_ex(
+        context: *mut ibv_context,
+        port: u32,
+        index: u32,
+        entry: *mut ibv_gid_entry,
+        flags: u32,
+        size: usize,
+    ) -> c_int;
+}
+
+/// Says that libibverbs locks these objects itself.
+macro_rules! thread_safe {
+    ($($type:ty),+) => {$(
+        // SAFETY: every verb may be called from any thread.
+        unsafe impl Send for $type {}
+        // SAFETY: as above.
+        unsafe impl Sync for $type {}
+    )+};
+}
+thread_safe!(Device, Handle, Registration, CompletionQueue, QueuePair, SharedQueue);
+
+fn made<T>(object: *mut T) -> io::Result<*mut T> {
+    if object.is_null() { Err(io::Error::last_os_error()) } else { Ok(object) }
+}
+
+fn succeeded(code: c_int) -> io::Result<()> {
+    match code {
+        0 => Ok(()),
+        ..0 => Err(io::Error::last_os_error()),
+        _ => Err(io::Error::from_raw_os_error(code)),
+    }
+}
+
+unsafe fn text(text: *const c_char) -> String {
+    // SAFETY: the caller passes a string of libibverbs.
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
+}
+
+/// Keeps a child of `fork` from taking registered pages away, on kernels where it could.
+pub fn prepare_for_fork() -> io::Result<()> {
+    // SAFETY: neither call has a precondition.
+    succeeded(unsafe {
+        if ibv_is_fork_initialized() == IBV_FORK_DISABLED { ibv_fork_init() } else { 0 }
+    })
+}
+
+fn each_device(mut visit: impl FnMut(String, *mut ibv_device)) {
+    let mut count = 0;
+    // SAFETY: the list has `count` devices, and is freed after their last use.
+    unsafe {
+        let Ok(list) = made(ibv_get_device_list(&mut count)) else { return };
+        for &device in std::slice::from_raw_parts(list, count as usize) {
+            visit(text(ibv_get_device_name(device)), device);
+        }
+        ibv_free_device_list(list);
+    }
+}
+
+pub fn device_names() -> Vec<String> {
+    let mut names = Vec::new();
+    each_device(|name, _| names.push(name));
+    names.sort();
+    names
+}
+
+pub struct Gid {
+    pub index: u8,
+    pub bytes: [u8; 16],
+    pub kind: u32,
+}
+
+/// An asynchronous event after which a port's connections cannot be trusted.
+pub struct Event {
+    pub what: String,
+    pub queue_pair: Option<u32>,
+}
+
+/// A context and its protection domain.
+pub struct Device {
+    pub name: String,
+    pub limits: ibv_device_attr,
+    context: *mut ibv_context,
+    domain: *mut ibv_pd,
+}
+
+impl Device {
+    pub fn open(name: &str) -> io::Result<Arc<Self>> {
+        let mut context = Err(io::ErrorKind::NotFound.into());
+        // SAFETY: the device is in a live list, and the attributes are plain data.
+        unsafe {
+            each_device(|other, device| {
+                if other == name {
+                    context = made(ibv_open_device(device));
+                }
+            });
+            let mut device =
+                Self { name: name.into(), limits: zeroed(), context: context?, domain: zeroed() };
+            succeeded(ibv_query_device(device.context, &mut device.limits))?;
+            device.domain = made(ibv_alloc_pd(device.context))?;
+            rustix::io::ioctl_fionbio(device.events(), true)?;
+            Ok(Arc::new(device))
+        }
+    }
+
+    pub fn is_iwarp(&self) -> bool {
+        // SAFETY: a context keeps its device.
+        unsafe {
+            (*(*self.context).device).transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP
+        }
+    }
+
+    pub fn has_atomics(&self) -> bool {
+        self.limits.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE
+    }
+
+    pub fn port(&self, number: u8) -> io::Result<ibv_port_attr> {
+        // SAFETY: the attributes are plain data, of which the call fills a prefix.
+        unsafe {
+            let mut attributes: ibv_port_attr = zeroed();
+            succeeded(ibv_query_port(self.context, number, (&raw mut attributes).cast()))?;
+            Ok(attributes)
+        }
+    }
+
+    /// None for a hole in the table.
+    pub fn gid(&self, port: u8, index: u8) -> Option<Gid> {
+        // SAFETY: the entry is plain data of the size that is given.
+        unsafe {
+            let (mut entry, size) = (zeroed(), size_of::<ibv_gid_entry>());
+            let code =
+                _ibv_query_gid_ex(self.context, port.into(), index.into(), &mut entry, 0, size);
+            (code == 0).then_some(Gid { index, bytes: entry.gid.raw, kind: entry.gid_type })
+        }
+    }
+
+    pub fn events(&self) -> BorrowedFd<'_> {
+        // SAFETY: the context keeps it open.
+        unsafe { BorrowedFd::borrow_raw((*self.context).async_fd) }
+    }
+
+    /// Acknowledges waiting events, up to the first that is a fault of `port`.
+    pub fn next_fault(&self, port: u8) -> Option<Event> {
+        use ibv_event_type::*;
+        let mut storage = MaybeUninit::<ibv_async_event>::zeroed();
+        let event = storage.as_mut_ptr();
+        // SAFETY: the code is read as an integer, since it may be none of the enumeration's. It says
+        // which field of the union is set, and its object lives until the acknowledgement.
+        unsafe {
+            while ibv_get_async_event(self.context, event) == 0 {
+                let code = (&raw const (*event).event_type).cast::<u32>().read();
+                let among =
+                    |kinds: [ibv_event_type; 3]| kinds.into_iter().find(|&it| it as u32 == code);
+                let of_pair =
+                    among([IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR]);
+                let of_device =
+                    among([IBV_EVENT_DEVICE_FATAL, IBV_EVENT_CQ_ERR, IBV_EVENT_SRQ_ERR]);
+                let down =
+                    code == IBV_EVENT_PORT_ERR as u32 && (*event).element.port_num == port.into();
+                let queue_pair = of_pair.map(|_| (*(*event).element.qp).qp_num);
+                ibv_ack_async_event(event);
+                if let Some(kind) = of_pair.or(of_device).or(down.then_some(IBV_EVENT_PORT_ERR)) {
+                    return Some(Event { what: text(ibv_event_type_str(kind)), queue_pair });
+                }
+            }
+        }
+        None
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: all that was made from the device has gone.
+        unsafe {
+            if !self.domain.is_null() {
+                ibv_dealloc_pd(self.domain);
+            }
+            ibv_close_device(self.context);
+        }
+    }
+}
+
+pub mod access {
+    use rdma_sys::ibv_access_flags as flags;
+
+    pub const LOCAL_WRITE: u32 = flags::IBV_ACCESS_LOCAL_WRITE.0;
+    pub const REMOTE_READ: u32 = flags::IBV_ACCESS_REMOTE_READ.0;
+    pub const REMOTE_WRITE: u32 = flags::IBV_ACCESS_REMOTE_WRITE.0;
+    pub const REMOTE_ATOMIC: u32 = flags::IBV_ACCESS_REMOTE_ATOMIC.0;
+}
+
+/// Pinned memory.
+pub struct Registration {
+    raw: *mut ibv_mr,
+    pub local_key: u32,
+    pub remote_key: u32,
+    _device: Arc<Device>,
+}
+
+impl Registration {
+    pub fn new(device: &Arc<Device>, range: Range<usize>, access: u32) -> io::Result<Self> {
+        // SAFETY: the kernel checks the range, and no byte of it is touched.
+        unsafe {
+            let raw = made(ibv_reg_mr(device.domain, range.start as _, range.len(), access as _))?;
+            Ok(Self {
+                raw,
+                local_key: (*raw).lkey,
+                remote_key: (*raw).rkey,
+                _device: device.clone(),
+            })
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // SAFETY: it is ours.
+        unsafe { ibv_dereg_mr(self.raw) };
+    }
+}

@@ -1,0 +1,4 @@
+//! What can be tested without a device.
+
+mod addresses;
+mod credits;

@@ -1,0 +1,254 @@
+/* MPI programs for the verbs BTL. Each argument names one to run; a rank's partner is half the
+ * world away. A rank that finds something wrong aborts the job. */
+#define _GNU_SOURCE
+#include <mpi.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define WORLD MPI_COMM_WORLD
+#define CHECK(truth) ((truth) ? (void)0 : fail(#truth, __LINE__))
+enum { KIB = 1 << 10, MIB = 1 << 20 };
+
+static int rank, size, partner, leads;
+
+static void fail(const char *what, int line) {
+    fprintf(stderr, "rank %d, line %d: not so: %s\n", rank, line, what);
+    MPI_Abort(WORLD, 3);
+}
+
+/* Stands in front of the C library's, for the library and its plugin too. */
+static _Thread_local long allocations;
+extern void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
+void *malloc(size_t len) { return allocations++, __libc_malloc(len); }
+void *calloc(size_t count, size_t len) { return allocations++, __libc_calloc(count, len); }
+void *realloc(void *old, size_t len) { return allocations++, __libc_realloc(old, len); }
+
+enum { REQUESTS, SIGNALS, COPIED, READ, REGISTERED, REUSED, COUNTERS };
+static MPI_T_pvar_session session;
+static MPI_T_pvar_handle handles[COUNTERS];
+
+static void reset_counters(void) {
+    static const char *names[] = {"work_requests", "signals_sent",  "bytes_copied",
+                                  "bytes_read",    "registrations", "registrations_reused"};
+    CHECK(MPI_T_pvar_session_create(&session) == MPI_SUCCESS);
+    for (int i = 0; i < COUNTERS; i++) {
+        char name[64];
+        int index, count, sum = i == COPIED || i == READ;
+        snprintf(name, sizeof name, "btl_verbs_%s", names[i]);
+        int class = sum ? MPI_T_PVAR_CLASS_AGGREGATE : MPI_T_PVAR_CLASS_COUNTER;
+        CHECK(MPI_T_pvar_get_index(name, class, &index) == MPI_SUCCESS);
+        CHECK(MPI_T_pvar_handle_alloc(session, index, NULL, &handles[i], &count) == MPI_SUCCESS);
+        CHECK(MPI_T_pvar_start(session, handles[i]) == MPI_SUCCESS);
+    }
+}
+
+static unsigned long long counter(int which) {
+    unsigned long long value;
+    CHECK(MPI_T_pvar_read(session, handles[which], &value) == MPI_SUCCESS);
+    return value;
+}
+
+static uint64_t word(size_t index, int seed) { return (index + 1) * 0x9e3779b97f4a7c15 + seed; }
+
+/* Buffers are whole words long. */
+static void fill(uint64_t *words, size_t len, int seed) {
+    for (size_t i = 0; i < (len + 7) / 8; i++) words[i] = word(i, seed);
+}
+
+static int holds(const uint64_t *words, size_t len, int seed) {
+    for (size_t i = 0; i < len / 8; i++)
+        if (words[i] != word(i, seed)) return 0;
+    uint64_t last = word(len / 8, seed);
+    return memcmp(words + len / 8, &last, len % 8) == 0;
+}
+
+/* The leader of each pair sends, and its partner checks. */
+static void pass(void *buffer, int len, int seed) {
+    if (leads) {
+        fill(buffer, len, seed);
+        MPI_Send(buffer, len, MPI_BYTE, partner, 0, WORLD);
+    } else {
+        MPI_Recv(buffer, len, MPI_BYTE, partner, 0, WORLD, MPI_STATUS_IGNORE);
+        CHECK(holds(buffer, len, seed));
+    }
+}
+
+static void *map(void *at, size_t len) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0);
+    void *pages = mmap(at, len, PROT_READ | PROT_WRITE, flags, -1, 0);
+    CHECK(pages != MAP_FAILED);
+    return pages;
+}
+
+static void sizes_to(int longest) {
+    void *buffer = malloc(longest + 8);
+    for (int len = 0; len <= longest; len = len ? 2 * len : 1, leads = !leads)
+        for (int extra = 0; extra <= (len < MIB); extra++) pass(buffer, len + extra, len + extra);
+    leads = rank < partner;
+    free(buffer);
+}
+
+static void short_sizes(void) { sizes_to(128 * KIB); }
+static void middle_sizes(void) { sizes_to(2 * MIB); }
+static void all_sizes(void) { sizes_to(32 * MIB); }
+
+static void strided(void) {
+    enum { COUNT = 30000 };
+    static int spread[3 * COUNT], packed[COUNT];
+    MPI_Datatype vector;
+    MPI_Type_vector(COUNT, 1, 3, MPI_INT, &vector);
+    MPI_Type_commit(&vector);
+    for (int i = 0; i < 3 * COUNT; i++) spread[i] = i + rank;
+    MPI_Sendrecv(spread, 1, vector, partner, 0, packed, COUNT, MPI_INT, partner, 0, WORLD, MPI_STATUS_IGNORE);
+    for (int i = 0; i < COUNT; i++) CHECK(packed[i] == 3 * i + partner);
+    memset(spread, 0, sizeof spread);
+    MPI_Sendrecv(packed, COUNT, MPI_INT, partner, 0, spread, 1, vector, partner, 0, WORLD, MPI_STATUS_IGNORE);
+    for (int i = 0; i < 3 * COUNT; i++) CHECK(spread[i] == (i % 3 ? 0 : i + rank));
+    MPI_Type_free(&vector);
+}
+
+static void collectives(void) {
+    enum { COUNT = 48000 };
+    static int mine[COUNT], result[COUNT];
+    int share = COUNT / size;
+    for (int i = 0; i < COUNT; i++) mine[i] = i + rank;
+    MPI_Allreduce(mine, result, COUNT, MPI_INT, MPI_SUM, WORLD);
+    for (int i = 0; i < COUNT; i++) CHECK(result[i] == size * i + size * (size - 1) / 2);
+    MPI_Alltoall(mine, share, MPI_INT, result, share, MPI_INT, WORLD);
+    for (int i = 0; i < share * size; i++) CHECK(result[i] == rank * share + i % share + i / share);
+    MPI_Bcast(mine, COUNT, MPI_INT, size - 1, WORLD);
+    for (int i = 0; i < COUNT; i++) CHECK(mine[i] == i + size - 1);
+}
+
+static void *exchange(void *number) {
+    int tag = (intptr_t)number;
+    uint64_t *out = malloc(64 * KIB), *in = malloc(64 * KIB);
+    for (int len = 1; len <= 64 * KIB; len *= 2) {
+        fill(out, len, tag + len);
+        MPI_Sendrecv(out, len, MPI_BYTE, partner, tag, in, len, MPI_BYTE, partner, tag, WORLD, MPI_STATUS_IGNORE);
+        CHECK(holds(in, len, tag + len));
+    }
+    free(out), free(in);
+    return NULL;
+}
+
+static void threads(void) {
+    pthread_t all[4];
+    for (intptr_t i = 0; i < 4; i++) CHECK(pthread_create(&all[i], NULL, exchange, (void *)(i + 1)) == 0);
+    for (int i = 0; i < 4; i++) pthread_join(all[i], NULL);
+}
+
+static void forks(void) {
+    enum { LEN = 128 * KIB };
+    void *buffer = map(NULL, LEN);
+    int status, hold[2];
+    pass(buffer, LEN, 1);
+    CHECK(pipe(hold) == 0);
+    pid_t child = fork();
+    if (child == 0) _exit(read(hold[0], &status, 1) == 1 && holds(buffer, LEN, 1) ? 0 : 1);
+    /* The parent writes to registered pages while the child has them too. */
+    pass(buffer, LEN, 2);
+    CHECK(write(hold[1], "", 1) == 1 && waitpid(child, &status, 0) == child && status == 0);
+    CHECK(system("true") == 0);
+    pass(buffer, LEN, 3);
+    munmap(buffer, LEN);
+}
+
+/* New pages come to the same address in each way that they can. */
+static void remaps(void) {
+    enum { LEN = 64 * KIB };
+    char *buffer = map(NULL, LEN);
+    pass(buffer, LEN, 1);
+    munmap(buffer, LEN);
+    pass(map(buffer, LEN), LEN, 2);
+    pass(map(buffer, LEN), LEN, 3);
+    map(buffer + LEN / 2, LEN / 2);
+    pass(buffer, LEN, 4);
+    madvise(buffer + LEN / 2, LEN / 2, MADV_DONTNEED);
+    pass(buffer, LEN, 5);
+    pass(mremap(map(NULL, LEN), LEN, LEN, MREMAP_MAYMOVE | MREMAP_FIXED, buffer), LEN, 6);
+    munmap(buffer, LEN);
+}
+
+static void round_trips(int count) {
+    uint64_t message;
+    for (int turn = 0; turn < 2 * count; turn++, leads = !leads) pass(&message, 8, turn);
+}
+
+static void ping_pong(void) { round_trips(500); }
+
+static void counts(void) {
+    round_trips(20);
+    reset_counters();
+    long before = allocations;
+    round_trips(100);
+    CHECK(allocations == before);
+    CHECK(counter(REQUESTS) == 100 && counter(SIGNALS) == 0 && counter(REGISTERED) == 0);
+
+    void *buffer = map(NULL, 4 * MIB);
+    reset_counters();
+    pass(buffer, 4 * MIB, 1);
+    /* What the sender copies is the key to its memory. */
+    CHECK(counter(COPIED) == (leads ? 32 : 0) && counter(READ) == (leads ? 0 : 4 * MIB));
+    reset_counters();
+    pass(buffer, MIB, 2);
+    CHECK(counter(REGISTERED) == 0 && counter(REUSED) == 1);
+    munmap(buffer, 4 * MIB);
+}
+
+/* To be run with the registration cache off. */
+static void allocated(void) {
+    for (int round = 0; round < 2; round++) {
+        void *buffer;
+        MPI_Alloc_mem(256 * KIB, MPI_INFO_NULL, &buffer);
+        reset_counters();
+        for (int turn = 0; turn < 3; turn++) pass(buffer, 256 * KIB, 3 * round + turn);
+        CHECK(counter(REGISTERED) == 1 && counter(REUSED) == 2);
+        MPI_Free_mem(buffer);
+    }
+}
+
+static void link_down(void) {
+    round_trips(2);
+    if (rank == 0) CHECK(system("ip link set eth1 down") == 0);
+    for (;;) round_trips(1);
+}
+
+static void killed(void) {
+    round_trips(2);
+    if (rank == 1) raise(SIGKILL);
+    for (;;) round_trips(1);
+}
+
+int main(int argc, char **argv) {
+#define NAMED(program) {#program, program}
+    static const struct { const char *name; void (*run)(void); } programs[] = {
+        NAMED(short_sizes), NAMED(middle_sizes), NAMED(all_sizes), NAMED(strided), NAMED(collectives),
+        NAMED(threads), NAMED(forks), NAMED(remaps), NAMED(ping_pong), NAMED(counts),
+        NAMED(allocated), NAMED(link_down), NAMED(killed), {NULL, NULL}};
+    int provided;
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
+    MPI_T_init_thread(MPI_THREAD_MULTIPLE, &provided);
+    MPI_Comm_rank(WORLD, &rank);
+    MPI_Comm_size(WORLD, &size);
+    CHECK(size % 2 == 0);
+    partner = (rank + size / 2) % size;
+    leads = rank < partner;
+    for (int i = 1; i < argc; i++) {
+        int which = 0;
+        while (programs[which].name && strcmp(programs[which].name, argv[i])) which++;
+        CHECK(programs[which].name);
+        programs[which].run();
+    }
+    MPI_Barrier(WORLD);
+    if (rank == 0) puts("all is well");
+    MPI_T_finalize();
+    return MPI_Finalize();
+}

@@ -1,0 +1,142 @@
+/* The interface of a loadable BTL. docs/plugins.md describes the contract.
+ *
+ * Within one version nothing moves or changes its meaning. A structure that begins with `size` may
+ * grow at its end: its maker sets `size` to the sizeof that it was compiled with, and its reader
+ * takes whatever lies beyond as zero or null.
+ *
+ * Calls come from any thread, but never two at once. A plugin calls the host only from within a
+ * call that the host made. Text is UTF-8 and ends with a zero; its receiver copies what it keeps.
+ */
+#ifndef CONVOY_BTL_H
+#define CONVOY_BTL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define CONVOY_BTL_VERSION 1
+
+/* How an operation on borrowed memory began. */
+enum { CONVOY_BTL_REFUSED, CONVOY_BTL_DONE, CONVOY_BTL_PENDING };
+enum { CONVOY_BTL_INTEGER, CONVOY_BTL_SIZE, CONVOY_BTL_BOOLEAN, CONVOY_BTL_TEXT };
+enum { CONVOY_BTL_EVENTS, CONVOY_BTL_SUM, CONVOY_BTL_LEVEL };
+enum { CONVOY_BTL_FETCH_ADD, CONVOY_BTL_COMPARE_SWAP };
+/* The memory stays mapped from the first hint until the second. Ignore hints that you do not know. */
+enum { CONVOY_BTL_LASTING, CONVOY_BTL_LEAVING };
+/* A flag of a send: more frames may follow, and this one may wait for them for a bounded time. */
+#define CONVOY_BTL_BURST 1u
+/* The reader of a region that every peer may get from, put to and apply atomics to. */
+#define CONVOY_BTL_EVERYONE UINT32_MAX
+
+typedef struct { uint64_t words[4]; } convoy_btl_header; /* opaque to the BTL */
+typedef struct { uint64_t words[4]; } convoy_btl_key;    /* opaque to the host */
+typedef struct { uint64_t job, rank; } convoy_btl_name;  /* the same in every process */
+
+typedef struct {
+    size_t size;
+    const char *name; /* without btl_<plugin>_ */
+    const char *help;
+    uint32_t kind;
+    uint32_t level; /* 1 to 9, as in MPI_T */
+    int64_t number, least, greatest; /* a number's default and range */
+    const char *text;                /* the default of a text */
+} convoy_btl_parameter;
+
+/* In bytes of payload. Zero withholds an optional operation. The host zeroes it and sets `size`. */
+typedef struct {
+    size_t size;
+    size_t eager;          /* a longer message waits for its receiver */
+    size_t copied_frame;   /* the most that `send` takes: a multiple of 64 */
+    size_t in_place_frame; /* the most that `send_in_place` takes: a multiple of 64 */
+    size_t in_place_from;  /* a shorter payload is cheaper to copy */
+    size_t get;            /* the most that one `get` or `put` moves */
+} convoy_btl_limits;
+
+/* Valid during `declare`, and from `open` until `destroy`. */
+typedef struct convoy_btl_host convoy_btl_host;
+struct convoy_btl_host {
+    size_t size;
+    /* Within `declare` these three declare, and give the default or a dummy. Later they look up. */
+    int64_t (*number)(const convoy_btl_host *, const convoy_btl_parameter *);
+    const char *(*text)(const convoy_btl_host *, const convoy_btl_parameter *);
+    uint64_t *(*counter)(const convoy_btl_host *, const char *name, const char *help, uint32_t kind);
+    /* Of a job's warnings with one topic, only the first is shown. */
+    void (*warn)(const convoy_btl_host *, const char *topic, const char *message);
+    /* Says why `open`, `start` or `reaches` is about to fail. */
+    void (*explain)(const convoy_btl_host *, const char *reason);
+    /* From `open` on. `me` is a peer's number, and `ranks` the size of its job. */
+    uint32_t me, ranks;
+    convoy_btl_name my_name;
+    /* From `start` on. What they return lasts until the next call to the host. */
+    const void *(*address_of)(const convoy_btl_host *, uint32_t peer, size_t *len); /* or null */
+    const char *(*describe)(const convoy_btl_host *, uint32_t peer); /* "rank 3 on node1" */
+    bool (*find)(const convoy_btl_host *, const convoy_btl_name *, uint32_t *peer);
+};
+
+/* Where a BTL reports. Valid during one `poll`. */
+typedef struct convoy_btl_sink convoy_btl_sink;
+struct convoy_btl_sink {
+    size_t size;
+    void (*deliver)(convoy_btl_sink *, uint32_t from, const convoy_btl_header *, const void *payload,
+                    size_t len);
+    /* In place of `deliver`, asks where to put a payload. Given memory, fill it and report `token`
+     * before any later frame of that peer. Given null, use `deliver`. */
+    void *(*lend)(convoy_btl_sink *, uint32_t from, const convoy_btl_header *, size_t len,
+                  uint64_t *token);
+    void (*finished)(convoy_btl_sink *, uint64_t token);
+    /* Frames were or would be lost: ends the job. Name the peer, the cause and the remedy. */
+    void (*failed)(convoy_btl_sink *, const char *message);
+};
+
+/* Writes a payload of `len` bytes into `slot`. */
+typedef void convoy_btl_fill(void *source, void *slot, size_t len);
+
+typedef struct {
+    size_t size;
+    uint32_t version;
+    int32_t priority; /* a pair uses the highest BTL that reaches: sm has 80, verbs 50, tcp 20 */
+    const char *help;
+
+    void *(*open)(const convoy_btl_host *); /* null if it cannot run here */
+    void (*destroy)(void *btl);
+    void (*limits)(void *btl, convoy_btl_limits *);
+    const void *(*address)(void *btl, size_t *len); /* at most 65,535 bytes */
+    bool (*reaches)(void *btl, uint32_t peer);      /* both ends must agree */
+    /* Calls `fill` once and returns true, or has no room and does neither. */
+    bool (*send)(void *btl, uint32_t to, const convoy_btl_header *, size_t len, uint32_t flags,
+                 convoy_btl_fill *fill, void *source);
+    bool (*poll)(void *btl, convoy_btl_sink *); /* whether there was work */
+    int (*descriptor)(void *btl);               /* to sleep on; always the same */
+    int64_t (*arm)(void *btl); /* how many nanoseconds the process may sleep; negative: any time */
+    bool (*close)(void *btl);  /* called between polls until no accepted frame can be lost */
+
+    /* The rest may be null. */
+    void (*declare)(const convoy_btl_host *);
+    bool (*start)(void *btl); /* every address is known */
+    void (*disarm)(void *btl);
+    uint32_t (*send_in_place)(void *btl, uint32_t to, const convoy_btl_header *, const void *payload,
+                              size_t len, uint64_t token);
+    bool (*register_memory)(void *btl, uint32_t reader, void *base, size_t len, convoy_btl_key *);
+    void (*deregister_memory)(void *btl, const convoy_btl_key *);
+    uint32_t (*get)(void *btl, uint32_t from, const convoy_btl_key *, size_t offset, void *into,
+                    size_t len, uint64_t token);
+    uint32_t (*put)(void *btl, uint32_t to, const convoy_btl_key *, size_t offset, void *from,
+                    size_t len, uint64_t token);
+    /* On an aligned 64-bit word. Refuse operations that you do not know. */
+    uint32_t (*atomic)(void *btl, uint32_t at, const convoy_btl_key *, size_t offset,
+                       uint32_t operation, uint64_t operand, uint64_t expected, uint64_t *previous,
+                       uint64_t token);
+    void (*hint)(void *btl, uint32_t hint, void *base, size_t len);
+} convoy_btl_table;
+
+/* The one symbol that mca_btl_<plugin>.so exports. `version` is the newest that the host knows. */
+__attribute__((visibility("default"))) const convoy_btl_table *convoy_btl_entry(uint32_t version);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,158 @@
+//! Safe views of what the host lends a plugin.
+
+use std::ffi::{CStr, CString};
+use std::ops::RangeInclusive;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::{Header, Name, Region, abi};
+
+/// Convoy, as a plugin sees it. It is of no use once the transport is dropped.
+#[derive(Clone)]
+pub struct Host(pub(crate) *const abi::Host);
+
+/// A performance variable. It is of no use once the transport is dropped.
+#[derive(Clone)]
+pub struct Counter(*mut u64);
+
+/// Where a transport reports during a poll.
+pub struct Sink(pub(crate) *mut abi::Sink);
+
+/// Calls an entry of the table that `$this` points to, which takes that pointer first.
+macro_rules! call {
+    ($this:ident.$entry:ident($($argument:expr),*)) => {
+        // SAFETY: the host keeps its table valid, and the arguments outlive the call.
+        unsafe { ((*$this.0).$entry)($this.0, $($argument),*) }
+    };
+}
+
+impl Host {
+    /// The parameter `btl_<plugin>_<name>`. `kind` is `INTEGER`, `SIZE` or `BOOLEAN` of [`abi`].
+    pub fn number(
+        &self,
+        (name, level, help): (&str, u32, &str),
+        kind: u32,
+        default: i64,
+        range: RangeInclusive<i64>,
+    ) -> i64 {
+        let (name, help) = (c_text(name), c_text(help));
+        let (least, greatest) = range.into_inner();
+        let parameter = parameter(&name, level, &help);
+        call!(self.number(&abi::Parameter { kind, number: default, least, greatest, ..parameter }))
+    }
+
+    pub fn text(&self, (name, level, help): (&str, u32, &str), default: &CStr) -> String {
+        let (name, help) = (c_text(name), c_text(help));
+        let parameter = abi::Parameter { text: default.as_ptr(), ..parameter(&name, level, &help) };
+        let text = call!(self.text(&parameter));
+        // SAFETY: the host returns text that lasts until the next call.
+        unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
+    }
+
+    /// The variable `btl_<plugin>_<name>`. `kind` is `EVENTS`, `SUM` or `LEVEL` of [`abi`].
+    pub fn counter(&self, name: &str, kind: u32, help: &str) -> Counter {
+        Counter(call!(self.counter(c_text(name).as_ptr(), c_text(help).as_ptr(), kind)))
+    }
+
+    pub fn warn(&self, topic: &str, message: &str) {
+        call!(self.warn(c_text(topic).as_ptr(), c_text(message).as_ptr()))
+    }
+
+    pub(crate) fn explain(&self, reason: &str) {
+        call!(self.explain(c_text(reason).as_ptr()))
+    }
+
+    pub fn me(&self) -> u32 {
+        self.table().me
+    }
+
+    pub fn ranks(&self) -> u32 {
+        self.table().ranks
+    }
+
+    pub fn my_name(&self) -> Name {
+        self.table().my_name
+    }
+
+    /// What this plugin published in `peer`, if it runs there.
+    pub fn address_of(&self, peer: u32) -> Option<Vec<u8>> {
+        let mut len = 0;
+        let bytes = NonNull::new(call!(self.address_of(peer, &mut len)).cast_mut())?;
+        // SAFETY: the host returns `len` bytes that last until the next call.
+        Some(unsafe { NonNull::slice_from_raw_parts(bytes, len).as_ref() }.into())
+    }
+
+    pub fn describe(&self, peer: u32) -> String {
+        let text = call!(self.describe(peer));
+        // SAFETY: the host returns text that lasts until the next call.
+        unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
+    }
+
+    pub fn find(&self, name: Name) -> Option<u32> {
+        let mut peer = 0;
+        call!(self.find(&name, &mut peer)).then_some(peer)
+    }
+
+    fn table(&self) -> &abi::Host {
+        // SAFETY: the host keeps its table valid.
+        unsafe { &*self.0 }
+    }
+}
+
+impl Counter {
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.set(self.cell().load(Relaxed).wrapping_add(amount));
+    }
+
+    #[inline]
+    pub fn set(&self, value: u64) {
+        self.cell().store(value, Relaxed);
+    }
+
+    #[inline]
+    fn cell(&self) -> &AtomicU64 {
+        // SAFETY: the host keeps the word, and reads it atomically.
+        unsafe { AtomicU64::from_ptr(self.0) }
+    }
+}
+
+impl Sink {
+    #[inline]
+    pub fn deliver(&mut self, from: u32, header: &Header, payload: &[u8]) {
+        call!(self.deliver(from, header, payload.as_ptr(), payload.len()))
+    }
+
+    /// Asks where to put a payload, and for the token to report when it is there.
+    pub fn lend(&mut self, from: u32, header: &Header, len: usize) -> Option<(Region, u64)> {
+        let mut token = 0;
+        let start = NonNull::new(call!(self.lend(from, header, len, &mut token)))?;
+        Some((Region::slice_from_raw_parts(start, len), token))
+    }
+
+    pub fn finished(&mut self, token: u64) {
+        call!(self.finished(token))
+    }
+
+    pub fn failed(&mut self, message: &str) {
+        call!(self.failed(c_text(message).as_ptr()))
+    }
+}
+
+fn parameter(name: &CStr, level: u32, help: &CStr) -> abi::Parameter {
+    abi::Parameter {
+        size: size_of::<abi::Parameter>(),
+        name: name.as_ptr(),
+        help: help.as_ptr(),
+        kind: abi::TEXT,
+        level,
+        number: 0,
+        least: 0,
+        greatest: 0,
+        text: ptr::null(),
+    }
+}
+
+fn c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', " ")).unwrap_or_default()
+}

@@ -1,0 +1,114 @@
+//! Write a loadable BTL in Rust: implement [`Transport`] in a `cdylib`, and name it in [`export!`].
+//!
+//! `docs/plugins.md` describes the contract. A panic in a plugin aborts the process.
+
+pub mod abi;
+mod host;
+mod table;
+
+use std::ffi::CStr;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+pub use abi::{Header, Key, Limits, Name};
+pub use host::{Counter, Host, Sink};
+#[doc(hidden)]
+pub use table::table;
+
+/// Memory that stays valid until the operation on it ends.
+pub type Region = NonNull<[u8]>;
+
+/// How an operation on borrowed memory began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Outcome {
+    Refused = abi::REFUSED,
+    Done = abi::DONE,
+    /// [`Sink::finished`] will report its token.
+    Pending = abi::PENDING,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Atomic {
+    FetchAdd(u64),
+    CompareSwap { expected: u64, new: u64 },
+}
+
+/// A place in a peer's registered memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Remote {
+    pub peer: u32,
+    pub key: Key,
+    pub offset: usize,
+}
+
+/// Each method is the entry of that name in `convoy_btl.h`. Errors are reasons for the user.
+pub trait Transport: Sized {
+    const HELP: &CStr;
+    const PRIORITY: i32;
+
+    /// Asks `host` for every parameter and counter that `open` will ask for.
+    fn declare(_host: &Host) {}
+    fn open(host: Host) -> Result<Self, String>;
+    fn limits(&self, limits: &mut Limits);
+    fn address(&self) -> &[u8];
+    fn start(&mut self) -> Result<(), String> {
+        Ok(())
+    }
+    fn reaches(&mut self, peer: u32) -> Result<(), String>;
+    fn send(
+        &mut self,
+        to: u32,
+        header: &Header,
+        len: usize,
+        burst: bool,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool;
+    fn poll(&mut self, sink: &mut Sink) -> bool;
+    fn descriptor(&self) -> BorrowedFd<'_>;
+    /// How long the process may sleep. None is until it is woken.
+    fn arm(&mut self) -> Option<Duration>;
+    fn disarm(&mut self) {}
+    fn close(&mut self) -> bool;
+
+    /// # Safety
+    /// `payload` stays readable until the operation is over.
+    unsafe fn send_in_place(&mut self, _to: u32, _: &Header, _payload: Region, _: u64) -> Outcome {
+        Outcome::Refused
+    }
+    /// With no `reader`, every peer may get, put and apply atomics.
+    fn register(&mut self, _reader: Option<u32>, _region: Region) -> Option<Key> {
+        None
+    }
+    fn deregister(&mut self, _key: &Key) {}
+    /// # Safety
+    /// `into` stays writable until the operation is over.
+    unsafe fn get(&mut self, _from: Remote, _into: Region, _token: u64) -> Outcome {
+        Outcome::Refused
+    }
+    /// # Safety
+    /// `from` stays readable until the operation is over.
+    unsafe fn put(&mut self, _to: Remote, _from: Region, _token: u64) -> Outcome {
+        Outcome::Refused
+    }
+    /// # Safety
+    /// `previous` stays writable until the operation is over.
+    unsafe fn atomic(&mut self, _: Remote, _: Atomic, _previous: NonNull<u64>, _: u64) -> Outcome {
+        Outcome::Refused
+    }
+    /// `region` stays mapped until the same is passed to [`Transport::leaving`].
+    fn lasting(&mut self, _region: Region) {}
+    fn leaving(&mut self, _region: Region) {}
+}
+
+/// Exports a [`Transport`] as the library's plugin.
+#[macro_export]
+macro_rules! export {
+    ($transport:ty) => {
+        #[unsafe(no_mangle)]
+        extern "C" fn convoy_btl_entry(_version: u32) -> *const $crate::abi::Table {
+            const { &$crate::table::<$transport>() }
+        }
+    };
+}

@@ -1,0 +1,223 @@
+//! A plugin's instance, as a [`Btl`].
+
+use std::ffi::c_void;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::rc::Rc;
+use std::slice;
+use std::time::Duration;
+
+use convoy_core::btl::{
+    Atomic, Btl, Header, Hint, Key, Limits, Outcome, Region, Sink, Sleep, Token, Urgency,
+};
+use convoy_core::peer::{Directory, Peer};
+use convoy_core::{Result, ensure};
+use convoy_plugin::abi;
+
+use crate::host::Host;
+use crate::sink::Relay;
+
+pub struct Adapter {
+    table: abi::Table,
+    instance: abi::Btl,
+    host: Rc<Host>,
+}
+
+/// Calls an entry on the instance, if the table has it.
+macro_rules! call {
+    ($this:ident.$entry:ident($($argument:expr),*)) => {
+        // SAFETY: the instance is open, and `Btl` asks of its callers all that the header does.
+        $this.table.$entry.map(|entry| unsafe { entry($this.instance, $($argument),*) })
+    };
+}
+
+impl Adapter {
+    pub fn open(table: abi::Table, host: Rc<Host>) -> Result<Self> {
+        // SAFETY: the host stays where it is until the instance has been destroyed.
+        let instance = table.open.map(|open| unsafe { open(host.table()) }).unwrap_or_default();
+        ensure!(!instance.is_null(), Other, "{}", host.reason());
+        let adapter = Self { table, instance, host };
+        let Limits { copied_frame, in_place_frame, .. } = adapter.limits();
+        ensure!(
+            copied_frame > 0 && (copied_frame | in_place_frame) % 64 == 0,
+            Other,
+            "its limits on a frame, {copied_frame} and {in_place_frame}, are not multiples of 64"
+        );
+        Ok(adapter)
+    }
+
+    #[inline]
+    fn offer<F: FnMut(&mut [u8])>(
+        &mut self,
+        to: Peer,
+        header: &Header,
+        len: usize,
+        urgency: Urgency,
+        mut fill: F,
+    ) -> bool {
+        unsafe extern "C" fn run<F: FnMut(&mut [u8])>(
+            fill: *mut c_void,
+            slot: *mut u8,
+            len: usize,
+        ) {
+            // SAFETY: the plugin passes back our closure, and a slot of `len` bytes.
+            unsafe {
+                let slot = if len == 0 { &mut [] } else { slice::from_raw_parts_mut(slot, len) };
+                (*fill.cast::<F>())(slot)
+            }
+        }
+        let flags = if urgency == Urgency::Burst { abi::BURST } else { 0 };
+        call!(self.send(to.0, header, len, flags, run::<F>, (&raw mut fill).cast())) == Some(true)
+    }
+
+    fn key_for(&mut self, reader: u32, region: Region) -> Option<Key> {
+        let mut key = Key::default();
+        call!(self.register_memory(reader, start(region), region.len(), &mut key))?.then_some(key)
+    }
+}
+
+impl Drop for Adapter {
+    fn drop(&mut self) {
+        call!(self.destroy());
+    }
+}
+
+impl Btl for Adapter {
+    fn limits(&self) -> Limits {
+        let mut theirs = abi::Limits { size: size_of::<abi::Limits>(), ..Default::default() };
+        call!(self.limits(&mut theirs));
+        Limits {
+            eager: theirs.eager,
+            copied_frame: theirs.copied_frame,
+            in_place_frame: self.table.send_in_place.map_or(0, |_| theirs.in_place_frame),
+            in_place_from: theirs.in_place_from,
+            get: theirs.get,
+        }
+    }
+
+    fn address(&self) -> Vec<u8> {
+        let mut len = 0;
+        let bytes = call!(self.address(&mut len)).filter(|bytes| !bytes.is_null());
+        // SAFETY: the plugin returned `len` bytes.
+        bytes.map_or_else(Vec::new, |bytes| unsafe { slice::from_raw_parts(bytes, len) }.into())
+    }
+
+    fn start(&mut self, directory: Rc<Directory>) -> Result<()> {
+        self.host.directory.get_or_init(|| directory);
+        ensure!(call!(self.start()) != Some(false), Other, "{}", self.host.reason());
+        Ok(())
+    }
+
+    fn reaches(&mut self, peer: Peer) -> Result<(), String> {
+        if call!(self.reaches(peer.0)) == Some(true) { Ok(()) } else { Err(self.host.reason()) }
+    }
+
+    fn send_with(
+        &mut self,
+        to: Peer,
+        header: &Header,
+        len: usize,
+        urgency: Urgency,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> bool {
+        self.offer(to, header, len, urgency, fill)
+    }
+
+    fn send(&mut self, to: Peer, header: &Header, payload: &[u8], urgency: Urgency) -> bool {
+        self.offer(to, header, payload.len(), urgency, |slot| slot.copy_from_slice(payload))
+    }
+
+    unsafe fn send_in_place(
+        &mut self,
+        to: Peer,
+        header: &Header,
+        payload: Region,
+        token: Token,
+    ) -> Outcome {
+        outcome(call!(self.send_in_place(to.0, header, start(payload), payload.len(), token.0)))
+    }
+
+    fn register(&mut self, reader: Peer, region: Region) -> Option<Key> {
+        self.key_for(reader.0, region)
+    }
+
+    fn expose(&mut self, region: Region) -> Option<Key> {
+        self.key_for(abi::EVERYONE, region)
+    }
+
+    fn deregister(&mut self, key: Key) {
+        call!(self.deregister_memory(&key));
+    }
+
+    unsafe fn get(&mut self, from: Peer, key: &Key, at: usize, into: Region, t: Token) -> Outcome {
+        outcome(call!(self.get(from.0, key, at, start(into), into.len(), t.0)))
+    }
+
+    unsafe fn put(&mut self, to: Peer, key: &Key, at: usize, from: Region, t: Token) -> Outcome {
+        outcome(call!(self.put(to.0, key, at, start(from), from.len(), t.0)))
+    }
+
+    unsafe fn atomic(
+        &mut self,
+        Peer(at): Peer,
+        key: &Key,
+        offset: usize,
+        operation: Atomic,
+        previous: NonNull<u64>,
+        Token(token): Token,
+    ) -> Outcome {
+        let (code, operand, expected) = match operation {
+            Atomic::FetchAdd(amount) => (abi::FETCH_ADD, amount, 0),
+            Atomic::CompareSwap { expected, new } => (abi::COMPARE_SWAP, new, expected),
+        };
+        let previous = previous.as_ptr();
+        outcome(call!(self.atomic(at, key, offset, code, operand, expected, previous, token)))
+    }
+
+    fn hint(&mut self, hint: Hint, region: Region) {
+        let hint = match hint {
+            Hint::Lasting => abi::LASTING,
+            Hint::Leaving => abi::LEAVING,
+        };
+        call!(self.hint(hint, start(region), region.len()));
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        let mut relay = Relay::new(sink);
+        call!(self.poll(relay.table())) == Some(true)
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        let raw = call!(self.descriptor()).filter(|&raw| raw >= 0)?;
+        // SAFETY: the plugin keeps it open until it is destroyed.
+        Some(unsafe { BorrowedFd::borrow_raw(raw) })
+    }
+
+    fn arm(&mut self) -> Sleep {
+        match call!(self.arm()).unwrap_or_default() {
+            ..0 => Sleep::UntilWoken,
+            0 => Sleep::No,
+            nanoseconds => Sleep::AtMost(Duration::from_nanos(nanoseconds as u64)),
+        }
+    }
+
+    fn disarm(&mut self) {
+        call!(self.disarm());
+    }
+
+    fn close(&mut self) -> bool {
+        call!(self.close()) == Some(true)
+    }
+}
+
+fn start(region: Region) -> *mut u8 {
+    region.as_ptr().cast()
+}
+
+fn outcome(code: Option<u32>) -> Outcome {
+    match code {
+        Some(abi::DONE) => Outcome::Done,
+        Some(abi::PENDING) => Outcome::Pending,
+        _ => Outcome::Refused,
+    }
+}

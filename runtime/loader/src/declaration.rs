@@ -1,0 +1,57 @@
+//! Turns what a plugin declares into a descriptor for the registry.
+
+use convoy_core::mca::{Component, Kind, Parameter, Pvar, PvarClass, Value};
+use convoy_plugin::abi;
+
+#[derive(Default)]
+pub struct Declaration {
+    parameters: Vec<Parameter>,
+    counters: Vec<Pvar>,
+    mistake: Option<String>,
+}
+
+impl Declaration {
+    pub fn parameter(&mut self, name: String, help: String, theirs: &abi::Parameter, value: Value) {
+        let (make, kind): (fn(_, _, _, _) -> _, _) = match theirs.kind {
+            abi::INTEGER => (Parameter::new::<i32>, Kind::Int),
+            abi::SIZE => (Parameter::new::<usize>, Kind::Size),
+            abi::BOOLEAN => (Parameter::new::<bool>, Kind::Bool),
+            abi::TEXT => (Parameter::new::<String>, Kind::Text),
+            kind => return self.mistake = Some(format!("{name} is of the unknown kind {kind}")),
+        };
+        let (least, greatest) = match kind {
+            Kind::Int | Kind::Size => (theirs.least.into(), theirs.greatest.into()),
+            _ => kind.limits(),
+        };
+        let limits = (least.max(kind.limits().0), greatest.min(kind.limits().1));
+        let fits = match value {
+            Value::Number(number) => (limits.0..=limits.1).contains(&number),
+            Value::Text(_) => true,
+        };
+        if !fits || !(1..=9).contains(&theirs.level) {
+            return self.mistake = Some(format!("the default or level of {name} is out of range"));
+        }
+        let default = Box::leak(Box::new(move || value.clone()));
+        let mut parameter = make(name.leak(), help.leak(), theirs.level as u8, default);
+        parameter.limits = limits;
+        self.parameters.push(parameter);
+    }
+
+    pub fn counter(&mut self, name: String, help: String, kind: u32) {
+        let class = match kind {
+            abi::EVENTS => PvarClass::Counter,
+            abi::SUM => PvarClass::Aggregate,
+            abi::LEVEL => PvarClass::Level,
+            _ => return self.mistake = Some(format!("{name} is of the unknown kind {kind}")),
+        };
+        let counter = Pvar::new(name.leak(), class, help.leak());
+        self.counters.push(if kind == abi::LEVEL { counter.continuous() } else { counter });
+    }
+
+    pub fn into_component(self, name: &'static str, help: String) -> Result<Component, String> {
+        let component = Component::new("btl", name, help.leak())
+            .parameters(self.parameters.leak())
+            .counters(self.counters.leak());
+        self.mistake.map_or(Ok(component), Err)
+    }
+}

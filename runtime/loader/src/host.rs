@@ -1,0 +1,181 @@
+//! The table through which a plugin calls Convoy.
+
+use std::cell::{OnceCell, RefCell};
+use std::ffi::{CStr, c_char};
+use std::ptr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use convoy_core::mca::{Cell, Registry, Value};
+use convoy_core::peer::{Directory, Name, Peer};
+use convoy_core::rte::{JobId, Placement};
+use convoy_plugin::abi;
+
+use crate::declaration::Declaration;
+
+/// Takes a topic and a message.
+pub type Warn = Box<dyn Fn(&str, &str)>;
+
+/// The table comes first, so that a pointer to it is a pointer to the whole.
+#[repr(C)]
+pub struct Host {
+    table: abi::Host,
+    plugin: &'static str,
+    /// None while the plugin declares.
+    registry: Option<Arc<Registry>>,
+    declaration: RefCell<Declaration>,
+    warn: Warn,
+    pub directory: OnceCell<Rc<Directory>>,
+    cells: RefCell<Vec<Arc<Cell>>>,
+    reason: RefCell<Option<String>>,
+    /// What the last call returned.
+    lent: RefCell<Vec<u8>>,
+}
+
+impl Host {
+    pub fn declaring(plugin: &'static str) -> Self {
+        Self {
+            table: abi::Host {
+                size: size_of::<abi::Host>(),
+                number,
+                text: text_parameter,
+                counter,
+                warn,
+                explain,
+                me: 0,
+                ranks: 0,
+                my_name: abi::Name::default(),
+                address_of,
+                describe,
+                find,
+            },
+            plugin,
+            registry: None,
+            declaration: RefCell::default(),
+            warn: Box::new(|_, _| {}),
+            directory: OnceCell::new(),
+            cells: RefCell::default(),
+            reason: RefCell::default(),
+            lent: RefCell::default(),
+        }
+    }
+
+    pub fn running(
+        plugin: &'static str,
+        registry: Arc<Registry>,
+        Placement { job, rank, .. }: &Placement,
+        warn: Warn,
+    ) -> Rc<Self> {
+        let mut host = Self { registry: Some(registry), warn, ..Self::declaring(plugin) };
+        (host.table.me, host.table.ranks) = (*rank, job.size());
+        host.table.my_name = abi::Name { job: job.id.0, rank: (*rank).into() };
+        Rc::new(host)
+    }
+
+    pub fn table(&self) -> *const abi::Host {
+        ptr::from_ref(self).cast()
+    }
+
+    pub fn into_declaration(self) -> Declaration {
+        self.declaration.into_inner()
+    }
+
+    /// Why the plugin's last call failed.
+    pub fn reason(&self) -> String {
+        self.reason.take().unwrap_or_else(|| "the plugin gave no reason".into())
+    }
+
+    /// Looks a parameter up, or declares it.
+    unsafe fn value(&self, parameter: &abi::Parameter, default: Value) -> Value {
+        // SAFETY: the caller passes what the plugin gave.
+        let (name, help) = unsafe { (self.full_name(parameter.name), text(parameter.help)) };
+        let Some(registry) = &self.registry else {
+            self.declaration.borrow_mut().parameter(name, help, parameter, default.clone());
+            return default;
+        };
+        let entry = registry.index_of(&name).and_then(|index| registry.parameter(index));
+        entry.map_or(default, |entry| entry.value)
+    }
+
+    unsafe fn full_name(&self, name: *const c_char) -> String {
+        // SAFETY: the caller passes what the plugin gave.
+        format!("btl_{}_{}", self.plugin, unsafe { text(name) })
+    }
+
+    /// Keeps `bytes`, and a zero after them, until the next call.
+    fn lend(&self, bytes: impl Into<Vec<u8>>) -> *const u8 {
+        let mut lent = self.lent.borrow_mut();
+        *lent = bytes.into();
+        lent.push(0);
+        lent.as_ptr()
+    }
+}
+
+/// # Safety
+/// `text` is null or ends with a zero.
+pub unsafe fn text(text: *const c_char) -> String {
+    // SAFETY: the caller promises.
+    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
+    text.unwrap_or_default().to_string_lossy().into()
+}
+
+/// Defines entries whose bodies see the whole host as `$host`.
+macro_rules! entries {
+    ($(fn $entry:ident($host:ident $(, $name:ident: $type:ty)*) $(-> $result:ty)? $body:block)+) => {$(
+        unsafe extern "C" fn $entry(table: *const abi::Host, $($name: $type),*) $(-> $result)? {
+            // SAFETY: a plugin passes back the table that it was given, with valid arguments.
+            unsafe {
+                let $host = &*table.cast::<Host>();
+                $body
+            }
+        }
+    )+};
+}
+
+entries! {
+    fn number(host, parameter: *const abi::Parameter) -> i64 {
+        match host.value(&*parameter, Value::Number((*parameter).number.into())) {
+            Value::Number(number) => number as i64,
+            Value::Text(_) => (*parameter).number,
+        }
+    }
+
+    fn text_parameter(host, parameter: *const abi::Parameter) -> *const c_char {
+        host.lend(host.value(&*parameter, Value::text(text((*parameter).text))).to_string()).cast()
+    }
+
+    fn counter(host, name: *const c_char, help: *const c_char, kind: u32) -> *mut u64 {
+        let name = host.full_name(name);
+        let cell = host.registry.as_ref().map(|registry| registry.cell(&name)).unwrap_or_else(|| {
+            host.declaration.borrow_mut().counter(name, text(help), kind);
+            Arc::default()
+        });
+        host.cells.borrow_mut().push(cell.clone());
+        cell.as_ptr()
+    }
+
+    fn warn(host, topic: *const c_char, message: *const c_char) {
+        (host.warn)(&host.full_name(topic), &text(message))
+    }
+
+    fn explain(host, reason: *const c_char) {
+        host.reason.replace(Some(text(reason)));
+    }
+
+    fn address_of(host, peer: u32, len: &mut usize) -> *const u8 {
+        let address = host.directory.get().and_then(|it| it.published(Peer(peer), host.plugin));
+        *len = address.as_ref().map_or(0, Vec::len);
+        address.map_or(ptr::null(), |address| host.lend(address))
+    }
+
+    fn describe(host, peer: u32) -> *const c_char {
+        let known = host.directory.get().map(|it| it.describe(Peer(peer)).to_string());
+        host.lend(known.unwrap_or_else(|| format!("rank {peer}"))).cast()
+    }
+
+    fn find(host, name: &abi::Name, peer: &mut u32) -> bool {
+        let name = name.rank.try_into().ok().map(|rank| Name { job: JobId(name.job), rank });
+        let found = host.directory.get().zip(name).and_then(|(it, name)| it.find(name));
+        found.map(|found| *peer = found.0).is_some()
+    }
+}

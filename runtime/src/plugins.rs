@@ -1,0 +1,60 @@
+//! The loadable BTLs. Each is loaded at most once, and only when it is needed.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use convoy_core::Result;
+use convoy_core::mca::Registry;
+use convoy_loader::{Candidate, Plugin, Unusable};
+
+use crate::components;
+
+pub struct Loadable {
+    file: Candidate,
+    loaded: OnceLock<Result<Result<Plugin, Unusable>>>,
+}
+
+/// The plugins on `mca_base_component_path`, then the installation's own.
+pub fn all(registry: &Registry) -> &'static [Loadable] {
+    static ALL: OnceLock<Vec<Loadable>> = OnceLock::new();
+    ALL.get_or_init(|| {
+        let lists: Vec<PathBuf> = registry.get("mca_base_component_path").unwrap_or_default();
+        let mut folders: Vec<_> = lists.iter().flat_map(std::env::split_paths).collect();
+        folders.extend(components::prefix().map(|prefix| prefix.join("lib/convoy")));
+        let files = convoy_loader::find(&folders).into_iter();
+        let files = files.filter(|file| !crate::transports::BUILT_IN.contains(&file.name.as_str()));
+        files.map(|file| Loadable { file, loaded: OnceLock::new() }).collect()
+    })
+}
+
+impl Loadable {
+    pub fn name(&self) -> &str {
+        &self.file.name
+    }
+
+    /// Loads the plugin and declares its parameters. The outer error is a bad value for one of them.
+    pub fn load(&self, registry: &Registry) -> Result<Result<Plugin, Unusable>> {
+        let load = || {
+            let plugin = self.file.load();
+            plugin.iter().try_for_each(|plugin| plugin.declare(registry))?;
+            Ok(plugin)
+        };
+        self.loaded.get_or_init(load).clone()
+    }
+}
+
+/// Adds every plugin's parameters and counters to `registry`, for those who list them. It opens no
+/// device. Returns why each plugin that was passed over was.
+pub fn declare_plugins(registry: &Registry) -> Result<Vec<String>> {
+    let loaded: Result<Vec<_>> = all(registry).iter().map(|it| it.load(registry)).collect();
+    Ok(loaded?.into_iter().filter_map(|it| Some(it.err()?.to_string())).collect())
+}
+
+/// The registry's warnings, but for names that may be those of a plugin that is not loaded.
+pub fn warnings(registry: &Registry) -> Vec<String> {
+    registry.warnings_sparing(|name| {
+        let unloaded =
+            all(registry).iter().filter(|it| !matches!(it.loaded.get(), Some(Ok(Ok(_)))));
+        { unloaded }.any(|it| name.starts_with(&format!("btl_{}_", it.name())))
+    })
+}
