@@ -19,7 +19,7 @@ class Report:
 
     def add(self, test: Test, fabric: str, outcome: Outcome | None) -> None:
         """Counts a test. It has no outcome if it needs too much memory to run."""
-        listed = test.program in self.expected
+        listed = self.expected.get(test.program) or self.expected.get(f"{test.program}:{fabric}")
         if outcome is None:
             column, detail = "too large", f"needs {test.gigabytes} GB"
         elif outcome.fault is None and listed:
@@ -27,7 +27,7 @@ class Report:
         elif outcome.fault is None:
             column, detail = "passed", f"{outcome.seconds:.1f} s"
         elif listed:
-            column, detail = "expected", self.expected[test.program]
+            column, detail = "expected", listed
         else:
             column, detail = "failed", outcome.fault
         self.rows[fabric, test.directory][column] += 1
