@@ -131,6 +131,14 @@ impl Host {
         sent
     }
 
+    pub fn area(&self, owner: Peer) -> Option<Region> {
+        self.index_of(owner).map(|index| self.segment.area(index))
+    }
+
+    pub fn ring(&self, peers: &[Peer]) {
+        peers.iter().filter_map(|&peer| self.index_of(peer)).for_each(|index| self.wake(index));
+    }
+
     #[inline(always)]
     fn wake(&self, index: usize) {
         if Doorbell(&self.neighbours[index].control.doorbell.0).must_ring(self.barrier) {

@@ -165,6 +165,14 @@ impl Btl for Sm {
         if read { Outcome::Done } else { Outcome::Refused }
     }
 
+    fn shared_area(&self, owner: Peer) -> Option<Region> {
+        self.host.as_ref()?.area(owner)
+    }
+
+    fn ring(&mut self, peers: &[Peer]) {
+        self.host.iter().for_each(|host| host.ring(peers));
+    }
+
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
         self.host.as_mut().is_some_and(|host| host.poll(sink))
     }

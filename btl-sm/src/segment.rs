@@ -50,6 +50,8 @@ pub struct Geometry {
     /// The bytes from one ring to the next, and from one control block to the next.
     ring_stride: usize,
     control_stride: usize,
+    /// The bytes that each rank has for the layers above.
+    area: usize,
 }
 
 impl Geometry {
@@ -62,11 +64,12 @@ impl Geometry {
             (settings.ring_size as u64 / LINE as u64).max(2 * longest).next_power_of_two();
         let ring_stride = ((ring_lines + longest) as usize * LINE).next_multiple_of(Self::PAGE);
         let control_stride = size_of::<Control>() + rings * size_of::<RingControl>();
-        Self { ranks, rings, ring_lines, ring_stride, control_stride }
+        let area = settings.area_size.next_multiple_of(Self::PAGE);
+        Self { ranks, rings, ring_lines, ring_stride, control_stride, area }
     }
 
     pub fn bytes(&self) -> usize {
-        self.controls_bytes() + self.ranks * self.rings * self.ring_stride
+        self.controls_bytes() + self.ranks * (self.rings * self.ring_stride + self.area)
     }
 
     /// The control blocks lie together, so that looking at every peer's touches few pages.
@@ -94,6 +97,15 @@ impl Segment {
         Ok(Self { base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?, geometry })
     }
 
+    /// A rank's memory for the layers above. These lie at the end.
+    pub fn area(&self, rank: usize) -> NonNull<[u8]> {
+        let Geometry { ranks, area, .. } = self.geometry;
+        assert!(rank < ranks);
+        // SAFETY: it lies in the mapping.
+        let start = unsafe { self.base.add(self.geometry.bytes() - (ranks - rank) * area) };
+        NonNull::slice_from_raw_parts(start, area)
+    }
+
     /// # Safety
     /// The result is not used after the segment is dropped.
     pub unsafe fn control(&self, rank: usize) -> &'static Control {
@@ -105,7 +117,7 @@ impl Segment {
     /// # Safety
     /// The result is not used after the segment is dropped.
     pub unsafe fn ring(&self, rank: usize, index: usize) -> Ring {
-        let Geometry { ranks, rings, ring_lines, ring_stride, control_stride } = self.geometry;
+        let Geometry { ranks, rings, ring_lines, ring_stride, control_stride, .. } = self.geometry;
         assert!(rank < ranks && index < rings);
         let control =
             rank * control_stride + size_of::<Control>() + index * size_of::<RingControl>();

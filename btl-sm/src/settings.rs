@@ -31,6 +31,9 @@ convoy_core::parameters! {
             synonyms ["btl_sm_fbox_max", "btl_vader_fbox_max"];
         /// How many pieces a rank sends to a peer's inbox before it asks for a ring of its own.
         ring_threshold: u32 = 16, level 5, synonyms ["btl_sm_fbox_threshold", "btl_vader_fbox_threshold"];
+        /// The bytes that each rank has for collectives through shared memory. A page costs nothing
+        /// until it is used.
+        area_size: usize = 4 << 20, level 5, range 0..=1 << 30, scope AllEq;
         /// How a receiver reads a long message straight from a sender that is busy outside MPI or
         /// has no CPU: `cma`, or `none`.
         single_copy_mechanism: SingleCopy = SingleCopy::Cma, level 3,

@@ -10,4 +10,4 @@ pub mod algorithms;
 mod components;
 mod parts;
 
-pub use components::{DESCRIPTORS, Settings, components};
+pub use components::{DESCRIPTORS, Settings, components, tuned_algorithms};

@@ -190,12 +190,17 @@ impl Comm {
         let persistent = form == Form::Persistent;
         let sequence = &self.sequences[usize::from(persistent)];
         let tag = sequence.replace(sequence.get().wrapping_add(1)) & i32::MAX as u32;
-        Team::new(self, if persistent { Lane::Persistent } else { Lane::Collective }, tag as i32)
+        Team::new(
+            self,
+            if persistent { Lane::Persistent } else { Lane::Collective },
+            tag as i32,
+            form,
+        )
     }
 
     /// A team for an operation that not all the members take part in, told from others by `tag`.
     pub fn subset_team(self: &Rc<Self>, tag: i32) -> Team {
-        Team::new(self, Lane::Subset, tag)
+        Team::new(self, Lane::Subset, tag, Form::Blocking)
     }
 
     /// The task of the next collective, from the module in its slot.

@@ -1,6 +1,7 @@
 //! One process's MPI, as a value.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::ops::Range;
 use std::rc::Rc;
 
 use crate::mca::Registry;
@@ -17,6 +18,8 @@ pub struct Engine {
     rte: Rc<dyn Rte>,
     /// How many context ids this process has proposed.
     pub(crate) proposals: Cell<u32>,
+    /// The parts of this process's shared area that may be in use, ascending.
+    pub(crate) reserved: RefCell<Vec<Range<usize>>>,
 }
 
 impl Engine {
@@ -27,8 +30,8 @@ impl Engine {
         registry: &Registry,
     ) -> Rc<Self> {
         let pml = RefCell::new(Pml::new(btls, directory.clone(), rte.clone(), registry));
-        let (tasks, pool, proposals) = Default::default();
-        Rc::new(Self { pml, tasks, pool, directory, rte, proposals })
+        let (tasks, pool, proposals, reserved) = Default::default();
+        Rc::new(Self { pml, tasks, pool, directory, rte, proposals, reserved })
     }
 
     /// Borrows the pml for one operation: never across an await or a user's callback.

@@ -33,6 +33,7 @@ pub mod request;
 
 pub mod rte;
 
+pub mod shared;
 pub mod task;
 
 pub mod topology;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use convoy_coll::algorithms::barrier;
-use convoy_core::coll::{Component, Form};
+use convoy_core::coll::{Component, Form, Preference};
 use convoy_core::comm::{Comm, CommId, Shape};
 use convoy_core::engine::Engine;
 use convoy_core::group::Group;
@@ -56,6 +56,15 @@ impl Selector {
 
     /// `name` says which communicator it is, in the report that `coll_base_verbose` asks for.
     pub fn make(&self, engine: &Rc<Engine>, id: CommId, shape: Shape, name: &str) -> Rc<Comm> {
+        let known: Vec<_> = self.components.iter().map(|component| component.name()).collect();
+        for unknown in Preference::of(&shape.hints).names().filter(|it| !known.contains(it)) {
+            let message = format!(
+                "a communicator's coll preference names {unknown:?}, which is passed over: the \
+                 components in use are {}",
+                known.join(", ")
+            );
+            engine.rte().warn(&message, &message);
+        }
         let comm = Comm::new(engine, id, shape, &self.components);
         if self.verbose && comm.rank() == 0 {
             let (me, size) = (engine.directory().describe(engine.directory().me()), comm.size());

@@ -5,7 +5,7 @@ use convoy_core::mca::{Enumeration, Kind, Parameter, ParameterEntry, Scope, Valu
 use crate::handle::FIRST;
 use crate::{CvarHandle, CvarValue, Datatype, EnumHandle, Error, Layout, Result, Tool, position};
 
-/// A control variable. None is bound to an object.
+/// A control variable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CvarInfo {
     pub name: &'static str,
@@ -15,6 +15,8 @@ pub struct CvarInfo {
     pub datatype: Datatype,
     pub enumeration: Option<EnumHandle>,
     pub scope: Scope,
+    /// Whether it is bound to a communicator.
+    pub per_comm: bool,
 }
 
 impl Tool {
@@ -40,14 +42,27 @@ impl Tool {
             datatype: layout(declared.kind).datatype,
             enumeration: enumeration(declared.kind).map(|_| EnumHandle(FIRST + index)),
             scope: declared.scope,
+            per_comm: declared.per_comm,
         })
     }
 
     pub fn cvar_handle_alloc(&self, index: i32) -> Result<(CvarHandle, Layout)> {
+        self.cvar_handle_alloc_bound(index, None)
+    }
+
+    /// A variable that is bound to a communicator never changes, so its handle keeps the `value`.
+    pub fn cvar_handle_alloc_bound(
+        &self,
+        index: i32,
+        value: Option<String>,
+    ) -> Result<(CvarHandle, Layout)> {
         let mut state = self.enter()?;
         let index = position(index)?;
         let entry = self.registry.parameter(index).ok_or(Error::InvalidIndex)?;
-        let handle = state.cvars.insert(index).ok_or(Error::OutOfHandles)?;
+        if entry.declared.per_comm && value.is_none() {
+            return Err(Error::Invalid(format!("{} needs a communicator", entry.declared.name)));
+        }
+        let handle = state.cvars.insert((index, value)).ok_or(Error::OutOfHandles)?;
         Ok((CvarHandle(handle), layout(entry.declared.kind)))
     }
 
@@ -97,8 +112,13 @@ impl Tool {
     }
 
     fn cvar(&self, handle: CvarHandle) -> Result<ParameterEntry> {
-        let index = self.enter()?.cvars.get_mut(handle.0).copied();
-        index.and_then(|index| self.registry.parameter(index)).ok_or(Error::InvalidHandle)
+        let (index, bound) =
+            self.enter()?.cvars.get_mut(handle.0).cloned().ok_or(Error::InvalidHandle)?;
+        let entry = self.registry.parameter(index).ok_or(Error::InvalidHandle)?;
+        Ok(ParameterEntry {
+            value: bound.map_or(entry.value, |text| Value::Text(text.into())),
+            ..entry
+        })
     }
 
     fn enumeration(&self, handle: EnumHandle) -> Result<&'static Enumeration> {

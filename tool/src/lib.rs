@@ -39,8 +39,8 @@ pub struct Tool {
 struct State {
     /// Calls to `init`, less calls to `finalize`.
     users: u64,
-    /// Each handle's index in the registry.
-    cvars: handle::Table<usize>,
+    /// Each handle's index in the registry, and its value if it is bound to a communicator.
+    cvars: handle::Table<(usize, Option<String>)>,
     sessions: handle::Table<()>,
     meters: handle::Table<meter::Meter>,
 }

@@ -44,7 +44,7 @@ pub async fn tree(team: &Team, branching: Branching) -> Result<()> {
 }
 
 /// The root leaves when every rank has entered.
-pub(super) async fn fan_in(team: &Team, tree: &Tree) {
+pub(crate) async fn fan_in(team: &Team, tree: &Tree) {
     Window::open(tree.children().map(|child| team.receive(&Buffer::EMPTY, child))).close().await;
     if let Some(parent) = tree.parent {
         team.send(&Buffer::EMPTY, parent).await;

@@ -53,7 +53,7 @@ pub async fn scatter_allgather(team: &Team, data: &Buffer, root: usize) -> Resul
     Ok(())
 }
 
-pub(super) async fn down(team: &Team, data: &Buffer, tree: &Tree) {
+pub(crate) async fn down(team: &Team, data: &Buffer, tree: &Tree) {
     if let Some(parent) = tree.parent {
         team.receive(data, parent).await;
     }

@@ -2,12 +2,16 @@
 
 mod alone;
 mod basic;
+mod han;
 mod inter;
+mod reproducible;
+mod sm;
 mod tuned;
 
 use convoy_core::Result;
 use convoy_core::coll::Component;
 use convoy_core::mca::{self, ComponentList, Registry, Verbosity};
+pub use tuned::algorithms as tuned_algorithms;
 
 convoy_core::parameters! {
     pub struct Settings: "coll" {
@@ -15,6 +19,9 @@ convoy_core::parameters! {
         components: ComponentList = ComponentList::default(), level 2, name "coll", scope AllEq, anytime;
         /// At 10 or more, each new communicator prints the component that serves each function.
         base_verbose: Verbosity = Verbosity::ERROR, level 8, anytime;
+        /// The component in each slot of a communicator, as in barrier=han,ibarrier=han. It is read
+        /// through MPI_T, with a handle that is bound to the communicator.
+        base_modules: String = String::new(), level 5, scope Readonly, per_comm;
     }
 }
 
@@ -22,17 +29,23 @@ pub const DESCRIPTORS: &[mca::Component] = &[
     mca::Component::framework("coll", "Collective operations.").parameters(Settings::DECLARED),
     alone::DESCRIPTOR,
     basic::DESCRIPTOR,
+    han::DESCRIPTOR,
     inter::DESCRIPTOR,
+    reproducible::DESCRIPTOR,
+    sm::DESCRIPTOR,
     tuned::DESCRIPTOR,
     tuned::MENU_DESCRIPTOR,
 ];
 
 type Open = fn(&Registry) -> Result<Box<dyn Component>>;
 
-const AVAILABLE: [(&str, Open); 4] = [
+const AVAILABLE: [(&str, Open); 7] = [
     (alone::DESCRIPTOR.name, alone::open),
+    (reproducible::DESCRIPTOR.name, reproducible::open),
     (inter::DESCRIPTOR.name, inter::open),
+    (han::DESCRIPTOR.name, han::open),
     (tuned::DESCRIPTOR.name, tuned::open),
+    (sm::DESCRIPTOR.name, sm::open),
     (basic::DESCRIPTOR.name, basic::open),
 ];
 

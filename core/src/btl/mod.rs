@@ -218,6 +218,16 @@ pub trait Btl {
 
     fn hint(&mut self, _hint: Hint, _region: Region) {}
 
+    /// Memory that belongs to a process of this host, this one included, and that all which this
+    /// BTL reaches can use too. It is aligned to 128 bytes, and stays for the BTL's whole life.
+    fn shared_area(&self, _owner: Peer) -> Option<Region> {
+        None
+    }
+
+    /// Follows a write to a shared area. Each of `peers` sees the write after its next [`Btl::arm`],
+    /// or, if it is armed already, finds its descriptor readable.
+    fn ring(&mut self, _peers: &[Peer]) {}
+
     /// Does a bounded amount of work, and says whether there was any.
     fn poll(&mut self, sink: &mut dyn Sink) -> bool;
 

@@ -5,6 +5,7 @@
 //! the local sizes of a v or w collective.
 
 mod call;
+mod preference;
 mod table;
 mod team;
 
@@ -14,6 +15,7 @@ pub use call::{
     Allgather, Allreduce, Alltoall, Bcast, Blocks, Call, Collective, Gather, Reduce, ReduceScatter,
     Root, Scatter,
 };
+pub use preference::Preference;
 pub use table::{Form, Slot, Slots, Table};
 pub use team::{Side, Team, Transfer};
 
@@ -29,6 +31,11 @@ pub trait Component {
 
     /// Asked about each new communicator. Every rank of it must answer alike.
     fn query(&self, comm: &Shape, directory: &Directory) -> Option<Offer>;
+
+    /// A second offer, for the calls that the user has told it how to serve.
+    fn query_directed(&self, _comm: &Shape, _directory: &Directory) -> Option<Offer> {
+        None
+    }
 
     /// A hash of whatever besides parameters decides its choices, such as the content of a file.
     /// Ranks whose fingerprints differ could wait for each other for ever.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Call, Collective, Component, Offer, Team};
+use super::{Call, Collective, Component, Offer, Preference, Team};
 use crate::comm::Shape;
 use crate::peer::Directory;
 use crate::task::Task;
@@ -79,7 +79,7 @@ impl FromIterator<Slot> for Slots {
 }
 
 pub struct Table {
-    /// With their components' names, the highest priority first.
+    /// With their components' names, the communicator's favourites first, and then by priority.
     offers: Box<[(&'static str, Offer)]>,
     /// For each slot, the first of `offers` that has it, or their number if none has.
     chosen: [u8; Slot::COUNT],
@@ -88,11 +88,17 @@ pub struct Table {
 impl Table {
     /// Of two components with one priority, the earlier wins.
     pub fn select(components: &[Box<dyn Component>], comm: &Shape, directory: &Directory) -> Self {
+        let preference = Preference::of(&comm.hints);
         let mut offers: Box<[_]> = (components.iter())
-            .filter_map(|component| Some((component.name(), component.query(comm, directory)?)))
-            .filter(|(_, offer)| offer.priority >= 0)
+            .flat_map(|it| {
+                let offers = [it.query_directed(comm, directory), it.query(comm, directory)];
+                offers.into_iter().flatten().map(|offer| (it.name(), offer))
+            })
+            .filter(|(name, offer)| offer.priority >= 0 || preference.favours(name))
             .collect();
-        offers.sort_by_key(|(_, offer)| std::cmp::Reverse(offer.priority));
+        offers.sort_by(|(one, ours), (other, theirs)| {
+            preference.order(one, other).then(theirs.priority.cmp(&ours.priority))
+        });
         let mut chosen = [0; Slot::COUNT];
         for slot in Slot::all() {
             let passed_over = offers.iter().take_while(|(_, offer)| !offer.slots.contains(slot));
@@ -107,10 +113,37 @@ impl Table {
         Some((name, offer.priority))
     }
 
+    /// `slot=component` for each slot that is filled, with commas between.
+    pub fn summary(&self) -> String {
+        let entry = |slot| Some(format!("{slot}={}", self.chosen(slot)?.0));
+        Slot::all().filter_map(entry).collect::<Vec<_>>().join(",")
+    }
+
     #[inline]
-    pub(crate) fn start(&self, form: Form, mut team: Team, call: &Call) -> Result<Task> {
+    pub(crate) fn start(&self, form: Form, team: Team, call: &Call) -> Result<Task> {
         let slot = Slot(call.collective(), form);
-        for (_, offer) in &self.offers[usize::from(self.chosen[slot.index()])..] {
+        self.start_from(self.chosen[slot.index()].into(), slot, team, call)
+    }
+
+    pub(super) fn start_below(
+        &self,
+        component: &str,
+        form: Form,
+        team: Team,
+        call: &Call,
+    ) -> Result<Task> {
+        let above = self.offers.iter().rposition(|(name, _)| *name == component);
+        self.start_from(
+            above.map_or(0, |index| index + 1),
+            Slot(call.collective(), form),
+            team,
+            call,
+        )
+    }
+
+    #[inline]
+    fn start_from(&self, first: usize, slot: Slot, mut team: Team, call: &Call) -> Result<Task> {
+        for (_, offer) in &self.offers[first..] {
             if offer.slots.contains(slot) {
                 match offer.module.start(team, call) {
                     Ok(task) => return Ok(task),

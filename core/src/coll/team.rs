@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{self, Poll};
 
+use super::{Call, Form};
 use crate::buffer::Buffer;
 use crate::comm::{Comm, Lane};
 use crate::group::Group;
@@ -22,6 +23,7 @@ pub struct Team {
     rank: usize,
     context: Context,
     tag: i32,
+    form: Form,
 }
 
 /// Which operand of a reduction the arriving data is. Lower ranks' data belongs on the left.
@@ -33,9 +35,9 @@ pub enum Side {
 
 impl Team {
     #[inline]
-    pub(crate) fn new(comm: &Rc<Comm>, lane: Lane, tag: i32) -> Self {
+    pub(crate) fn new(comm: &Rc<Comm>, lane: Lane, tag: i32, form: Form) -> Self {
         let (members, context) = (comm.targets().clone(), comm.context(lane));
-        Self { comm: comm.clone(), members, rank: comm.rank(), context, tag }
+        Self { comm: comm.clone(), members, rank: comm.rank(), context, tag, form }
     }
 
     /// The same operation among other processes. This one is `rank` there, if it is among them.
@@ -71,6 +73,18 @@ impl Team {
                 self.conclude().and(result)
             }
         })
+    }
+
+    /// The task that the call would have got if `component` had given the team back. It is for a
+    /// module that learns only in its task that it cannot serve.
+    pub fn defer(&self, component: &str, call: &Call) -> Result<Task> {
+        self.comm.table().start_below(component, self.form, self.clone(), call)
+    }
+
+    /// For a persistent collective, how many the communicator had made before it.
+    #[inline]
+    pub fn persistent_number(&self) -> Option<usize> {
+        (self.form == Form::Persistent).then_some(self.tag as usize)
     }
 
     /// Reports a message that was too long for its buffer. Transfers keep that to themselves, so

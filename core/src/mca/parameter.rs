@@ -30,6 +30,8 @@ pub struct Parameter {
     pub scope: Scope,
     /// Whether MPI_T may write it after MPI has started.
     pub anytime: bool,
+    /// It is no setting, but tells MPI_T something about a communicator.
+    pub per_comm: bool,
     pub default: &'static (dyn Fn() -> Value + Sync),
     normalise: fn(&Value) -> Result<Value, String>,
 }
@@ -54,6 +56,7 @@ impl Parameter {
             synonyms: &[],
             scope: Scope::Local,
             anytime: false,
+            per_comm: false,
             default,
             normalise: |value| T::from_value(value).map(|setting| setting.to_value()),
         }
@@ -65,6 +68,9 @@ impl Parameter {
 
     /// Checks a value. The error says what would be accepted.
     pub(super) fn parse(&self, text: &str) -> Result<Value, String> {
+        if self.per_comm && !text.is_empty() {
+            return Err("no value, since it only reports on a communicator".into());
+        }
         Self::check_length(text)?;
         let (least, greatest) = self.limits;
         let value = match self.kind.parse(text) {
@@ -117,6 +123,7 @@ pub(super) fn one_line(doc: &str) -> String {
 /// | `name "btl"` | The full name, in place of `<prefix>_<field>` |
 /// | `scope AllEq` | A [`Scope`] other than `Local` |
 /// | `anytime` | MPI_T may write it after `MPI_Init`: watch [`generation`](super::Registry::generation) |
+/// | `per_comm` | It cannot be set, and MPI_T reads it for a communicator |
 ///
 /// The struct gets `DECLARED`, `read(&Registry)` and `Default`.
 ///
@@ -197,5 +204,8 @@ macro_rules! parameters {
     };
     (@option $parameter:ident, $type:ty, anytime) => {
         $parameter.anytime = true;
+    };
+    (@option $parameter:ident, $type:ty, per_comm) => {
+        $parameter.per_comm = true;
     };
 }

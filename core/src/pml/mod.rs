@@ -13,6 +13,7 @@ mod progress;
 mod queues;
 mod settings;
 mod unexpected;
+mod watch;
 mod wire;
 
 use std::rc::Rc;
@@ -58,6 +59,7 @@ pub struct Claim(u32);
 
 pub struct Pml {
     btls: Btls,
+    watches: slab::Slab<watch::Watch>,
     state: State,
     directory: Rc<Directory>,
     rte: Rc<dyn Rte>,
@@ -103,7 +105,16 @@ impl Pml {
             counters: Counters::attach(registry),
             fault: None,
         };
-        Self { btls, state, directory, rte, settings, closing: false, warned_of_budget: false }
+        Self {
+            btls,
+            watches: slab::Slab::new(),
+            state,
+            directory,
+            rte,
+            settings,
+            closing: false,
+            warned_of_budget: false,
+        }
     }
 
     /// Starts a send. With no ticket, it is already complete.

@@ -20,6 +20,9 @@ impl Pml {
             self.report_fault();
         }
         busy |= self.flush();
+        if !self.watches.is_empty() {
+            busy |= self.poll_watches();
+        }
         if !busy && self.state.budget.is_holding() {
             self.consider_taking_more();
             // The caller may sleep next, so the word to the peers that were held must leave now.
@@ -49,7 +52,9 @@ impl Pml {
     pub fn arm(&mut self) -> Sleep {
         // Peers that are held back are let go by idle polls, so those must go on.
         let own = if self.state.budget.is_holding() { Sleep::No } else { Sleep::UntilWoken };
-        self.btls.iter_mut().map(|(_, btl)| btl.arm()).fold(own, Sleep::min)
+        let sleep = self.btls.iter_mut().map(|(_, btl)| btl.arm()).fold(own, Sleep::min);
+        // Only now: whoever writes a word after this look will ring.
+        if self.watches.iter().any(|(_, watch)| watch.is_due()) { Sleep::No } else { sleep }
     }
 
     pub fn disarm(&mut self) {

@@ -36,7 +36,7 @@ impl Process {
         hints: Info,
     ) -> Result<Rc<Comm>> {
         let team = self.team_of(&group, label)?;
-        let id = self.block_on(self.ballot()?.cast(&team))?;
+        let id = self.block_on(self.ballot()?.preferring(&hints).cast(&team))?;
         self.make(id, Shape { hints, ..Shape::new(group, team.rank()) })
     }
 

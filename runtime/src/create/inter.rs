@@ -40,7 +40,7 @@ impl Process {
             Comm,
             "the two groups of an intercommunicator must have no process in common"
         );
-        let id = self.block_on(self.ballot()?.cast_across(bridge))?;
+        let id = self.block_on(self.ballot()?.preferring(&hints).cast_across(bridge))?;
         self.make(
             id,
             Shape { remote: Some(Rc::new(remote)), hints, ..Shape::new(group.clone(), rank) },

@@ -33,7 +33,7 @@ struct Choice {
 impl Process {
     /// A duplicate, which must not be used until the task has run.
     pub fn duplicate(&self, comm: &Rc<Comm>, hints: Info) -> Result<(Rc<Comm>, Task)> {
-        let ballot = self.ballot()?;
+        let ballot = self.ballot()?.preferring(&hints);
         let duplicate = self.make(CommId::UNSETTLED, Shape { hints, ..comm.shape().clone() })?;
         let unsettled = duplicate.clone();
         let agree = async move |team: &Team| ballot.cast(team).await.map(|id| unsettled.settle(id));
@@ -129,7 +129,9 @@ impl Process {
     /// Agrees on an id with all of `parent`, and makes a communicator where there is a shape.
     /// Communicators that share no process can share an id.
     fn derive(&self, parent: &Rc<Comm>, shape: Option<Shape>) -> Result<Option<Rc<Comm>>> {
-        let id = self.block_on(self.ballot()?.cast(&parent.next_team(Form::Blocking)))?;
+        let ballot = self.ballot()?;
+        let ballot = shape.as_ref().map_or(ballot, |shape| ballot.preferring(&shape.hints));
+        let id = self.block_on(ballot.cast(&parent.next_team(Form::Blocking)))?;
         shape.map(|shape| self.make(id, shape)).transpose()
     }
 

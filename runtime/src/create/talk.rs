@@ -5,9 +5,10 @@
 
 use convoy_coll::algorithms::{allgather, allreduce, bcast};
 use convoy_core::buffer::Buffer;
-use convoy_core::coll::{Allgather, Allreduce, Blocks, Team};
+use convoy_core::coll::{Allgather, Allreduce, Blocks, Preference, Team};
 use convoy_core::comm::CommId;
 use convoy_core::datatype::{Datatype, Primitive};
+use convoy_core::info::Info;
 use convoy_core::op::{Builtin, Op};
 use convoy_core::{Result, ensure};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -62,13 +63,21 @@ impl Bridge {
 }
 
 /// A proposal for an id, with the fingerprint of the proposer's settings and its complement. The
-/// greatest of each tells the id, and whether all the fingerprints were equal.
+/// greatest of each tells the id, and whether all the fingerprints were equal. The last two do the
+/// same for preferences, and are zero if the proposer has no say in them.
 #[derive(Clone, Copy)]
-pub struct Ballot([u64; 3]);
+pub struct Ballot([u64; 5]);
 
 impl Ballot {
     pub fn new(id: CommId, fingerprint: u64) -> Self {
-        Self([id.0, fingerprint, !fingerprint])
+        Self([id.0, fingerprint, !fingerprint, 0, 0])
+    }
+
+    /// The ballot of a member of a communicator that is made with hints.
+    pub fn preferring(self, hints: &Info) -> Self {
+        let (Self([id, fingerprint, complement, ..]), preference) =
+            (self, Preference::of(hints).fingerprint());
+        Self([id, fingerprint, complement, preference, !preference])
     }
 
     /// The verdict of everyone in the team's communicator, or in the team if it is one group.
@@ -96,12 +105,18 @@ impl Ballot {
     }
 
     fn verdict(self) -> Result<CommId> {
-        let Self([id, fingerprint, complement]) = self;
+        let Self([id, fingerprint, complement, preference, opposite]) = self;
         ensure!(
             fingerprint == !complement,
             NotSame,
             "the ranks of the new communicator have different coll parameters; a control variable \
              of scope ALL_EQ must be written with the same value on every rank"
+        );
+        ensure!(
+            preference == !opposite || (preference, opposite) == (0, 0),
+            NotSame,
+            "the ranks passed different values for the info key {}; pass the same on every rank",
+            Preference::KEYS[0]
         );
         Ok(CommId(id))
     }

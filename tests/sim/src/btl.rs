@@ -102,7 +102,20 @@ impl Btl for Simulated {
         }
     }
 
+    fn shared_area(&self, owner: Peer) -> Option<Region> {
+        const LINES: usize = 2400;
+        let network = self.network.borrow();
+        let fresh = || std::iter::repeat_with(Default::default).take(LINES).collect();
+        let area = &**network.ports[owner.index()].area.get_or_init(fresh);
+        Some(Region::slice_from_raw_parts(std::ptr::NonNull::from(area).cast(), size_of_val(area)))
+    }
+
+    fn ring(&mut self, peers: &[Peer]) {
+        peers.iter().for_each(|peer| self.network.borrow_mut().ports[peer.index()].rung = true);
+    }
+
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        self.network.borrow_mut().ports[self.me.index()].rung = false;
         let (network, me) = (&mut *self.network.borrow_mut(), self.me);
         network.ports[me.index()].refused = false;
         let mut busy = run_errands(network, me, sink);

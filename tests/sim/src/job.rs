@@ -34,22 +34,34 @@ pub struct Job {
 impl Job {
     /// A job on one host, with these parameters.
     pub fn new(size: usize, weather: Weather, parameters: &[(&str, &str)]) -> Self {
-        Self::with_card(size, weather, parameters, Card::default())
+        Self::placed(vec![0; size], weather, parameters)
+    }
+
+    /// A job with each rank on the host of that number.
+    pub fn placed(host_of: Vec<u32>, weather: Weather, parameters: &[(&str, &str)]) -> Self {
+        Self::with_card(host_of, weather, parameters, Card::default())
     }
 
     /// A job whose ranks say that they outnumber their CPUs.
     pub fn crowded(size: usize, weather: Weather) -> Self {
         let mut card = Card::default();
         card.insert(CROWDED, &[]).expect("the key is short");
-        Self::with_card(size, weather, &[], card)
+        Self::with_card(vec![0; size], weather, &[], card)
     }
 
-    fn with_card(size: usize, weather: Weather, parameters: &[(&str, &str)], card: Card) -> Self {
+    fn with_card(
+        host_of: Vec<u32>,
+        weather: Weather,
+        parameters: &[(&str, &str)],
+        card: Card,
+    ) -> Self {
         let declared = [convoy_coll::DESCRIPTORS, &[pml::COMPONENT]].concat();
         let registry = Registry::with_values(&declared, parameters.iter().copied()).unwrap();
         assert_eq!(registry.warnings(), [""; 0]);
         let components: Rc<[_]> = convoy_coll::components(&registry).unwrap().into();
-        let (hosts, host_of) = (vec!["simulated".to_owned()], vec![0; size]);
+        let size = host_of.len();
+        let hosts =
+            vec!["simulated".to_owned(); host_of.iter().max().map_or(0, |&it| it as usize + 1)];
         let job = rte::Job { id: JobId(1), secret: Secret([0; 32]), hosts, host_of };
         let roster = Rc::new(Roster { job: job.clone(), cards: vec![card; size] });
         let placement =

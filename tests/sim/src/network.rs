@@ -70,6 +70,12 @@ pub enum Errand {
     Get { key: usize, offset: usize, into: Region, token: Token },
 }
 
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Lines {
+    _words: [std::sync::atomic::AtomicU64; 16],
+}
+
 /// One rank's end of the network.
 #[derive(Default)]
 pub struct Port {
@@ -80,11 +86,17 @@ pub struct Port {
     pub errands: Vec<Errand>,
     /// A frame was refused since the last poll.
     pub refused: bool,
+    /// A peer has rung since the last poll.
+    pub rung: bool,
+    /// Its shared area, made on first use.
+    pub area: std::cell::OnceCell<Box<[Lines]>>,
 }
 
 impl Port {
     pub fn has_work(&self) -> bool {
-        self.refused || !(self.inbox.is_empty() && self.loans.is_empty() && self.errands.is_empty())
+        self.refused
+            || self.rung
+            || !(self.inbox.is_empty() && self.loans.is_empty() && self.errands.is_empty())
     }
 }
 

@@ -284,5 +284,12 @@ fn comm_get_info(comm: Comm, info_used: Out<Info>) -> Result<()> {
     for key in ASSERTIONS {
         used.set(key, if hints.get(key) == Some("true") { "true" } else { "false" })?;
     }
+    // It counts only when the communicator is made, so MPI_Comm_set_info cannot change it.
+    for key in convoy_core::coll::Preference::KEYS {
+        if let Some(value) = comm.core().shape().hints.get(key) {
+            used.set(key, value)?;
+            break;
+        }
+    }
     info_used.set(used.into())
 }

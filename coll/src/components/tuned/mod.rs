@@ -32,6 +32,9 @@ convoy_core::parameters! {
         use_dynamic_rules: bool = true, level 5, scope AllEq, anytime;
         /// A file of rules that choose algorithms, in Open MPI's classic or JSON format.
         dynamic_rules_filename: Option<PathBuf> = None, level 5, scope AllEq, anytime;
+        /// A second priority, for only the calls that a forced algorithm or the rules file covers.
+        /// Above coll_han_priority, those go before han. Below 0, there is none.
+        dynamic_rules_priority: i32 = -1, level 5, scope AllEq, anytime;
     }
 }
 
@@ -42,8 +45,18 @@ pub const DESCRIPTOR: mca::Component =
 pub const MENU_DESCRIPTOR: mca::Component =
     DESCRIPTOR.parameters(table::PARAMETERS).counters(table::COUNTERS);
 
+/// One name for each of the different algorithms of a collective.
+pub fn algorithms(collective: Collective) -> Vec<&'static str> {
+    let menus = MENUS.iter().filter(|menu| menu.collective == collective);
+    let names = |menu: &'static Menu| {
+        menu.algorithms.iter().filter_map(|algorithm| menu.names.name_of(algorithm.ids[0].into()))
+    };
+    menus.flat_map(names).collect()
+}
+
 pub fn open(registry: &Registry) -> Result<Box<dyn Component>> {
-    let Settings { priority, use_dynamic_rules, dynamic_rules_filename } = Settings::read(registry);
+    let Settings { priority, use_dynamic_rules, dynamic_rules_filename, dynamic_rules_priority } =
+        Settings::read(registry);
     let file = dynamic_rules_filename.filter(|_| use_dynamic_rules);
     let forced = |menu: &Menu| Rule::forced(menu, registry).filter(|_| use_dynamic_rules);
     let counters = |menu: &Menu| {
@@ -51,6 +64,7 @@ pub fn open(registry: &Registry) -> Result<Box<dyn Component>> {
     };
     Ok(Box::new(Tuned {
         priority,
+        directed_priority: dynamic_rules_priority,
         slots: Slots::of(&MENUS.iter().map(|menu| menu.collective).collect::<Vec<_>>()),
         forced: MENUS.iter().map(forced).collect(),
         users: file.map(|path| Rules::read(&path)).transpose()?.unwrap_or_default(),
@@ -63,6 +77,7 @@ pub fn open(registry: &Registry) -> Result<Box<dyn Component>> {
 
 struct Tuned {
     priority: i32,
+    directed_priority: i32,
     slots: Slots,
     /// For each menu.
     forced: Vec<Option<Rule>>,
@@ -83,6 +98,8 @@ struct Circumstances {
     size: usize,
     spread: Spread,
     crowded: bool,
+    /// Only the user's rules count.
+    directed: bool,
 }
 
 impl Component for Tuned {
@@ -91,6 +108,20 @@ impl Component for Tuned {
     }
 
     fn query(&self, comm: &Shape, directory: &Directory) -> Option<Offer> {
+        self.offer(comm, directory, false)
+    }
+
+    fn query_directed(&self, comm: &Shape, directory: &Directory) -> Option<Offer> {
+        (self.directed_priority >= 0).then(|| self.offer(comm, directory, true))?
+    }
+
+    fn fingerprint(&self) -> u64 {
+        FxBuildHasher.hash_one(&self.users)
+    }
+}
+
+impl Tuned {
+    fn offer(&self, comm: &Shape, directory: &Directory, directed: bool) -> Option<Offer> {
         if comm.remote.is_some() || comm.group.size() < 2 {
             return None;
         }
@@ -100,23 +131,31 @@ impl Component for Tuned {
             spread: if asked { Spread::of(&comm.group, directory) } else { Spread::Any },
             // Hosts may differ, and the ranks must not, so the first rank's host decides.
             crowded: directory.published(comm.group.peer(0), CROWDED).is_some(),
+            directed,
         };
         let mut plans = self.plans.borrow_mut();
         let module = plans.entry(circumstances).or_insert_with(|| self.plan(circumstances)).clone();
-        Some(Offer { priority: self.priority, slots: self.slots, module })
+        let priority = if directed { self.directed_priority } else { self.priority };
+        let covered = MENUS.iter().zip(&self.forced).filter(|(menu, forced)| {
+            let Circumstances { size, spread, .. } = circumstances;
+            forced.is_some() || !self.users.for_comm(menu, size, spread).is_empty()
+        });
+        let slots = match directed {
+            true => Slots::of(&covered.map(|(menu, _)| menu.collective).collect::<Vec<_>>()),
+            false => self.slots,
+        };
+        Some(Offer { priority, slots, module })
     }
 
-    fn fingerprint(&self) -> u64 {
-        FxBuildHasher.hash_one(&self.users)
-    }
-}
-
-impl Tuned {
-    fn plan(&self, Circumstances { size, spread, crowded }: Circumstances) -> Rc<dyn Module> {
+    fn plan(&self, circumstances: Circumstances) -> Rc<dyn Module> {
+        let Circumstances { size, spread, crowded, directed } = circumstances;
         let mut plan = Plan(Default::default());
         for (index, menu) in MENUS.iter().enumerate() {
-            let sources =
-                [Some(&self.users), crowded.then_some(&self.crowded), Some(&self.built_in)];
+            let sources = [
+                Some(&self.users),
+                (crowded && !directed).then_some(&self.crowded),
+                (!directed).then_some(&self.built_in),
+            ];
             let rules =
                 sources.into_iter().flatten().flat_map(|it| it.for_comm(menu, size, spread));
             let choices = self.forced[index].iter().chain(rules).filter_map(|rule| {

@@ -5,6 +5,7 @@ mod harness;
 
 mod cluster;
 mod collectives;
+mod components;
 mod errors;
 mod header;
 mod installation;

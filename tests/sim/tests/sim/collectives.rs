@@ -20,14 +20,14 @@ use crate::model::{Case, Trial};
 /// Open MPI's ids go up to this.
 const IDS: std::ops::RangeInclusive<i32> = 1..=9;
 
-fn cases(size: usize, seed: u64, repeats: usize) -> Vec<Case> {
+pub fn cases(size: usize, seed: u64, repeats: usize) -> Vec<Case> {
     let mut rng = Rng::with_seed(seed);
     let kinds = Collective::ALL.iter().filter(|kind| !Collective::NEIGHBOURHOOD.contains(kind));
     let kinds = kinds.flat_map(|&kind| std::iter::repeat_n(kind, repeats));
     kinds.map(|kind| Case::random(kind, size, &mut rng)).collect()
 }
 
-async fn one_by_one(comm: &Rc<Comm>, cases: &[Case]) {
+pub async fn one_by_one(comm: &Rc<Comm>, cases: &[Case]) {
     for &case in cases {
         let (trial, call) = Trial::prepare(comm, case);
         comm.collective(Form::Blocking, &call).unwrap().await.unwrap();
@@ -57,6 +57,7 @@ fn forcing(id: i32, size: usize, seed: u64) -> (Job, Vec<&'static str>) {
 fn every_tuned_algorithm_agrees_with_the_model() {
     let counters = convoy_coll::DESCRIPTORS.iter().flat_map(|component| component.counters);
     let mut unused: Vec<_> = counters.map(|counter| counter.name).collect();
+    unused.retain(|name| name.starts_with("coll_tuned_"));
     for (id, size) in IDS.flat_map(|id| (1..=33).map(move |size| (id, size))) {
         let seed = (size * 100) as u64 + id as u64;
         let (job, forced) = forcing(id, size, seed);

@@ -1,6 +1,7 @@
 //! The pml and the collectives, against naive models.
 
 mod collectives;
+mod components;
 mod faults;
 mod matching;
 mod memory;
@@ -8,3 +9,4 @@ mod model;
 mod protocols;
 mod rounds;
 mod selection;
+mod shared;

@@ -10,6 +10,12 @@ use crate::api::prelude::*;
 
 type Cvar = ToolHandle;
 
+/// The value of `coll_base_modules`, the one variable that is bound to a communicator.
+fn modules_of(comm: crate::abi::Handle) -> Option<String> {
+    let _guard = convoy_runtime::lock::enter();
+    crate::state::running().and_then(|_| Comm::find(comm)).map(|it| it.core().table().summary())
+}
+
 #[mpi(tool)]
 fn t_cvar_get_num(num_cvar: Out<i32>) -> ToolResult {
     Ok(num_cvar.set(tool()?.cvar_get_num()?)?)
@@ -39,7 +45,7 @@ fn t_cvar_get_info(
     offer(verbosity, verbosity_of(info.level))?;
     offer_datatype(datatype, info.datatype);
     offer(enumtype, ToolHandle(info.enumeration.map_or(abi::T_ENUM_NULL, |handle| handle.0)))?;
-    offer(bind, abi::T_BIND_NO_OBJECT)?;
+    offer(bind, if info.per_comm { abi::T_BIND_MPI_COMM } else { abi::T_BIND_NO_OBJECT })?;
     let writers = match info.scope {
         Scope::Readonly => abi::T_SCOPE_READONLY,
         Scope::Local => abi::T_SCOPE_LOCAL,
@@ -51,11 +57,15 @@ fn t_cvar_get_info(
 #[mpi(tool)]
 fn t_cvar_handle_alloc(
     cvar_index: i32,
-    _obj_handle: Memory,
+    obj_handle: Memory,
     handle: Out<Cvar>,
     count: Out<usize>,
 ) -> ToolResult {
-    let (allocated, layout) = tool()?.cvar_handle_alloc(cvar_index)?;
+    let modules = match tool()?.cvar_get_info(cvar_index)?.per_comm {
+        true => modules_of(obj_handle.read("obj_handle")?),
+        false => None,
+    };
+    let (allocated, layout) = tool()?.cvar_handle_alloc_bound(cvar_index, modules)?;
     handle.set(ToolHandle(allocated.0))?;
     Ok(count.set(layout.count)?)
 }

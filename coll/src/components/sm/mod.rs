@@ -1,0 +1,160 @@
+//! The component `sm`: collectives inside one host, straight through shared memory.
+//!
+//! Operations take turns on a [`Board`]. A communicator's blocking and nonblocking ones share one,
+//! since all ranks begin them in one order. Persistent ones may start in any order, so each needs
+//! its own. What decides between a board and the module beneath is the same on every rank: the count
+//! of calls, the operation's unit, and the outcome of the set-up.
+
+mod board;
+mod steps;
+
+use std::cell::{Cell, OnceCell};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use convoy_core::coll::{Call, Collective, Component, Module, Offer, Slots, Team};
+use convoy_core::comm::Shape;
+use convoy_core::mca::{self, Registry};
+use convoy_core::peer::Directory;
+use convoy_core::task::Task;
+use convoy_core::{Result, shared};
+
+use self::board::Board;
+use crate::parts::rank_of;
+
+convoy_core::parameters! {
+    struct Settings: "coll_sm" {
+        /// Of the components that offer a function, the highest serves it. Below 0, this one is off.
+        priority: i32 = 25, level 6, scope AllEq, anytime;
+        /// How many of a communicator's calls go to the next component before shared memory is set
+        /// up for it, so that a short-lived one takes none.
+        setup_after: u32 = 4, level 6, scope AllEq, anytime;
+        /// The most bytes that a rank puts in shared memory at a time. It has room for 8 such pieces.
+        fragment_size: usize = 32 << 10, level 6, range 64..=1 << 20, scope AllEq, anytime;
+    }
+}
+
+convoy_core::counters! {
+    struct Counters: "coll_sm" {
+        /// Collectives that went straight through shared memory.
+        calls: Counter;
+        /// Set-ups that found no shared memory left on some rank.
+        refusals: Counter;
+    }
+}
+
+pub const DESCRIPTOR: mca::Component =
+    mca::Component::new("coll", "sm", "Collectives inside one host, through shared memory.")
+        .parameters(Settings::DECLARED)
+        .counters(Counters::DECLARED);
+
+const SLOTS: Slots = {
+    use Collective::*;
+    Slots::of(&[Barrier, Bcast, Reduce, Allreduce])
+};
+
+/// How many of a communicator's persistent collectives, the first that it makes, may have a board.
+const PERSISTENT: usize = 8;
+
+pub fn open(registry: &Registry) -> Result<Box<dyn Component>> {
+    let common =
+        Common { settings: Settings::read(registry), counters: Counters::attach(registry) };
+    Ok(Box::new(Sm(Rc::new(common))))
+}
+
+struct Common {
+    settings: Settings,
+    counters: Counters,
+}
+
+struct Sm(Rc<Common>);
+
+impl Component for Sm {
+    fn name(&self) -> &'static str {
+        DESCRIPTOR.name
+    }
+
+    fn query(&self, comm: &Shape, directory: &Directory) -> Option<Offer> {
+        let here = directory.host(directory.me());
+        let serves = comm.remote.is_none()
+            && comm.group.size() > 1
+            && comm.group.peers().all(|peer| directory.host(peer) == here);
+        serves.then(|| {
+            let module = Rc::new(Queues { common: self.0.clone(), queues: Default::default() });
+            Offer { priority: self.0.settings.priority, slots: SLOTS, module }
+        })
+    }
+}
+
+struct Queues {
+    common: Rc<Common>,
+    queues: [OnceCell<Rc<Queue>>; 1 + PERSISTENT],
+}
+
+/// The operations that take turns on one board.
+struct Queue {
+    common: Rc<Common>,
+    calls: Cell<u64>,
+    /// How many turns are over.
+    served: AtomicU64,
+    /// Set by the first turn. None if some rank had no memory for it.
+    board: OnceCell<Option<Board>>,
+}
+
+impl Module for Queues {
+    fn start(&self, team: Team, call: &Call) -> Result<Task, Team> {
+        let settings = &self.common.settings;
+        let unit = match call {
+            Call::Reduce(call) => call.reducer.unit(),
+            Call::Allreduce(call) => call.reducer.unit(),
+            _ => 1,
+        };
+        let queue = self.queues.get(team.persistent_number().map_or(0, |number| number + 1));
+        let Some(queue) = queue.filter(|_| unit <= settings.fragment_size) else {
+            return Err(team);
+        };
+        let queue = queue.get_or_init(|| {
+            let (calls, served, board) = Default::default();
+            Rc::new(Queue { common: self.common.clone(), calls, served, board })
+        });
+        let earlier = queue.calls.replace(queue.calls.get() + 1);
+        match earlier.checked_sub(settings.setup_after.into()) {
+            Some(turn) if !matches!(queue.board.get(), Some(None)) => {
+                let queue = queue.clone();
+                Ok(team.run(call, async move |team, call| queue.serve(turn, team, call).await))
+            }
+            _ => Err(team),
+        }
+    }
+}
+
+impl Queue {
+    async fn serve(&self, turn: u64, team: &Team, call: &Call) -> Result<()> {
+        let Common { settings, counters } = &*self.common;
+        shared::reaches(team.comm().engine(), &self.served, turn).await;
+        if turn == 0 {
+            // Boxed, since it is rare and would make every task larger.
+            let board = Box::pin(Board::set_up(team, settings.fragment_size)).await?;
+            counters.refusals.add(board.is_none().into());
+            self.board.get_or_init(|| board);
+        }
+        let Some(Some(board)) = self.board.get() else {
+            self.served.store(turn + 1, Relaxed);
+            return team.defer(DESCRIPTOR.name, call)?.await;
+        };
+        counters.calls.add(1);
+        let result = match call {
+            Call::Bcast(call) => steps::bcast(team, board, &call.data, rank_of(call.root)).await,
+            Call::Reduce(it) => {
+                let root = Some(rank_of(it.root));
+                steps::reduce(team, board, &it.send, &it.receive, &it.reducer, root).await
+            }
+            Call::Allreduce(it) => {
+                steps::reduce(team, board, &it.send, &it.receive, &it.reducer, None).await
+            }
+            _ => steps::barrier(board).await,
+        };
+        self.served.store(turn + 1, Relaxed);
+        result
+    }
+}

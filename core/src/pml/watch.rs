@@ -1,0 +1,63 @@
+//! The pml's part in [shared memory](crate::shared): areas, doorbells, and words that tasks await.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::Pml;
+use crate::btl::Region;
+use crate::peer::Peer;
+use crate::task::TaskId;
+
+pub(super) struct Watch {
+    word: NonNull<AtomicU64>,
+    value: u64,
+    /// None for a blocking call, which looks again whenever an operation ends.
+    task: Option<TaskId>,
+    reported: bool,
+}
+
+impl Watch {
+    pub fn is_due(&self) -> bool {
+        // SAFETY: the caller of `watch` keeps the word alive.
+        !self.reported && unsafe { self.word.as_ref() }.load(Relaxed) >= self.value
+    }
+}
+
+impl Pml {
+    pub(crate) fn shared_area(&self, owner: Peer) -> Option<Region> {
+        self.btls.iter().find_map(|(_, btl)| btl.shared_area(owner))
+    }
+
+    /// Wakes those of `peers` that sleep, after a write to a shared area that they may wait for.
+    #[inline]
+    pub fn ring(&mut self, peers: &[Peer]) {
+        self.btls.iter_mut().for_each(|(_, btl)| btl.ring(peers));
+    }
+
+    /// # Safety
+    /// `word` lives until the key is passed to [`Pml::unwatch`].
+    pub(crate) unsafe fn watch(
+        &mut self,
+        word: &AtomicU64,
+        value: u64,
+        task: Option<TaskId>,
+    ) -> usize {
+        self.watches.insert(Watch { word: word.into(), value, task, reported: false })
+    }
+
+    pub(crate) fn unwatch(&mut self, key: usize) {
+        self.watches.remove(key);
+    }
+
+    /// Treats each word that has reached its value as an operation that has ended.
+    #[inline(never)]
+    pub(super) fn poll_watches(&mut self) -> bool {
+        let (operations, mut any) = (&mut self.state.operations, false);
+        for (_, watch) in self.watches.iter_mut().filter(|(_, watch)| watch.is_due()) {
+            (watch.reported, any) = (true, true);
+            operations.endings += 1;
+            operations.woken.extend(watch.task);
+        }
+        any
+    }
+}
