@@ -9,6 +9,7 @@ pub mod plan;
 mod shell;
 mod text;
 pub mod topology;
+pub mod tune;
 mod wrapper;
 
 use std::ffi::OsString;
@@ -28,6 +29,7 @@ Usage: convoy COMMAND [ARGUMENTS]
   run      Start an MPI job (also installed as mpiexec and mpirun)
   cc       Compile and link a C program (mpicc)
   c++      Compile and link a C++ program (mpicxx)
+  tune     Measure on your hosts, and write settings that beat the defaults
 
 `convoy run --help` lists the launcher's options.";
 
@@ -56,6 +58,7 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
         (_, Some("run")) => mpiexec::run(&arguments[1..]),
         (_, Some("cc")) => wrapper::run(Language::C, &arguments[1..]),
         (_, Some("c++")) => wrapper::run(Language::Cxx, &arguments[1..]),
+        (_, Some("tune")) => tune::run(&arguments[1..]),
         (_, Some("--version" | "-V")) => answer(format!("Convoy {VERSION}")),
         (_, Some("--help" | "-h" | "help")) => answer(USAGE),
         (_, Some(other)) => Err(format!("there is no command `{other}`\n\n{USAGE}")),
