@@ -153,6 +153,12 @@ impl Btl for Tcp {
         self.courier.with_board(|board| board.links.local.routes_to(peer, directory)).map(drop)
     }
 
+    fn path(&mut self, peer: Peer) -> Option<String> {
+        let address = self.with_link(peer, |board, key| board.links[key].local_address())?;
+        let interface = interfaces::scan().ok()?.into_iter().find(|it| it.net.addr() == address)?;
+        Some(format!("{} ({address})", interface.name))
+    }
+
     fn send_with(
         &mut self,
         to: Peer,

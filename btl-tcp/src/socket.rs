@@ -65,6 +65,10 @@ impl Socket {
         unless_ended(rustix::io::readv(&self.0, &mut [first, second].map(IoSliceMut::new))?)
     }
 
+    pub fn local_address(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+
     pub fn half_close(&self) -> io::Result<()> {
         self.0.shutdown(Shutdown::Write)
     }

@@ -3,6 +3,7 @@
 //! This crate is internal: it is a library only so that its parts can be tested.
 
 mod agent;
+mod info;
 mod mpiexec;
 mod node;
 pub mod plan;
@@ -30,6 +31,7 @@ Usage: convoy COMMAND [ARGUMENTS]
   cc       Compile and link a C program (mpicc)
   c++      Compile and link a C++ program (mpicxx)
   tune     Measure on your hosts, and write settings that beat the defaults
+  info     Show the components and the parameters
 
 `convoy run --help` lists the launcher's options.";
 
@@ -59,6 +61,7 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
         (_, Some("cc")) => wrapper::run(Language::C, &arguments[1..]),
         (_, Some("c++")) => wrapper::run(Language::Cxx, &arguments[1..]),
         (_, Some("tune")) => tune::run(&arguments[1..]),
+        (_, Some("info")) => info::run(&arguments[1..]),
         (_, Some("--version" | "-V")) => answer(format!("Convoy {VERSION}")),
         (_, Some("--help" | "-h" | "help")) => answer(USAGE),
         (_, Some(other)) => Err(format!("there is no command `{other}`\n\n{USAGE}")),

@@ -11,6 +11,8 @@ pub mod lock;
 mod manners;
 mod plugins;
 mod process;
+mod progress_thread;
+mod report;
 mod settings;
 mod sleepers;
 mod transports;

@@ -15,7 +15,8 @@ use convoy_core::pml::MAX_RANKS;
 use convoy_core::rte::{Placement, Rte};
 use convoy_core::{Result, ensure};
 
-use crate::settings::Settings;
+use crate::progress_thread::ProgressThread;
+use crate::settings::{BtlSettings, Settings};
 use crate::wait::Waiter;
 use crate::{agreement, lock, transports};
 
@@ -35,6 +36,7 @@ pub struct Process {
     registry: &'static Arc<Registry>,
     selector: RefCell<Rc<Selector>>,
     pub(crate) waiter: Waiter,
+    pub(crate) progress_thread: ProgressThread,
 }
 
 /// The coll components, as one generation of the parameters sets them up.
@@ -140,6 +142,7 @@ impl Process {
             ),
             myself: selector.make(&engine, CommId::SELF, shape(rank, 1, 0), "MPI_COMM_SELF"),
             waiter: Waiter::new(&engine, registry)?,
+            progress_thread: ProgressThread::default(),
             selector: RefCell::new(selector),
             registry,
             engine,
@@ -148,6 +151,10 @@ impl Process {
 
     /// Serves the other ranks until all have come this far, and leaves the job.
     pub fn finalize(&self) -> Result<()> {
+        self.stop_progress_thread();
+        if BtlSettings::read(self.registry).base_report {
+            self.report_transports()?;
+        }
         // A rank gets here only when its receives are over, so after the barrier every message that
         // anyone waits for has been delivered, buffered and abandoned sends too.
         self.block_on(barrier::dissemination(&self.world.next_team(Form::Blocking)))?;
@@ -181,7 +188,11 @@ impl Process {
 
     /// The value of `mpi_param_check`. It is read only when a check has failed.
     pub fn checks_arguments(&self) -> bool {
-        Settings::read(self.registry).param_check
+        self.settings().param_check
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        Settings::read(self.registry)
     }
 
     /// The coll components as the parameters now have them.

@@ -12,6 +12,9 @@ convoy_core::parameters! {
         /// Whether a waiting rank gives up its CPU after every poll. It does so anyway when a host
         /// has more ranks than CPUs.
         yield_when_idle: bool = false, level 4;
+        /// Whether a thread finishes transfers and nonblocking collectives while the program computes.
+        /// It sleeps until there is work. Every MPI call then takes a lock.
+        async_progress: bool = false, level 3;
         /// Whether rank 0 prints the parameters that are not at their defaults: any value but an
         /// empty one, 0 or `none` does so, and `all` or `default` prints the rest too.
         show_mca_params: String = String::new(), level 3;
@@ -31,6 +34,8 @@ convoy_core::parameters! {
         components: ComponentList = ComponentList::default(), level 2, name "btl";
         /// From 10 up, each rank says which transports it has opened.
         base_verbose: Verbosity = Verbosity::ERROR, level 8;
+        /// Whether `MPI_Finalize` shows which transport and interface each pair of hosts used.
+        base_report: bool = false, level 3, scope AllEq;
     }
 }
 

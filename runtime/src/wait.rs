@@ -155,7 +155,7 @@ impl Process {
     }
 
     /// Sleeps until something may have happened. The last poll found nothing.
-    fn sleep(&self, done: &mut Condition<'_>) {
+    pub(crate) fn sleep(&self, done: &mut Condition<'_>) {
         let (engine, waiter) = (&**self.engine(), &self.waiter);
         if lock::is_enabled() && lock::sleepers().has_watch() {
             return lock::sleepers().park(done);

@@ -112,6 +112,12 @@ impl Link {
         }
     }
 
+    /// This end's address, while the connection is up.
+    pub fn local_address(&self) -> Option<std::net::IpAddr> {
+        let State::Up(wire) = &self.state else { return None };
+        wire.socket.local_address().ok().map(|address| address.ip())
+    }
+
     pub fn is_dialing(&self) -> bool {
         matches!(self.state, State::Dialing(_))
     }

@@ -84,6 +84,8 @@ const PLACEMENT: &[Flag] = flags! {
         |o, _| change(o, |policy| policy.no_local = true);
     "--report-bindings --display-map" "" "Show each rank's host and CPUs on standard error."
         |o, _| o.report_bindings = true;
+    "--report-transports" "" "At the end, show which BTL and interface each pair of hosts used."
+        |o, _| o.mca.push(("btl_base_report".into(), "true".into()));
     "--do-not-launch" "" "Show them on standard output, and start no rank."
         |o, _| o.dry_run = true;
 };

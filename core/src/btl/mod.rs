@@ -121,6 +121,11 @@ pub trait Btl {
     /// It is asked before the first send to a peer, but that peer's frames may arrive earlier.
     fn reaches(&mut self, peer: Peer) -> Result<(), String>;
 
+    /// For the user: the interface or the device by which frames now go to `peer`.
+    fn path(&mut self, _peer: Peer) -> Option<String> {
+        None
+    }
+
     /// Sends a frame whose payload of `len` bytes `fill` writes in place, unless there is no room.
     #[must_use]
     fn send_with(

@@ -72,6 +72,13 @@ impl Links {
         self.by_peer.get(peer.index())?.as_deref()
     }
 
+    pub fn routes(&self) -> impl Iterator<Item = (Peer, Route)> {
+        (0..)
+            .map(Peer)
+            .zip(&self.by_peer)
+            .filter_map(|(peer, link)| Some((peer, link.as_ref()?.route?)))
+    }
+
     pub fn of(&mut self, peer: Peer) -> &mut Link {
         if self.by_peer.len() <= peer.index() {
             self.by_peer.resize_with(peer.index() + 1, || None);

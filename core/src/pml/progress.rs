@@ -78,6 +78,18 @@ impl Pml {
         &self.btls[route.btl].0
     }
 
+    /// Each peer that has been sent to, with its BTL's name and path.
+    pub fn routes(&mut self) -> Vec<(Peer, String)> {
+        let describe = |(peer, route): (Peer, Route)| {
+            let (name, btl) = &mut self.btls[route.btl];
+            (
+                peer,
+                btl.path(peer).map_or_else(|| name.clone(), |path| format!("{name} over {path}")),
+            )
+        };
+        self.state.links.routes().map(describe).collect()
+    }
+
     #[inline]
     pub(super) fn route(&mut self, peer: Peer) -> Route {
         match self.state.links.of(peer).route {

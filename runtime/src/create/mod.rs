@@ -2,7 +2,7 @@
 
 mod groups;
 mod inter;
-mod talk;
+pub(crate) mod talk;
 mod topology;
 
 use std::rc::Rc;

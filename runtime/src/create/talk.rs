@@ -36,6 +36,22 @@ pub async fn gather_all<T: Plain>(team: &Team, value: T) -> Result<Vec<T>> {
     Ok(decode(&whole))
 }
 
+/// At rank 0, every rank's text, one after another.
+pub async fn gather_texts(team: &Team, text: &str) -> Result<Option<String>> {
+    let lengths = gather_all(team, text.len()).await?;
+    if team.rank() != 0 {
+        team.send(&encode(text.as_bytes())?, 0).await;
+        return Ok(None);
+    }
+    let mut all = text.to_owned();
+    for (rank, &len) in lengths.iter().enumerate().skip(1) {
+        let theirs = Buffer::scratch(len)?;
+        team.receive(&theirs, rank).await;
+        all += &String::from_utf8_lossy(&theirs.to_vec());
+    }
+    Ok(Some(all))
+}
+
 /// Two groups, whose leaders can talk to each other.
 pub struct Bridge {
     pub local: Team,

@@ -35,7 +35,7 @@ fn start(threads: Threads) -> Result<()> {
         "MPI is already initialised; MPI_Initialized tells whether it is"
     );
     state::begin(Process::start(threads)?, threads);
-    Ok(())
+    mpi().start_progress_thread()
 }
 
 #[mpi(anytime)]

@@ -3,11 +3,13 @@
 #[macro_use]
 mod harness;
 
+mod background;
 mod cluster;
 mod collectives;
 mod components;
 mod errors;
 mod header;
+mod info;
 mod installation;
 mod jobs;
 mod mca;

@@ -1,0 +1,74 @@
+//! The thread that `mpi_async_progress` asks for. It sleeps until an event, like any waiting thread
+//! under `MPI_THREAD_MULTIPLE`, but never spins: the CPU belongs to the program.
+
+use std::cell::{Cell, RefCell};
+use std::mem::MaybeUninit;
+use std::thread::{self, JoinHandle};
+
+use convoy_core::{Result, error};
+
+use crate::{Process, lock};
+
+#[derive(Default)]
+pub(crate) struct ProgressThread {
+    thread: RefCell<Option<JoinHandle<()>>>,
+    stop: Cell<bool>,
+}
+
+struct Shared(&'static Process);
+
+// SAFETY: the thread uses the process only while it holds the lock.
+unsafe impl Send for Shared {}
+
+impl Process {
+    /// The last step of starting MPI, for when the process has found its lasting place.
+    pub fn start_progress_thread(&'static self) -> Result<()> {
+        if !self.settings().async_progress {
+            return Ok(());
+        }
+        lock::enable();
+        let (_guard, shared) = (lock::enter(), Shared(self));
+        let builder = thread::Builder::new().name("convoy-progress".into());
+        let thread = with_signals_blocked(|| builder.spawn(move || shared.serve())).map_err(|cause| {
+            error!(Other, "cannot start the progress thread: {cause}; raise `ulimit -u`, or unset mpi_async_progress")
+        })?;
+        self.progress_thread.thread.replace(Some(thread));
+        Ok(())
+    }
+
+    pub(crate) fn stop_progress_thread(&self) {
+        if let Some(thread) = self.progress_thread.thread.take() {
+            self.progress_thread.stop.set(true);
+            // If it panicked, that has been shown, and the waits since have made their own progress.
+            let _ = lock::unlocked(|| thread.join());
+        }
+    }
+}
+
+impl Shared {
+    fn serve(self) {
+        let (Self(process), _guard) = (self, lock::enter());
+        let mut stopped = || process.progress_thread.stop.get();
+        while !stopped() {
+            if process.engine().progress() {
+                lock::sleepers().between_polls(|| ());
+            } else if !stopped() {
+                process.sleep(&mut stopped);
+            }
+        }
+    }
+}
+
+/// A new thread inherits the mask, so the program's signals never land on it.
+fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is filled in before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let result = action();
+    // SAFETY: the call above filled `before` in.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    result
+}

@@ -1,0 +1,49 @@
+//! Tells which transport joined each pair of hosts, for `mpiexec --report-transports`.
+
+use std::collections::BTreeMap;
+
+use convoy_core::Result;
+use convoy_core::coll::Form;
+use convoy_core::peer::Peer;
+
+use crate::Process;
+use crate::create::talk;
+
+impl Process {
+    /// Every rank calls it. It reports the routes that the program's own messages took.
+    pub(crate) fn report_transports(&self) -> Result<()> {
+        let directory = self.engine().directory();
+        let host = |peer: Peer| {
+            let (roster, rank) = directory.locate(peer);
+            roster.job.hosts[roster.job.host_of[rank as usize] as usize].clone()
+        };
+        let routes = self.engine().pml().routes();
+        let others = routes.into_iter().filter(|&(peer, _)| peer != directory.me());
+        let mut counts = BTreeMap::<String, u64>::new();
+        for (peer, route) in others {
+            *counts
+                .entry(format!("{} -> {}: {route}", host(directory.me()), host(peer)))
+                .or_default() += 1;
+        }
+        let ours: String =
+            counts.iter().map(|(route, count)| format!("{count} {route}\n")).collect();
+
+        let team = self.world().next_team(Form::Blocking);
+        let Some(everyones) = self.block_on(talk::gather_texts(&team, &ours))? else {
+            return Ok(());
+        };
+        let mut totals = BTreeMap::<&str, u64>::new();
+        for (count, route) in everyones.lines().filter_map(|line| line.split_once(' ')) {
+            *totals.entry(route).or_default() += count.parse().unwrap_or(0);
+        }
+        let line = |(route, pairs): (&&str, &u64)| {
+            format!("\n  {route} ({pairs} pair{} of ranks)", if *pairs == 1 { "" } else { "s" })
+        };
+        let lines: String = totals.iter().map(line).collect();
+        convoy_rte::say(&format!(
+            "transports used:{}",
+            if lines.is_empty() { " none" } else { &lines }
+        ));
+        Ok(())
+    }
+}
