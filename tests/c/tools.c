@@ -64,7 +64,8 @@ static void *describe_every_cvar(void *unused) {
         MPI_T_enum items;
         SUCCEEDS(MPI_T_cvar_get_info(index, name, &name_length, &verbosity, &type, &items, help, &help_length,
                                      &binding, &scope));
-        CHECK(help_length > 1 && help_length == strlen(help) + 1 && binding == MPI_T_BIND_NO_OBJECT);
+        CHECK(help_length > 1 && help_length == strlen(help) + 1);
+        CHECK_EQ(binding, strcmp(name, "coll_base_modules") ? MPI_T_BIND_NO_OBJECT : MPI_T_BIND_MPI_COMM);
         if (!strcmp(name, "mpi_param_check")) {
             CHECK(type == MPI_INT && items != MPI_T_ENUM_NULL);
             CHECK(verbosity == MPI_T_VERBOSITY_USER_ALL && scope == MPI_T_SCOPE_LOCAL);
