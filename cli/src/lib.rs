@@ -4,6 +4,7 @@
 
 mod agent;
 mod info;
+mod inquiry;
 mod mpiexec;
 mod node;
 pub mod plan;
@@ -28,6 +29,8 @@ const USAGE: &str = "\
 Usage: convoy COMMAND [ARGUMENTS]
 
   run      Start an MPI job (also installed as mpiexec and mpirun)
+  ps       List your jobs on this host
+  why      Show what a job's ranks are waiting for: `convoy why [JOB]`
   cc       Compile and link a C program (mpicc)
   c++      Compile and link a C++ program (mpicxx)
   tune     Measure on your hosts, and write settings that beat the defaults
@@ -58,6 +61,8 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
         ("mpicc", _) => wrapper::run(Language::C, arguments),
         ("mpicxx" | "mpic++" | "mpiCC", _) => wrapper::run(Language::Cxx, arguments),
         (_, Some("run")) => mpiexec::run(&arguments[1..]),
+        (_, Some("ps")) => inquiry::ps(&arguments[1..]),
+        (_, Some("why")) => inquiry::why(&arguments[1..]),
         (_, Some("cc")) => wrapper::run(Language::C, &arguments[1..]),
         (_, Some("c++")) => wrapper::run(Language::Cxx, &arguments[1..]),
         (_, Some("tune")) => tune::run(&arguments[1..]),

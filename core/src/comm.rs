@@ -26,6 +26,11 @@ impl CommId {
     /// The most communicators that one process can take part in making.
     const PROPOSALS: u32 = 1 << 30;
 
+    /// The communicator that a context belongs to, and whether it carries the program's own messages.
+    pub fn of(Context(context): Context) -> (Self, bool) {
+        (Self(context >> 2), context & 3 == Lane::PointToPoint as u64)
+    }
+
     /// An id that nobody else will propose: this process's number, and its count of proposals.
     /// The members of a new communicator may therefore take any one of theirs.
     pub fn propose(engine: &Engine) -> Result<Self> {

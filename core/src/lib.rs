@@ -34,6 +34,8 @@ pub mod request;
 pub mod rte;
 
 pub mod shared;
+
+pub mod stall;
 pub mod task;
 
 pub mod topology;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::Result;
+use crate::stall::Observer;
 
 /// Random, and not secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -68,4 +69,9 @@ pub trait Rte {
 
     /// Tells the launcher that this rank has finalized, so that its exit is no longer a fault.
     fn finalize(&self);
+
+    /// Whom to tell of stalls, if this launcher listens.
+    fn observer(&self) -> Option<&dyn Observer> {
+        None
+    }
 }

@@ -2,14 +2,16 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsFd, IntoRawFd};
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::{Mutex, PoisonError};
 
 use convoy_core::rte::{Job, JobId, Placement, Rte, Secret};
+use convoy_core::stall::{Observer, Stall};
 use convoy_core::{Error, Result, bail, ensure, error};
+use rustix::io::ioctl_fionread;
 
 use crate::wire::{
     self, AGENT_VARIABLE, Decoder, MAX_CARD, RANK_VARIABLE, Reply, Request, Welcome,
@@ -36,7 +38,7 @@ impl Launched {
         let welcome = match agent.ask(&Request::Join { version: wire::VERSION, rank })? {
             Reply::Welcome(welcome) => welcome,
             Reply::Refused(reason) => bail!(Other, "{reason}"),
-            Reply::Cards(_) => bail!(Intern, "mpiexec sent addresses before a welcome"),
+            _ => bail!(Intern, "mpiexec did not begin with a welcome"),
         };
         // The launcher's own hold is on the process group, which a wrapper such as gdb leaves.
         system::arm_lifeline(lifeline.as_fd(), std::process::id() as libc::pid_t).map_err(lost)?;
@@ -84,6 +86,33 @@ impl Rte for Launched {
     fn finalize(&self) {
         // This fails only if the launcher is gone, and then the lifeline is ending us.
         let _ = self.agent.tell(&Request::Finalize);
+    }
+
+    fn observer(&self) -> Option<&dyn Observer> {
+        Some(self)
+    }
+}
+
+/// As in `finalize`, a failure to tell needs no handling.
+impl Observer for Launched {
+    fn stalled(&self, stall: &Stall) {
+        let _ = self.agent.tell(&Request::Stalled(stall.clone()));
+    }
+
+    fn moving(&self) {
+        let _ = self.agent.tell(&Request::Moving);
+    }
+
+    fn questions(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.agent.socket.as_fd())
+    }
+
+    fn confirm(&self) {
+        while self.agent.has_mail()
+            && let Ok(Reply::StillStalled { round }) = self.agent.receive()
+        {
+            let _ = self.agent.tell(&Request::Still { round });
+        }
     }
 }
 
@@ -144,7 +173,17 @@ impl Connection {
     fn ask(&self, request: &Request) -> Result<Reply> {
         // A refusal may have been sent, and the socket closed, before the request went out.
         let told = self.tell(request);
-        self.receive().map_err(|cause| lost(told.err().unwrap_or(cause)))
+        loop {
+            match self.receive() {
+                Ok(Reply::StillStalled { .. }) => {}
+                reply => return reply.map_err(|cause| lost(told.err().unwrap_or(cause))),
+            }
+        }
+    }
+
+    fn has_mail(&self) -> bool {
+        !self.replies.lock().unwrap_or_else(PoisonError::into_inner).unread().is_empty()
+            || ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0)
     }
 
     fn tell(&self, request: &Request) -> io::Result<()> {

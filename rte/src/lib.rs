@@ -5,6 +5,7 @@
 
 mod foreign;
 mod launched;
+pub mod report;
 mod settings;
 mod singleton;
 mod stdio;

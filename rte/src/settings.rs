@@ -17,6 +17,8 @@ convoy_core::parameters! {
         no_tree_spawn: bool = false, level 3, scope Readonly, synonyms ["plm_ssh_no_tree_spawn"];
         /// How many hosts each host logs in to. Those reach the rest, as a tree.
         radix: u32 = 32, level 5, scope Readonly, name "routed_radix", range 1..=1 << 16;
+        /// For how many seconds a host may be silent before the job is ended. 0 is for ever.
+        heartbeat_timeout: u32 = 20, level 3, scope Readonly, name "plm_heartbeat_timeout";
     }
 }
 

@@ -1,11 +1,14 @@
 //! A process that no launcher started: a job of one.
 
 use std::collections::BTreeSet;
+use std::os::fd::BorrowedFd;
 use std::sync::{Mutex, PoisonError};
 
 use convoy_core::rte::{Job, JobId, Placement, Rte, Secret};
+use convoy_core::stall::{Observer, Stall, nothing_in_flight};
 use convoy_core::{Result, error};
 
+use crate::report::{self, DEADLOCK, DEADLOCK_STATUS, Rank, State};
 use crate::{stdio, system};
 
 pub struct Singleton {
@@ -47,4 +50,26 @@ impl Rte for Singleton {
     }
 
     fn finalize(&self) {}
+
+    fn observer(&self) -> Option<&dyn Observer> {
+        Some(self)
+    }
+}
+
+/// In a job of one, a rank's own word is proof.
+impl Observer for Singleton {
+    fn stalled(&self, stall: &Stall) {
+        if stall.caveat.is_none() && nothing_in_flight([stall]) {
+            let rank = Rank { host: &self.placement.job.hosts[0], state: State::Stalled(stall) };
+            self.abort(DEADLOCK_STATUS.into(), &format!("{DEADLOCK}\n{}", report::render(&[rank])));
+        }
+    }
+
+    fn moving(&self) {}
+
+    fn questions(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    fn confirm(&self) {}
 }

@@ -15,6 +15,7 @@ mod progress_thread;
 mod report;
 mod settings;
 mod sleepers;
+mod stall;
 mod transports;
 mod wait;
 
@@ -23,3 +24,4 @@ pub use components::{descriptors, registry};
 pub use create::{Edge, Leaders, Party};
 pub use plugins::declare_plugins;
 pub use process::{Process, Threads};
+pub use stall::{Namer, Outsider, note_call};

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use convoy_coll::algorithms::barrier;
-use convoy_core::coll::{Component, Form, Preference};
+use convoy_core::coll::{Component, Preference};
 use convoy_core::comm::{Comm, CommId, Shape};
 use convoy_core::engine::Engine;
 use convoy_core::group::Group;
@@ -17,6 +17,7 @@ use convoy_core::{Result, ensure};
 
 use crate::progress_thread::ProgressThread;
 use crate::settings::{BtlSettings, Settings};
+use crate::stall::Notes;
 use crate::wait::Waiter;
 use crate::{agreement, lock, transports};
 
@@ -37,6 +38,7 @@ pub struct Process {
     selector: RefCell<Rc<Selector>>,
     pub(crate) waiter: Waiter,
     pub(crate) progress_thread: ProgressThread,
+    pub(crate) notes: Notes,
 }
 
 /// The coll components, as one generation of the parameters sets them up.
@@ -143,6 +145,7 @@ impl Process {
             myself: selector.make(&engine, CommId::SELF, shape(rank, 1, 0), "MPI_COMM_SELF"),
             waiter: Waiter::new(&engine, registry)?,
             progress_thread: ProgressThread::default(),
+            notes: Notes::new(Settings::read(registry).abort_on_deadlock),
             selector: RefCell::new(selector),
             registry,
             engine,
@@ -155,9 +158,13 @@ impl Process {
         if BtlSettings::read(self.registry).base_report {
             self.report_transports()?;
         }
+        // The program's callbacks may have made other calls since this one began.
+        crate::note_call(&"MPI_Finalize");
+        // Not the world's next collective, which a stray barrier of the program's would match.
+        let team = self.world.subset_team(i32::MAX);
         // A rank gets here only when its receives are over, so after the barrier every message that
         // anyone waits for has been delivered, buffered and abandoned sends too.
-        self.block_on(barrier::dissemination(&self.world.next_team(Form::Blocking)))?;
+        self.block_on(barrier::dissemination(&team))?;
         self.wait_until(|| self.engine.pml().close());
         self.engine.rte().finalize();
         Ok(())

@@ -53,7 +53,7 @@ impl Shared {
             if process.engine().progress() {
                 lock::sleepers().between_polls(|| ());
             } else if !stopped() {
-                process.sleep(&mut stopped);
+                process.sleep(&mut stopped, None);
             }
         }
     }

@@ -15,6 +15,9 @@ convoy_core::parameters! {
         /// Whether a thread finishes transfers and nonblocking collectives while the program computes.
         /// It sleeps until there is work. Every MPI call then takes a lock.
         async_progress: bool = false, level 3;
+        /// Whether a proven deadlock ends the job. If not, it is reported and the ranks are left
+        /// for a debugger.
+        abort_on_deadlock: bool = true, level 3;
         /// Whether rank 0 prints the parameters that are not at their defaults: any value but an
         /// empty one, 0 or `none` does so, and `all` or `default` prints the rest too.
         show_mca_params: String = String::new(), level 3;

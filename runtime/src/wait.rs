@@ -15,6 +15,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use crate::manners::Manners;
 use crate::settings::{Counters, Settings};
 use crate::sleepers::{Alarm, Condition};
+use crate::stall::Vigil;
 use crate::{Process, lock};
 
 pub(crate) struct Waiter {
@@ -52,14 +53,14 @@ impl Waiter {
         })
     }
 
-    fn block(&self, sleep: Sleep) {
+    fn block(&self, sleep: Sleep, launcher: Option<BorrowedFd<'_>>) {
         let timeout = match sleep {
             Sleep::AtMost(time) => Timespec::try_from(time).ok(),
             _ => None,
         };
         // SAFETY: each BTL keeps its descriptor for life, and the engine outlives every wait.
         let btls = self.descriptors.iter().map(|&raw| unsafe { BorrowedFd::borrow_raw(raw) });
-        let all = btls.chain([self.alarm.as_fd()]);
+        let all = btls.chain([self.alarm.as_fd()]).chain(launcher);
         let mut polled: Vec<_> =
             all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         // A signal ends the sleep early, which does no harm.
@@ -131,6 +132,7 @@ impl Process {
     fn wait_long(&self, done: &mut Condition<'_>) {
         let (waiter, mut idle_since) = (&self.waiter, None);
         let give_way = || lock::sleepers().between_polls(std::thread::yield_now);
+        let mut vigil = Vigil::new(self);
         loop {
             let mut busy = false;
             for _ in 0..=waiter.quick_polls {
@@ -144,9 +146,10 @@ impl Process {
             }
             let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
             if busy || idle < waiter.selfish {
+                vigil.disturb();
                 lock::sleepers().between_polls(|| ());
             } else if !(idle < waiter.awake && waiter.manners.try_yield(give_way) || done()) {
-                self.sleep(done);
+                self.sleep(done, Some(&mut vigil));
             }
             if done() {
                 return;
@@ -155,19 +158,20 @@ impl Process {
     }
 
     /// Sleeps until something may have happened. The last poll found nothing.
-    pub(crate) fn sleep(&self, done: &mut Condition<'_>) {
+    pub(crate) fn sleep(&self, done: &mut Condition<'_>, vigil: Option<&mut Vigil<'_>>) {
         let (engine, waiter) = (&**self.engine(), &self.waiter);
         if lock::is_enabled() && lock::sleepers().has_watch() {
             return lock::sleepers().park(done);
         }
-        let sleep = engine.pml().arm();
+        let (longest, launcher) = vigil.map_or((Sleep::UntilWoken, None), Vigil::review);
+        let sleep = engine.pml().arm().min(longest);
         if sleep != Sleep::No {
             waiter.counters.sleeps.add(1);
             if lock::is_enabled() {
                 let alarm = Alarm { eventfd: waiter.alarm.as_fd(), engine };
-                lock::sleepers().block(done, alarm, || waiter.block(sleep));
+                lock::sleepers().block(done, alarm, || waiter.block(sleep, launcher));
             } else {
-                waiter.block(sleep);
+                waiter.block(sleep, launcher);
             }
         }
         engine.pml().disarm();

@@ -13,11 +13,12 @@ use crate::{abi, state};
 
 #[inline(always)]
 pub fn running(
-    name: &'static str,
+    name: &'static &'static str,
     subject: impl FnOnce() -> Option<Comm>,
     body: impl FnOnce() -> Result<()>,
 ) -> c_int {
     let guard = lock::enter();
+    convoy_runtime::note_call(name);
     let result = match state::running() {
         Some(_) => contain(body),
         None => Err(state::not_running()),

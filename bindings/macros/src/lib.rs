@@ -84,7 +84,7 @@ fn guarded_body(item: &ItemFn, style: Style, function: &Function) -> TokenStream
     let action = quote!(#[inline(always)] move || { #(#conversions)* #call });
     match style {
         Style::Running | Style::Collective => {
-            quote!(crate::entry::running(#name, #subject, #action))
+            quote!(crate::entry::running(&#name, #subject, #action))
         }
         Style::Anytime => quote!(crate::entry::anytime(#name, #action)),
         Style::Tool => quote!(crate::entry::tool(#action)),

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::time::{Duration, Instant};
 
+use convoy_rte::report::{DEADLOCK, DEADLOCK_STATUS};
 use libc::{
     SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
 };
@@ -13,6 +14,8 @@ use super::input::Forwarder;
 use super::job::Job;
 use super::layout::{self, Topologies};
 use super::roster::{Action, Roster};
+use super::watch::{SUSPICION, Verdict, Watch};
+use crate::inquiry::{Account, Desk};
 use crate::node::protocol::{Down, HERE, Host, HostId, RankEvent, Stream, Up};
 use crate::node::{Node, signals};
 
@@ -20,12 +23,17 @@ use crate::node::{Node, signals};
 const TIMED_OUT: u8 = 110;
 /// How long an interrupted job may take to end, even if nobody reads its output.
 const LAST_CALL: Duration = Duration::from_secs(4);
+/// The most characters of a job's command that `convoy ps` shows.
+const COMMAND_SHOWN: usize = 200;
 
 pub struct Head {
     job: Job,
     node: Node,
     console: Console,
     roster: Roster,
+    watch: Watch,
+    desk: Desk,
+    started: Instant,
     input: Forwarder,
     /// The hosts that have yet to answer.
     awaited: BTreeSet<HostId>,
@@ -47,6 +55,9 @@ impl Head {
             timeout_at: job
                 .timeout
                 .map(|seconds| Instant::now() + Duration::from_secs(seconds.into())),
+            desk: Desk::open(node.registry())?,
+            watch: Watch::default(),
+            started: Instant::now(),
             job,
             node,
             console,
@@ -72,6 +83,10 @@ impl Head {
             if self.timeout_at.take_if(|due| *due <= now).is_some() {
                 self.on_timeout();
             }
+            if let Some(round) = self.watch.question(now) {
+                self.node.obey(Down::StillStalled { round });
+            }
+            self.desk.serve(|| self.account());
             self.act();
             while let Err((status, message)) = self.console.flush() {
                 self.roster.fail(status, message);
@@ -85,7 +100,7 @@ impl Head {
             }
             self.node.turn(
                 self.console.room(),
-                self.timeout_at.into_iter().chain(self.give_up_at).min(),
+                [self.timeout_at, self.give_up_at, self.watch.ask_at].into_iter().flatten().min(),
             )?;
         }
     }
@@ -115,7 +130,9 @@ impl Head {
                     RankEvent::Exited { .. } => self.input.taken(rank, false),
                     _ => {}
                 }
+                let verdict = self.watch.record(rank, &event);
                 self.roster.record(rank, event);
+                verdict.into_iter().for_each(|verdict| self.on_verdict(verdict));
             }
             Up::Output { rank, stream, bytes } => self.console.show(rank, stream, bytes),
             Up::Warn { topic, message } => {
@@ -124,7 +141,7 @@ impl Head {
                 }
             }
             Up::Failure { status, message } => self.roster.fail(status, message),
-            Up::Done => {}
+            Up::Beat | Up::Done => {}
         }
         self.act();
     }
@@ -142,6 +159,7 @@ impl Head {
             self.console.print(Stream::Err, layout::report(&launch));
         }
         self.roster.enrol(&launch);
+        self.watch = Watch::new(launch.ranks.len());
         self.input = Forwarder::new(&self.node, &launch);
         self.node.obey(Down::Launch(launch));
     }
@@ -164,18 +182,53 @@ impl Head {
         }
     }
 
+    fn on_verdict(&mut self, verdict: Verdict) {
+        match verdict {
+            Verdict::Deadlock => {
+                self.roster.fail(DEADLOCK_STATUS, format!("{DEADLOCK}\n{}", self.report()))
+            }
+            Verdict::Suspect(caveat) if self.warned.insert(DEADLOCK.into()) => {
+                self.console.say(&format!(
+                    "warning: possible deadlock: every rank has been blocked in MPI for {} s. The job is left running, since {caveat}\n{}",
+                    SUSPICION.as_secs(),
+                    self.report()
+                ));
+            }
+            Verdict::Suspect(_) => {}
+        }
+    }
+
+    /// What the job is waiting for.
+    fn report(&self) -> String {
+        if self.awaited.is_empty() {
+            return self.roster.report(self.watch.stalls());
+        }
+        let name = |&id: &HostId| self.job.allocation.hosts[id as usize].name.as_str();
+        format!(
+            "  no answer came from {}",
+            Vec::from_iter(self.awaited.iter().map(name)).join(", ")
+        )
+    }
+
+    fn account(&self) -> Account {
+        let programs = self.job.programs.iter().map(|program| program.command.join(" ".as_ref()));
+        let command = Vec::from_iter(programs).join(" : ".as_ref());
+        let printable = |letter: char| if letter.is_control() { ' ' } else { letter };
+        Account {
+            ranks: self.roster.size(),
+            blocked: self.watch.stalls().len(),
+            seconds: self.started.elapsed().as_secs(),
+            command: command.to_string_lossy().chars().take(COMMAND_SHOWN).map(printable).collect(),
+            report: self.report(),
+        }
+    }
+
     fn on_timeout(&mut self) {
         let seconds = self.job.timeout.unwrap_or_default();
-        let mut message = format!(
-            "the job ran past its time limit of {seconds} s (--timeout or MPIEXEC_TIMEOUT)"
+        let message = format!(
+            "the job ran past its time limit of {seconds} s (--timeout or MPIEXEC_TIMEOUT)\n{}",
+            self.report()
         );
-        if !self.awaited.is_empty() {
-            let name = |&id: &HostId| self.job.allocation.hosts[id as usize].name.as_str();
-            message += &format!(
-                "; no answer came from {}",
-                Vec::from_iter(self.awaited.iter().map(name)).join(", ")
-            );
-        }
         self.roster.fail(TIMED_OUT, message);
         self.give_up_at.get_or_insert(Instant::now() + LAST_CALL);
     }

@@ -115,7 +115,13 @@ fn remote_shell(
         (Route::Login, login_command(&settings)?)
     };
     let radix = if settings.no_tree_spawn { usize::MAX } else { settings.radix as usize };
-    Ok(RemoteShell { command, route, agent_path: agent_path.into(), radix })
+    Ok(RemoteShell {
+        command,
+        route,
+        agent_path: agent_path.into(),
+        radix,
+        heartbeat_timeout: settings.heartbeat_timeout,
+    })
 }
 
 fn words(parameter: &str, text: &str) -> Result<Vec<String>> {

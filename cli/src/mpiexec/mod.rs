@@ -12,6 +12,7 @@ mod options;
 mod roster;
 mod sink;
 mod table;
+mod watch;
 
 use std::ffi::OsString;
 

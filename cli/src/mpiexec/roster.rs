@@ -1,8 +1,10 @@
 //! The state of every rank, and what each event means for the job. It does no I/O.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
+use convoy_core::stall::Stall;
 use convoy_rte::abort_status;
+use convoy_rte::report::{self, Rank, State};
 use convoy_rte::wire::MAX_FRAME;
 
 use crate::node::protocol::{Exit, HostId, Launch, RankEvent};
@@ -61,6 +63,28 @@ impl Roster {
         self.status.unwrap_or(0)
     }
 
+    pub fn size(&self) -> usize {
+        self.hosts.len()
+    }
+
+    /// What every rank is doing.
+    pub fn report(&self, stalls: &BTreeMap<u32, Stall>) -> String {
+        let state = |rank: usize| match (stalls.get(&(rank as u32)), self.phases[rank]) {
+            (Some(stall), _) => State::Stalled(stall),
+            (_, Phase::Started) => State::Other("before MPI_Init"),
+            (_, Phase::Joined) if self.cards[rank].is_some() => State::Other("in MPI_Init"),
+            (_, Phase::Joined) => {
+                State::Other("not blocked in MPI (computing, polling or communicating)")
+            }
+            (_, Phase::Aborted) => State::Other("aborting"),
+            (_, Phase::Finalized) => State::Other("after MPI_Finalize"),
+            (_, Phase::Exited) => State::Other("exited"),
+        };
+        let host = |rank: usize| &self.host_names[self.hosts[rank] as usize];
+        let ranks = (0..self.size()).map(|rank| Rank { host: host(rank), state: state(rank) });
+        report::render(&Vec::from_iter(ranks))
+    }
+
     pub fn is_ending(&self) -> bool {
         self.cause.is_some()
     }
@@ -105,7 +129,10 @@ impl Roster {
                 let phase = std::mem::replace(phase, Phase::Exited);
                 self.exited(rank, phase, exit, prompted);
             }
-            RankEvent::InputTaken { .. } => {}
+            RankEvent::InputTaken { .. }
+            | RankEvent::Stalled(_)
+            | RankEvent::Still { .. }
+            | RankEvent::Moving => {}
         }
         if let Some(gone) = self.first_to_exit.filter(|_| self.published > 0 && !self.is_ending()) {
             let who = self.name(gone);

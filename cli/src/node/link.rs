@@ -10,6 +10,7 @@ use convoy_rte::wire::{Decoder, MAX_FRAME};
 use mio::{Interest, Registry};
 
 use super::events::{Source, adopt, unless_blocked};
+use super::heartbeat::Heartbeat;
 use super::outbox::{Outbox, frame};
 use super::protocol::{self, Down, Exit, GREETING, Host, HostId, RemoteShell, Up};
 use super::{remote, signals};
@@ -48,7 +49,8 @@ pub struct Link {
     /// Output that has arrived and is not yet credited.
     owed: usize,
     ending: bool,
-    pub kill_at: Option<Instant>,
+    kill_at: Option<Instant>,
+    heartbeat: Option<Heartbeat>,
 }
 
 impl Link {
@@ -88,6 +90,7 @@ impl Link {
             owed: 0,
             ending: false,
             kill_at: None,
+            heartbeat: Heartbeat::new(shell.heartbeat_timeout),
         })
     }
 
@@ -134,8 +137,30 @@ impl Link {
         }
     }
 
-    pub fn time_out(&mut self, reports: &mut Vec<Up>) {
-        self.fail("it stopped answering", reports);
+    pub fn deadline(&self) -> Option<Instant> {
+        let beat = self.heartbeat.as_ref().filter(|_| self.state == State::Open);
+        self.kill_at.into_iter().chain(beat.map(|beat| beat.due)).min()
+    }
+
+    /// Does whatever is due.
+    pub fn advance(&mut self, now: Instant, reports: &mut Vec<Up>) {
+        if self.kill_at.is_some_and(|due| due <= now) {
+            return self.fail("it stopped answering", reports);
+        }
+        if self.state == State::Open
+            && let Some(heartbeat) = &mut self.heartbeat
+            && heartbeat.tick(now)
+        {
+            // An agent that is ending sends no beats, and has a shorter time to answer in.
+            if heartbeat.is_lost() && !self.ending {
+                let cause = format!(
+                    "nothing has come from it for {} s (plm_heartbeat_timeout); it is down, or cut off from the network",
+                    heartbeat.limit.as_secs()
+                );
+                return self.fail(&cause, reports);
+            }
+            self.send(frame(&Down::Beat));
+        }
     }
 
     pub fn serve(&mut self, reports: &mut Vec<Up>) {
@@ -158,6 +183,7 @@ impl Link {
                 self.kill_at.get_or_insert_with(|| Instant::now() + EXIT_GRACE);
                 break;
             }
+            self.heartbeat.iter_mut().for_each(Heartbeat::heard);
             if self.state == State::AwaitingGreeting {
                 self.look_for_greeting()?;
             }
@@ -166,6 +192,7 @@ impl Link {
             {
                 match &report {
                     Up::Output { bytes, .. } => self.owed += bytes.len(),
+                    Up::Beat => continue,
                     Up::Done => {
                         self.state = State::Settled;
                         self.kill_at = Some(Instant::now() + EXIT_GRACE);

@@ -5,6 +5,7 @@
 
 mod clients;
 pub mod events;
+pub mod heartbeat;
 pub mod limits;
 mod link;
 pub mod outbox;
@@ -19,6 +20,7 @@ mod spawn;
 use std::io;
 use std::time::Instant;
 
+use convoy_rte::wire::Reply;
 use mio::{Events, Interest, Poll, Registry};
 use rustix::process::{Rlimit, WaitOptions, getpid, set_child_subreaper, wait};
 
@@ -83,7 +85,7 @@ impl Node {
 
     pub fn obey(&mut self, order: Down) {
         let concerns = |link: &&mut Link| match order {
-            Down::Connect { .. } | Down::Credit(_) => false,
+            Down::Connect { .. } | Down::Credit(_) | Down::Beat => false,
             Down::Input { host, .. } => link.reaches(host),
             _ => true,
         };
@@ -103,7 +105,10 @@ impl Node {
                     self.fail("cannot start ranks", &cause);
                 }
             }
-            (Down::Cards(cards), Some(ranks)) => ranks.deal(cards),
+            (Down::Cards(cards), Some(ranks)) => ranks.tell_all(&Reply::Cards(cards)),
+            (Down::StillStalled { round }, Some(ranks)) => {
+                ranks.tell_all(&Reply::StillStalled { round })
+            }
             (Down::Input { rank, bytes, .. }, Some(ranks)) => {
                 ranks.feed(rank, bytes, &mut self.reports)
             }
@@ -160,7 +165,7 @@ impl Node {
             self.ranks.as_ref().and_then(|ranks| ranks.deadline(room > 0)),
         ];
         let deadline =
-            deadlines.into_iter().chain(self.links.iter().map(|link| link.kill_at)).flatten().min();
+            deadlines.into_iter().chain(self.links.iter().map(Link::deadline)).flatten().min();
         match self
             .poll
             .poll(&mut self.events, deadline.map(|due| due.saturating_duration_since(now)))
@@ -179,10 +184,7 @@ impl Node {
             ranks.advance(room, &mut self.reports);
         }
         let now = Instant::now();
-        for link in self.links.iter_mut().filter(|link| link.kill_at.is_some_and(|due| due <= now))
-        {
-            link.time_out(&mut self.reports);
-        }
+        self.links.iter_mut().for_each(|link| link.advance(now, &mut self.reports));
     }
 
     fn handle(&mut self, source: Source) {

@@ -5,6 +5,7 @@
 use std::ffi::OsString;
 
 use bytes::Bytes;
+use convoy_core::stall::Stall;
 use serde::{Deserialize, Serialize};
 
 use crate::topology::Topology;
@@ -17,7 +18,7 @@ pub const GREETING: &[u8] = b"\0convoy-agent ";
 
 /// Raise the last number with each change to this file.
 pub fn version() -> String {
-    format!("{} (protocol {}.3)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
+    format!("{} (protocol {}.4)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
 }
 
 /// How many bytes of output may be on their way from a node before it stops reading its ranks'.
@@ -42,6 +43,8 @@ pub struct RemoteShell {
     pub agent_path: OsString,
     /// The most agents that one node starts.
     pub radix: usize,
+    /// In seconds.
+    pub heartbeat_timeout: u32,
 }
 
 /// How the program of a [`RemoteShell`] is told what to run, and where.
@@ -70,6 +73,12 @@ pub enum Down {
     },
     /// This much output has been passed on.
     Credit(usize),
+    /// Goes no further than the next node, as does [`Up::Beat`].
+    Beat,
+    /// Asks every rank whether its stall still holds. Those that say yes give [`RankEvent::Still`].
+    StillStalled {
+        round: u64,
+    },
     Signal(i32),
     /// Ends the ranks: with `signal` at first, and soon after with SIGKILL.
     End {
@@ -145,6 +154,7 @@ pub enum Up {
         status: u8,
         message: String,
     },
+    Beat,
     /// An agent's last word: everything at and below it has ended and been reported.
     Done,
 }
@@ -153,6 +163,11 @@ pub enum Up {
 pub enum RankEvent {
     Joined,
     Published(Vec<u8>),
+    Stalled(Box<Stall>),
+    Still {
+        round: u64,
+    },
+    Moving,
     Finalized,
     Aborted {
         status: i32,

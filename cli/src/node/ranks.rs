@@ -185,8 +185,8 @@ impl Ranks {
         self.processes[index].flush_input(reports);
     }
 
-    pub fn deal(&mut self, cards: Vec<Vec<u8>>) {
-        let reply = frame(&Reply::Cards(cards));
+    pub fn tell_all(&mut self, reply: &Reply) {
+        let reply = frame(reply);
         for process in &self.processes {
             if let Member::Joined(key) = process.member {
                 self.clients.open[key].send(reply.clone());
@@ -279,7 +279,12 @@ impl Ranks {
                 process.member = Member::Absent;
                 RankEvent::Finalized
             }
-            Request::Finalize => return,
+            Request::Stalled(stall) if is_member => RankEvent::Stalled(stall.into()),
+            Request::Still { round } if is_member => RankEvent::Still { round },
+            Request::Moving if is_member => RankEvent::Moving,
+            Request::Finalize | Request::Stalled(_) | Request::Still { .. } | Request::Moving => {
+                return;
+            }
             Request::Join { .. } | Request::Publish(_) => return self.hang_up(key),
         };
         reports.push(Up::Rank(process.rank, event));

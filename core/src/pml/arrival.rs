@@ -79,6 +79,7 @@ impl State {
             Frame::Retract { send } => {
                 if let Some(id) = self.unexpected.find_offer(from, send) {
                     self.take_unexpected(id, Target::Nowhere);
+                    self.withdrawn += 1;
                     self.links.reply(from, Frame::Retracted { send });
                 }
             }

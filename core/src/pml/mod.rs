@@ -12,6 +12,7 @@ mod posted;
 mod progress;
 mod queues;
 mod settings;
+mod survey;
 mod unexpected;
 mod watch;
 mod wire;
@@ -79,6 +80,8 @@ struct State {
     /// Registrations that are no longer needed, which cannot be undone during a poll.
     released: Vec<(Peer, Key)>,
     counters: Counters,
+    /// Messages that were counted as sent, here or by a peer, and will never be received.
+    withdrawn: u64,
     fault: Option<Fault>,
 }
 
@@ -103,6 +106,7 @@ impl Pml {
             budget: Budget::new(settings.unexpected_limit),
             released: Vec::new(),
             counters: Counters::attach(registry),
+            withdrawn: 0,
             fault: None,
         };
         Self {
@@ -283,7 +287,7 @@ impl Pml {
 
     /// Cancels an operation if no match has been made. It ends either way, and its receipt tells.
     pub fn cancel(&mut self, &Ticket(id): &Ticket) {
-        let State { operations, posted, links, released, .. } = &mut self.state;
+        let State { operations, posted, links, released, withdrawn, .. } = &mut self.state;
         let operation = &mut operations[id];
         let Operation { peer, envelope: Envelope { context, tag, .. }, .. } = *operation;
         match operation.stage {
@@ -294,6 +298,7 @@ impl Pml {
             Stage::Queued => {
                 released.extend(operation.flight().key.take().map(|key| (peer, key)));
                 links.of(peer).openings.retain(|&other| other != id);
+                *withdrawn += 1;
                 operations.end(id, Stage::Cancelled);
             }
             Stage::Offered => {
@@ -316,6 +321,7 @@ impl Pml {
             .collect();
         for id in eager {
             self.state.take_unexpected(id, Target::Nowhere);
+            self.state.withdrawn += 1;
         }
     }
 

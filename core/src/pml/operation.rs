@@ -201,6 +201,10 @@ impl Operations {
         self.free.push(id);
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Operation> {
+        self.slots.iter()
+    }
+
     /// The operation that a frame names, if it exists, is with that peer and is at that stage.
     pub fn named(&mut self, id: u32, peer: Peer, stage: Stage) -> Option<&mut Operation> {
         let operation = self.slots.get_mut(id as usize)?;

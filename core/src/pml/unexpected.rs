@@ -60,6 +60,10 @@ impl Unexpected {
         self.bytes
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Message> {
+        self.messages.iter().map(|(_, message)| message)
+    }
+
     pub fn message(&mut self, id: u32) -> &mut Message {
         &mut self.messages[id as usize]
     }

@@ -9,10 +9,11 @@
 
 mod frame;
 
+use convoy_core::stall::Stall;
 pub use frame::{Decoder, encode};
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// Holds the name of the agent's socket, which is no secret.
 pub const AGENT_VARIABLE: &str = "CONVOY_AGENT";
@@ -46,6 +47,13 @@ pub enum Request {
         message: String,
     },
     Finalize,
+    /// The rank has slept for a while. This holds until it sends anything but [`Request::Still`].
+    Stalled(Stall),
+    Moving,
+    /// Answers [`Reply::StillStalled`].
+    Still {
+        round: u64,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +61,10 @@ pub enum Reply {
     Refused(String),
     Welcome(Welcome),
     Cards(Vec<Vec<u8>>),
+    /// A question, which a rank reads only while it is stalled.
+    StillStalled {
+        round: u64,
+    },
 }
 
 /// A [`convoy_core::rte::Placement`], on the wire.

@@ -201,7 +201,7 @@ fn look_once(wanted: Option<Pattern>, flag: Out<bool>, status: StatusOut) -> Res
 }
 
 fn look_until_found(wanted: Option<Pattern>, status: StatusOut) {
-    mpi().wait_until(|| look(wanted).is_some());
+    wanted.inspect(|&wanted| mpi().wait_for_message(wanted));
     look(wanted).inspect(|found| status.set(found));
 }
 

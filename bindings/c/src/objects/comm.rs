@@ -44,6 +44,7 @@ pub struct Comms {
 
 impl Comms {
     pub fn new(process: &Process) -> Self {
+        process.name_communicators_with(|id| crate::state::running()?.comms.name_of(id));
         let predefined = |core: &Rc<comm::Comm>, handle, name: &str| {
             let comm = Comm::new(core.clone(), None);
             comm.0.handle.set(handle);
@@ -55,6 +56,12 @@ impl Comms {
             myself: predefined(process.myself(), abi::COMM_SELF, "MPI_COMM_SELF"),
             table: RefCell::new(Table::new(Kind::Comm)),
         }
+    }
+
+    fn name_of(&self, id: comm::CommId) -> Option<String> {
+        let table = self.table.try_borrow().ok()?;
+        let mut all = [&self.world, &self.myself].into_iter().chain(table.values());
+        Some(all.find(|comm| comm.core().id() == id)?.name.try_borrow().ok()?.clone())
     }
 
     /// Whose handler takes an error that belongs to no communicator. Since MPI 4.0 that is

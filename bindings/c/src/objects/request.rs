@@ -57,8 +57,11 @@ impl Request {
 
     pub fn generalized(generalized: Generalized) -> Self {
         let generalized = Rc::new(generalized);
-        let watched = generalized.clone();
-        let core = request::Request::once(Activity::Until(Rc::new(move || watched.complete.get())));
+        let (watched, outsider) = (generalized.clone(), mpi().expect_outsider());
+        let core = request::Request::once(Activity::Until(Rc::new(move || {
+            let _while_the_request_lasts = &outsider;
+            watched.complete.get()
+        })));
         Self { core, origin: Origin::Generalized(generalized) }
     }
 }

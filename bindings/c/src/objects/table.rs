@@ -104,6 +104,10 @@ impl<T> Table<T> {
         self.slot(handle)?.value.as_mut()
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.slots.iter().filter_map(|slot| slot.value.as_ref())
+    }
+
     pub fn remove(&mut self, handle: Handle) -> Option<T> {
         let slot = self.slot(handle)?;
         let (value, index) = (slot.value.take()?, slot.retire());

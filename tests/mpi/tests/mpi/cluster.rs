@@ -29,3 +29,14 @@ fn both_hosts_have_a_docker0_with_the_same_address() {
 fn a_container_needs_no_flag() {
     passes(1, 4, "mount -o remount,size=1m /dev/shm; mpiexec -n 4 ./jobs confined");
 }
+
+#[test]
+fn slurm_runs_a_job_directly_and_through_mpiexec() {
+    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    let script = r#"unset CONVOY_MCA_btl_tcp_if_include
+        "$REPOSITORY/ci/test-cluster" --slurm bash -ec '
+            for launch in "srun --mpi=pmi2" "srun --mpi=pmix" mpiexec; do
+                salloc -Q -N2 --ntasks-per-node=2 $launch ./jobs exchange 4
+            done'"#;
+    Script::new(script).program("jobs").run().passes(12);
+}

@@ -1,0 +1,133 @@
+//! Puts the states of a job's ranks into words, with the ranks that are in one state together.
+
+use std::collections::BTreeMap;
+
+use convoy_core::stall::{Action, Stall, Wait};
+
+/// EDEADLK, as a time limit gives ETIMEDOUT.
+pub const DEADLOCK_STATUS: u8 = 35;
+pub const DEADLOCK: &str =
+    "deadlock: every rank is blocked in MPI, and no message is on its way to any of them";
+
+const GROUPS_SHOWN: usize = 24;
+const RUNS_SHOWN: usize = 16;
+/// Fewer ranks are clearer one by one than with their peers given as distances.
+const LEAST_PATTERN: usize = 4;
+const FINALIZE: &str = "MPI_Finalize";
+
+pub struct Rank<'a> {
+    pub host: &'a str,
+    pub state: State<'a>,
+}
+
+pub enum State<'a> {
+    Stalled(&'a Stall),
+    /// Words that follow the rank's name.
+    Other(&'static str),
+}
+
+/// A paragraph for each group of ranks. `ranks` is the whole job, in order.
+pub fn render(ranks: &[Rank<'_>]) -> String {
+    let group = |members: Vec<usize>, relative: bool| {
+        let mut groups = BTreeMap::<_, Vec<usize>>::new();
+        for rank in members {
+            groups.entry(Voice { ranks, rank, relative }.state()).or_default().push(rank);
+        }
+        groups.into_iter().collect::<Vec<_>>()
+    };
+    let flatten =
+        |groups: Vec<(String, Vec<usize>)>| groups.into_iter().flat_map(|(_, all)| all).collect();
+    let (mut groups, lone): (Vec<_>, _) =
+        group((0..ranks.len()).collect(), false).into_iter().partition(|(_, all)| all.len() > 1);
+    let (patterns, rest): (Vec<_>, _) =
+        group(flatten(lone), true).into_iter().partition(|(_, all)| all.len() >= LEAST_PATTERN);
+    groups.extend(patterns.into_iter().chain(group(flatten(rest), false)));
+    groups.iter_mut().for_each(|(_, members)| members.sort_unstable());
+    groups.sort_by_key(|(_, members)| members[0]);
+
+    let mut text = String::new();
+    for (state, members) in groups.iter().take(GROUPS_SHOWN) {
+        text += &format!("  {}: {state}\n", name(ranks, members));
+    }
+    let left_out: usize = groups.iter().skip(GROUPS_SHOWN).map(|(_, members)| members.len()).sum();
+    if left_out > 0 {
+        text += &format!("  and {left_out} more ranks\n");
+    }
+    text
+}
+
+fn name(ranks: &[Rank<'_>], members: &[usize]) -> String {
+    let mut runs = members.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let mut list = runs.by_ref().take(RUNS_SHOWN).collect::<Vec<_>>().join(",");
+    if runs.next().is_some() {
+        list += &format!(",... ({} in all)", members.len());
+    }
+    let (noun, host) = (if members.len() == 1 { "rank" } else { "ranks" }, ranks[members[0]].host);
+    let on_one_host = members.iter().all(|&rank| ranks[rank].host == host);
+    if on_one_host { format!("{noun} {list} on {host}") } else { format!("{noun} {list}") }
+}
+
+/// Speaks for one rank, naming its peers by number or by their distance from it.
+struct Voice<'a> {
+    ranks: &'a [Rank<'a>],
+    rank: usize,
+    relative: bool,
+}
+
+impl Voice<'_> {
+    fn state(&self) -> String {
+        let stall = match self.ranks[self.rank].state {
+            State::Stalled(stall) => stall,
+            State::Other(words) => return words.to_owned(),
+        };
+        let mut lines = vec![format!("in {}", stall.call.as_deref().unwrap_or("an MPI call"))];
+        let is_news =
+            |wait: &&Wait| wait.action != Action::Collective || !self.is_finalizing(self.rank);
+        lines.extend(stall.waits.iter().filter(is_news).map(|wait| self.wait(wait)));
+        if stall.more_waits > 0 {
+            lines.push(format!("and {} more operations", stall.more_waits));
+        }
+        let near_miss = |held| format!("nearly matched by a message from {}", self.envelope(held));
+        lines.extend(stall.near_misses.iter().map(near_miss));
+        lines.join("\n      ")
+    }
+
+    fn wait(&self, wait: &Wait) -> String {
+        let action = match wait.action {
+            Action::Probe => "probing for a message from",
+            Action::Receive => "receiving from",
+            Action::Send => "sending to",
+            Action::Collective => {
+                return format!("waiting in a collective on {}", wait.communicator.escape_debug());
+            }
+        };
+        let has_left = wait
+            .peer
+            .is_some_and(|peer| peer as usize != self.rank && self.is_finalizing(peer as usize));
+        let remark = if has_left { ", but that rank has called MPI_Finalize" } else { "" };
+        format!("{action} {}{remark}", self.envelope(wait))
+    }
+
+    fn envelope(&self, Wait { peer, tag, communicator, .. }: &Wait) -> String {
+        let size = self.ranks.len();
+        let peer = match peer.map(|peer| peer as usize) {
+            None => "any rank".to_owned(),
+            Some(peer) if self.relative && peer < size => match (peer + size - self.rank) % size {
+                0 => "itself".to_owned(),
+                ahead if ahead <= size / 2 => format!("its own rank + {ahead}"),
+                ahead => format!("its own rank - {}", size - ahead),
+            },
+            Some(peer) => format!("rank {peer}"),
+        };
+        let tag = tag.map_or("any tag".to_owned(), |tag| format!("tag {tag}"));
+        format!("{peer} with {tag} on {}", communicator.escape_debug())
+    }
+
+    fn is_finalizing(&self, rank: usize) -> bool {
+        let state = self.ranks.get(rank).map(|rank| &rank.state);
+        matches!(state, Some(State::Stalled(stall)) if stall.call.as_deref() == Some(FINALIZE))
+    }
+}

@@ -1,0 +1,97 @@
+/* Jobs that are deadlocked, and jobs that only look it. */
+#include <signal.h>
+
+#include "check.h"
+
+static int word;
+
+static void send_to(int peer, int tag) { MPI_Send(&word, 1, MPI_INT, peer, tag, WORLD); }
+
+static void receive_from(int peer, int tag) {
+    MPI_Recv(&word, 1, MPI_INT, peer, tag, WORLD, MPI_STATUS_IGNORE);
+}
+
+/* Tells the test's script that this rank has come so far, and waits for it to act. */
+static void meet_script(void) {
+    CHECK(fclose(fopen("arrived", "w")) == 0);
+    while (access("go", F_OK)) usleep(10000);
+}
+
+CASE(wrong_tag) {
+    if (rank == 0) send_to(1, 7);
+    receive_from(1 - rank, 8);
+}
+
+CASE(ring_of_long_sends) {
+    enum { LONG = 1 << 20 };
+    MPI_Send(zeroed(LONG, 1), LONG, MPI_BYTE, (rank + 1) % size, 3, WORLD);
+}
+
+CASE(one_misses_a_collective) {
+    MPI_Comm solver;
+    MPI_Comm_dup(WORLD, &solver);
+    MPI_Comm_set_name(solver, "solver");
+    if (rank == 2) MPI_Probe(MPI_ANY_SOURCE, MPI_ANY_TAG, solver, MPI_STATUS_IGNORE);
+    MPI_Allreduce(MPI_IN_PLACE, &word, 1, MPI_INT, MPI_SUM, solver);
+}
+
+CASE(peer_finalizes) {
+    if (rank == 0) receive_from(1, 0);
+}
+
+CASE(extra_barrier) {
+    if (rank == 0) MPI_Barrier(WORLD);
+}
+
+/* Messages that are never received must not pass for ones in flight. */
+CASE(after_lost_messages) {
+    MPI_Comm brief;
+    MPI_Request request;
+    MPI_Comm_dup(WORLD, &brief);
+    MPI_Send(&word, 1, MPI_INT, size - 1 - rank, 0, brief);
+    MPI_Issend(&word, 1, MPI_INT, size - 1 - rank, 1, WORLD, &request);
+    MPI_Cancel(&request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Sendrecv_replace(&word, 1, MPI_INT, size - 1 - rank, 2, size - 1 - rank, 2, WORLD, MPI_STATUS_IGNORE);
+    MPI_Comm_free(&brief);
+    receive_from(size - 1 - rank, 9);
+}
+
+THREADED_CASE(threaded) { receive_from(1 - rank, 0); }
+
+static MPI_Request generalized;
+static void complete_generalized(int signal) { MPI_Grequest_complete(generalized); }
+
+CASE(generalized_request) {
+    MPI_Grequest_start(NULL, NULL, NULL, NULL, &generalized);
+    signal(SIGALRM, complete_generalized);
+    alarm(3);
+    MPI_Request request = generalized;
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+CASE(one_is_slow) {
+    if (rank == 0) meet_script();
+    MPI_Barrier(WORLD);
+}
+
+/* In these two, the script holds the network back, and both ranks block meanwhile. */
+CASE(message_in_flight) {
+    MPI_Barrier(WORLD);
+    meet_script();
+    if (rank == 0) send_to(1, 0);
+    receive_from(1 - rank, 0);
+    if (rank == 1) send_to(0, 0);
+}
+
+CASE(answer_in_flight) {
+    if (rank == 0) {
+        MPI_Ssend(&word, 1, MPI_INT, 1, 0, WORLD);
+        send_to(1, 1);
+    } else {
+        MPI_Probe(0, 0, WORLD, MPI_STATUS_IGNORE);
+        meet_script();
+        receive_from(0, 0);
+        receive_from(0, 1);
+    }
+}
