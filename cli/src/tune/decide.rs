@@ -42,8 +42,14 @@ pub fn speedup(before: &[f64], after: &[f64]) -> f64 {
 }
 
 impl Cell {
-    pub fn winner(&self) -> Option<&(String, Vec<f64>)> {
+    pub fn leader(&self) -> Option<&(String, Vec<f64>)> {
         winner(&self.default, &self.algorithms)
+    }
+
+    /// Among hundreds of comparisons some are won by luck, so a leader must win a second time.
+    pub fn winner(&self) -> Option<&(String, Vec<f64>)> {
+        self.leader()
+            .filter(|_| matches!(&*self.rematch, [default, leader] if beats(leader, default)))
     }
 
     /// The samples of what the written rules choose.

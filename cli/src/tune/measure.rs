@@ -63,18 +63,28 @@ impl Rank<'_> {
                 if remaining <= 0.0 {
                     return Ok(());
                 }
-                let mut samples = self.race(&comms, collective, bytes, remaining / left as f64)?;
+                let share = remaining / left as f64;
+                let mut samples = self.race(&comms, collective, bytes, share)?;
                 let algorithms =
                     names.iter().map(|&it| it.into()).zip(samples.split_off(2)).collect();
                 let (current, default) = (samples.remove(0), samples.remove(0));
-                let collective = collective.name().into();
-                self.report(&Record::Cell(Cell {
-                    collective,
+                let name = collective.name().into();
+                let mut cell = Cell {
+                    collective: name,
                     bytes,
                     current,
                     default,
                     algorithms,
-                }));
+                    rematch: Vec::new(),
+                };
+                // Every rank has the same samples, and so finds the same leader.
+                if let Some(index) =
+                    cell.leader().and_then(|(it, _)| names.iter().position(|name| name == it))
+                {
+                    let pair = [comms[1].clone(), comms[2 + index].clone()];
+                    cell.rematch = self.race(&pair, collective, bytes, share / 2.0)?;
+                }
+                self.report(&Record::Cell(cell));
                 left -= 1;
             }
         }

@@ -28,4 +28,6 @@ pub struct Cell {
     pub current: Vec<f64>,
     pub default: Vec<f64>,
     pub algorithms: Vec<(String, Vec<f64>)>,
+    /// New samples of the default and of the algorithm that beat it, if one did.
+    pub rematch: Vec<Vec<f64>>,
 }

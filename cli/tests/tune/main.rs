@@ -19,7 +19,7 @@ fn cell(bytes: usize, ring: Vec<f64>) -> Value {
     let algorithms = json!([["basic_linear", around(300.0, &STEADY)], ["ring", ring]]);
     let (current, default) = (around(900.0, &STEADY), around(100.0, &STEADY));
     json!({"Cell": {"collective": "allreduce", "bytes": bytes, "current": current,
-        "default": default, "algorithms": algorithms}})
+        "default": default, "algorithms": algorithms, "rematch": [default, ring]}})
 }
 
 fn findings(records: impl IntoIterator<Item = Value>) -> Findings {
@@ -49,6 +49,13 @@ fn only_a_gain_beyond_the_noise_makes_a_rule() {
     assert!(!wins(around(80.0, &NOISY)));
     assert!(!wins(around(96.0, &STEADY)));
     assert!(!wins(around(10.0, &STEADY[..6])));
+}
+
+#[test]
+fn a_win_that_does_not_repeat_makes_no_rule() {
+    let mut record = cell(64, around(70.0, &STEADY));
+    record["Cell"]["rematch"][1] = around(100.0, &STEADY).into();
+    assert!(rules(&findings([record])).is_null());
 }
 
 #[test]
