@@ -136,6 +136,19 @@ impl Buffer {
         Some(NonNull::slice_from_raw_parts(first, bytes.len()))
     }
 
+    /// Visits the addresses that it covers.
+    pub fn for_each_run(&self, mut visit: impl FnMut(Range<usize>)) {
+        let mut run = |offset, len| {
+            let first = self.address.addr().wrapping_add_signed(offset);
+            visit(first..first.saturating_add(len));
+        };
+        match &self.backing {
+            _ if self.is_empty() => {}
+            Backing::Scattered { datatype, start } => datatype.for_each_run(*start, self.len, run),
+            _ => run(0, self.len),
+        }
+    }
+
     /// Whether the two begin at the same byte of the same memory, laid out alike.
     #[inline]
     pub fn aliases(&self, other: &Self) -> bool {

@@ -8,13 +8,13 @@ use crate::coll::{Call, Component, Form, Table, Team};
 use crate::engine::Engine;
 use crate::group::Group;
 use crate::info::Info;
-use crate::pml::{Context, Envelope, Mode, Pattern, Queue, Ticket};
+use crate::pml::{Context, Envelope, Mode, Notice, Pattern, Queue, Ticket};
 use crate::task::Task;
 use crate::topology::Topology;
 use crate::{Error, Result, ensure};
 
 /// Names a communicator among all that any of its members has ever had.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CommId(pub u64);
 
 impl CommId {
@@ -57,6 +57,17 @@ impl Lane {
     const ALL: [Self; 4] = [Self::PointToPoint, Self::Collective, Self::Persistent, Self::Subset];
 }
 
+impl Context {
+    pub fn comm(self) -> CommId {
+        CommId(self.0 >> 2)
+    }
+
+    /// Whether its messages are the program's own, and not those inside collectives.
+    pub fn is_point_to_point(self) -> bool {
+        self.0 & 3 == Lane::PointToPoint as u64
+    }
+}
+
 /// What a communicator is made from.
 #[derive(Clone)]
 pub struct Shape {
@@ -94,7 +105,7 @@ impl Comm {
         shape: Shape,
         components: &[Box<dyn Component>],
     ) -> Rc<Self> {
-        Rc::new(Self {
+        let comm = Rc::new(Self {
             engine: engine.clone(),
             id: Cell::new(id),
             targets: shape.remote.as_ref().unwrap_or(&shape.group).clone(),
@@ -102,7 +113,11 @@ impl Comm {
             shape,
             sequences: Default::default(),
             mismatches: RefCell::default(),
-        })
+        });
+        if id != CommId::UNSETTLED {
+            comm.settle(id);
+        }
+        comm
     }
 
     pub fn id(&self) -> CommId {
@@ -112,6 +127,7 @@ impl Comm {
     /// Gives a communicator that was made with [`CommId::UNSETTLED`] its id.
     pub fn settle(&self, id: CommId) {
         self.id.set(id);
+        self.engine.pml().tell(Notice::CommMade { id, size: self.size(), rank: self.rank() });
     }
 
     #[inline]
@@ -194,13 +210,20 @@ impl Comm {
     pub fn next_team(self: &Rc<Self>, form: Form) -> Team {
         let persistent = form == Form::Persistent;
         let sequence = &self.sequences[usize::from(persistent)];
-        let tag = sequence.replace(sequence.get().wrapping_add(1)) & i32::MAX as u32;
+        let tag = sequence.replace(sequence.get().wrapping_add(1))
+            & (i32::MAX as u32 >> u8::from(persistent));
         Team::new(
             self,
             if persistent { Lane::Persistent } else { Lane::Collective },
             tag as i32,
             form,
         )
+    }
+
+    /// Teams on which to compare calls, with tags from the half that [`Comm::next_team`] leaves free.
+    pub fn checking_teams(self: &Rc<Self>) -> [Team; 2] {
+        [i32::MAX, i32::MAX - 1]
+            .map(|tag| Team::new(self, Lane::Persistent, tag, Form::Nonblocking))
     }
 
     /// A team for an operation that not all the members take part in, told from others by `tag`.

@@ -20,6 +20,8 @@ pub struct Engine {
     pub(crate) proposals: Cell<u32>,
     /// The parts of this process's shared area that may be in use, ascending.
     pub(crate) reserved: RefCell<Vec<Range<usize>>>,
+    /// Whether a message that does not fill its buffer is an error in a collective.
+    pub(crate) exact: Cell<bool>,
 }
 
 impl Engine {
@@ -30,8 +32,12 @@ impl Engine {
         registry: &Registry,
     ) -> Rc<Self> {
         let pml = RefCell::new(Pml::new(btls, directory.clone(), rte.clone(), registry));
-        let (tasks, pool, proposals, reserved) = Default::default();
-        Rc::new(Self { pml, tasks, pool, directory, rte, proposals, reserved })
+        let (tasks, pool, proposals, reserved, exact) = Default::default();
+        Rc::new(Self { pml, tasks, pool, directory, rte, proposals, reserved, exact })
+    }
+
+    pub fn refuse_short_transfers(&self) {
+        self.exact.set(true);
     }
 
     /// Borrows the pml for one operation: never across an await or a user's callback.

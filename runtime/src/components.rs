@@ -14,7 +14,9 @@ use crate::settings;
 pub fn descriptors() -> Vec<Component> {
     let own = [
         settings::MPI,
+        crate::watch::COMPONENT,
         convoy_core::pml::COMPONENT,
+        crate::watch::monitor::COMPONENT,
         settings::BTL,
         settings::BTL_SELF,
         convoy_btl_sm::COMPONENT,

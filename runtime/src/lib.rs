@@ -18,6 +18,7 @@ mod sleepers;
 mod stall;
 mod transports;
 mod wait;
+pub mod watch;
 
 pub use bsend::SendBuffer;
 pub use components::{descriptors, registry};

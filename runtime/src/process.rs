@@ -19,6 +19,7 @@ use crate::progress_thread::ProgressThread;
 use crate::settings::{BtlSettings, Settings};
 use crate::stall::Notes;
 use crate::wait::Waiter;
+use crate::watch::Watch;
 use crate::{agreement, lock, transports};
 
 /// MPI's levels of thread support.
@@ -35,6 +36,7 @@ pub struct Process {
     world: Rc<Comm>,
     myself: Rc<Comm>,
     registry: &'static Arc<Registry>,
+    pub(crate) watch: Rc<Watch>,
     selector: RefCell<Rc<Selector>>,
     pub(crate) waiter: Waiter,
     pub(crate) progress_thread: ProgressThread,
@@ -86,7 +88,8 @@ impl Process {
     /// Joins the job. Once it has, a failure ends the job, since other ranks wait for this one.
     pub fn start(threads: Threads) -> Result<Self> {
         let rte: Rc<dyn Rte> = convoy_rte::join()?.into();
-        let process = Self::assemble(&rte).unwrap_or_else(|error| {
+        let watched = |process: Self| process.start_watch(process.registry).map(|()| process);
+        let process = Self::assemble(&rte).and_then(watched).unwrap_or_else(|error| {
             // With no rank in the text, the launcher shows once what every rank of a host finds.
             let Placement { job, rank, .. } = rte.placement();
             let host = &job.hosts[job.host_of[*rank as usize] as usize];
@@ -146,6 +149,7 @@ impl Process {
             waiter: Waiter::new(&engine, registry)?,
             progress_thread: ProgressThread::default(),
             notes: Notes::new(Settings::read(registry).abort_on_deadlock),
+            watch: Rc::default(),
             selector: RefCell::new(selector),
             registry,
             engine,
@@ -155,6 +159,7 @@ impl Process {
     /// Serves the other ranks until all have come this far, and leaves the job.
     pub fn finalize(&self) -> Result<()> {
         self.stop_progress_thread();
+        self.finish_watch()?;
         if BtlSettings::read(self.registry).base_report {
             self.report_transports()?;
         }
@@ -183,6 +188,10 @@ impl Process {
 
     pub fn placement(&self) -> &Placement {
         self.engine.rte().placement()
+    }
+
+    pub(crate) fn registry(&self) -> &Registry {
+        self.registry
     }
 
     pub fn world(&self) -> &Rc<Comm> {

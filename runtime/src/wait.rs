@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use convoy_core::btl::Sleep;
 use convoy_core::engine::Engine;
 use convoy_core::mca::Registry;
+use convoy_core::pml::Notice;
 use convoy_core::request::{Activity, Status};
 use convoy_core::{Result, error};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
@@ -167,12 +168,14 @@ impl Process {
         let sleep = engine.pml().arm().min(longest);
         if sleep != Sleep::No {
             waiter.counters.sleeps.add(1);
+            let began = engine.pml().is_observed().then(Instant::now);
             if lock::is_enabled() {
                 let alarm = Alarm { eventfd: waiter.alarm.as_fd(), engine };
                 lock::sleepers().block(done, alarm, || waiter.block(sleep, launcher));
             } else {
                 waiter.block(sleep, launcher);
             }
+            began.inspect(|began| engine.pml().tell(Notice::Slept(began.elapsed())));
         }
         engine.pml().disarm();
     }

@@ -1,6 +1,6 @@
 //! Categories: one for each framework, which holds one for each of its components.
 
-use crate::{Error, Result, Tool, position};
+use crate::{Error, Event, Result, Tool, position};
 
 /// A category, with the indices of all that it holds directly.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -10,6 +10,7 @@ pub struct Category {
     pub help: &'static str,
     pub cvars: Vec<i32>,
     pub pvars: Vec<i32>,
+    pub events: Vec<i32>,
     pub categories: Vec<i32>,
 }
 
@@ -57,6 +58,12 @@ impl Tool {
         }
         for (index, entry) in (0..).zip(pvars) {
             categories[category_of[entry.component]].pvars.push(index);
+        }
+        for (index, event) in (0..).zip(Event::ALL) {
+            let framework = event.name().split('_').next();
+            if let Some(category) = categories.iter_mut().find(|it| Some(&*it.name) == framework) {
+                category.events.push(index);
+            }
         }
         Ok(categories)
     }

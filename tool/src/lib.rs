@@ -1,5 +1,5 @@
-//! MPI_T, the tool information interface: control variables, performance variables and their
-//! categories, over a [`Registry`].
+//! MPI_T, the tool information interface: control variables, performance variables, events and
+//! their categories, over a [`Registry`].
 //!
 //! Each method of [`Tool`] is the `MPI_T_` function of the same name, and may be called from any
 //! thread. Indices are `i32` as in C, and a negative one is refused like any other that is out of
@@ -11,6 +11,8 @@ mod category;
 mod cvar;
 mod data;
 mod error;
+mod event;
+mod events;
 mod handle;
 mod meter;
 mod pvar;
@@ -25,6 +27,11 @@ pub use category::Category;
 pub use cvar::CvarInfo;
 pub use data::{CvarValue, Datatype, Layout, PvarValues, copy_string};
 pub use error::{Error, Result};
+pub use event::{Event, Source};
+pub use events::{
+    Callback, DroppedHandler, Events, FreeHandler, Instance, InstanceHandle, MAX_QUEUED,
+    Registration, Safety,
+};
 pub use handle::{CvarHandle, EnumHandle, MAX_HANDLES, PvarHandle, SessionHandle};
 pub use meter::CommReader;
 pub use pvar::{PvarClass, PvarInfo};
@@ -33,6 +40,7 @@ pub use pvar::{PvarClass, PvarInfo};
 pub struct Tool {
     registry: Arc<Registry>,
     state: Mutex<State>,
+    events: Arc<Events>,
 }
 
 #[derive(Default)]
@@ -47,7 +55,7 @@ struct State {
 
 impl Tool {
     pub fn new(registry: Arc<Registry>) -> Self {
-        Self { registry, state: Mutex::default() }
+        Self { registry, state: Mutex::default(), events: Arc::default() }
     }
 
     pub fn init(&self) {
@@ -62,6 +70,7 @@ impl Tool {
             state.cvars.clear();
             state.sessions.clear();
             state.meters.clear();
+            self.events.clear();
         }
         Ok(())
     }

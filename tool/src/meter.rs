@@ -52,8 +52,8 @@ impl Meter {
             }
         };
         let (values, seen) = (vec![0; count], vec![0; count]);
-        let mut meter =
-            Self { session, declared, source, running: declared.continuous, values, seen };
+        let mut meter = Self { session, declared, source, running: false, values, seen };
+        meter.set_running(declared.continuous);
         meter.look()?;
         meter.restart();
         Ok(meter)
@@ -65,7 +65,7 @@ impl Meter {
 
     pub fn start(&mut self) -> Result<()> {
         self.look()?;
-        self.running = true;
+        self.set_running(true);
         // A level or a watermark takes in the level of this moment.
         self.absorb(self.seen.clone());
         Ok(())
@@ -73,7 +73,7 @@ impl Meter {
 
     pub fn stop(&mut self) -> Result<()> {
         let outcome = self.catch_up();
-        self.running = false;
+        self.set_running(false);
         outcome
     }
 
@@ -111,6 +111,12 @@ impl Meter {
     pub fn note_peak(&mut self, cell: &Arc<Cell>, peak: u64) {
         if self.running && self.cell().is_some_and(|own| Arc::ptr_eq(own, cell)) {
             self.values[0] = self.values[0].max(peak);
+        }
+    }
+
+    fn set_running(&mut self, running: bool) {
+        if std::mem::replace(&mut self.running, running) != running {
+            self.cell().inspect(|cell| cell.watch(running));
         }
     }
 
@@ -158,5 +164,11 @@ impl Meter {
             }
         }
         self.seen = now;
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.set_running(false);
     }
 }

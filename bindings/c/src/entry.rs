@@ -4,29 +4,46 @@ use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use convoy_core::{Error, Result, error};
-use convoy_runtime::lock;
+use convoy_runtime::{lock, watch};
 
 use crate::api::tool::ToolError;
 use crate::errors::Verdict;
-use crate::objects::Comm;
+use crate::objects::{Comm, WatchedCall};
 use crate::{abi, state};
 
 #[inline(always)]
 pub fn running(
     name: &'static &'static str,
-    subject: impl FnOnce() -> Option<Comm>,
+    subject: impl FnOnce() -> Option<Comm> + Copy,
     body: impl FnOnce() -> Result<()>,
 ) -> c_int {
     let guard = lock::enter();
     convoy_runtime::note_call(name);
     let result = match state::running() {
-        Some(_) => contain(body),
+        Some(_) => contain(
+            #[inline(always)]
+            || watched(name, subject, body),
+        ),
         None => Err(state::not_running()),
     };
     match result {
         Ok(()) => abi::SUCCESS,
         Err(error) => fail(name, error, subject, guard),
     }
+}
+
+#[inline(always)]
+fn watched(
+    name: &'static str,
+    subject: impl FnOnce() -> Option<Comm>,
+    body: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let call = if watch::is_on() { Some(WatchedCall::begin(name, subject)?) } else { None };
+    let result = body();
+    if let Some(call) = call {
+        call.end();
+    }
+    result
 }
 
 pub fn anytime(name: &'static str, body: impl FnOnce() -> Result<()>) -> c_int {

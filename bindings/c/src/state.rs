@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::ops::Deref;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use std::thread::ThreadId;
 
 use convoy_core::{Error, error};
 use convoy_runtime::{Process, Threads};
+use rustix::thread::{Pid, gettid};
 
 use crate::objects::{
     Attachment, Comm, Comms, Datatypes, Errhandlers, Groups, Keyvals, Messages, Ops, RequestTable,
@@ -16,7 +16,8 @@ use crate::objects::{
 pub struct Mpi {
     process: Process,
     pub threads: Threads,
-    pub main_thread: ThreadId,
+    /// The kernel's id, since Rust's costs an allocation that the main thread never frees.
+    pub main_thread: Pid,
     pub comms: Comms,
     pub datatypes: Datatypes,
     pub errhandlers: Errhandlers,
@@ -40,8 +41,10 @@ impl Deref for Mpi {
     }
 }
 
-/// Null before `MPI_Init` and after `MPI_Finalize`. What it points to is never freed.
+/// Null before `MPI_Init` and after `MPI_Finalize`. What it points to lasts until exit.
 static RUNNING: AtomicPtr<Mpi> = AtomicPtr::new(ptr::null_mut());
+/// The same, after `MPI_Finalize`.
+static ENDED: AtomicPtr<Mpi> = AtomicPtr::new(ptr::null_mut());
 static INITIALIZED: AtomicBool = AtomicBool::new(false);
 static FINALIZED: AtomicBool = AtomicBool::new(false);
 
@@ -50,7 +53,7 @@ pub fn begin(process: Process, threads: Threads) {
         comms: Comms::new(&process),
         process,
         threads,
-        main_thread: std::thread::current().id(),
+        main_thread: gettid(),
         datatypes: Datatypes::new(),
         errhandlers: Errhandlers::new(),
         groups: Groups::new(),
@@ -67,7 +70,19 @@ pub fn begin(process: Process, threads: Threads) {
 
 pub fn end() {
     FINALIZED.store(true, Ordering::Release);
-    RUNNING.store(ptr::null_mut(), Ordering::Release);
+    ENDED.store(RUNNING.swap(ptr::null_mut(), Ordering::AcqRel), Ordering::Release);
+    // SAFETY: the function is this library's, and the C library runs it before unloading that.
+    unsafe { libc::atexit(free_ended) };
+}
+
+/// So that a leak checker finds only the program's own leaks. It waits for the exit because a call
+/// that needs no running MPI may be looking at the state, in another thread, as MPI ends.
+extern "C" fn free_ended() {
+    let ended = ENDED.swap(ptr::null_mut(), Ordering::AcqRel);
+    if !ended.is_null() {
+        // SAFETY: it is the box from `begin`, which no call has been able to reach since `end`.
+        drop(unsafe { Box::from_raw(ended) });
+    }
 }
 
 pub fn is_initialized() -> bool {
@@ -81,7 +96,7 @@ pub fn is_finalized() -> bool {
 /// The caller holds the lock, or uses only what never changes.
 #[inline(always)]
 pub fn running() -> Option<&'static Mpi> {
-    // SAFETY: the pointer is null or from a box that is never freed.
+    // SAFETY: the pointer is null or from a box that is freed only at exit.
     unsafe { RUNNING.load(Ordering::Acquire).as_ref() }
 }
 

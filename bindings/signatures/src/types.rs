@@ -57,6 +57,13 @@ const SAME: &[(&str, &str)] = &[
     ("Cvar", "MPI_T_cvar_handle @"),
     ("Pvar", "MPI_T_pvar_handle @"),
     ("PvarSession", "MPI_T_pvar_session @"),
+    ("EventRegistration", "MPI_T_event_registration @"),
+    ("EventInstance", "MPI_T_event_instance @"),
+    ("CallbackSafety", "MPI_T_cb_safety @"),
+    ("SourceOrder", "MPI_T_source_order @"),
+    ("EventFunction", "MPI_T_event_cb_function *@"),
+    ("EventFreeFunction", "MPI_T_event_free_cb_function *@"),
+    ("EventDroppedFunction", "MPI_T_event_dropped_cb_function *@"),
 ];
 
 /// The name, the plain type, the large type, and whether it widens.

@@ -38,6 +38,7 @@ const GROUPS: &[(&str, &[Flag])] = &[
     ("Placement", PLACEMENT),
     ("Environment and parameters", ENVIRONMENT),
     ("Input and output", STREAMS),
+    ("Looking into a program", WATCHING),
     ("The job", JOB),
 ];
 
@@ -120,6 +121,15 @@ const STREAMS: &[Flag] = flags! {
         |o, v| o.style.directory = Some(v[0].clone().into());
 };
 
+const WATCHING: &[Flag] = flags! {
+    "--profile" "FILE.html" "Write a page of where the time went, and who sent what to whom."
+        |o, v| o.mca.push(("mpi_profile".into(), absolute(&v[0])?));
+    "--trace" "FILE.json" "Write a timeline of the MPI calls, which Perfetto opens."
+        |o, v| o.mca.push(("mpi_trace".into(), absolute(&v[0])?));
+    "--check" "" "End the job at a mistake in its use of MPI, and name the ranks and calls."
+        |o, _| o.mca.push(("mpi_check".into(), "1".into()));
+};
+
 const JOB: &[Flag] = flags! {
     "--timeout" "SECONDS" "End the job after this long, with status 110. The default is MPIEXEC_TIMEOUT; 0 is never."
         |o, v| o.timeout = Some(parse_seconds(text(&v[0])?)?);
@@ -180,6 +190,12 @@ pub fn help() -> String {
 
 fn text(value: &OsStr) -> Result<&str> {
     value.to_str().ok_or_else(|| format!("{} is not UTF-8 text", value.display()))
+}
+
+/// The ranks may have another working directory.
+fn absolute(path: &OsStr) -> Result<String> {
+    let path = std::path::absolute(path).map_err(|cause| cause.to_string())?;
+    text(path.as_os_str()).map(Into::into)
 }
 
 fn number(value: &OsStr) -> Result<u32> {

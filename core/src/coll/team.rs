@@ -129,7 +129,7 @@ impl Team {
     /// Posts a send now, whether or not the result is awaited at once.
     #[inline]
     pub fn send(&self, data: &Buffer, to: usize) -> Transfer<'_> {
-        Transfer { team: self, ticket: self.post_send(data, to) }
+        Transfer { team: self, ticket: self.post_send(data, to), room: 0 }
     }
 
     #[inline(never)]
@@ -171,7 +171,7 @@ impl Team {
         let wanted =
             Pattern { context: self.context, source: self.members.peer(from), tag: self.tag };
         let ticket = self.comm.engine().pml().receive_folding(into.clone(), wanted, fold);
-        Transfer { team: self, ticket: Some(ticket) }
+        Transfer { team: self, ticket: Some(ticket), room: into.len() }
     }
 
     /// Sends and receives at once. The send goes first, since the peer is waiting for it.
@@ -192,18 +192,24 @@ impl Team {
     #[inline]
     pub fn keep(&self, data: &Buffer, into: &Buffer) {
         into.copy_from(data);
-        if data.len() > into.len() {
-            self.note_truncation(self.comm.rank() as u32, data.len(), into.len());
+        if data.len() != into.len() {
+            self.note_misfit(self.comm.rank() as u32, data.len(), into.len());
         }
     }
 
     #[cold]
-    fn note_truncation(&self, source: u32, size: usize, received: usize) {
-        let error = error!(
-            Truncate,
-            "rank {source} sent {size} bytes where this rank has room for {received}; the ranks of \
-             a collective must pass counts and datatypes that agree"
-        );
+    fn note_misfit(&self, source: u32, size: usize, room: usize) {
+        const RULE: &str = "the ranks of a collective must pass counts and datatypes that agree";
+        let error = if size > room {
+            error!(
+                Truncate,
+                "rank {source} sent {size} bytes where this rank has room for {room}; {RULE}"
+            )
+        } else if self.comm.engine().exact.get() {
+            error!(Count, "rank {source} sent {size} bytes where this rank expects {room}; {RULE}")
+        } else {
+            return;
+        };
         self.comm.note_mismatch(self.context, self.tag, error);
     }
 }
@@ -213,6 +219,8 @@ impl Team {
 pub struct Transfer<'a> {
     team: &'a Team,
     ticket: Option<Ticket>,
+    /// The length of a receive's buffer.
+    room: usize,
 }
 
 impl Transfer<'_> {
@@ -226,8 +234,8 @@ impl Transfer<'_> {
     fn poll_ticket(&mut self, ticket: Ticket, context: &task::Context<'_>) -> Poll<()> {
         let mut pml = self.team.comm.engine().pml();
         match pml.finish(ticket) {
-            Ok(Receipt { source, size, received, .. }) if received < size => {
-                self.team.note_truncation(source, size, received);
+            Ok(Receipt { source, size, received, .. }) if received < size.max(self.room) => {
+                self.team.note_misfit(source, size, self.room);
             }
             Ok(_) => {}
             Err(ticket) => {

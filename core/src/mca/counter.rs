@@ -70,6 +70,8 @@ impl Pvar {
 pub struct Cell {
     value: AtomicU64,
     peak: AtomicU64,
+    /// Tools' handles on it that are running.
+    watchers: AtomicU64,
 }
 
 impl Cell {
@@ -81,6 +83,15 @@ impl Cell {
     /// Where a plugin, which shares no code with the registry, writes the value.
     pub fn as_ptr(&self) -> *mut u64 {
         self.value.as_ptr()
+    }
+
+    /// A handle has started, or has stopped. What is costly to measure is measured only between.
+    pub fn watch(&self, started: bool) {
+        if started {
+            self.watchers.fetch_add(1, Relaxed);
+        } else {
+            self.watchers.fetch_sub(1, Relaxed);
+        }
     }
 
     /// A watermark's highest level since the last call.
@@ -110,6 +121,11 @@ macro_rules! classes {
             #[inline]
             pub fn get(&self) -> u64 {
                 self.0.get()
+            }
+
+            #[inline]
+            pub fn is_watched(&self) -> bool {
+                self.0.watchers.load(Relaxed) > 0
             }
         }
 

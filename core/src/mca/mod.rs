@@ -34,6 +34,7 @@ mod assignment;
 mod component;
 mod counter;
 mod file;
+mod gauge;
 mod launch;
 mod parameter;
 mod registry;
@@ -49,6 +50,7 @@ pub use counter::{
     Aggregate, Binding, Cell, Counter, HighWatermark, Level, Pvar, PvarClass, Timer,
 };
 pub use file::{Export, MAX_FILE_SIZE};
+pub use gauge::Gauge;
 pub use launch::{COMMAND_LINE_VARIABLE, TUNE_VARIABLE, encode_command_line, encode_tune_files};
 pub use parameter::{Parameter, Scope};
 pub use registry::{ParameterEntry, PvarEntry, Registry, WriteError};

@@ -59,7 +59,8 @@ struct State {
     components: Vec<Component>,
     parameters: Vec<ParameterEntry>,
     /// Indices into `parameters`, by name and by synonym.
-    names: FxHashMap<&'static str, usize>,
+    /// Not hashed: a leak checker takes a hash table that is alive at exit to be possibly lost.
+    names: BTreeMap<&'static str, usize>,
     pvars: Vec<PvarEntry>,
     /// Values for names that no component has declared yet, weakest first.
     unclaimed: Vec<Assignment>,

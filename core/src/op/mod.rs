@@ -116,7 +116,12 @@ impl Op {
             }
             Action::User(_) => (Method::User(self.clone(), datatype.clone()), datatype.size()),
         };
-        Ok(Reducer { method, unit: unit.max(1), commutes: self.commutes })
+        Ok(Reducer {
+            method,
+            unit: unit.max(1),
+            commutes: self.commutes,
+            builtin: self.as_builtin(),
+        })
     }
 }
 
@@ -132,6 +137,7 @@ pub struct Reducer {
     method: Method,
     unit: usize,
     commutes: bool,
+    builtin: Option<Builtin>,
 }
 
 #[derive(Clone, Debug)]
@@ -141,6 +147,10 @@ enum Method {
 }
 
 impl Reducer {
+    pub fn name(&self) -> &'static str {
+        self.builtin.map_or("a user-defined operation", Builtin::name)
+    }
+
     /// The number of packed bytes that cannot be split, which is at least 1.
     #[inline]
     pub fn unit(&self) -> usize {

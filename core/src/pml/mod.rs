@@ -7,6 +7,7 @@ mod arrival;
 mod budget;
 mod departure;
 mod link;
+mod observer;
 mod operation;
 mod posted;
 mod progress;
@@ -19,6 +20,7 @@ mod wire;
 
 use std::rc::Rc;
 
+pub use observer::{Notice, Observer, Traffic};
 pub(crate) use operation::Fold;
 pub use operation::{Receipt, Ticket};
 pub use queues::Pattern;
@@ -83,6 +85,7 @@ struct State {
     /// Messages that were counted as sent, here or by a peer, and will never be received.
     withdrawn: u64,
     fault: Option<Fault>,
+    observer: Option<Rc<dyn Observer>>,
 }
 
 enum Fault {
@@ -108,6 +111,7 @@ impl Pml {
             counters: Counters::attach(registry),
             withdrawn: 0,
             fault: None,
+            observer: None,
         };
         Self {
             btls,
@@ -133,6 +137,7 @@ impl Pml {
         let size = data.len();
         self.state.counters.messages_sent.add(1);
         self.state.counters.bytes_sent.add(size as u64);
+        self.state.tell(|| Notice::SendBegun(Traffic { peer: to, envelope, size }, data));
         if mode != Mode::Synchronous
             && let Some(Link { route: Some(route), backlogged: false, held: false, .. }) =
                 self.state.links.get(to)
@@ -191,6 +196,12 @@ impl Pml {
         fold: Option<Fold>,
     ) -> Ticket {
         let envelope = Envelope { context: wanted.context, source: 0, tag: wanted.tag };
+        self.state.tell(|| {
+            Notice::ReceivePosted(
+                Traffic { peer: wanted.source, envelope, size: into.len() },
+                &into,
+            )
+        });
         let id = self.state.operations.insert(|| Operation {
             fold,
             ..Operation::new(into, wanted.source, envelope, Stage::Posted)
@@ -215,6 +226,8 @@ impl Pml {
 
     pub fn receive_claimed(&mut self, into: Buffer, Claim(message): Claim) -> Ticket {
         let unexpected::Message { from, opening, .. } = *self.state.unexpected.message(message);
+        let wanted = Traffic { peer: from, envelope: opening.envelope, size: into.len() };
+        self.state.tell(|| Notice::ReceivePosted(wanted, &into));
         let id = self
             .state
             .operations
@@ -320,7 +333,8 @@ impl Pml {
             .filter_map(|(id, message)| (!message.opening.awaits_answer()).then_some(id))
             .collect();
         for id in eager {
-            self.state.take_unexpected(id, Target::Nowhere);
+            let message = self.state.take_unexpected(id, Target::Nowhere);
+            self.state.tell(|| Notice::Discarded(message.traffic()));
             self.state.withdrawn += 1;
         }
     }

@@ -17,7 +17,9 @@ fn send_buffered(send: &Outgoing, comm: &Comm) -> Result<Activity> {
     let buffer = buffer_at(&comm.attachment).or_else(|| buffer_at(&mpi().attachment));
     let buffer = buffer
         .ok_or_else(|| error!(Buffer, "no buffer is attached; call MPI_Buffer_attach first"))?;
-    buffer.send(comm.core(), &send.data, to, send.tag).map(|()| Activity::Sent)
+    buffer.send(comm.core(), &send.data, to, send.tag)?;
+    mpi().checker().inspect(|checker| checker.forget_buffers());
+    Ok(Activity::Sent)
 }
 
 #[mpi]

@@ -84,7 +84,7 @@ fn query_thread(provided: Out<i32>) -> Result<()> {
 fn is_thread_main(flag: Option<Out<bool>>) -> Result<()> {
     // The class is Open MPI's.
     let flag = flag.ok_or_else(|| error!(Comm, "the argument flag is a null pointer"))?;
-    flag.set(std::thread::current().id() == mpi().main_thread)
+    flag.set(rustix::thread::gettid() == mpi().main_thread)
 }
 
 /// Ends the whole job, whatever the communicator.

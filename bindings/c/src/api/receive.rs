@@ -2,7 +2,7 @@
 
 use convoy_core::buffer::Buffer;
 use convoy_core::pml::{Mode, Pattern};
-use convoy_core::request::{self, Activity, Status};
+use convoy_core::request::{Activity, Status};
 
 use super::prelude::*;
 use super::send::Outgoing;
@@ -271,5 +271,5 @@ fn imrecv(
     request: Out<Request>,
 ) -> Result<()> {
     let (activity, comm) = post_claimed(buf.typed(count, datatype)?, message)?;
-    request.set(Request::new(request::Request::once(activity), comm))
+    request.start_with_handle(activity, comm)
 }

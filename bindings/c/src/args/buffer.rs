@@ -18,6 +18,11 @@ pub type In = Memory;
 passed_as_is!(Memory);
 
 impl Memory {
+    /// For a pointer that Convoy only keeps, and hands back.
+    pub fn address(self) -> usize {
+        self.0.expose_provenance()
+    }
+
     pub const NULL: Self = Self(std::ptr::null_mut());
 
     #[inline]

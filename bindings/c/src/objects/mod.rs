@@ -10,6 +10,7 @@ mod message;
 mod op;
 mod request;
 mod table;
+mod watched;
 
 pub use attributes::{Attributes, CopyFunction, DeleteFunction, Keyvals};
 pub use comm::{Attachment, Comm, Comms};
@@ -22,6 +23,7 @@ pub use message::{Message, Messages};
 pub use op::{Op, Ops, UserFunction};
 pub use request::{Generalized, Progress, Request, RequestTable};
 pub use table::Kind;
+pub use watched::WatchedCall;
 
 use crate::abi::Handle;
 

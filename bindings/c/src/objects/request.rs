@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use convoy_core::request::{self, Activity, Status};
 use convoy_core::{Result, error};
-use convoy_runtime::lock;
+use convoy_runtime::{lock, watch};
 
 use super::attributes::succeeded;
 use super::table::Table;
@@ -81,11 +81,22 @@ impl Out<Request> {
     /// Stores a request for an activity on `comm`.
     #[inline(always)]
     pub fn start(&self, activity: Activity, comm: &Comm) -> Result<()> {
+        if is_checked() {
+            return self.start_with_handle(activity, Some(comm.clone()));
+        }
         if let Activity::Sent = activity {
             self.set_raw(SENT);
             return Ok(());
         }
         self.set(Request::new(request::Request::once(activity), Some(comm.clone())))
+    }
+
+    /// Gives even a finished send a handle of its own, by which `--check` can know it.
+    #[inline(never)]
+    pub fn start_with_handle(&self, activity: Activity, comm: Option<Comm>) -> Result<()> {
+        self.set(Request::new(request::Request::once(activity), comm))?;
+        mpi().checker().inspect(|checker| checker.request_began(self.raw()));
+        Ok(())
     }
 
     /// Stores a persistent request, each start of which calls `starter`.
@@ -96,6 +107,12 @@ impl Out<Request> {
     ) -> Result<()> {
         self.set(Request::new(request::Request::persistent(starter), Some(comm.clone())))
     }
+}
+
+/// Whether `--check` must hear of every request.
+#[inline(always)]
+fn is_checked() -> bool {
+    watch::is_on() && mpi().checker().is_some()
 }
 
 pub struct RequestTable(RefCell<Table<Request>>);
@@ -150,6 +167,7 @@ impl RequestTable {
         let received = |request: &mut Request| request.core.take_received(mpi().engine());
         let ending = match slot.get() {
             SENT => Status::Empty,
+            _ if is_checked() => return false,
             handle => match self.0.borrow_mut().discard_if(handle, received) {
                 Some(receipt) => Status::Received(receipt),
                 None => return false,
@@ -174,6 +192,7 @@ impl RequestTable {
             status.set_empty();
             return Ok(());
         };
+        mpi().checker().inspect(|checker| checker.request_ended(handle));
         let (ending, mut result) = activity.finish(mpi().engine());
         status.set(&ending);
         if result.is_err() {
@@ -195,6 +214,7 @@ impl RequestTable {
             status.set_empty();
             return Ok(());
         }
+        mpi().checker().inspect(|checker| checker.request_ended(handle));
         let peek = |request: &mut Request| {
             request.core.activity.as_ref().map(|activity| activity.peek(mpi().engine()))
         };
@@ -208,6 +228,7 @@ impl RequestTable {
         let started =
             self.with(handle, |request| request.core.starter())?.and_then(|starter| starter());
         let activity = started.inspect_err(|_| self.blame(handle))?;
+        mpi().checker().inspect(|checker| checker.request_began(handle));
         self.with(handle, |request| request.core.activity = Some(activity))
     }
 
@@ -237,6 +258,7 @@ impl RequestTable {
             generalized.abandoned.set(true);
             return Ok(());
         }
+        mpi().checker().inspect(|checker| checker.request_ended(handle));
         let request = self.0.borrow_mut().remove(handle);
         if let Some(activity) = request.and_then(|request| request.core.activity) {
             activity.release(mpi().engine());

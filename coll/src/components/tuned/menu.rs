@@ -108,6 +108,18 @@ macro_rules! menus {
             concat!("coll_tuned_", $op, "_", $name, "_calls"),
             PvarClass::Counter,
             concat!("Times that ", $op, ", in any form, ran the algorithm ", $name, "."),
+        ), Pvar::new(
+            concat!("coll_tuned_", $op, "_", $name, "_active"),
+            PvarClass::Level,
+            concat!("Calls of ", $op, " in progress with the algorithm ", $name, "."),
+        ), Pvar::new(
+            concat!("coll_tuned_", $op, "_", $name, "_active_peak"),
+            PvarClass::HighWatermark,
+            concat!("The most calls of ", $op, " in progress with the algorithm ", $name, "."),
+        ), Pvar::new(
+            concat!("coll_tuned_", $op, "_", $name, "_active_time"),
+            PvarClass::Timer,
+            concat!("The time for which ", $op, " was in progress with the algorithm ", $name, "."),
         ),)+)+];
     };
     (@names $op:literal $($number:literal $alias:literal)+) => {

@@ -6,6 +6,7 @@
 mod menu;
 mod rules;
 mod table;
+mod usage;
 
 use std::cell::RefCell;
 use std::hash::BuildHasher;
@@ -15,7 +16,7 @@ use std::rc::Rc;
 use convoy_core::Result;
 use convoy_core::coll::{CROWDED, Call, Collective, Component, Module, Offer, Slots, Team};
 use convoy_core::comm::Shape;
-use convoy_core::mca::{self, Counter, Registry};
+use convoy_core::mca::{self, Registry};
 use convoy_core::peer::Directory;
 use convoy_core::task::Task;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -23,6 +24,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use self::menu::{Algorithm, Knobs, Menu};
 use self::rules::{Rule, Rules, Spread};
 use self::table::MENUS;
+use self::usage::Usage;
 
 convoy_core::parameters! {
     struct Settings: "coll_tuned" {
@@ -60,7 +62,7 @@ pub fn open(registry: &Registry) -> Result<Box<dyn Component>> {
     let file = dynamic_rules_filename.filter(|_| use_dynamic_rules);
     let forced = |menu: &Menu| Rule::forced(menu, registry).filter(|_| use_dynamic_rules);
     let counters = |menu: &Menu| {
-        menu.algorithms.iter().map(|algorithm| registry.cell(algorithm.counter).into()).collect()
+        menu.algorithms.iter().map(|algorithm| Usage::attach(registry, algorithm.counter)).collect()
     };
     Ok(Box::new(Tuned {
         priority,
@@ -87,7 +89,7 @@ struct Tuned {
     crowded: Rules,
     built_in: Rules,
     /// For each algorithm of each menu.
-    counters: Vec<Vec<Counter>>,
+    counters: Vec<Vec<Rc<Usage>>>,
     /// Communicators in the same circumstances share a module.
     plans: RefCell<FxHashMap<Circumstances, Rc<dyn Module>>>,
 }
@@ -161,8 +163,8 @@ impl Tuned {
             let choices = self.forced[index].iter().chain(rules).filter_map(|rule| {
                 let (least, most) = (*rule.bytes.start(), *rule.bytes.end());
                 let (algorithm, knobs) = (&menu.algorithms[rule.algorithm?], rule.knobs);
-                let calls = self.counters[index][rule.algorithm?].clone();
-                Some(Choice { least, most, algorithm, knobs, calls })
+                let usage = self.counters[index][rule.algorithm?].clone();
+                Some(Choice { least, most, algorithm, knobs, usage })
             });
             plan.0[menu.collective as usize] = choices.collect();
         }
@@ -178,7 +180,7 @@ struct Choice {
     most: usize,
     algorithm: &'static Algorithm,
     knobs: Knobs,
-    calls: Counter,
+    usage: Rc<Usage>,
 }
 
 impl Module for Plan {
@@ -186,11 +188,9 @@ impl Module for Plan {
         let bytes = rules::bytes_of(call, &team);
         for choice in &self.0[call.collective() as usize] {
             if (choice.least..=choice.most).contains(&bytes) {
-                match (choice.algorithm.start)(team, call, choice.knobs) {
-                    Ok(task) => {
-                        choice.calls.add(1);
-                        return Ok(task);
-                    }
+                let start = |team| (choice.algorithm.start)(team, call, choice.knobs);
+                match choice.usage.account(team, start) {
+                    Ok(task) => return Ok(task),
                     Err(declined) => team = declined,
                 }
             }

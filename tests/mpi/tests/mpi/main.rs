@@ -4,10 +4,12 @@
 mod harness;
 
 mod background;
+mod checking;
 mod cluster;
 mod collectives;
 mod components;
 mod errors;
+mod events;
 mod faults;
 mod header;
 mod info;
@@ -16,6 +18,7 @@ mod jobs;
 mod mca;
 mod messages;
 mod profiling;
+mod reports;
 mod scale;
 mod stuck;
 mod threads;

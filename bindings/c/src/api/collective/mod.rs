@@ -20,18 +20,34 @@ pub fn blocking(call: Call, comm: &Comm) -> Result<()> {
 
 #[inline(never)]
 fn run(call: &Call, comm: &Comm) -> Result<()> {
+    check(Form::Blocking, call, comm)?;
     mpi().block_on(comm.core().collective(Form::Blocking, call)?)
 }
 
 #[inline(never)]
 pub fn nonblocking(call: Call, comm: &Comm, request: Out<Request>) -> Result<()> {
+    check(Form::Nonblocking, &call, comm)?;
     request.start(spawn(comm.core().collective(Form::Nonblocking, &call)?), comm)
 }
 
 #[inline(never)]
 pub fn persistent(call: Call, comm: &Comm, _info: Hints, request: Out<Request>) -> Result<()> {
+    let checked = mpi().checker().map(|checker| (checker, call.clone(), comm.core().clone()));
+    if let Some((checker, call, comm)) = &checked {
+        checker.meet(mpi(), comm, Form::Persistent, Some(call))?;
+    }
     let next_task = comm.core().persistent(call);
-    request.prepare(comm, move || next_task().map(spawn))
+    request.prepare(comm, move || {
+        checked.as_ref().inspect(|(checker, call, comm)| checker.note_buffers(call, comm));
+        next_task().map(spawn)
+    })
+}
+
+#[inline(always)]
+fn check(form: Form, call: &Call, comm: &Comm) -> Result<()> {
+    let Some(checker) = mpi().checker() else { return Ok(()) };
+    checker.note_buffers(call, comm.core());
+    checker.meet(mpi(), comm.core(), form, Some(call))
 }
 
 fn spawn(task: Task) -> Activity {

@@ -51,3 +51,13 @@ fn t_category_get_pvars(cat_index: i32, len: usize, indices: ArrayMut<i32>) -> T
 fn t_category_get_categories(cat_index: i32, len: usize, indices: ArrayMut<i32>) -> ToolResult {
     Ok(indices.set(len, tool()?.category_get_info(cat_index)?.categories)?)
 }
+
+#[mpi(tool)]
+fn t_category_get_num_events(cat_index: i32, num_events: Out<usize>) -> ToolResult {
+    Ok(num_events.set(tool()?.category_get_info(cat_index)?.events.len())?)
+}
+
+#[mpi(tool)]
+fn t_category_get_events(cat_index: i32, len: usize, indices: ArrayMut<i32>) -> ToolResult {
+    Ok(indices.set(len, tool()?.category_get_info(cat_index)?.events)?)
+}

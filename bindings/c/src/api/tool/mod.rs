@@ -2,6 +2,7 @@
 
 mod category;
 mod cvar;
+mod event;
 mod pvar;
 
 use std::ffi::c_int;
@@ -83,6 +84,12 @@ fn tool() -> ToolResult<&'static Tool> {
     Ok(tool)
 }
 
+/// Starts what a tool has just asked for. Before `MPI_Init`, that will.
+fn refresh_watch() {
+    let _guard = lock::enter();
+    state::running().inspect(|mpi| mpi.refresh_watch());
+}
+
 #[mpi(tool)]
 fn t_init_thread(required: i32, provided: Out<i32>) -> ToolResult {
     let mut granted = threads(required).map_err(|_| ToolError(abi::T_ERR_INVALID))?;
@@ -94,7 +101,7 @@ fn t_init_thread(required: i32, provided: Out<i32>) -> ToolResult {
     // no thread is inside MPI.
     if granted == Threads::Multiple && !lock::is_enabled() {
         match state::running() {
-            Some(mpi) if mpi.main_thread != std::thread::current().id() => {
+            Some(mpi) if mpi.main_thread != rustix::thread::gettid() => {
                 granted = Threads::Serialized
             }
             _ => lock::enable(),
@@ -109,7 +116,7 @@ fn t_finalize() -> ToolResult {
     Ok(tool()?.finalize()?)
 }
 
-/// An enumeration, a control variable, a performance variable or a session of them.
+/// An enumeration, a control variable, a performance variable, a session, or an event's handle.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 struct ToolHandle(usize);

@@ -3,12 +3,14 @@
 use convoy_core::mca::{self, Binding};
 use convoy_core::pml::Queue;
 use convoy_runtime::lock;
+use convoy_runtime::watch::{self, Monitor};
 use convoy_tool::{
     CommReader, Datatype as Type, Error, PvarClass, PvarHandle, PvarValues, SessionHandle,
 };
 
 use super::{
-    ToolEnum, ToolHandle, ToolResult, offer, offer_datatype, offer_text, tool, verbosity_of,
+    ToolEnum, ToolHandle, ToolResult, offer, offer_datatype, offer_text, refresh_watch, tool,
+    verbosity_of,
 };
 use crate::abi::Handle;
 use crate::api::prelude::*;
@@ -40,13 +42,13 @@ impl ToolHandle {
     }
 }
 
-/// Reads the queues of a communicator, for as long as it lives.
-struct Queues {
+/// Reads the variables of a communicator, for as long as it lives.
+struct CommVariables {
     comm: Handle,
     peers: usize,
 }
 
-impl Queues {
+impl CommVariables {
     fn with_comm<T>(handle: Handle, read: impl FnOnce(&Comm) -> T) -> Option<T> {
         let _guard = lock::enter();
         state::running().and_then(|_| Comm::find(handle)).as_ref().map(read)
@@ -58,13 +60,20 @@ impl Queues {
     }
 }
 
-impl CommReader for Queues {
+impl CommReader for CommVariables {
     fn peers(&self) -> usize {
         self.peers
     }
 
     fn read(&self, pvar: &mca::Pvar, values: &mut [u64]) -> Result<(), Error> {
-        let queue = Queue::measured_by(pvar.name).ok_or(Error::InvalidHandle)?;
+        let Some(queue) = Queue::measured_by(pvar.name) else {
+            let totals =
+                Self::with_comm(self.comm, |comm| mpi().monitor()?.read(pvar.name, comm.core()));
+            return totals
+                .flatten()
+                .map(|totals| values.copy_from_slice(&totals))
+                .ok_or(Error::NotAccessible);
+        };
         let entries = Self::with_comm(self.comm, |comm| comm.core().queued(queue))
             .ok_or(Error::NotAccessible)?;
         values.fill(0);
@@ -142,9 +151,14 @@ fn t_pvar_handle_alloc(
 ) -> ToolResult {
     handle.set(ToolHandle(abi::T_PVAR_HANDLE_NULL))?;
     count.set(0)?;
-    let bound = tool()?.pvar_get_info(pvar_index)?.binding != Binding::Process;
-    let queues = if bound { Queues::of(obj_handle.read("obj_handle")?) } else { None };
-    let (allocated, layout) = tool()?.pvar_handle_alloc(session.session(), pvar_index, queues)?;
+    let info = tool()?.pvar_get_info(pvar_index)?;
+    if Monitor::provides(info.name) {
+        watch::want_monitor();
+        refresh_watch();
+    }
+    let bound = info.binding != Binding::Process;
+    let reader = if bound { CommVariables::of(obj_handle.read("obj_handle")?) } else { None };
+    let (allocated, layout) = tool()?.pvar_handle_alloc(session.session(), pvar_index, reader)?;
     handle.set(ToolHandle(allocated.0))?;
     Ok(count.set(layout.count)?)
 }

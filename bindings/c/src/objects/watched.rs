@@ -1,0 +1,57 @@
+//! An MPI call, while something watches the program.
+
+use std::time::Instant;
+
+use convoy_core::Result;
+use convoy_core::coll::Form;
+use convoy_runtime::Threads;
+
+use super::Comm;
+use crate::state::{self, mpi};
+
+/// The calls, other than the collectives proper, that all of their first communicator must make.
+const MEETINGS: &[(&str, Form)] = &[
+    ("MPI_Cart_create", Form::Blocking),
+    ("MPI_Cart_sub", Form::Blocking),
+    ("MPI_Comm_create", Form::Blocking),
+    ("MPI_Comm_dup", Form::Blocking),
+    ("MPI_Comm_dup_with_info", Form::Blocking),
+    ("MPI_Comm_idup", Form::Nonblocking),
+    ("MPI_Comm_idup_with_info", Form::Nonblocking),
+    ("MPI_Comm_split", Form::Blocking),
+    ("MPI_Comm_split_type", Form::Blocking),
+    ("MPI_Dist_graph_create", Form::Blocking),
+    ("MPI_Dist_graph_create_adjacent", Form::Blocking),
+    ("MPI_Graph_create", Form::Blocking),
+    ("MPI_Intercomm_create", Form::Blocking),
+    ("MPI_Intercomm_merge", Form::Blocking),
+];
+
+pub struct WatchedCall {
+    name: &'static str,
+    began: Option<Instant>,
+}
+
+impl WatchedCall {
+    #[cold]
+    #[inline(never)]
+    pub fn begin(name: &'static str, subject: impl FnOnce() -> Option<Comm>) -> Result<Box<Self>> {
+        let began = mpi().begin_call(name);
+        if let Some(checker) = mpi().checker()
+            && let Some(&(_, form)) = MEETINGS.iter().find(|(meeting, _)| *meeting == name)
+            && let Some(comm) = subject()
+        {
+            checker.meet(mpi(), comm.core(), form, None)?;
+        }
+        Ok(Box::new(Self { name, began }))
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[allow(clippy::boxed_local, reason = "a pointer is all that an unwatched call carries")]
+    pub fn end(self: Box<Self>) {
+        if let Some(mpi) = state::running() {
+            mpi.end_call(self.name, self.began, mpi.threads == Threads::Multiple);
+        }
+    }
+}

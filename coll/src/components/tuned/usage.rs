@@ -1,0 +1,41 @@
+//! What tools can learn of the use of one algorithm.
+
+use std::rc::Rc;
+
+use convoy_core::coll::Team;
+use convoy_core::mca::{Counter, Gauge, Registry};
+use convoy_core::task::Task;
+
+pub struct Usage {
+    calls: Counter,
+    active: Gauge,
+}
+
+impl Usage {
+    /// `counter` is the name of the variable that counts its calls.
+    pub fn attach(registry: &Registry, counter: &str) -> Rc<Self> {
+        let stem = counter.trim_end_matches("_calls");
+        let active = Gauge::attach(registry, &format!("{stem}_active"));
+        Rc::new(Self { calls: registry.cell(counter).into(), active })
+    }
+
+    /// Accounts for the task that `start` makes, unless it gives the team back.
+    #[inline(always)]
+    pub fn account(
+        self: &Rc<Self>,
+        team: Team,
+        start: impl FnOnce(Team) -> Result<Task, Team>,
+    ) -> Result<Task, Team> {
+        let pool = self.active.is_watched().then(|| team.comm().engine().pool());
+        let task = start(team)?;
+        self.calls.add(1);
+        let Some(pool) = pool else { return Ok(task) };
+        let usage = self.clone();
+        Ok(Task::new(pool, || async move {
+            usage.active.rise();
+            let result = task.await;
+            usage.active.fall();
+            result
+        }))
+    }
+}

@@ -1,0 +1,45 @@
+//! Three views of how much of something is in use.
+
+use std::cell::Cell;
+use std::time::Instant;
+
+use super::{HighWatermark, Level, Registry, Timer};
+
+/// The variables `<name>`, `<name>_peak` and `<name>_time`: a level, its watermark, and the time
+/// for which it is above zero. The clock is read only while a tool has started that timer.
+pub struct Gauge {
+    level: Level,
+    peak: HighWatermark,
+    time: Timer,
+    since: Cell<Option<Instant>>,
+}
+
+impl Gauge {
+    pub fn attach(registry: &Registry, name: &str) -> Self {
+        let cell = |suffix| registry.cell(&format!("{name}{suffix}"));
+        let (level, peak, time) = (cell("").into(), cell("_peak").into(), cell("_time").into());
+        Self { level, peak, time, since: Cell::new(None) }
+    }
+
+    #[inline]
+    pub fn is_watched(&self) -> bool {
+        self.level.is_watched() | self.peak.is_watched() | self.time.is_watched()
+    }
+
+    pub fn rise(&self) {
+        self.set(self.level.get() + 1);
+    }
+
+    pub fn fall(&self) {
+        self.set(self.level.get().saturating_sub(1));
+    }
+
+    fn set(&self, level: u64) {
+        self.level.set(level);
+        self.peak.set(level);
+        let now = self.time.is_watched().then(Instant::now);
+        if let (Some(since), Some(now)) = (self.since.replace(now.filter(|_| level > 0)), now) {
+            self.time.add(now - since);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Lets a profiler, a checker or a tool follow messages. With none, each place costs one branch.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::unexpected::Message;
+use super::wire::Opening;
+use super::{Envelope, Pml, State};
+use crate::buffer::Buffer;
+use crate::comm::CommId;
+use crate::peer::Peer;
+
+/// A message, or what a receive asks for.
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic {
+    /// The other end. A receive may have [`super::Pattern::ANY_SOURCE`].
+    pub peer: Peer,
+    pub envelope: Envelope,
+    pub size: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum Notice<'a> {
+    SendBegun(Traffic, &'a Buffer),
+    ReceivePosted(Traffic, &'a Buffer),
+    /// A message has arrived before its receive, and is kept.
+    Kept(Traffic),
+    /// It is kept no longer, for whatever reason.
+    Released(Traffic),
+    Matched(Traffic),
+    /// Its communicator has gone with the message unreceived.
+    Discarded(Traffic),
+    CommMade {
+        id: CommId,
+        size: usize,
+        rank: usize,
+    },
+    Slept(Duration),
+}
+
+pub trait Observer {
+    /// The pml is borrowed meanwhile, so this calls neither it nor the program.
+    fn notice(&self, notice: Notice<'_>);
+}
+
+impl Message {
+    pub(super) fn traffic(&self) -> Traffic {
+        self.opening.traffic(self.from)
+    }
+}
+
+impl Opening {
+    #[inline(always)]
+    pub(super) fn traffic(&self, from: Peer) -> Traffic {
+        Traffic { peer: from, envelope: self.envelope, size: self.size }
+    }
+}
+
+impl State {
+    #[inline(always)]
+    pub(super) fn tell<'a>(&self, notice: impl FnOnce() -> Notice<'a>) {
+        #[cold]
+        #[inline(never)]
+        fn pass(observer: &Rc<dyn Observer>, notice: Notice<'_>) {
+            observer.notice(notice);
+        }
+        if let Some(observer) = &self.observer {
+            pass(observer, notice());
+        }
+    }
+}
+
+impl Pml {
+    pub fn set_observer(&mut self, observer: Rc<dyn Observer>) {
+        self.state.observer = Some(observer);
+    }
+
+    pub fn is_observed(&self) -> bool {
+        self.state.observer.is_some()
+    }
+
+    /// Passes on what has happened outside the pml.
+    pub fn tell(&self, notice: Notice<'_>) {
+        self.state.tell(|| notice);
+    }
+
+    /// Every message that has arrived and has no receive.
+    pub fn kept(&self) -> Vec<Traffic> {
+        self.state.unexpected.all().map(Message::traffic).collect()
+    }
+
+    /// Like [`Pml::transport`], for a peer that there may be no need to reach.
+    pub fn transport_if_any(&mut self, peer: Peer) -> Option<&str> {
+        self.btls.iter_mut().find_map(|(name, btl)| btl.reaches(peer).ok().map(|_| name.as_str()))
+    }
+}

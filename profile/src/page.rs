@@ -1,0 +1,84 @@
+//! The page: static HTML and SVG, with no script and nothing to fetch.
+
+use crate::report::merged;
+use crate::text::{bytes, escape, fraction, percent, time};
+use crate::{Report, charts};
+
+impl Report {
+    pub fn page(&self) -> String {
+        let (command, style) = (escape(&self.command), include_str!("page.css"));
+        let sections = [
+            (
+                "Time by call",
+                "Summed over the ranks, and as a share of their time.",
+                self.by_call(),
+            ),
+            ("Time by rank", "Grey is time outside MPI.", charts::time_by_rank(self)),
+            ("Message sizes", "With the messages inside collectives.", self.sizes()),
+            ("Who sends to whom", "Bytes, from a row to a column.", charts::heat_map(self)),
+            ("Collective algorithms", "Summed over the ranks.", self.algorithms()),
+        ];
+        let sections = sections.map(|(title, note, body)| {
+            format!("<section><h2>{title}</h2><p>{note}</p>\n{body}</section>\n")
+        });
+        format!(
+            "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
+             <meta name=\"viewport\" content=\"width=device-width\">\
+             <title>Convoy profile: {command}</title><style>{style}</style></head>\n\
+             <body><h1>{command}</h1><p>{}</p>\n<main>{}</main></body></html>\n",
+            self.headline(),
+            sections.concat(),
+        )
+    }
+
+    fn by_call(&self) -> String {
+        let costliest = self.calls.first().map_or(0, |(_, call)| call.sum);
+        let rows = self.calls.iter().enumerate().map(|(place, (name, call))| {
+            [
+                escape(name),
+                call.count.to_string(),
+                time(call.sum / call.count.max(1)),
+                time(call.sum),
+                percent(call.sum, self.rank_time()),
+                bar(call.sum, costliest, place),
+            ]
+        });
+        table(["Call", "Calls", "Mean", "Time", "Share", ""], rows)
+    }
+
+    fn sizes(&self) -> String {
+        let sizes = merged(&self.ranks, |rank| &rank.sizes);
+        let most = sizes.values().map(|class| class.count).max().unwrap_or(0);
+        let rows = sizes.iter().map(|(&class, sent)| {
+            let name = match class.min(63) {
+                0 => "empty".to_owned(),
+                class => format!("{} to under {}", bytes(1 << (class - 1)), bytes(1 << class)),
+            };
+            [name, sent.count.to_string(), bytes(sent.sum), bar(sent.count, most, 0)]
+        });
+        table(["Size", "Messages", "Bytes", ""], rows)
+    }
+
+    fn algorithms(&self) -> String {
+        let algorithms = merged(&self.ranks, |rank| &rank.algorithms);
+        let most = algorithms.values().copied().max().unwrap_or(0);
+        let rows = (algorithms.iter())
+            .map(|(name, &calls)| [escape(name), calls.to_string(), bar(calls, most, 0)]);
+        table(["Algorithm", "Calls", ""], rows)
+    }
+}
+
+fn bar(value: u64, most: u64, place: usize) -> String {
+    let (width, colour) = (100.0 * fraction(value, most), charts::colour(place));
+    format!("<div class=\"bar\" style=\"width:{width:.1}%;background:{colour}\"></div>")
+}
+
+/// The cells are HTML already.
+fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: String =
+        rows.map(|cells| format!("<tr><td>{}</td></tr>\n", cells.join("</td><td>"))).collect();
+    if rows.is_empty() {
+        return "<p>None was recorded.</p>".to_owned();
+    }
+    format!("<table><tr><th>{}</th></tr>\n{rows}</table>", heads.join("</th><th>"))
+}

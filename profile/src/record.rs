@@ -1,0 +1,90 @@
+//! What one rank measures.
+
+use std::collections::BTreeMap;
+use std::ops::{AddAssign, Range};
+
+use serde::{Deserialize, Serialize};
+
+/// A number of things, and the sum of their nanoseconds or bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub count: u64,
+    pub sum: u64,
+}
+
+impl Tally {
+    pub fn one(sum: u64) -> Self {
+        Self { count: 1, sum }
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.count += other.count;
+        self.sum += other.sum;
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    pub host: String,
+    /// From the end of `MPI_Init` to the start of `MPI_Finalize`.
+    pub nanoseconds: u64,
+    pub calls: BTreeMap<String, Tally>,
+    /// Messages sent, by [`size_class`].
+    pub sizes: BTreeMap<u32, Tally>,
+    /// Messages sent, by the receiver's band.
+    pub sent: BTreeMap<usize, Tally>,
+    /// How often each collective algorithm ran.
+    pub algorithms: BTreeMap<String, u64>,
+}
+
+impl Record {
+    /// One line, for [`crate::Report::read`].
+    pub fn to_line(&self) -> String {
+        serde_json::to_string(self).expect("a record's keys are strings and numbers") + "\n"
+    }
+
+    pub(crate) fn in_mpi(&self) -> u64 {
+        self.calls.values().map(|call| call.sum).sum()
+    }
+}
+
+/// Class 0 is empty messages, and class `n` is from 2ⁿ⁻¹ bytes to less than 2ⁿ.
+pub fn size_class(bytes: usize) -> u32 {
+    usize::BITS - bytes.leading_zeros()
+}
+
+/// Runs of consecutive ranks, few enough to draw, so that a page's size does not grow with the job's.
+#[derive(Clone, Copy, Debug)]
+pub struct Bands {
+    ranks: usize,
+    width: usize,
+}
+
+impl Bands {
+    const MOST: usize = 64;
+
+    pub fn new(ranks: usize) -> Self {
+        Self { ranks, width: ranks.div_ceil(Self::MOST).max(1) }
+    }
+
+    pub fn of(self, rank: usize) -> usize {
+        rank / self.width
+    }
+
+    pub(crate) fn count(self) -> usize {
+        self.ranks.div_ceil(self.width)
+    }
+
+    pub(crate) fn ranks(self, band: usize) -> Range<usize> {
+        band * self.width..self.ranks.min((band + 1) * self.width)
+    }
+
+    pub(crate) fn name(self, band: usize) -> String {
+        match self.ranks(band) {
+            ranks if ranks.len() == 1 => format!("rank {}", ranks.start),
+            ranks => format!("ranks {} to {}", ranks.start, ranks.end - 1),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The buffers that belong to pending requests.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hasher};
+use std::ops::Range;
+
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{Blocks, Call, Root};
+use convoy_core::comm::Comm;
+
+/// What an operation does with the program's memory.
+#[derive(Default)]
+pub struct Uses {
+    /// Each with its digest.
+    reads: Vec<(Buffer, u64)>,
+    pub writes: Vec<Range<usize>>,
+}
+
+impl Uses {
+    pub fn read(&mut self, buffer: &Buffer) {
+        self.reads.push((buffer.clone(), digest(buffer)));
+    }
+
+    pub fn reads_have_changed(&self) -> bool {
+        self.reads.iter().any(|(buffer, before)| digest(buffer) != *before)
+    }
+
+    pub fn of_collective(call: &Call, comm: &Comm) -> Self {
+        let blocks = |blocks: &Blocks| match blocks {
+            Blocks::Even { whole, .. } => vec![whole.clone()],
+            Blocks::Listed(listed) => listed.to_vec(),
+        };
+        let one = |buffer: &Buffer| vec![buffer.clone()];
+        let (reads, writes) = match call {
+            Call::Barrier => (vec![], vec![]),
+            Call::Bcast(call) => match call.root {
+                Root::Rank(root) if comm.is_inter() || root != comm.rank() => {
+                    (vec![], one(&call.data))
+                }
+                _ => (one(&call.data), vec![]),
+            },
+            Call::Gather(call) | Call::Gatherv(call) => (one(&call.send), blocks(&call.receive)),
+            // In place, the root's receive buffer is a part of what it sends, and is not written.
+            Call::Scatter(call) | Call::Scatterv(call) => match call.root {
+                Root::Rank(root) if !comm.is_inter() && root == comm.rank() => {
+                    let in_place = call.send.block(root).aliases(&call.receive);
+                    (blocks(&call.send), if in_place { vec![] } else { one(&call.receive) })
+                }
+                _ => (blocks(&call.send), one(&call.receive)),
+            },
+            Call::Allgather(call)
+            | Call::Allgatherv(call)
+            | Call::NeighborAllgather(call)
+            | Call::NeighborAllgatherv(call) => (one(&call.send), blocks(&call.receive)),
+            Call::Alltoall(call)
+            | Call::Alltoallv(call)
+            | Call::Alltoallw(call)
+            | Call::NeighborAlltoall(call)
+            | Call::NeighborAlltoallv(call)
+            | Call::NeighborAlltoallw(call) => {
+                (call.send.as_ref().map(blocks).unwrap_or_default(), blocks(&call.receive))
+            }
+            Call::Reduce(call) => (one(&call.send), one(&call.receive)),
+            Call::Allreduce(call) | Call::Scan(call) | Call::Exscan(call) => {
+                (one(&call.send), one(&call.receive))
+            }
+            Call::ReduceScatter(call) | Call::ReduceScatterBlock(call) => {
+                (one(&call.send), one(&call.receive))
+            }
+        };
+        let mut uses = Self { reads: Vec::new(), writes: writes.iter().flat_map(runs).collect() };
+        // What is sent in place is the library's to change.
+        let mut written = Claims::default();
+        written.insert(&uses.writes, 0);
+        let untouched = |buffer: &&Buffer| written.owner(&runs(buffer)).is_none();
+        reads.iter().filter(untouched).for_each(|buffer| uses.read(buffer));
+        uses
+    }
+}
+
+pub fn runs(buffer: &Buffer) -> Vec<Range<usize>> {
+    let mut runs = Vec::new();
+    buffer.for_each_run(|addresses| runs.push(addresses));
+    runs
+}
+
+fn digest(buffer: &Buffer) -> u64 {
+    const STEP: usize = 4096;
+    let (mut hasher, mut stage) = (DefaultHasher::new(), [0; STEP]);
+    for offset in (0..buffer.len()).step_by(STEP) {
+        let stage = &mut stage[..STEP.min(buffer.len() - offset)];
+        buffer.read(offset, stage);
+        hasher.write(stage);
+    }
+    hasher.finish()
+}
+
+/// Disjoint runs of addresses: for each start, the end and the owner.
+#[derive(Default)]
+pub struct Claims(BTreeMap<usize, (usize, usize)>);
+
+impl Claims {
+    pub fn insert(&mut self, runs: &[Range<usize>], owner: usize) {
+        self.0.extend(runs.iter().map(|run| (run.start, (run.end, owner))));
+    }
+
+    pub fn remove(&mut self, runs: &[Range<usize>]) {
+        for run in runs {
+            self.0.remove(&run.start);
+        }
+    }
+
+    /// Who has any byte of these, and the first such address.
+    pub fn owner(&self, runs: &[Range<usize>]) -> Option<(usize, usize)> {
+        runs.iter().find_map(|run| {
+            let (&start, &(end, owner)) = self.0.range(..run.end).next_back()?;
+            (end > run.start).then_some((owner, start.max(run.start)))
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! Compares the collective calls of a communicator's ranks. If each agrees with the one before it
+//! in a ring, all agree.
+
+use std::rc::Rc;
+
+use convoy_coll::algorithms::barrier;
+use convoy_core::Result;
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{Call, Form, Root, Team};
+use convoy_core::comm::Comm;
+
+use crate::Process;
+
+/// A description travels padded to this many bytes, which the longest does not fill.
+const LENGTH: usize = 192;
+
+/// All of a call that its ranks must pass alike. Transfers check the lengths that may differ.
+pub fn arguments(call: &Call, comm: &Comm) -> String {
+    let (root, bytes) = match call {
+        // The two groups name the root differently, and may send different amounts.
+        _ if comm.is_inter() => (None, None),
+        Call::Bcast(call) => (Some(call.root), Some(call.data.len())),
+        Call::Reduce(call) => (Some(call.root), Some(call.send.len())),
+        Call::Gather(call) => (Some(call.root), Some(call.send.len())),
+        Call::Scatter(call) => (Some(call.root), Some(call.receive.len())),
+        Call::Gatherv(call) => (Some(call.root), None),
+        Call::Scatterv(call) => (Some(call.root), None),
+        Call::Allgather(call) => (None, Some(call.receive.block(0).len())),
+        Call::Alltoall(call) => (None, Some(call.receive.block(0).len())),
+        Call::Allreduce(call) | Call::Scan(call) | Call::Exscan(call) => {
+            (None, Some(call.send.len()))
+        }
+        Call::ReduceScatter(call) | Call::ReduceScatterBlock(call) => (None, Some(call.send.len())),
+        _ => (None, None),
+    };
+    let reducer = match call {
+        Call::Reduce(call) if !comm.is_inter() => Some(&call.reducer),
+        Call::Allreduce(call) | Call::Scan(call) | Call::Exscan(call) => Some(&call.reducer),
+        Call::ReduceScatter(call) | Call::ReduceScatterBlock(call) => Some(&call.reducer),
+        _ => None,
+    };
+    let root = if let Some(Root::Rank(root)) = root { Some(format!("root {root}")) } else { None };
+    let op = reducer.map(|reducer| reducer.name().to_owned());
+    let words = [root, op, bytes.map(|bytes| format!("{bytes} bytes"))];
+    let words: Vec<_> = words.into_iter().flatten().collect();
+    if words.is_empty() { String::new() } else { format!(" ({})", words.join(", ")) }
+}
+
+/// Ends the job unless all the ranks describe their calls alike. Only a blocking call waits for that.
+pub fn meet(process: &Process, comm: &Rc<Comm>, form: Form, description: String) -> Result<()> {
+    let [ring, gate] = comm.checking_teams();
+    let comparison = ring.task(async move |team: &Team| compare(team, &description).await);
+    if form != Form::Blocking {
+        let tasks = process.engine().tasks();
+        tasks.release(tasks.spawn(comparison));
+        return Ok(());
+    }
+    process.block_on(comparison)?;
+    // Nobody goes on to fail in some obscurer way while another rank reports the cause.
+    process.block_on(barrier::dissemination(&gate.local()))
+}
+
+async fn compare(team: &Team, description: &str) -> Result<()> {
+    let ours = Buffer::copy_of(format!("{description:LENGTH$.LENGTH$}").as_bytes())?;
+    let (local, comm) = (team.local(), team.comm());
+    let mut partners = vec![(&local, local.ahead(1), local.behind(1))];
+    if comm.is_inter() && comm.rank() == 0 {
+        partners.push((team, 0, 0));
+    }
+    // All is posted before the first wait, so that it is in the order of the calls.
+    let mut posted = Vec::new();
+    for (team, to, from) in partners {
+        let theirs = Buffer::scratch(LENGTH)?;
+        let transfers = (team.send(&ours, to), team.receive(&theirs, from));
+        posted.push((transfers, theirs, team.members().peer(from)));
+    }
+    for ((sent, received), theirs, other) in posted {
+        received.await;
+        let theirs = String::from_utf8_lossy(&theirs.to_vec()).trim_end().to_owned();
+        if theirs != description {
+            let directory = comm.engine().directory();
+            let (me, other) = (directory.describe(directory.me()), directory.describe(other));
+            let message = format!(
+                "check failed: {me} called {description} where {other} called {theirs}, on {}. All \
+                 its ranks must make the same collective calls, in the same order.",
+                super::check::name_of(comm.id()),
+            );
+            comm.engine().rte().abort(1, &message);
+        }
+        sent.await;
+    }
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! Whatever watches a program at work: the profiler, the checker, and MPI_T's monitors and events.
+//!
+//! Until one of them is asked for, [`is_on`] is false and the pml has no observer.
+
+mod buffers;
+mod check;
+mod events;
+mod meeting;
+pub(crate) mod monitor;
+mod profile;
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+pub use check::Checker;
+use convoy_core::Result;
+use convoy_core::mca::{Component, Registry};
+use convoy_core::pml::{Notice, Observer};
+use convoy_tool::Events;
+pub use monitor::Monitor;
+
+use self::profile::Profiler;
+use crate::Process;
+
+convoy_core::parameters! {
+    struct Settings: "mpi" {
+        /// Whether to look for a program's mistakes in using MPI, and end the job at the first.
+        /// `mpiexec --check` sets it.
+        check: bool = false, level 2, scope AllEq;
+        /// The HTML file to which rank 0 writes a profile at `MPI_Finalize`. `mpiexec --profile`
+        /// sets it.
+        profile: Option<PathBuf> = None, level 2, scope AllEq;
+        /// The JSON file to which rank 0 writes a timeline at `MPI_Finalize`. `mpiexec --trace`
+        /// sets it.
+        trace: Option<PathBuf> = None, level 2, scope AllEq;
+        /// The most calls in a timeline. Each rank has an equal share, and drops its later calls.
+        trace_limit: usize = 1 << 20, level 3, range 1..=1 << 26;
+    }
+}
+
+pub(crate) const COMPONENT: Component =
+    Component::new("mpi", "watch", "Profiles, timelines and checks of a program.")
+        .parameters(Settings::DECLARED);
+
+static ON: AtomicBool = AtomicBool::new(false);
+/// A tool may ask for these two before `MPI_Init`.
+static MONITORING: AtomicBool = AtomicBool::new(false);
+static EVENTS: OnceLock<Arc<Events>> = OnceLock::new();
+
+/// Whether a binding must call [`Process::end_call`] and the [`Checker`].
+#[inline(always)]
+pub fn is_on() -> bool {
+    ON.load(Relaxed)
+}
+
+/// Asks for the [`Monitor`]. If MPI is running, [`Process::refresh_watch`] must follow.
+pub fn want_monitor() {
+    MONITORING.store(true, Relaxed);
+}
+
+/// Asks that events be raised. If MPI is running, [`Process::refresh_watch`] must follow.
+pub fn want_events(events: &Arc<Events>) {
+    EVENTS.get_or_init(|| events.clone());
+}
+
+#[derive(Default)]
+pub(crate) struct Watch {
+    profiler: OnceCell<Profiler>,
+    checker: OnceCell<Checker>,
+    monitor: OnceCell<Monitor>,
+}
+
+impl Observer for Watch {
+    fn notice(&self, notice: Notice<'_>) {
+        self.profiler.get().inspect(|profiler| profiler.notice(notice));
+        self.checker.get().inspect(|checker| checker.notice(notice));
+        self.monitor.get().inspect(|monitor| monitor.notice(notice));
+        EVENTS.get().inspect(|queue| events::raise(queue, notice));
+    }
+}
+
+impl Process {
+    /// The last step of starting MPI.
+    pub(crate) fn start_watch(&self, registry: &Registry) -> Result<()> {
+        let settings = Settings::read(registry);
+        if settings.check {
+            self.watch.checker.get_or_init(|| Checker::new(self));
+        }
+        if let Some(profiler) = Profiler::start(self, settings)? {
+            self.watch.profiler.get_or_init(|| profiler);
+        }
+        self.refresh_watch();
+        Ok(())
+    }
+
+    /// Starts whatever has been asked for.
+    pub fn refresh_watch(&self) {
+        let Watch { profiler, checker, monitor } = &*self.watch;
+        if MONITORING.load(Relaxed) {
+            monitor.get_or_init(|| Monitor::new(self));
+        }
+        if profiler.get().is_some() || checker.get().is_some() || EVENTS.get().is_some() {
+            ON.store(true, Relaxed);
+        }
+        if is_on() || monitor.get().is_some() {
+            self.engine().pml().set_observer(Rc::<Watch>::clone(&self.watch));
+        }
+    }
+
+    /// The first step of ending MPI.
+    pub(crate) fn finish_watch(&self) -> Result<()> {
+        let recording = self.watch.profiler.get().map(|profiler| (profiler, profiler.stop(self)));
+        self.checker().map(|checker| checker.finalize(self)).transpose()?;
+        recording.map_or(Ok(()), |(profiler, recording)| profiler.publish(self, recording))
+    }
+
+    #[inline(always)]
+    pub fn checker(&self) -> Option<&Checker> {
+        self.watch.checker.get()
+    }
+
+    pub fn monitor(&self) -> Option<&Monitor> {
+        self.watch.monitor.get()
+    }
+
+    /// Returns the time, if calls are being timed.
+    pub fn begin_call(&self, name: &'static str) -> Option<Instant> {
+        self.checker().inspect(|checker| checker.begin_call(name));
+        self.watch.profiler.get().map(|_| Instant::now())
+    }
+
+    /// Runs tools' callbacks, so the caller has nothing borrowed. `concurrent` tells them whether
+    /// other threads may be calling MPI.
+    pub fn end_call(&self, name: &'static str, began: Option<Instant>, concurrent: bool) {
+        if let (Some(profiler), Some(began)) = (self.watch.profiler.get(), began) {
+            profiler.time(name, began);
+        }
+        if let Some(events) = EVENTS.get().filter(|events| events.are_due()) {
+            crate::lock::unlocked(|| events.deliver(concurrent));
+        }
+    }
+}

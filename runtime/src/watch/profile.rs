@@ -1,0 +1,168 @@
+//! Records calls and messages for `mpi_profile` and `mpi_trace`, and has rank 0 write the files.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use convoy_coll::algorithms::barrier;
+use convoy_core::coll::Form;
+use convoy_core::pml::Notice;
+use convoy_core::{Result, ensure, error};
+use convoy_profile::trace::{self, Span};
+use convoy_profile::{Bands, Record, Report, Tally, size_class};
+use rustc_hash::FxHashMap;
+
+use super::Settings;
+use crate::Process;
+use crate::create::talk;
+
+pub struct Profiler {
+    page: Option<Output>,
+    timeline: Option<Output>,
+    /// When this rank left a barrier, which is the same moment on every host, give or take.
+    epoch: Instant,
+    bands: Bands,
+    span_limit: usize,
+    recording: RefCell<Recording>,
+}
+
+#[derive(Default)]
+pub struct Recording {
+    record: Record,
+    calls: FxHashMap<&'static str, Tally>,
+    spans: Vec<Span>,
+    dropped: u64,
+}
+
+struct Output {
+    path: PathBuf,
+    /// At rank 0. It is opened first, so that a bad path does not cost a whole run.
+    file: Option<File>,
+}
+
+impl Output {
+    fn open(path: PathBuf, parameter: &str, writer: bool) -> Result<Self> {
+        let file = writer.then(|| File::create(&path)).transpose().map_err(|cause| {
+            let path = path.display();
+            error!(
+                Io,
+                "cannot write {path}: {cause}; give --{parameter} (mpi_{parameter}) another path"
+            )
+        })?;
+        Ok(Self { path, file })
+    }
+
+    fn identity(&self) -> Option<(u64, u64)> {
+        let metadata = self.file.as_ref()?.metadata().ok().filter(|it| it.is_file())?;
+        Some((metadata.dev(), metadata.ino()))
+    }
+
+    /// The program's own work is done, so a failure is reported and does not end the job.
+    fn fill(&self, news: &str, write: impl FnOnce(&File) -> io::Result<()>) {
+        let path = self.path.display();
+        match self.file.as_ref().map(write) {
+            Some(Ok(())) => convoy_rte::say(&format!("wrote {path}: {news}")),
+            Some(Err(cause)) => convoy_rte::say(&format!("could not write {path}: {cause}")),
+            None => {}
+        }
+    }
+}
+
+impl Profiler {
+    pub(super) fn start(process: &Process, settings: Settings) -> Result<Option<Self>> {
+        let world = process.world();
+        let open = |path: Option<PathBuf>, parameter| {
+            path.map(|path| Output::open(path, parameter, world.rank() == 0)).transpose()
+        };
+        let (page, timeline) = (open(settings.profile, "profile")?, open(settings.trace, "trace")?);
+        if page.is_none() && timeline.is_none() {
+            return Ok(None);
+        }
+        let [one, other] = [&page, &timeline].map(|output| output.as_ref()?.identity());
+        ensure!(one.is_none() || one != other, Arg, "--profile and --trace need different files");
+        process.block_on(barrier::dissemination(&world.next_team(Form::Blocking)))?;
+        Ok(Some(Self {
+            page,
+            timeline,
+            epoch: Instant::now(),
+            bands: Bands::new(world.size()),
+            span_limit: settings.trace_limit / world.size(),
+            recording: RefCell::default(),
+        }))
+    }
+
+    pub fn time(&self, name: &'static str, began: Instant) {
+        thread_local! {
+            static THREAD: u32 = rustix::thread::gettid().as_raw_nonzero().get() as u32;
+        }
+        let (length, mut recording) =
+            (began.elapsed().as_nanos() as u64, self.recording.borrow_mut());
+        *recording.calls.entry(name).or_default() += Tally::one(length);
+        if self.timeline.is_some() && recording.spans.len() < self.span_limit {
+            let (start, thread) = ((began - self.epoch).as_nanos() as u64, THREAD.with(|id| *id));
+            recording.spans.push(Span { name, thread, start, length });
+        } else {
+            recording.dropped += 1;
+        }
+    }
+
+    pub fn notice(&self, notice: Notice<'_>) {
+        if let Notice::SendBegun(message, _) = notice {
+            let (record, sent) =
+                (&mut self.recording.borrow_mut().record, Tally::one(message.size as u64));
+            *record.sizes.entry(size_class(message.size)).or_default() += sent;
+            *record.sent.entry(self.bands.of(message.peer.index())).or_default() += sent;
+        }
+    }
+
+    pub fn stop(&self, process: &Process) -> Recording {
+        let mut recording = self.recording.take();
+        let (job, record) = (&process.placement().job, &mut recording.record);
+        record.nanoseconds = self.epoch.elapsed().as_nanos() as u64;
+        record.host.clone_from(&job.hosts[job.host_of[process.world().rank()] as usize]);
+        record.calls = recording.calls.iter().map(|(&name, &call)| (name.into(), call)).collect();
+        let algorithms = process.registry().pvars().into_iter().filter_map(|pvar| {
+            let name = pvar.name.strip_prefix("coll_")?.strip_suffix("_calls")?;
+            Some((name.replacen('_', ": ", 1), pvar.cell.get())).filter(|&(_, calls)| calls > 0)
+        });
+        record.algorithms = algorithms.collect();
+        recording
+    }
+
+    /// Every rank calls it.
+    pub fn publish(&self, process: &Process, recording: Recording) -> Result<()> {
+        let (team, record) = (process.world().next_team(Form::Blocking), &recording.record);
+        if let Some(page) = &self.page
+            && let Some(lines) = process.block_on(talk::gather_texts(&team, &record.to_line()))?
+        {
+            let report = Report::read(&command(), &lines)
+                .map_err(|cause| error!(Intern, "a rank's profile makes no sense: {cause}"))?;
+            page.fill(&report.summary(), |mut file| file.write_all(report.page().as_bytes()));
+        }
+        if let Some(timeline) = &self.timeline {
+            let dropped =
+                process.block_on(talk::gather_all(&team, recording.dropped))?.iter().sum();
+            let part = trace::part(team.rank(), &record.host, &recording.spans, recording.dropped);
+            if let Some(parts) = process.block_on(talk::gather_texts(&team, &part))? {
+                let news = match dropped {
+                    0 => "a timeline for Perfetto".to_owned(),
+                    _ => format!("a timeline with {dropped} calls dropped; raise mpi_trace_limit"),
+                };
+                timeline.fill(&news, |file| trace::write(file, &parts, dropped));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The program, without its folder, and its arguments.
+fn command() -> String {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    if let Some(program) = words.first_mut() {
+        *program = Path::new(program).file_name().unwrap_or(program).to_owned();
+    }
+    words.join(" ".as_ref()).to_string_lossy().into_owned()
+}
