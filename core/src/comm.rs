@@ -24,18 +24,13 @@ impl CommId {
     pub const UNSETTLED: Self = Self(2);
     const FIRST_PROPOSAL: u32 = 16;
     /// The most communicators that one process can take part in making.
-    const PROPOSALS: u32 = 1 << 30;
-
-    /// The communicator that a context belongs to, and whether it carries the program's own messages.
-    pub fn of(Context(context): Context) -> (Self, bool) {
-        (Self(context >> 2), context & 3 == Lane::PointToPoint as u64)
-    }
+    const PROPOSALS: u32 = 1 << 29;
 
     /// An id that nobody else will propose: this process's number, and its count of proposals.
     /// The members of a new communicator may therefore take any one of theirs.
     pub fn propose(engine: &Engine) -> Result<Self> {
         let count = Self::FIRST_PROPOSAL + engine.proposals.get();
-        ensure!(count < Self::PROPOSALS, Other, "a process can make at most 2^30 communicators");
+        ensure!(count < Self::PROPOSALS, Other, "a process can make at most 2^29 communicators");
         engine.proposals.set(engine.proposals.get() + 1);
         let me = engine.directory().name(engine.directory().me());
         let process = (me.job.0 as u32).wrapping_add(me.rank);
@@ -51,20 +46,31 @@ pub(crate) enum Lane {
     Persistent,
     /// Operations among some of the members, which bring their own tag.
     Subset,
+    /// How the two ends of a partitioned message find each other, and then its data.
+    Pairing,
+    Partitioned,
 }
 
 impl Lane {
-    const ALL: [Self; 4] = [Self::PointToPoint, Self::Collective, Self::Persistent, Self::Subset];
+    const BITS: u32 = 3;
+    const ALL: [Self; 6] = [
+        Self::PointToPoint,
+        Self::Collective,
+        Self::Persistent,
+        Self::Subset,
+        Self::Pairing,
+        Self::Partitioned,
+    ];
 }
 
 impl Context {
     pub fn comm(self) -> CommId {
-        CommId(self.0 >> 2)
+        CommId(self.0 >> Lane::BITS)
     }
 
     /// Whether its messages are the program's own, and not those inside collectives.
     pub fn is_point_to_point(self) -> bool {
-        self.0 & 3 == Lane::PointToPoint as u64
+        self.0 % (1 << Lane::BITS) == Lane::PointToPoint as u64
     }
 }
 
@@ -94,6 +100,8 @@ pub struct Comm {
     table: Table,
     /// How many collectives have begun, and how many persistent ones have been made.
     sequences: [Cell<u32>; 2],
+    /// How many partitioned sends have been made.
+    channels: Cell<u32>,
     /// Errors that collectives in progress will report when they end.
     mismatches: RefCell<Vec<((Context, i32), Error)>>,
 }
@@ -112,6 +120,7 @@ impl Comm {
             table: Table::select(components, &shape, engine.directory()),
             shape,
             sequences: Default::default(),
+            channels: Cell::new(0),
             mismatches: RefCell::default(),
         });
         if id != CommId::UNSETTLED {
@@ -172,16 +181,35 @@ impl Comm {
 
     #[inline]
     pub(crate) fn context(&self, lane: Lane) -> Context {
-        Context(self.id.get().0 << 2 | lane as u64)
+        Context(self.id.get().0 << Lane::BITS | lane as u64)
     }
 
     /// Starts a send to one of the targets, with a tag that is not negative. With no ticket, it is
     /// already complete.
     #[inline(always)]
     pub fn send(&self, data: &Buffer, to: usize, tag: i32, mode: Mode) -> Option<Ticket> {
-        let context = self.context(Lane::PointToPoint);
+        self.send_in(Lane::PointToPoint, data, to, tag, mode)
+    }
+
+    #[inline(always)]
+    pub(crate) fn send_in(
+        &self,
+        lane: Lane,
+        data: &Buffer,
+        to: usize,
+        tag: i32,
+        mode: Mode,
+    ) -> Option<Ticket> {
+        let context = self.context(lane);
         let envelope = Envelope { context, source: self.rank() as u32, tag };
         self.engine.pml().send(data, self.targets.peer(to), envelope, mode)
+    }
+
+    /// A send that nobody waits for.
+    pub fn send_detached(&self, data: &Buffer, to: usize, tag: i32, mode: Mode) {
+        if let Some(ticket) = self.send(data, to, tag, mode) {
+            self.engine.pml().abandon(ticket);
+        }
     }
 
     /// What a receive or a probe asks for. None is a wildcard.
@@ -224,6 +252,10 @@ impl Comm {
     pub fn checking_teams(self: &Rc<Self>) -> [Team; 2] {
         [i32::MAX, i32::MAX - 1]
             .map(|tag| Team::new(self, Lane::Persistent, tag, Form::Nonblocking))
+    }
+
+    pub(crate) fn next_channel(&self) -> i32 {
+        self.channels.replace(self.channels.get().wrapping_add(1)) as i32 & i32::MAX
     }
 
     /// A team for an operation that not all the members take part in, told from others by `tag`.

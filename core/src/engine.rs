@@ -1,12 +1,14 @@
 //! One process's MPI, as a value.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::future::poll_fn;
 use std::ops::Range;
 use std::rc::Rc;
+use std::task::Poll;
 
 use crate::mca::Registry;
 use crate::peer::Directory;
-use crate::pml::{Btls, Pml};
+use crate::pml::{Btls, Pml, Receipt, Ticket};
 use crate::rte::Rte;
 use crate::task::{Pool, Tasks};
 
@@ -16,6 +18,7 @@ pub struct Engine {
     pool: Rc<Pool>,
     directory: Rc<Directory>,
     rte: Rc<dyn Rte>,
+    changes: Cell<u64>,
     /// How many context ids this process has proposed.
     pub(crate) proposals: Cell<u32>,
     /// The parts of this process's shared area that may be in use, ascending.
@@ -32,8 +35,8 @@ impl Engine {
         registry: &Registry,
     ) -> Rc<Self> {
         let pml = RefCell::new(Pml::new(btls, directory.clone(), rte.clone(), registry));
-        let (tasks, pool, proposals, reserved, exact) = Default::default();
-        Rc::new(Self { pml, tasks, pool, directory, rte, proposals, reserved, exact })
+        let (tasks, pool, changes, proposals, reserved, exact) = Default::default();
+        Rc::new(Self { pml, tasks, pool, directory, rte, changes, proposals, reserved, exact })
     }
 
     pub fn refuse_short_transfers(&self) {
@@ -64,6 +67,37 @@ impl Engine {
         &*self.rte
     }
 
+    /// Changes whenever something has happened that a blocking call may be waiting for.
+    #[inline]
+    pub fn changes(&self) -> u64 {
+        self.pml().endings().wrapping_add(self.changes.get())
+    }
+
+    /// For state that changes with no operation ending, and that some [`Engine::until`] watches.
+    pub fn note_change(&self) {
+        self.changes.set(self.changes.get() + 1);
+    }
+
+    /// Waits for a condition. Only for a blocking call's own future, which every change polls.
+    pub fn until(&self, mut holds: impl FnMut() -> bool) -> impl Future<Output = ()> {
+        poll_fn(move |_| if holds() { Poll::Ready(()) } else { Poll::Pending })
+    }
+
+    /// Waits for a send or a receive.
+    pub fn transfer(&self, ticket: Ticket) -> impl Future<Output = Receipt> {
+        let mut ticket = Some(ticket);
+        poll_fn(move |context| {
+            let held = ticket.take().expect("a future is not polled after its end");
+            self.pml().poll_ticket(held, context).map_or_else(
+                |held| {
+                    ticket = Some(held);
+                    Poll::Pending
+                },
+                Poll::Ready,
+            )
+        })
+    }
+
     /// Polls a few times without running a task, and says whether that left nothing to do. A thread
     /// that leaves MPI asks this on behalf of one that armed the BTLs before its work, and sleeps.
     pub fn settle(&self) -> bool {
@@ -78,6 +112,7 @@ impl Engine {
         loop {
             let Some(task) = self.pml().next_woken() else { return busy };
             self.tasks.wake(task);
+            self.note_change();
             busy = true;
         }
     }

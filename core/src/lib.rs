@@ -25,6 +25,8 @@ pub mod mca;
 
 pub mod op;
 
+pub mod partitioned;
+
 pub mod peer;
 
 pub mod pml;

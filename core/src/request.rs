@@ -1,5 +1,6 @@
 //! Requests: a program's hold on an operation that it has started, or can start again.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use crate::engine::Engine;
@@ -16,6 +17,8 @@ pub enum Status {
     /// Of a receive from `MPI_PROC_NULL`.
     NoProcess,
     Received(Receipt),
+    /// Of an access to a file: how many bytes it moved.
+    Moved(usize),
 }
 
 impl Status {
@@ -53,6 +56,8 @@ pub enum Activity {
     /// A send and a receive, which ends when both have and has the status of the receive.
     Exchange(Box<[Activity; 2]>),
     Task(Spawned),
+    /// A task that leaves a status of its own.
+    Reporting(Spawned, Rc<Cell<Status>>),
     /// Ends when the function says so.
     Until(Rc<dyn Fn() -> bool>),
 }
@@ -67,7 +72,7 @@ impl Activity {
     pub fn is_over(&self, engine: &Engine) -> bool {
         match self {
             Self::Send(ticket) | Self::Receive(ticket) => engine.pml().is_over(ticket),
-            Self::Task(task) => engine.tasks().is_over(task),
+            Self::Task(task) | Self::Reporting(task, _) => engine.tasks().is_over(task),
             _ => self.rarer_is_over(engine),
         }
     }
@@ -91,6 +96,9 @@ impl Activity {
             },
             Self::Receive(ticket) => {
                 engine.pml().peek(ticket).map_or(Status::Empty, Status::of_receive)
+            }
+            Self::Reporting(task, status) => {
+                return (status.get(), engine.tasks().peek(task).unwrap_or(Ok(())));
             }
             Self::Exchange(both) => return both[1].peek(engine),
             Self::Task(task) => {
@@ -118,7 +126,7 @@ impl Activity {
             Self::Sent | Self::NothingToReceive | Self::Until(_) => {}
             Self::Send(ticket) | Self::Receive(ticket) => engine.pml().abandon(ticket),
             Self::Exchange(both) => both.into_iter().for_each(|half| half.release(engine)),
-            Self::Task(task) => engine.tasks().release(task),
+            Self::Task(task) | Self::Reporting(task, _) => engine.tasks().release(task),
         }
     }
 
@@ -128,8 +136,12 @@ impl Activity {
             Self::Task(_) => {
                 return Err(error!(Request, "a collective cannot be cancelled; wait for it"));
             }
-            // Half of an exchange cannot be undone, so the whole goes on.
-            Self::Sent | Self::NothingToReceive | Self::Exchange(_) | Self::Until(_) => {}
+            // What may be half done cannot be undone, so the whole goes on.
+            Self::Sent
+            | Self::NothingToReceive
+            | Self::Exchange(_)
+            | Self::Reporting(..)
+            | Self::Until(_) => {}
         }
         Ok(())
     }

@@ -90,7 +90,7 @@ impl Process {
         Stall {
             call: call.filter(|_| !lock::is_enabled()).map(|&name| name.to_owned()),
             waits,
-            more_waits: unfinished.filter(|(_, what)| CommId::of(what.context).1).count(),
+            more_waits: unfinished.filter(|(_, what)| what.context.is_point_to_point()).count(),
             near_misses: near_misses.map(|held| self.describe(Action::Receive, held)).collect(),
             ledger: pml.ledger(),
             caveat: self.caveat().map(str::to_owned),
@@ -108,10 +108,10 @@ impl Process {
     }
 
     fn describe(&self, action: Action, Pattern { context, source, tag }: Pattern) -> Wait {
-        let (id, point_to_point) = CommId::of(context);
+        let id = context.comm();
         let name = self.notes.namer.get()(id).filter(|name| !name.is_empty());
         let communicator = name.unwrap_or_else(|| format!("communicator {:#x}", id.0));
-        if !point_to_point {
+        if !context.is_point_to_point() {
             return Wait { action: Action::Collective, peer: None, tag: None, communicator };
         }
         let peer = (source != Pattern::ANY_SOURCE).then_some(source.0);
@@ -125,7 +125,7 @@ fn nearly_matches(held: &Pattern, wanted: &Pattern) -> bool {
         ![held.source, Pattern::ANY_SOURCE].contains(&wanted.source),
         ![held.tag, Pattern::ANY_TAG].contains(&wanted.tag),
     ];
-    [held, wanted].iter().all(|pattern| CommId::of(pattern.context).1)
+    [held, wanted].iter().all(|pattern| pattern.context.is_point_to_point())
         && differences.into_iter().filter(|&differs| differs).count() == 1
 }
 

@@ -119,13 +119,13 @@ impl Process {
         let mut future = pin!(future);
         loop {
             // Read first: in a user's callback, another thread may end what the future awaits.
-            let endings = self.engine().pml().endings();
+            let changes = self.engine().changes();
             if let Poll::Ready(output) =
                 future.as_mut().poll(&mut Context::from_waker(Waker::noop()))
             {
                 return output;
             }
-            self.wait_until(|| self.engine().pml().endings() != endings);
+            self.wait_until(|| self.engine().changes() != changes);
         }
     }
 

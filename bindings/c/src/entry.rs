@@ -7,14 +7,14 @@ use convoy_core::{Error, Result, error};
 use convoy_runtime::{lock, watch};
 
 use crate::api::tool::ToolError;
-use crate::errors::Verdict;
-use crate::objects::{Comm, WatchedCall};
+use crate::errors::{Blame, Verdict};
+use crate::objects::WatchedCall;
 use crate::{abi, state};
 
 #[inline(always)]
 pub fn running(
     name: &'static &'static str,
-    subject: impl FnOnce() -> Option<Comm> + Copy,
+    subject: impl FnOnce() -> Option<Blame> + Copy,
     body: impl FnOnce() -> Result<()>,
 ) -> c_int {
     let guard = lock::enter();
@@ -35,7 +35,7 @@ pub fn running(
 #[inline(always)]
 fn watched(
     name: &'static str,
-    subject: impl FnOnce() -> Option<Comm>,
+    subject: impl FnOnce() -> Option<Blame>,
     body: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let call = if watch::is_on() { Some(WatchedCall::begin(name, subject)?) } else { None };
@@ -76,7 +76,7 @@ fn panicked() -> Error {
 fn fail(
     name: &str,
     error: Error,
-    subject: impl FnOnce() -> Option<Comm>,
+    subject: impl FnOnce() -> Option<Blame>,
     guard: lock::Guard,
 ) -> c_int {
     let verdict = Verdict::of(name, error, state::running().and_then(|_| subject()));

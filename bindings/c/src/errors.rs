@@ -8,26 +8,43 @@ use parking_lot::Mutex;
 
 use crate::abi::{self, Handle};
 use crate::args::{CType, InOut};
-use crate::objects::{Comm, Errhandler, ErrhandlerFunction, Object};
+use crate::objects::{Errhandler, ErrhandlerFunction, Object};
 use crate::state;
+
+/// The object on which an error is raised.
+pub struct Blame {
+    pub handle: Handle,
+    pub errhandler: Errhandler,
+}
+
+/// An object that has an error handler.
+pub trait HasErrhandler: Object + CType<Raw = Handle> {
+    fn blame(&self) -> Blame;
+
+    /// Where an error goes when the handle names nothing. By default, with all other strays.
+    fn fallback() -> Option<Blame> {
+        None
+    }
+}
 
 /// A parameter that names the object on which a call's errors are raised.
 pub trait Subject: CType {
     /// # Safety
     /// As for `FromC::from_c`.
-    unsafe fn blame(raw: Self::Raw) -> Option<Comm>;
+    unsafe fn blame(raw: Self::Raw) -> Option<Blame>;
 }
 
-impl Subject for Comm {
-    unsafe fn blame(raw: Handle) -> Option<Comm> {
-        Self::find(raw)
+impl<T: HasErrhandler> Subject for T {
+    unsafe fn blame(raw: Handle) -> Option<Blame> {
+        T::find(raw).as_ref().map(HasErrhandler::blame).or_else(T::fallback)
     }
 }
 
-impl Subject for InOut<Comm> {
-    unsafe fn blame(raw: *mut Handle) -> Option<Comm> {
+impl<T: HasErrhandler> Subject for InOut<T> {
+    unsafe fn blame(raw: *mut Handle) -> Option<Blame> {
         // SAFETY: the program passed null, or a pointer to a handle.
-        Comm::find(*unsafe { raw.as_ref() }?)
+        let named = unsafe { raw.as_ref() }.and_then(|&handle| T::find(handle));
+        named.as_ref().map(HasErrhandler::blame).or_else(T::fallback)
     }
 }
 
@@ -41,16 +58,20 @@ pub struct Verdict {
 
 impl Verdict {
     /// Ends the job, if that is what the handler in force asks for.
-    pub fn of(function: &str, error: Error, subject: Option<Comm>) -> Self {
+    pub fn of(function: &str, error: Error, subject: Option<Blame>) -> Self {
         let code = code_of(&error);
         let Some(mpi) = state::running() else {
             convoy_rte::abort_alone(code, &format!("{function}: {error}"))
         };
-        let comm = mpi.blamed.take().or(subject).unwrap_or_else(|| mpi.comms.for_stray_errors());
+        let blame = mpi
+            .blamed
+            .take()
+            .or(subject)
+            .unwrap_or_else(|| HasErrhandler::blame(&mpi.comms.for_stray_errors()));
         CODES.lock().latest.insert(code, format!("{function}: {error}"));
-        let handler = match comm.errhandler() {
+        let handler = match blame.errhandler {
             Errhandler::Return => None,
-            Errhandler::User(handler) => Some((handler.function, comm.handle())),
+            Errhandler::User(handler) => Some((handler.function, blame.handle)),
             Errhandler::Fatal | Errhandler::Abort => {
                 mpi.abort(code, &format!("{function} failed with {}: {error}", class_name(code)))
             }

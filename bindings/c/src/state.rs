@@ -1,35 +1,41 @@
 //! The process's MPI as C sees it: the runtime, and the object behind each handle.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
-use convoy_core::{Error, error};
-use convoy_runtime::{Process, Threads};
+use convoy_core::{Error, Result, error};
+use convoy_runtime::{Process, Threads, lock};
+use parking_lot::{Mutex, Once};
 use rustix::thread::{Pid, gettid};
 
+use crate::errors::Blame;
 use crate::objects::{
-    Attachment, Comm, Comms, Datatypes, Errhandlers, Groups, Keyvals, Messages, Ops, RequestTable,
+    Attachment, Comms, Datatypes, Files, Groups, Keyvals, Messages, Ops, RequestTable, Sessions,
+    Windows,
 };
 
 pub struct Mpi {
     process: Process,
-    pub threads: Threads,
+    /// What `MPI_Init` was asked for and by whom, or until then the first session.
+    pub threads: Cell<Threads>,
     /// The kernel's id, since Rust's costs an allocation that the main thread never frees.
-    pub main_thread: Pid,
+    pub main_thread: Cell<Pid>,
     pub comms: Comms,
     pub datatypes: Datatypes,
-    pub errhandlers: Errhandlers,
+    pub files: Files,
     pub groups: Groups,
     pub keyvals: Keyvals,
     pub messages: Messages,
     pub ops: Ops,
     pub requests: RequestTable,
+    pub sessions: Sessions,
+    pub windows: Windows,
     /// For buffered sends on communicators that have no buffer of their own.
     pub attachment: RefCell<Option<Attachment>>,
-    /// The communicator of a request that has just failed, whose handler the error goes to.
-    pub blamed: RefCell<Option<Comm>>,
+    /// The object of a request that has just failed, whose handler the error goes to.
+    pub blamed: RefCell<Option<Blame>>,
 }
 
 impl Deref for Mpi {
@@ -48,31 +54,86 @@ static ENDED: AtomicPtr<Mpi> = AtomicPtr::new(ptr::null_mut());
 static INITIALIZED: AtomicBool = AtomicBool::new(false);
 static FINALIZED: AtomicBool = AtomicBool::new(false);
 
-pub fn begin(process: Process, threads: Threads) {
+/// Makes sure that MPI is running, for `MPI_Init` or for a session.
+pub fn join(threads: Threads) -> Result<()> {
+    static JOINING: Mutex<()> = Mutex::new(());
+    let _joining = JOINING.lock();
+    if running().is_none() {
+        begin(Process::start(threads)?, threads);
+        mpi().start_progress_thread()?;
+    } else if threads == Threads::Multiple {
+        // If the lock is off, this thread is the only one that may be in MPI.
+        lock::enable();
+    }
+    Ok(())
+}
+
+pub fn initialize(threads: Threads) -> Result<()> {
+    join(threads)?;
+    mpi().threads.set(threads);
+    mpi().main_thread.set(gettid());
+    INITIALIZED.store(true, Ordering::Release);
+    Ok(())
+}
+
+pub fn finalize() -> Result<()> {
+    if mpi().sessions.is_empty() {
+        leave()?;
+    }
+    FINALIZED.store(true, Ordering::Release);
+    Ok(())
+}
+
+/// Has a process that has ended all its sessions leave the job when it exits.
+pub fn leave_at_exit() {
+    static PROCESS: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn at_exit() {
+        // A child of `fork` is no rank.
+        if PROCESS.load(Ordering::Relaxed) != std::process::id()
+            || is_initialized() != is_finalized()
+        {
+            return;
+        }
+        let _guard = lock::enter();
+        if let Some(mpi) = running().filter(|mpi| mpi.sessions.is_empty())
+            && let Err(error) = leave()
+        {
+            mpi.abort(1, &format!("cannot leave the job: {error}"));
+        }
+    }
+    static REGISTERED: Once = Once::new();
+    PROCESS.store(std::process::id(), Ordering::Relaxed);
+    // SAFETY: the function is this library's, which is never unloaded.
+    REGISTERED.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+}
+
+fn begin(process: Process, threads: Threads) {
     let mpi = Mpi {
         comms: Comms::new(&process),
         process,
-        threads,
-        main_thread: gettid(),
+        threads: Cell::new(threads),
+        main_thread: Cell::new(gettid()),
         datatypes: Datatypes::new(),
-        errhandlers: Errhandlers::new(),
+        files: Files::new(),
         groups: Groups::new(),
         keyvals: Keyvals::new(),
         messages: Messages::new(),
         ops: Ops::new(),
         requests: RequestTable::new(),
+        sessions: Sessions::new(),
+        windows: Windows::new(),
         attachment: RefCell::default(),
         blamed: RefCell::default(),
     };
     RUNNING.store(Box::into_raw(Box::new(mpi)), Ordering::Release);
-    INITIALIZED.store(true, Ordering::Release);
 }
 
-pub fn end() {
-    FINALIZED.store(true, Ordering::Release);
+fn leave() -> Result<()> {
+    mpi().finalize()?;
     ENDED.store(RUNNING.swap(ptr::null_mut(), Ordering::AcqRel), Ordering::Release);
     // SAFETY: the function is this library's, and the C library runs it before unloading that.
     unsafe { libc::atexit(free_ended) };
+    Ok(())
 }
 
 /// So that a leak checker finds only the program's own leaks. It waits for the exit because a call
@@ -80,7 +141,7 @@ pub fn end() {
 extern "C" fn free_ended() {
     let ended = ENDED.swap(ptr::null_mut(), Ordering::AcqRel);
     if !ended.is_null() {
-        // SAFETY: it is the box from `begin`, which no call has been able to reach since `end`.
+        // SAFETY: it is the box from `begin`, which no call has been able to reach since `leave`.
         drop(unsafe { Box::from_raw(ended) });
     }
 }

@@ -10,7 +10,7 @@ use crate::comm::{Comm, Lane};
 use crate::group::Group;
 use crate::op::Reducer;
 use crate::pml::{Context, Envelope, Fold, Mode, Pattern, Receipt, Ticket};
-use crate::task::{Task, TaskId};
+use crate::task::Task;
 use crate::{Result, error};
 
 /// All of a team's messages carry one tag, so between two ranks they match in the order posted.
@@ -57,6 +57,11 @@ impl Team {
             let result = body(&self).await;
             self.conclude().and(result)
         })
+    }
+
+    /// Runs a whole collective of the communicator as one step of a longer operation.
+    pub async fn collective(&self, call: &Call) -> Result<()> {
+        self.comm.table().start(Form::Blocking, self.clone(), call)?.await
     }
 
     /// The task that runs one algorithm on its own copy of a call's arguments.
@@ -232,16 +237,13 @@ impl Transfer<'_> {
 
     #[inline(never)]
     fn poll_ticket(&mut self, ticket: Ticket, context: &task::Context<'_>) -> Poll<()> {
-        let mut pml = self.team.comm.engine().pml();
-        match pml.finish(ticket) {
+        let polled = self.team.comm.engine().pml().poll_ticket(ticket, context);
+        match polled {
             Ok(Receipt { source, size, received, .. }) if received < size.max(self.room) => {
                 self.team.note_misfit(source, size, self.room);
             }
             Ok(_) => {}
             Err(ticket) => {
-                if let Some(task) = TaskId::of(context) {
-                    pml.wake_when_over(&ticket, task);
-                }
                 self.ticket = Some(ticket);
                 return Poll::Pending;
             }

@@ -114,6 +114,32 @@ impl Recipe {
             Self::ValueIndex(types) => types,
         }
     }
+
+    /// The same constructor and numbers, over as many other datatypes.
+    pub fn with_children(&self, children: Vec<Rc<Datatype>>) -> Self {
+        let mut recipe = self.clone();
+        let places = match &mut recipe {
+            Self::Named(_)
+            | Self::F90Real { .. }
+            | Self::F90Complex { .. }
+            | Self::F90Integer { .. } => &mut [],
+            Self::Dup { old }
+            | Self::Contiguous { old, .. }
+            | Self::Vector { old, .. }
+            | Self::Hvector { old, .. }
+            | Self::Indexed { old, .. }
+            | Self::Hindexed { old, .. }
+            | Self::IndexedBlock { old, .. }
+            | Self::HindexedBlock { old, .. }
+            | Self::Subarray { old, .. }
+            | Self::Darray { old, .. }
+            | Self::Resized { old, .. } => std::slice::from_mut(old),
+            Self::Struct { types, .. } => &mut types[..],
+            Self::ValueIndex(types) => &mut types[..],
+        };
+        places.iter_mut().zip(children).for_each(|(place, child)| *place = child);
+        recipe
+    }
 }
 
 /// The storage order of an array: in C's the last index varies fastest.

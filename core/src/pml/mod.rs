@@ -288,9 +288,18 @@ impl Pml {
         }
     }
 
-    #[inline]
-    pub(crate) fn wake_when_over(&mut self, ticket: &Ticket, task: TaskId) {
-        self.state.operations[ticket.0].waiter = Waiter::Task(task);
+    /// [`Pml::finish`], which otherwise has the task of `context` polled when the operation ends.
+    #[inline(always)]
+    pub(crate) fn poll_ticket(
+        &mut self,
+        ticket: Ticket,
+        context: &std::task::Context<'_>,
+    ) -> Result<Receipt, Ticket> {
+        self.finish(ticket).inspect_err(|ticket| {
+            if let Some(task) = TaskId::of(context) {
+                self.state.operations[ticket.0].waiter = Waiter::Task(task);
+            }
+        })
     }
 
     #[inline]

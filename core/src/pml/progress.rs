@@ -39,7 +39,7 @@ impl Pml {
 
     /// Changes whenever an operation ends.
     #[inline]
-    pub fn endings(&self) -> u64 {
+    pub(crate) fn endings(&self) -> u64 {
         self.state.operations.endings
     }
 

@@ -40,6 +40,12 @@ impl Process {
         Ok((duplicate, comm.next_team(Form::Nonblocking).task(agree)))
     }
 
+    /// A duplicate for the messages of a window or a file, which the program never sees.
+    pub fn private_duplicate(&self, comm: &Rc<Comm>) -> Result<Rc<Comm>> {
+        let (duplicate, agreement) = self.duplicate(comm, Info::new())?;
+        self.block_on(agreement).map(|()| duplicate)
+    }
+
     pub fn split(
         &self,
         comm: &Rc<Comm>,

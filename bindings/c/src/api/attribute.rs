@@ -28,13 +28,13 @@ fn predefined(key: c_int) -> Option<Memory> {
     Some(Memory(PLACES[place].as_ptr().cast()))
 }
 
-fn report(value: Option<Memory>, attribute_val: Memory, flag: Out<bool>) -> Result<()> {
+pub(super) fn report(value: Option<Memory>, attribute_val: Memory, flag: Out<bool>) -> Result<()> {
     ensure!(attribute_val != Memory::NULL, Arg, "the argument attribute_val is a null pointer");
     value.map_or(Ok(()), |value| attribute_val.write(value, "attribute_val"))?;
     flag.set(value.is_some())
 }
 
-fn free_key(key: InOut<i32>, owner: Kind) -> Result<()> {
+pub(super) fn free_key(key: InOut<i32>, owner: Kind) -> Result<()> {
     mpi().keyvals.free(key.raw(), owner)?;
     key.set(abi::KEYVAL_INVALID)
 }

@@ -8,13 +8,15 @@ use convoy_runtime::SendBuffer;
 use super::prelude::*;
 use super::send::Outgoing;
 
-/// The process's, or a communicator's.
+/// The process's, a session's or a communicator's.
 type Place = RefCell<Option<Attachment>>;
 
 fn send_buffered(send: &Outgoing, comm: &Comm) -> Result<Activity> {
     let Some(to) = send.to else { return Ok(Activity::Sent) };
     let buffer_at = |place: &Place| place.borrow().as_ref().map(|attached| attached.buffer.clone());
-    let buffer = buffer_at(&comm.attachment).or_else(|| buffer_at(&mpi().attachment));
+    let buffer = buffer_at(&comm.attachment)
+        .or_else(|| buffer_at(&comm.session.as_ref()?.attachment))
+        .or_else(|| buffer_at(&mpi().attachment));
     let buffer = buffer
         .ok_or_else(|| error!(Buffer, "no buffer is attached; call MPI_Buffer_attach first"))?;
     buffer.send(comm.core(), &send.data, to, send.tag)?;
@@ -62,7 +64,7 @@ fn bsend_init(
     request.prepare(&comm, move || send_buffered(&send, &held))
 }
 
-fn attach(place: &Place, address: Memory, size: Count) -> Result<()> {
+pub(super) fn attach(place: &Place, address: Memory, size: Count) -> Result<()> {
     ensure!(place.borrow().is_none(), Buffer, "a buffer is already attached; detach it first");
     let automatic = address.0.addr() == abi::BUFFER_AUTOMATIC;
     let size = if automatic { 0 } else { size.get()? };
@@ -73,7 +75,7 @@ fn attach(place: &Place, address: Memory, size: Count) -> Result<()> {
 }
 
 /// With no buffer attached, it gives a null pointer and 0.
-fn detach(place: &Place, buffer_addr: Memory, size: CountOut) -> Result<()> {
+pub(super) fn detach(place: &Place, buffer_addr: Memory, size: CountOut) -> Result<()> {
     mpi().wait_for(flush(place)).1?;
     let attached = place.borrow().as_ref().map(|attached| (attached.address, attached.size));
     let (address, bytes) = attached.unwrap_or((Memory::NULL, 0));
@@ -83,7 +85,7 @@ fn detach(place: &Place, buffer_addr: Memory, size: CountOut) -> Result<()> {
     Ok(())
 }
 
-fn flush(place: &Place) -> Activity {
+pub(super) fn flush(place: &Place) -> Activity {
     place.borrow().as_ref().map_or(Activity::Sent, |attached| attached.buffer.flush())
 }
 

@@ -9,6 +9,7 @@ use convoy_core::{Class, comm, info};
 use convoy_runtime::{Leaders, Party};
 
 use super::prelude::*;
+use crate::errors::HasErrhandler;
 
 /// What a program may promise about a communicator. Convoy remembers these, and needs none.
 const ASSERTIONS: [&str; 5] = [
@@ -33,12 +34,16 @@ impl Out<Comm> {
     /// Stores a communicator that has no parent. Its handler also takes the errors in making it.
     fn set_orphan(
         &self,
+        group: Raw<Group>,
         errhandler: Errhandler,
         make: impl FnOnce() -> Result<Option<Rc<comm::Comm>>>,
     ) -> Result<()> {
-        let stand_in = Comm::stand_in(errhandler);
+        let stand_in = Comm::stand_in(
+            errhandler.suiting(Kind::Comm)?,
+            Group::find(group.0).and_then(|group| group.1),
+        );
         self.set_child(&stand_in, make())
-            .inspect_err(|_| drop(mpi().blamed.replace(Some(stand_in))))
+            .inspect_err(|_| drop(mpi().blamed.replace(Some(stand_in.blame()))))
     }
 }
 
@@ -54,7 +59,7 @@ fn comm_rank(comm: Comm, rank: Out<usize>) -> Result<()> {
 
 #[mpi]
 fn comm_group(comm: Comm, group: Out<Group>) -> Result<()> {
-    group.set(Group(comm.core().group().clone()))
+    group.set(Group(comm.core().group().clone(), comm.session.clone()))
 }
 
 #[mpi]
@@ -69,7 +74,7 @@ fn comm_remote_size(comm: Comm, size: Out<usize>) -> Result<()> {
 
 #[mpi]
 fn comm_remote_group(comm: Comm, group: Out<Group>) -> Result<()> {
-    group.set(Group(comm.inter()?.targets().clone()))
+    group.set(Group(comm.inter()?.targets().clone(), comm.session.clone()))
 }
 
 #[mpi]
@@ -205,8 +210,9 @@ fn comm_create_from_group(
     errhandler: Errhandler,
     newcomm: Out<Comm>,
 ) -> Result<()> {
-    newcomm.set_orphan(errhandler, || {
-        let (Group(group), label, Hints(hints)) = (group.get()?, label(&stringtag)?, info.get()?);
+    newcomm.set_orphan(group, errhandler, || {
+        let (Group(group, _), label, Hints(hints)) =
+            (group.get()?, label(&stringtag)?, info.get()?);
         (group.size() > 0).then(|| mpi().create_from_group(group, &label, hints)).transpose()
     })
 }
@@ -222,8 +228,8 @@ fn intercomm_create_from_groups(
     errhandler: Errhandler,
     newintercomm: Out<Comm>,
 ) -> Result<()> {
-    newintercomm.set_orphan(errhandler, || {
-        let Group(group) = local_group.get()?;
+    newintercomm.set_orphan(local_group, errhandler, || {
+        let Group(group, _) = local_group.get()?;
         if group.size() == 0 || remote_group.0 == abi::GROUP_EMPTY {
             return Ok(None);
         }
@@ -280,7 +286,7 @@ fn comm_set_info(comm: Comm, info: Hints) -> Result<()> {
 
 #[mpi]
 fn comm_get_info(comm: Comm, info_used: Out<Info>) -> Result<()> {
-    let (hints, mut used) = (comm.hints.borrow(), info::Info::new());
+    let (hints, mut used) = (comm.hints.borrow(), Info::of_memory_kinds()?);
     for key in ASSERTIONS {
         used.set(key, if hints.get(key) == Some("true") { "true" } else { "false" })?;
     }

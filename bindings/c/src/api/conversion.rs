@@ -90,3 +90,33 @@ fn type_toint(datatype: Raw<Datatype>) -> i32 {
 fn type_fromint(datatype: i32) -> Raw<Datatype> {
     from_int(datatype)
 }
+
+#[mpi]
+fn win_toint(win: Raw<Win>) -> i32 {
+    to_int(win)
+}
+
+#[mpi]
+fn win_fromint(win: i32) -> Raw<Win> {
+    from_int(win)
+}
+
+#[mpi]
+fn file_toint(file: Raw<File>) -> i32 {
+    to_int(file)
+}
+
+#[mpi]
+fn file_fromint(file: i32) -> Raw<File> {
+    from_int(file)
+}
+
+#[mpi]
+fn session_toint(session: Raw<Session>) -> i32 {
+    to_int(session)
+}
+
+#[mpi]
+fn session_fromint(session: i32) -> Raw<Session> {
+    from_int(session)
+}

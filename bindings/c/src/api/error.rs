@@ -12,13 +12,12 @@ fn comm_create_errhandler(
     comm_errhandler_fn: CommErrhandlerFunction,
     errhandler: Out<Errhandler>,
 ) -> Result<()> {
-    let function = comm_errhandler_fn.ok_or_else(|| null_pointer("comm_errhandler_fn"))?;
-    mpi().errhandlers.create(function).map(|handle| errhandler.set_raw(handle))
+    errhandlers().create(comm_errhandler_fn, Kind::Comm).map(|handle| errhandler.set_raw(handle))
 }
 
 #[mpi]
 fn comm_set_errhandler(comm: Comm, errhandler: Errhandler) -> Result<()> {
-    comm.set_errhandler(errhandler);
+    comm.set_errhandler(errhandler.suiting(Kind::Comm)?);
     Ok(())
 }
 
@@ -29,13 +28,18 @@ fn comm_get_errhandler(comm: Comm, errhandler: Out<Errhandler>) -> Result<()> {
 
 #[mpi]
 fn comm_call_errhandler(_comm: Comm, errorcode: i32) -> Result<()> {
-    let meaning = CODES.lock().text_of(errorcode).unwrap_or_default();
-    Err(Error::with_code(errorcode, meaning))
+    raise(errorcode)
 }
 
-#[mpi]
+/// The error that a program passes to its own handler.
+pub(super) fn raise(code: i32) -> Result<()> {
+    Err(Error::with_code(code, CODES.lock().text_of(code).unwrap_or_default()))
+}
+
+#[mpi(anytime)]
 fn errhandler_free(errhandler: InOut<Errhandler>) -> Result<()> {
-    mpi().errhandlers.free(errhandler.raw()).map(|()| errhandler.set_raw(abi::ERRHANDLER_NULL))
+    let _guard = convoy_runtime::lock::enter();
+    errhandlers().free(errhandler.raw()).map(|()| errhandler.set_raw(abi::ERRHANDLER_NULL))
 }
 
 #[mpi(anytime)]

@@ -48,22 +48,22 @@ fn group_free(group: InOut<Group>) -> Result<()> {
 
 #[mpi]
 fn group_union(group1: Group, group2: Group, newgroup: Out<Group>) -> Result<()> {
-    newgroup.set(group1.0.union(&group2.0).into())
+    newgroup.set(group1.child(group1.0.union(&group2.0)))
 }
 
 #[mpi]
 fn group_intersection(group1: Group, group2: Group, newgroup: Out<Group>) -> Result<()> {
-    newgroup.set(group1.0.intersection(&group2.0).into())
+    newgroup.set(group1.child(group1.0.intersection(&group2.0)))
 }
 
 #[mpi]
 fn group_difference(group1: Group, group2: Group, newgroup: Out<Group>) -> Result<()> {
-    newgroup.set(group1.0.difference(&group2.0).into())
+    newgroup.set(group1.child(group1.0.difference(&group2.0)))
 }
 
 #[mpi]
 fn group_incl(group: Group, n: usize, ranks: Array<i32>, newgroup: Out<Group>) -> Result<()> {
-    newgroup.set(group.0.incl(ranks.raw(n)?)?.into())
+    newgroup.set(group.child(group.0.incl(ranks.raw(n)?)?))
 }
 
 #[mpi]
@@ -73,12 +73,12 @@ fn group_range_incl(
     ranges: ArrayMut<Range>,
     newgroup: Out<Group>,
 ) -> Result<()> {
-    newgroup.set(group.0.range_incl(ranges.raw(n)?)?.into())
+    newgroup.set(group.child(group.0.range_incl(ranges.raw(n)?)?))
 }
 
 #[mpi]
 fn group_excl(group: Group, n: usize, ranks: Array<i32>, newgroup: Out<Group>) -> Result<()> {
-    newgroup.set(group.0.excl(ranks.raw(n)?)?.into())
+    newgroup.set(group.child(group.0.excl(ranks.raw(n)?)?))
 }
 
 #[mpi]
@@ -88,5 +88,5 @@ fn group_range_excl(
     ranges: ArrayMut<Range>,
     newgroup: Out<Group>,
 ) -> Result<()> {
-    newgroup.set(group.0.range_excl(ranges.raw(n)?)?.into())
+    newgroup.set(group.child(group.0.range_excl(ranges.raw(n)?)?))
 }

@@ -1,6 +1,6 @@
 //! Starting and ending MPI.
 
-use convoy_runtime::{Process, Threads};
+use convoy_runtime::Threads;
 
 use super::prelude::*;
 use crate::state;
@@ -34,8 +34,7 @@ fn start(threads: Threads) -> Result<()> {
         Other,
         "MPI is already initialised; MPI_Initialized tells whether it is"
     );
-    state::begin(Process::start(threads)?, threads);
-    mpi().start_progress_thread()
+    state::initialize(threads)
 }
 
 #[mpi(anytime)]
@@ -56,13 +55,17 @@ fn init_thread(
 
 #[mpi]
 fn finalize() -> Result<()> {
+    let begun = state::is_initialized() && !state::is_finalized();
+    ensure!(
+        begun,
+        Other,
+        "there is no MPI_Init for this call to end; sessions end with MPI_Session_finalize"
+    );
     // Libraries hang their own clean-up on these attributes, and may use MPI in it.
     let Comms { myself, world, .. } = &mpi().comms;
     let deleted = [myself, world].map(|comm| comm.attributes.clear(comm.handle()));
     deleted.into_iter().collect::<Result<()>>()?;
-    mpi().finalize()?;
-    state::end();
-    Ok(())
+    state::finalize()
 }
 
 #[mpi(anytime)]
@@ -77,14 +80,14 @@ fn finalized(flag: Out<bool>) -> Result<()> {
 
 #[mpi]
 fn query_thread(provided: Out<i32>) -> Result<()> {
-    provided.set(level(mpi().threads))
+    provided.set(level(mpi().threads.get()))
 }
 
 #[mpi]
 fn is_thread_main(flag: Option<Out<bool>>) -> Result<()> {
     // The class is Open MPI's.
     let flag = flag.ok_or_else(|| error!(Comm, "the argument flag is a null pointer"))?;
-    flag.set(rustix::thread::gettid() == mpi().main_thread)
+    flag.set(rustix::thread::gettid() == mpi().main_thread.get())
 }
 
 /// Ends the whole job, whatever the communicator.

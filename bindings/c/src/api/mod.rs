@@ -13,16 +13,20 @@ mod datatype;
 mod decoding;
 mod environment;
 mod error;
+mod file;
 mod group;
 mod info;
 mod init;
 mod op;
 mod pack;
+mod partitioned;
 mod receive;
 mod send;
+mod session;
 mod status;
 pub mod tool;
 mod topology;
+mod window;
 
 /// What nearly every function needs.
 mod prelude {

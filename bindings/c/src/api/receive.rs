@@ -259,7 +259,9 @@ fn mrecv(
     status: StatusOut,
 ) -> Result<()> {
     let (activity, comm) = post_claimed(buf.typed(count, datatype)?, message)?;
-    finish(activity, status).inspect_err(|_| drop(mpi().blamed.replace(comm)))
+    finish(activity, status).inspect_err(|_| {
+        drop(mpi().blamed.replace(comm.as_ref().map(crate::errors::HasErrhandler::blame)))
+    })
 }
 
 #[mpi]

@@ -16,7 +16,7 @@ pub use array::{Array, ArrayMut, Counts, Displacements, Range, Weights, WeightsO
 pub use buffer::{In, Memory};
 use convoy_core::{Error, Result, error};
 pub use pointer::{CountOut, InOut, Out};
-pub use scalar::{Aint, Bytes, Count, Large, Raw};
+pub use scalar::{Aint, Bytes, Count, Large, Offset, Raw};
 pub use status::{StatusEdit, StatusIn, StatusOut, StatusesOut};
 pub use text::{Argv, ArgvPointer, Str, StrOut};
 

@@ -11,6 +11,8 @@ use crate::objects::Object;
 
 /// `MPI_Aint`
 pub type Aint = i64;
+/// `MPI_Offset`
+pub type Offset = i64;
 /// `MPI_Count`
 pub type Large = i64;
 /// `MPI_Aint`, and `MPI_Count` in the large-count twin.

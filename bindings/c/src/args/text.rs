@@ -1,7 +1,9 @@
 //! C strings.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::ptr::NonNull;
 
 use convoy_core::Result;
@@ -20,9 +22,17 @@ impl Str {
         non_null(memory.0.cast(), name).map(Self)
     }
 
+    pub fn path(&self) -> &Path {
+        OsStr::from_bytes(self.raw().to_bytes()).as_ref()
+    }
+
     pub fn get(&self) -> Cow<'_, str> {
+        self.raw().to_string_lossy()
+    }
+
+    fn raw(&self) -> &CStr {
         // SAFETY: the program passed a terminated string.
-        unsafe { CStr::from_ptr(self.0.as_ptr()) }.to_string_lossy()
+        unsafe { CStr::from_ptr(self.0.as_ptr()) }
     }
 
     /// As an object's name: cut to the longest there is, and without trailing spaces.

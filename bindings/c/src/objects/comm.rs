@@ -10,9 +10,10 @@ use convoy_core::{Class, Error, Result, bail, ensure};
 use convoy_runtime::{Process, SendBuffer};
 
 use super::table::Table;
-use super::{Attributes, Errhandler, Kind, Object};
+use super::{Attributes, Errhandler, Kind, Object, Session};
 use crate::abi::{self, Handle};
 use crate::args::{IntoC, Memory, check};
+use crate::errors::{Blame, HasErrhandler};
 use crate::state::mpi;
 
 #[derive(Clone)]
@@ -27,6 +28,8 @@ pub struct Details {
     pub name: RefCell<String>,
     pub hints: RefCell<Info>,
     pub attachment: RefCell<Option<Attachment>>,
+    /// The one that it comes from.
+    pub session: Option<Session>,
 }
 
 /// A buffer for buffered sends, with what the program attached it as.
@@ -46,7 +49,7 @@ impl Comms {
     pub fn new(process: &Process) -> Self {
         process.name_communicators_with(|id| crate::state::running()?.comms.name_of(id));
         let predefined = |core: &Rc<comm::Comm>, handle, name: &str| {
-            let comm = Comm::new(core.clone(), None);
+            let comm = Comm::new(core.clone(), None, None);
             comm.0.handle.set(handle);
             comm.name.replace(name.to_owned());
             comm
@@ -72,7 +75,7 @@ impl Comms {
 }
 
 impl Comm {
-    fn new(core: Rc<comm::Comm>, errhandler: Option<Errhandler>) -> Self {
+    fn new(core: Rc<comm::Comm>, errhandler: Option<Errhandler>, session: Option<Session>) -> Self {
         Self(Rc::new(Details {
             handle: Cell::new(abi::COMM_NULL),
             errhandler: RefCell::new(errhandler),
@@ -80,18 +83,19 @@ impl Comm {
             attributes: Attributes::default(),
             name: RefCell::default(),
             attachment: RefCell::default(),
+            session,
             core,
         }))
     }
 
-    /// A communicator with no handle, which only carries an error handler.
-    pub fn stand_in(errhandler: Errhandler) -> Self {
-        Self::new(mpi().myself().clone(), Some(errhandler))
+    /// A communicator with no handle, which only carries an error handler and a session.
+    pub fn stand_in(errhandler: Errhandler, session: Option<Session>) -> Self {
+        Self::new(mpi().myself().clone(), Some(errhandler), session)
     }
 
     /// A communicator made from this one, with a handle and with this one's error handler.
     pub fn child(&self, core: Rc<comm::Comm>) -> Result<Self> {
-        let child = Self::new(core, self.errhandler.borrow().clone());
+        let child = Self::new(core, self.errhandler.borrow().clone(), self.session.clone());
         child.0.handle.set(mpi().comms.table.borrow_mut().insert(child.clone())?);
         Ok(child)
     }
@@ -187,6 +191,12 @@ impl Object for Comm {
         } else {
             comms.table.borrow_mut().get(handle).cloned()
         }
+    }
+}
+
+impl HasErrhandler for Comm {
+    fn blame(&self) -> Blame {
+        Blame { handle: self.handle(), errhandler: self.errhandler() }
     }
 }
 

@@ -107,6 +107,14 @@ impl Datatype {
         self.0.references.set(None);
     }
 
+    /// Gives the program's callback a handle for a type that the engine holds, which the program
+    /// may have freed by now.
+    pub fn lend<T>(core: &Rc<datatype::Datatype>, callback: impl FnOnce(Handle) -> T) -> Result<T> {
+        let datatype = Self::reference_to(core)?;
+        let result = convoy_runtime::lock::unlocked(|| callback(datatype.handle()));
+        datatype.release().map(|()| result)
+    }
+
     pub fn free(&self) -> Result<()> {
         ensure!(
             self.0.references.get().is_some(),

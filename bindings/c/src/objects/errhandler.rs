@@ -3,13 +3,12 @@
 use std::ffi::c_int;
 use std::rc::Rc;
 
-use convoy_core::Result;
+use convoy_core::{Result, bail, error};
 
 use super::table::Counted;
 use super::{Kind, Object};
 use crate::abi::{self, Handle};
 use crate::args::{IntoC, passed_as_is};
-use crate::state::{self, mpi};
 
 pub type ErrhandlerFunction = unsafe extern "C-unwind" fn(*mut Handle, *mut c_int, ...);
 
@@ -25,24 +24,33 @@ pub enum Errhandler {
 
 pub struct UserHandler {
     pub function: ErrhandlerFunction,
+    /// The kind of object that it is for.
+    owner: Kind,
     handle: Handle,
 }
 
 impl Drop for UserHandler {
     fn drop(&mut self) {
-        state::running().inspect(|mpi| mpi.errhandlers.0.dropped(self.handle));
+        errhandlers().0.dropped(self.handle);
     }
 }
 
 pub struct Errhandlers(Counted<UserHandler>);
 
-impl Errhandlers {
-    pub fn new() -> Self {
-        Self(Counted::new(Kind::Errhandler))
-    }
+// SAFETY: as with the rest of MPI's state, whoever uses it holds the lock.
+unsafe impl Sync for Errhandlers {}
 
-    pub fn create(&self, function: ErrhandlerFunction) -> Result<Handle> {
-        self.0.insert_with(|handle| UserHandler { function, handle })
+/// They are apart from the running MPI, since a session is given one when it begins.
+pub fn errhandlers() -> &'static Errhandlers {
+    static ERRHANDLERS: Errhandlers = Errhandlers(Counted::new(Kind::Errhandler));
+    &ERRHANDLERS
+}
+
+impl Errhandlers {
+    pub fn create(&self, function: Option<ErrhandlerFunction>, owner: Kind) -> Result<Handle> {
+        let function =
+            function.ok_or_else(|| error!(Arg, "the handler's function is a null pointer"))?;
+        self.0.insert_with(|handle| UserHandler { function, owner, handle })
     }
 
     /// A predefined handler may be freed, since `MPI_Comm_get_errhandler` returns it.
@@ -56,6 +64,22 @@ impl Errhandlers {
     }
 }
 
+impl Errhandler {
+    /// Checks that it can be set on an object of this kind.
+    pub fn suiting(self, kind: Kind) -> Result<Self> {
+        match &self {
+            Self::User(user) if user.owner != kind => {
+                bail!(
+                    Errhandler,
+                    "the error handler is for the kind {:?}, and not {kind:?}",
+                    user.owner
+                )
+            }
+            _ => Ok(self),
+        }
+    }
+}
+
 impl Object for Errhandler {
     const KIND: Kind = Kind::Errhandler;
 
@@ -64,7 +88,7 @@ impl Object for Errhandler {
             abi::ERRORS_ARE_FATAL => Some(Self::Fatal),
             abi::ERRORS_ABORT => Some(Self::Abort),
             abi::ERRORS_RETURN => Some(Self::Return),
-            _ => mpi().errhandlers.0.get(handle).map(Self::User),
+            _ => errhandlers().0.get(handle).map(Self::User),
         }
     }
 }
@@ -76,7 +100,7 @@ impl IntoC for Errhandler {
             Self::Abort => abi::ERRORS_ABORT,
             Self::Return => abi::ERRORS_RETURN,
             Self::User(user) => {
-                mpi().errhandlers.0.hold(user.handle);
+                errhandlers().0.hold(user.handle);
                 user.handle
             }
         })

@@ -6,14 +6,16 @@ use std::rc::Rc;
 use convoy_core::{Result, group};
 
 use super::table::Table;
-use super::{Kind, Object};
+use super::{Kind, Object, Session};
 use crate::abi::{self, Handle};
 use crate::args::IntoC;
 use crate::state::mpi;
 
-pub struct Group(pub Rc<group::Group>);
+/// With the session that it comes from.
+#[derive(Clone)]
+pub struct Group(pub Rc<group::Group>, pub Option<Session>);
 
-pub struct Groups(RefCell<Table<Rc<group::Group>>>);
+pub struct Groups(RefCell<Table<Group>>);
 
 impl Groups {
     pub fn new() -> Self {
@@ -26,9 +28,10 @@ impl Groups {
     }
 }
 
-impl From<group::Group> for Group {
-    fn from(group: group::Group) -> Self {
-        Self(Rc::new(group))
+impl Group {
+    /// A group that was made from this one.
+    pub fn child(&self, group: group::Group) -> Self {
+        Self(Rc::new(group), self.1.clone())
     }
 }
 
@@ -37,9 +40,9 @@ impl Object for Group {
 
     fn find(handle: Handle) -> Option<Self> {
         if handle == abi::GROUP_EMPTY {
-            return Some(group::Group::empty().into());
+            return Some(Self(Rc::new(group::Group::empty()), None));
         }
-        mpi().groups.0.borrow_mut().get(handle).cloned().map(Self)
+        mpi().groups.0.borrow_mut().get(handle).cloned()
     }
 }
 
@@ -48,7 +51,7 @@ impl IntoC for Group {
         if self.0.size() == 0 {
             Ok(abi::GROUP_EMPTY)
         } else {
-            mpi().groups.0.borrow_mut().insert(self.0)
+            mpi().groups.0.borrow_mut().insert(self)
         }
     }
 }

@@ -40,6 +40,12 @@ impl Info {
         info.into()
     }
 
+    /// What every object that deals in memory reports: Convoy knows only the host's.
+    pub fn of_memory_kinds() -> Result<info::Info> {
+        let mut info = info::Info::new();
+        info.set("mpi_memory_alloc_kinds", "mpi,system").map(|()| info)
+    }
+
     pub fn free(handle: Handle) -> Result<()> {
         ensure!(handle != abi::INFO_ENV, Info, "MPI_INFO_ENV is predefined, and cannot be freed");
         TABLE.lock().remove(handle).map(drop).ok_or_else(|| Kind::Info.invalid(handle))

@@ -4,26 +4,32 @@ mod attributes;
 mod comm;
 mod datatype;
 mod errhandler;
+mod file;
 mod group;
 mod info;
 mod message;
 mod op;
 mod request;
+mod session;
 mod table;
 mod watched;
+mod window;
 
 pub use attributes::{Attributes, CopyFunction, DeleteFunction, Keyvals};
 pub use comm::{Attachment, Comm, Comms};
 use convoy_core::{Class, Error, Result};
 pub use datatype::{Datatype, Datatypes};
-pub use errhandler::{Errhandler, ErrhandlerFunction, Errhandlers};
+pub use errhandler::{Errhandler, ErrhandlerFunction, errhandlers};
+pub use file::{File, Files};
 pub use group::{Group, Groups};
 pub use info::{Hints, Info};
 pub use message::{Message, Messages};
 pub use op::{Op, Ops, UserFunction};
-pub use request::{Generalized, Progress, Request, RequestTable};
+pub use request::{Generalized, Partitions, Progress, Request, RequestTable};
+pub use session::{Session, Sessions};
 pub use table::Kind;
 pub use watched::WatchedCall;
+pub use window::{Win, Windows};
 
 use crate::abi::Handle;
 
@@ -54,7 +60,7 @@ macro_rules! parameters {
         }
     )+};
 }
-parameters!(Comm, Datatype, Errhandler, Group, Hints, Info, Op);
+parameters!(Comm, Datatype, Errhandler, File, Group, Hints, Info, Op, Session, Win);
 
 impl Kind {
     /// Says what is wrong with a handle that names nothing of this kind.
@@ -74,6 +80,9 @@ impl Kind {
             Self::Errhandler => {
                 (Class::Errhandler, "error handler", ERRHANDLER_NULL, "MPI_ERRHANDLER_NULL")
             }
+            Self::File => (Class::File, "file", FILE_NULL, "MPI_FILE_NULL"),
+            Self::Session => (Class::Session, "session", SESSION_NULL, "MPI_SESSION_NULL"),
+            Self::Win => (Class::Win, "window", WIN_NULL, "MPI_WIN_NULL"),
             Self::Message => (Class::Request, "message", MESSAGE_NULL, "MPI_MESSAGE_NULL"),
         };
         if handle == null {

@@ -6,7 +6,6 @@ use std::rc::Rc;
 
 use convoy_core::op::{self, Builtin, Reducer};
 use convoy_core::{Result, bail, datatype};
-use convoy_runtime::lock;
 
 use super::table::Table;
 use super::{Datatype, Kind, Object};
@@ -40,13 +39,8 @@ impl Ops {
 impl Op {
     pub fn user(function: UserFunction, commutes: bool) -> Self {
         let call = move |input, inout, count, datatype: &Rc<datatype::Datatype>| {
-            // The program may have freed the type since it began the reduction.
-            let datatype =
-                Datatype::reference_to(datatype).expect("a handle is left for a user's operation");
-            let (handle, extent) = (datatype.handle(), datatype.extent());
-            lock::unlocked(|| function.call(input, inout, count, handle, extent));
-            // The reference was ours, so no attribute's callback can fail.
-            let _ = datatype.release();
+            let call = |handle| function.call(input, inout, count, handle, datatype.extent());
+            Datatype::lend(datatype, call).expect("a handle is left for a user's operation");
         };
         Self(op::Op::user(Box::new(call), commutes))
     }

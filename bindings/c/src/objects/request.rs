@@ -10,9 +10,10 @@ use convoy_runtime::{lock, watch};
 
 use super::attributes::succeeded;
 use super::table::Table;
-use super::{Comm, Kind};
+use super::{Comm, File, Kind};
 use crate::abi::{self, Handle};
 use crate::args::{CType, IntoC, Memory, Out, StatusOut};
+use crate::errors::HasErrhandler;
 use crate::state::mpi;
 
 /// Stands for every send that was complete when it began, so that those cost no table entry.
@@ -26,8 +27,16 @@ pub struct Request {
 enum Origin {
     /// Whose error handler a failure goes to. The request keeps it alive.
     Comm(Comm),
+    File(File),
+    Partitioned(Comm, Rc<Partitions>),
     Generalized(Rc<Generalized>),
     Nowhere,
+}
+
+pub struct Partitions {
+    pub count: usize,
+    /// None for a receive.
+    pub sender: Option<Rc<convoy_core::partitioned::Sender>>,
 }
 
 /// An operation that the program carries out by itself.
@@ -53,6 +62,21 @@ impl Request {
     #[inline(always)]
     pub fn new(core: request::Request, comm: Option<Comm>) -> Self {
         Self { core, origin: comm.map_or(Origin::Nowhere, Origin::Comm) }
+    }
+
+    pub fn partitioned(
+        partitions: Partitions,
+        comm: Comm,
+        starter: impl Fn() -> Result<Activity> + 'static,
+    ) -> Self {
+        Self {
+            core: request::Request::persistent(starter),
+            origin: Origin::Partitioned(comm, Rc::new(partitions)),
+        }
+    }
+
+    pub fn on_file(activity: Activity, file: File) -> Self {
+        Self { core: request::Request::once(activity), origin: Origin::File(file) }
     }
 
     pub fn generalized(generalized: Generalized) -> Self {
@@ -274,6 +298,18 @@ impl RequestTable {
         if generalized.abandoned.get() { self.free(handle) } else { Ok(()) }
     }
 
+    pub fn with_partitions(
+        &self,
+        handle: Handle,
+        action: impl FnOnce(&Partitions) -> Result<()>,
+    ) -> Result<()> {
+        let partitions = self.with(handle, |request| match &request.origin {
+            Origin::Partitioned(_, partitions) => Ok(partitions.clone()),
+            _ => Err(error!(Request, "the request is not from MPI_Psend_init or MPI_Precv_init")),
+        })?;
+        partitions.and_then(|partitions| action(&partitions)).inspect_err(|_| self.blame(handle))
+    }
+
     fn generalized(&self, handle: Handle) -> Result<Option<Rc<Generalized>>> {
         self.with(handle, |request| match &request.origin {
             Origin::Generalized(generalized) => Some(generalized.clone()),
@@ -283,9 +319,12 @@ impl RequestTable {
 
     #[cold]
     fn blame(&self, handle: Handle) {
-        if let Some(Request { origin: Origin::Comm(comm), .. }) = self.0.borrow_mut().get(handle) {
-            mpi().blamed.replace(Some(comm.clone()));
-        }
+        let blame = |request: &mut Request| match &request.origin {
+            Origin::Comm(comm) | Origin::Partitioned(comm, _) => Some(comm.blame()),
+            Origin::File(file) => Some(file.blame()),
+            Origin::Generalized(_) | Origin::Nowhere => None,
+        };
+        mpi().blamed.replace(self.0.borrow_mut().get(handle).and_then(blame));
     }
 }
 

@@ -24,6 +24,9 @@ pub enum Kind {
     Info,
     Errhandler,
     Message,
+    Win,
+    File,
+    Session,
 }
 
 impl Kind {
@@ -84,6 +87,10 @@ impl<T> Table<T> {
     #[inline(always)]
     pub fn insert(&mut self, value: T) -> Result<Handle> {
         self.insert_with(|_| value)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.free.len() == self.slots.len()
     }
 
     #[cold]

@@ -6,7 +6,8 @@ use convoy_core::Result;
 use convoy_core::coll::Form;
 use convoy_runtime::Threads;
 
-use super::Comm;
+use super::{Comm, Object};
+use crate::errors::Blame;
 use crate::state::{self, mpi};
 
 /// The calls, other than the collectives proper, that all of their first communicator must make.
@@ -25,6 +26,10 @@ const MEETINGS: &[(&str, Form)] = &[
     ("MPI_Graph_create", Form::Blocking),
     ("MPI_Intercomm_create", Form::Blocking),
     ("MPI_Intercomm_merge", Form::Blocking),
+    ("MPI_Win_allocate", Form::Blocking),
+    ("MPI_Win_allocate_shared", Form::Blocking),
+    ("MPI_Win_create", Form::Blocking),
+    ("MPI_Win_create_dynamic", Form::Blocking),
 ];
 
 pub struct WatchedCall {
@@ -35,11 +40,11 @@ pub struct WatchedCall {
 impl WatchedCall {
     #[cold]
     #[inline(never)]
-    pub fn begin(name: &'static str, subject: impl FnOnce() -> Option<Comm>) -> Result<Box<Self>> {
+    pub fn begin(name: &'static str, subject: impl FnOnce() -> Option<Blame>) -> Result<Box<Self>> {
         let began = mpi().begin_call(name);
         if let Some(checker) = mpi().checker()
             && let Some(&(_, form)) = MEETINGS.iter().find(|(meeting, _)| *meeting == name)
-            && let Some(comm) = subject()
+            && let Some(comm) = subject().and_then(|blame| Comm::find(blame.handle))
         {
             checker.meet(mpi(), comm.core(), form, None)?;
         }
@@ -51,7 +56,7 @@ impl WatchedCall {
     #[allow(clippy::boxed_local, reason = "a pointer is all that an unwatched call carries")]
     pub fn end(self: Box<Self>) {
         if let Some(mpi) = state::running() {
-            mpi.end_call(self.name, self.began, mpi.threads == Threads::Multiple);
+            mpi.end_call(self.name, self.began, mpi.threads.get() == Threads::Multiple);
         }
     }
 }

@@ -101,7 +101,7 @@ fn t_init_thread(required: i32, provided: Out<i32>) -> ToolResult {
     // no thread is inside MPI.
     if granted == Threads::Multiple && !lock::is_enabled() {
         match state::running() {
-            Some(mpi) if mpi.main_thread != rustix::thread::gettid() => {
+            Some(mpi) if mpi.main_thread.get() != rustix::thread::gettid() => {
                 granted = Threads::Serialized
             }
             _ => lock::enable(),

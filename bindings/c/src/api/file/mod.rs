@@ -1,0 +1,254 @@
+//! Opening files, and their views, pointers and settings.
+
+mod read;
+mod representation;
+mod transfer;
+mod write;
+
+use std::cell::RefCell;
+
+use convoy_io::{Mode, View, Whence};
+
+use super::prelude::*;
+
+type FileErrhandlerFunction = Option<ErrhandlerFunction>;
+
+/// Raises the error of a call that has no open file on `MPI_FILE_NULL`.
+fn without_file(call: impl FnOnce() -> Result<()>) -> Result<()> {
+    call().inspect_err(|_| drop(mpi().blamed.replace(Some(mpi().files.blame()))))
+}
+
+fn mode_of(amode: i32) -> Result<Mode> {
+    let has = |flag: i32| amode & flag != 0;
+    let ways = [abi::MODE_RDONLY, abi::MODE_WRONLY, abi::MODE_RDWR];
+    let one_way = ways.into_iter().filter(|&way| has(way)).count() == 1;
+    ensure!(
+        one_way,
+        Amode,
+        "the mode must hold exactly one of MPI_MODE_RDONLY, MPI_MODE_WRONLY and MPI_MODE_RDWR"
+    );
+    ensure!(
+        !(has(abi::MODE_RDONLY) && has(abi::MODE_CREATE | abi::MODE_EXCL)),
+        Amode,
+        "a file cannot be created with MPI_MODE_RDONLY"
+    );
+    ensure!(
+        !(has(abi::MODE_RDWR) && has(abi::MODE_SEQUENTIAL)),
+        Amode,
+        "MPI_MODE_SEQUENTIAL cannot go with MPI_MODE_RDWR"
+    );
+    Ok(Mode {
+        read: !has(abi::MODE_WRONLY),
+        write: !has(abi::MODE_RDONLY),
+        create: has(abi::MODE_CREATE),
+        exclusive: has(abi::MODE_EXCL),
+        append: has(abi::MODE_APPEND),
+        sequential: has(abi::MODE_SEQUENTIAL),
+        delete_on_close: has(abi::MODE_DELETE_ON_CLOSE),
+    })
+}
+
+fn not_negative(value: Offset, name: &str) -> Result<u64> {
+    value.try_into().map_err(|_| error!(Arg, "the {name} {value} is negative"))
+}
+
+fn whence_of(whence: i32) -> Result<Whence> {
+    match whence {
+        abi::SEEK_SET => Ok(Whence::Start),
+        abi::SEEK_CUR => Ok(Whence::Current),
+        abi::SEEK_END => Ok(Whence::End),
+        _ => bail!(Arg, "{whence} is none of MPI_SEEK_SET, MPI_SEEK_CUR and MPI_SEEK_END"),
+    }
+}
+
+#[mpi]
+fn file_open(
+    comm: Raw<Comm>,
+    filename: Str,
+    amode: i32,
+    info: Raw<Hints>,
+    fh: Out<File>,
+) -> Result<()> {
+    without_file(|| {
+        fh.set_raw(abi::FILE_NULL);
+        let (hints, private) = (info.get()?.0, mpi().private_duplicate(comm.get()?.intra()?)?);
+        let file = mpi().block_on(convoy_io::File::open(
+            private,
+            filename.path(),
+            mode_of(amode),
+            &hints,
+        ))?;
+        mpi().files.insert(file, amode).map(|handle| fh.set_raw(handle))
+    })
+}
+
+#[mpi]
+fn file_close(fh: InOut<File>) -> Result<()> {
+    let file = fh.get()?;
+    let closed = mpi().block_on(file.core.close());
+    mpi().files.remove(&file);
+    fh.set_raw(abi::FILE_NULL);
+    closed.inspect_err(|_| {
+        drop(mpi().blamed.replace(Some(crate::errors::HasErrhandler::blame(&file))))
+    })
+}
+
+#[mpi]
+fn file_delete(filename: Str, _info: Hints) -> Result<()> {
+    without_file(|| convoy_io::delete(filename.path()))
+}
+
+#[mpi]
+fn file_set_size(fh: File, size: Offset) -> Result<()> {
+    mpi().block_on(fh.core.resize(not_negative(size, "size")?))
+}
+
+#[mpi]
+fn file_preallocate(fh: File, size: Offset) -> Result<()> {
+    mpi().block_on(fh.core.preallocate(not_negative(size, "size")?))
+}
+
+#[mpi]
+fn file_get_size(fh: File, size: Out<Offset>) -> Result<()> {
+    size.set(fh.core.size()? as Offset)
+}
+
+#[mpi]
+fn file_sync(fh: File) -> Result<()> {
+    mpi().block_on(fh.core.sync())
+}
+
+#[mpi]
+fn file_get_group(fh: File, group: Out<Group>) -> Result<()> {
+    group.set(Group(fh.core.comm().group().clone(), None))
+}
+
+#[mpi]
+fn file_get_amode(fh: File, amode: Out<i32>) -> Result<()> {
+    amode.set(fh.amode)
+}
+
+#[mpi]
+fn file_set_info(fh: File, info: Hints) -> Result<()> {
+    mpi().block_on(fh.core.set_hints(&info.0))
+}
+
+#[mpi]
+fn file_get_info(fh: File, info_used: Out<Info>) -> Result<()> {
+    info_used.set(fh.core.hints()?.into())
+}
+
+#[mpi]
+fn file_set_atomicity(fh: File, flag: bool) -> Result<()> {
+    mpi().block_on(fh.core.set_atomic(flag))
+}
+
+#[mpi]
+fn file_get_atomicity(fh: File, flag: Out<bool>) -> Result<()> {
+    flag.set(fh.core.is_atomic())
+}
+
+#[mpi]
+fn file_set_view(
+    fh: File,
+    disp: Offset,
+    etype: Datatype,
+    filetype: Datatype,
+    datarep: Str,
+    info: Hints,
+) -> Result<()> {
+    let view = || {
+        let displacement = match disp {
+            abi::DISPLACEMENT_CURRENT => mpi().block_on(fh.core.current_displacement())?,
+            _ => not_negative(disp, "displacement")?,
+        };
+        etype.check_committed().and(filetype.check_committed())?;
+        let name = datarep.get().into_owned();
+        let representation = representation::named(&name)?;
+        View::new(displacement, etype.get().clone(), filetype.get().clone(), name, representation)
+    };
+    mpi().block_on(fh.core.set_view(view()))?;
+    file_set_info(fh, info)
+}
+
+#[mpi]
+fn file_get_view(
+    fh: File,
+    disp: Out<Offset>,
+    etype: Out<Datatype>,
+    filetype: Out<Datatype>,
+    datarep: StrOut,
+) -> Result<()> {
+    let view = fh.core.view();
+    datarep.set(&view.representation_name, abi::MAX_DATAREP_STRING as usize)?;
+    disp.set(view.displacement as Offset)?;
+    etype.set(Datatype::reference_to(&view.etype)?)?;
+    filetype.set(Datatype::reference_to(&view.filetype)?)
+}
+
+#[mpi]
+fn file_get_type_extent(fh: File, datatype: Datatype, extent: Out<Bytes>) -> Result<()> {
+    extent.set(fh.core.view().extent_in_file(datatype.get())? as Bytes)
+}
+
+#[mpi]
+fn file_get_byte_offset(fh: File, offset: Offset, disp: Out<Offset>) -> Result<()> {
+    disp.set(fh.core.view().byte_offset(not_negative(offset, "offset")?)? as Offset)
+}
+
+#[mpi]
+fn file_seek(fh: File, offset: Offset, whence: i32) -> Result<()> {
+    fh.core.seek(offset, whence_of(whence)?)
+}
+
+#[mpi]
+fn file_seek_shared(fh: File, offset: Offset, whence: i32) -> Result<()> {
+    mpi().block_on(fh.core.seek_shared(offset, whence_of(whence)?))
+}
+
+#[mpi]
+fn file_get_position(fh: File, offset: Out<Offset>) -> Result<()> {
+    offset.set(fh.core.position()? as Offset)
+}
+
+#[mpi]
+fn file_get_position_shared(fh: File, offset: Out<Offset>) -> Result<()> {
+    offset.set(mpi().block_on(fh.core.shared_position())? as Offset)
+}
+
+/// Has `action` use the handler of a file, or of `MPI_FILE_NULL`.
+fn with_errhandler(
+    file: Raw<File>,
+    action: impl FnOnce(&RefCell<Errhandler>) -> Result<()>,
+) -> Result<()> {
+    if file.0 == abi::FILE_NULL {
+        action(&mpi().files.errhandler)
+    } else {
+        without_file(|| action(&file.get()?.errhandler))
+    }
+}
+
+#[mpi]
+fn file_create_errhandler(
+    file_errhandler_fn: FileErrhandlerFunction,
+    errhandler: Out<Errhandler>,
+) -> Result<()> {
+    errhandlers().create(file_errhandler_fn, Kind::File).map(|handle| errhandler.set_raw(handle))
+}
+
+#[mpi]
+fn file_set_errhandler(file: Raw<File>, errhandler: Errhandler) -> Result<()> {
+    with_errhandler(file, |place| {
+        errhandler.suiting(Kind::File).map(|errhandler| drop(place.replace(errhandler)))
+    })
+}
+
+#[mpi]
+fn file_get_errhandler(file: Raw<File>, errhandler: Out<Errhandler>) -> Result<()> {
+    with_errhandler(file, |place| errhandler.set(place.borrow().clone()))
+}
+
+#[mpi]
+fn file_call_errhandler(_fh: File, errorcode: i32) -> Result<()> {
+    super::error::raise(errorcode)
+}

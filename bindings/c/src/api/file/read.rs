@@ -1,0 +1,168 @@
+//! Reading files.
+
+use convoy_io::Direction::Read;
+use convoy_io::Position::{At, Individual, Ordered, Shared};
+
+use super::transfer::{Transfer, begin, end};
+use crate::api::prelude::*;
+
+#[mpi]
+fn file_read(
+    fh: File,
+    buf: Memory,
+    count: Count,
+    datatype: Datatype,
+    status: StatusOut,
+) -> Result<()> {
+    Transfer::new(fh, Read, Individual, buf, count, datatype)?.finish(status)
+}
+
+#[mpi]
+fn file_iread(
+    fh: File,
+    buf: Memory,
+    count: Count,
+    datatype: Datatype,
+    request: Out<Request>,
+) -> Result<()> {
+    Transfer::new(fh, Read, Individual, buf, count, datatype)?.start(request)
+}
+
+#[mpi]
+fn file_read_all(
+    fh: File,
+    buf: Memory,
+    count: Count,
+    datatype: Datatype,
+    status: StatusOut,
+) -> Result<()> {
+    Transfer::new(fh, Read, Individual, buf, count, datatype)?.together().finish(status)
+}
+
+#[mpi]
+fn file_iread_all(
+    fh: File,
+    buf: Memory,
+    count: Count,
+    datatype: Datatype,
+    request: Out<Request>,
+) -> Result<()> {
+    Transfer::new(fh, Read, Individual, buf, count, datatype)?.together().start(request)
+}
+
+#[mpi]
+fn file_read_all_begin(fh: File, buf: Memory, count: Count, datatype: Datatype) -> Result<()> {
+    begin(&fh, |fh| Transfer::new(fh, Read, Individual, buf, count, datatype))
+}
+
+#[mpi]
+fn file_read_all_end(fh: File, _buf: Memory, status: StatusOut) -> Result<()> {
+    end(&fh, status)
+}
+
+#[mpi]
+fn file_read_at(
+    fh: File,
+    offset: Offset,
+    buf: Memory,
+    count: Count,
+    datatype: Datatype,
+    status: StatusOut,
+) -> Result<()> {
+    Transfer::new(fh, Read, At(offset), buf, count, datatype)?.finish(status)
+}
+
+#[mpi]
+fn file_iread_at(
+    fh: File,
+    offset: Offset,
+    buf: Memory,
+    count: Count,
+    datatype: Datatype,
+    request: Out<Request>,
+) -> Result<()> {
+    Transfer::new(fh, Read, At(offset), buf, count, datatype)?.start(request)
+}
+
+#[mpi]
+fn file_read_at_all(
+    fh: File,
+    offset: Offset,
+    buf: Memory,
+    count: Count,
+    datatype: Datatype,
+    status: StatusOut,
+) -> Result<()> {
+    Transfer::new(fh, Read, At(offset), buf, count, datatype)?.together().finish(status)
+}
+
+#[mpi]
+fn file_iread_at_all(
+    fh: File,
+    offset: Offset,
+    buf: Memory,
+    count: Count,
+    datatype: Datatype,
+    request: Out<Request>,
+) -> Result<()> {
+    Transfer::new(fh, Read, At(offset), buf, count, datatype)?.together().start(request)
+}
+
+#[mpi]
+fn file_read_at_all_begin(
+    fh: File,
+    offset: Offset,
+    buf: Memory,
+    count: Count,
+    datatype: Datatype,
+) -> Result<()> {
+    begin(&fh, |fh| Transfer::new(fh, Read, At(offset), buf, count, datatype))
+}
+
+#[mpi]
+fn file_read_at_all_end(fh: File, _buf: Memory, status: StatusOut) -> Result<()> {
+    end(&fh, status)
+}
+
+#[mpi]
+fn file_read_shared(
+    fh: File,
+    buf: Memory,
+    count: Count,
+    datatype: Datatype,
+    status: StatusOut,
+) -> Result<()> {
+    Transfer::new(fh, Read, Shared, buf, count, datatype)?.finish(status)
+}
+
+#[mpi]
+fn file_iread_shared(
+    fh: File,
+    buf: Memory,
+    count: Count,
+    datatype: Datatype,
+    request: Out<Request>,
+) -> Result<()> {
+    Transfer::new(fh, Read, Shared, buf, count, datatype)?.start(request)
+}
+
+#[mpi]
+fn file_read_ordered(
+    fh: File,
+    buf: Memory,
+    count: Count,
+    datatype: Datatype,
+    status: StatusOut,
+) -> Result<()> {
+    Transfer::new(fh, Read, Ordered, buf, count, datatype)?.together().finish(status)
+}
+
+#[mpi]
+fn file_read_ordered_begin(fh: File, buf: Memory, count: Count, datatype: Datatype) -> Result<()> {
+    begin(&fh, |fh| Transfer::new(fh, Read, Ordered, buf, count, datatype))
+}
+
+#[mpi]
+fn file_read_ordered_end(fh: File, _buf: Memory, status: StatusOut) -> Result<()> {
+    end(&fh, status)
+}

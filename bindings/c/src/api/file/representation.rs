@@ -1,0 +1,155 @@
+//! Data representations that a program registers.
+
+use std::ffi::c_int;
+use std::rc::Rc;
+
+use convoy_core::buffer::Buffer;
+use convoy_core::datatype::Primitive;
+use convoy_io::{Data, Representation};
+
+use super::without_file;
+use crate::abi::Handle;
+use crate::api::prelude::*;
+
+type ExtentFunction = Option<unsafe extern "C-unwind" fn(Handle, *mut Aint, Memory) -> c_int>;
+type Converter<Count> =
+    unsafe extern "C-unwind" fn(*mut u8, Handle, Count, *mut u8, Offset, Memory) -> c_int;
+
+passed_as_is!(ExtentFunction);
+
+#[derive(Clone, Copy)]
+enum Conversion {
+    /// `MPI_CONVERSION_FN_NULL`: the data is stored as it lies in memory.
+    None,
+    Plain(Converter<c_int>),
+    Large(Converter<i64>),
+}
+
+impl Widening for Conversion {
+    type Plain = Option<Converter<c_int>>;
+    type Large = Option<Converter<i64>>;
+
+    unsafe fn from_plain(raw: Option<Converter<c_int>>, _: Name) -> Result<Self> {
+        Ok(raw.map_or(Self::None, Conversion::Plain))
+    }
+
+    unsafe fn from_large(raw: Option<Converter<i64>>, _: Name) -> Result<Self> {
+        Ok(raw.map_or(Self::None, Conversion::Large))
+    }
+}
+
+struct Registered {
+    read: Conversion,
+    write: Conversion,
+    extent: unsafe extern "C-unwind" fn(Handle, *mut Aint, Memory) -> c_int,
+    state: Memory,
+}
+
+impl Registered {
+    /// With no function, `copy` moves the bytes between the program's memory and the file's.
+    fn convert(
+        &self,
+        conversion: Conversion,
+        data: &Data,
+        stored: &mut [u8],
+        copy: fn(&Buffer, &Buffer),
+    ) -> Result<()> {
+        let (datatype, user, file) = (data.datatype(), data.base(), stored.as_mut_ptr());
+        let items = datatype.elements_in(data.count() * datatype.size()).unwrap_or(0);
+        // SAFETY: the program gave the function for such arguments, and vouched for its memory.
+        let code = unsafe {
+            match conversion {
+                Conversion::None => {
+                    copy(
+                        &Buffer::typed(user, data.count(), datatype)?,
+                        &Buffer::bytes(file, stored.len()),
+                    );
+                    abi::SUCCESS
+                }
+                Conversion::Plain(function) => {
+                    let items = items.into_c()?;
+                    Datatype::lend(datatype, |handle| {
+                        function(user, handle, items, file, 0, self.state)
+                    })?
+                }
+                Conversion::Large(function) => Datatype::lend(datatype, |handle| {
+                    function(user, handle, items as i64, file, 0, self.state)
+                })?,
+            }
+        };
+        ensure!(
+            code == abi::SUCCESS,
+            Conversion,
+            "the representation's conversion function returned error {code}"
+        );
+        Ok(())
+    }
+}
+
+impl Representation for Registered {
+    fn size_of(&self, primitive: Primitive) -> Result<usize> {
+        let mut extent = 0;
+        // SAFETY: the program gave the function for such arguments.
+        let ask = |handle| unsafe { (self.extent)(handle, &mut extent, self.state) };
+        let code = Datatype::lend(Datatype::predefined(primitive).get(), ask)?;
+        let size = usize::try_from(extent).ok().filter(|_| code == abi::SUCCESS);
+        size.ok_or_else(|| {
+            error!(
+                Conversion,
+                "the representation's extent function gave no extent for {}",
+                primitive.name()
+            )
+        })
+    }
+
+    fn encode(&self, data: &Data, stored: &mut [u8]) -> Result<()> {
+        self.convert(self.write, data, stored, |user, file| file.copy_from(user))
+    }
+
+    fn decode(&self, data: &Data, stored: &mut [u8]) -> Result<()> {
+        self.convert(self.read, data, stored, |user, file| user.copy_from(file))
+    }
+}
+
+/// None converts nothing.
+pub(super) fn named(name: &str) -> Result<Option<Rc<dyn Representation>>> {
+    let registered = || mpi().files.representations.borrow().get(name).cloned().map(Some);
+    convoy_io::builtin_representation(name).or_else(registered).ok_or_else(|| {
+        error!(
+            UnsupportedDatarep,
+            "there is no data representation {name:?}; use native or external32, or register it"
+        )
+    })
+}
+
+#[mpi]
+fn register_datarep(
+    datarep: Str,
+    read_conversion_fn: Conversion,
+    write_conversion_fn: Conversion,
+    dtype_file_extent_fn: ExtentFunction,
+    extra_state: Memory,
+) -> Result<()> {
+    without_file(|| {
+        let (name, most) = (datarep.get().into_owned(), abi::MAX_DATAREP_STRING as usize - 1);
+        ensure!(
+            (1..=most).contains(&name.len()),
+            Arg,
+            "the name of a data representation has 1 to {most} bytes"
+        );
+        ensure!(
+            named(&name).is_err(),
+            DupDatarep,
+            "there is already a data representation {name:?}"
+        );
+        let extent = dtype_file_extent_fn.ok_or_else(|| null_pointer("dtype_file_extent_fn"))?;
+        let registered = Registered {
+            read: read_conversion_fn,
+            write: write_conversion_fn,
+            extent,
+            state: extra_state,
+        };
+        mpi().files.representations.borrow_mut().insert(name, Rc::new(registered));
+        Ok(())
+    })
+}

@@ -1,0 +1,75 @@
+//! What reading and writing share. A split collective, and a nonblocking access that needs no other
+//! rank, are done by the call that begins them.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use convoy_core::request::{Activity, Status};
+use convoy_core::task::Task;
+use convoy_io::{Access, Data, Direction, Position};
+
+use crate::api::prelude::*;
+
+/// An access whose place in its file is settled.
+pub struct Transfer {
+    file: File,
+    access: Access,
+    together: bool,
+}
+
+impl Transfer {
+    pub fn new(
+        file: File,
+        direction: Direction,
+        position: Position,
+        buf: Memory,
+        count: Count,
+        datatype: Datatype,
+    ) -> Result<Self> {
+        buf.elements(count.get()?, &datatype)?;
+        // SAFETY: the standard has the program keep the memory for as long as the access lasts.
+        let data = unsafe { Data::new(buf.0, count.get()?, datatype.get().clone()) };
+        let access = mpi().block_on(file.core.prepare(direction, position, data))?;
+        Ok(Self { file, access, together: false })
+    }
+
+    /// Makes it collective.
+    pub fn together(self) -> Self {
+        Self { together: true, ..self }
+    }
+
+    /// The team is taken now, in the order of the program's calls.
+    fn run(self) -> impl Future<Output = Result<usize>> {
+        let team = self.together.then(|| self.file.core.team());
+        async move { self.access.run(team.as_ref()).await }
+    }
+
+    pub fn finish(self, status: StatusOut) -> Result<()> {
+        status.set(&Status::Moved(0));
+        mpi().block_on(self.run()).map(|bytes| status.set(&Status::Moved(bytes)))
+    }
+
+    pub fn start(self, request: Out<Request>) -> Result<()> {
+        let (engine, file, status) =
+            (mpi().engine(), self.file.clone(), Rc::new(Cell::new(Status::Moved(0))));
+        let (moving, report) = (self.run(), status.clone());
+        let task = Task::new(engine.pool(), || async move {
+            moving.await.map(|bytes| report.set(Status::Moved(bytes)))
+        });
+        request.set(Request::on_file(Activity::Reporting(engine.tasks().spawn(task), status), file))
+    }
+}
+
+pub fn begin(file: &File, transfer: impl FnOnce(File) -> Result<Transfer>) -> Result<()> {
+    ensure!(file.split.get().is_none(), Io, "a split collective is open on the file; end it first");
+    mpi()
+        .block_on(transfer(file.clone())?.together().run())
+        .map(|bytes| file.split.set(Some(bytes)))
+}
+
+pub fn end(file: &File, status: StatusOut) -> Result<()> {
+    let bytes =
+        file.split.take().ok_or_else(|| error!(Io, "no split collective was begun on the file"))?;
+    status.set(&Status::Moved(bytes));
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! Writing files.
+
+use convoy_io::Direction::Write;
+use convoy_io::Position::{At, Individual, Ordered, Shared};
+
+use super::transfer::{Transfer, begin, end};
+use crate::api::prelude::*;
+
+#[mpi]
+fn file_write(
+    fh: File,
+    buf: In,
+    count: Count,
+    datatype: Datatype,
+    status: StatusOut,
+) -> Result<()> {
+    Transfer::new(fh, Write, Individual, buf, count, datatype)?.finish(status)
+}
+
+#[mpi]
+fn file_iwrite(
+    fh: File,
+    buf: In,
+    count: Count,
+    datatype: Datatype,
+    request: Out<Request>,
+) -> Result<()> {
+    Transfer::new(fh, Write, Individual, buf, count, datatype)?.start(request)
+}
+
+#[mpi]
+fn file_write_all(
+    fh: File,
+    buf: In,
+    count: Count,
+    datatype: Datatype,
+    status: StatusOut,
+) -> Result<()> {
+    Transfer::new(fh, Write, Individual, buf, count, datatype)?.together().finish(status)
+}
+
+#[mpi]
+fn file_iwrite_all(
+    fh: File,
+    buf: In,
+    count: Count,
+    datatype: Datatype,
+    request: Out<Request>,
+) -> Result<()> {
+    Transfer::new(fh, Write, Individual, buf, count, datatype)?.together().start(request)
+}
+
+#[mpi]
+fn file_write_all_begin(fh: File, buf: In, count: Count, datatype: Datatype) -> Result<()> {
+    begin(&fh, |fh| Transfer::new(fh, Write, Individual, buf, count, datatype))
+}
+
+#[mpi]
+fn file_write_all_end(fh: File, _buf: In, status: StatusOut) -> Result<()> {
+    end(&fh, status)
+}
+
+#[mpi]
+fn file_write_at(
+    fh: File,
+    offset: Offset,
+    buf: In,
+    count: Count,
+    datatype: Datatype,
+    status: StatusOut,
+) -> Result<()> {
+    Transfer::new(fh, Write, At(offset), buf, count, datatype)?.finish(status)
+}
+
+#[mpi]
+fn file_iwrite_at(
+    fh: File,
+    offset: Offset,
+    buf: In,
+    count: Count,
+    datatype: Datatype,
+    request: Out<Request>,
+) -> Result<()> {
+    Transfer::new(fh, Write, At(offset), buf, count, datatype)?.start(request)
+}
+
+#[mpi]
+fn file_write_at_all(
+    fh: File,
+    offset: Offset,
+    buf: In,
+    count: Count,
+    datatype: Datatype,
+    status: StatusOut,
+) -> Result<()> {
+    Transfer::new(fh, Write, At(offset), buf, count, datatype)?.together().finish(status)
+}
+
+#[mpi]
+fn file_iwrite_at_all(
+    fh: File,
+    offset: Offset,
+    buf: In,
+    count: Count,
+    datatype: Datatype,
+    request: Out<Request>,
+) -> Result<()> {
+    Transfer::new(fh, Write, At(offset), buf, count, datatype)?.together().start(request)
+}
+
+#[mpi]
+fn file_write_at_all_begin(
+    fh: File,
+    offset: Offset,
+    buf: In,
+    count: Count,
+    datatype: Datatype,
+) -> Result<()> {
+    begin(&fh, |fh| Transfer::new(fh, Write, At(offset), buf, count, datatype))
+}
+
+#[mpi]
+fn file_write_at_all_end(fh: File, _buf: In, status: StatusOut) -> Result<()> {
+    end(&fh, status)
+}
+
+#[mpi]
+fn file_write_shared(
+    fh: File,
+    buf: In,
+    count: Count,
+    datatype: Datatype,
+    status: StatusOut,
+) -> Result<()> {
+    Transfer::new(fh, Write, Shared, buf, count, datatype)?.finish(status)
+}
+
+#[mpi]
+fn file_iwrite_shared(
+    fh: File,
+    buf: In,
+    count: Count,
+    datatype: Datatype,
+    request: Out<Request>,
+) -> Result<()> {
+    Transfer::new(fh, Write, Shared, buf, count, datatype)?.start(request)
+}
+
+#[mpi]
+fn file_write_ordered(
+    fh: File,
+    buf: In,
+    count: Count,
+    datatype: Datatype,
+    status: StatusOut,
+) -> Result<()> {
+    Transfer::new(fh, Write, Ordered, buf, count, datatype)?.together().finish(status)
+}
+
+#[mpi]
+fn file_write_ordered_begin(fh: File, buf: In, count: Count, datatype: Datatype) -> Result<()> {
+    begin(&fh, |fh| Transfer::new(fh, Write, Ordered, buf, count, datatype))
+}
+
+#[mpi]
+fn file_write_ordered_end(fh: File, _buf: In, status: StatusOut) -> Result<()> {
+    end(&fh, status)
+}

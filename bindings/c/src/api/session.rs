@@ -1,0 +1,145 @@
+//! Sessions and their process sets.
+//!
+//! All of a process's sessions, and its `MPI_Init`, share one engine. The first of them joins the
+//! job, which every rank must do. If sessions outlast `MPI_Finalize`, or there is none, the process
+//! leaves the job when it exits, since another session may follow any that ends.
+
+use std::rc::Rc;
+
+use convoy_core::{group, info};
+use convoy_runtime::{Threads, lock};
+
+use super::buffered::{attach, detach, flush};
+use super::prelude::*;
+use crate::errors::Blame;
+use crate::state;
+
+type SessionErrhandlerFunction = Option<ErrhandlerFunction>;
+
+const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
+const LEVELS: [(&str, Threads); 4] = [
+    ("MPI_THREAD_SINGLE", Threads::Single),
+    ("MPI_THREAD_FUNNELED", Threads::Funneled),
+    ("MPI_THREAD_SERIALIZED", Threads::Serialized),
+    ("MPI_THREAD_MULTIPLE", Threads::Multiple),
+];
+
+fn process_set(name: &Str) -> Result<Rc<group::Group>> {
+    let name = name.get();
+    let place = PROCESS_SETS.iter().position(|known| known.eq_ignore_ascii_case(&name));
+    let place = place.ok_or_else(|| {
+        error!(Arg, "there is no process set {name:?}; there are {PROCESS_SETS:?}")
+    })?;
+    Ok([mpi().world(), mpi().myself()][place].group().clone())
+}
+
+#[mpi(anytime)]
+fn session_init(info: Hints, errhandler: Raw<Errhandler>, session: Out<Session>) -> Result<()> {
+    let asked =
+        info.0.get("thread_level").and_then(|name| LEVELS.iter().find(|(known, _)| *known == name));
+    let threads = asked.map_or(Threads::Multiple, |&(_, threads)| threads);
+    state::join(threads)?;
+    state::leave_at_exit();
+    let (_guard, errhandler) = (lock::enter(), errhandler.get()?.suiting(Kind::Session)?);
+    let blame = Blame { handle: abi::SESSION_NULL, errhandler: errhandler.clone() };
+    let handle = mpi()
+        .sessions
+        .insert(threads, errhandler)
+        .inspect_err(|_| drop(mpi().blamed.replace(Some(blame))))?;
+    session.set_raw(handle);
+    Ok(())
+}
+
+#[mpi]
+fn session_finalize(session: InOut<Session>) -> Result<()> {
+    let ended = session.get()?;
+    mpi().wait_for(flush(&ended.attachment)).1?;
+    mpi().sessions.remove(&ended);
+    session.set_raw(abi::SESSION_NULL);
+    Ok(())
+}
+
+#[mpi]
+fn session_get_info(session: Session, info_used: Out<Info>) -> Result<()> {
+    let mut used = Info::of_memory_kinds()?;
+    used.set("thread_level", LEVELS[session.threads as usize].0)?;
+    info_used.set(used.into())
+}
+
+#[mpi]
+fn session_get_num_psets(_session: Session, _info: Hints, npset_names: Out<usize>) -> Result<()> {
+    npset_names.set(PROCESS_SETS.len())
+}
+
+#[mpi]
+fn session_get_nth_pset(
+    _session: Session,
+    _info: Hints,
+    n: usize,
+    pset_len: InOut<usize>,
+    pset_name: StrOut,
+) -> Result<()> {
+    let name = PROCESS_SETS.get(n).ok_or_else(|| {
+        error!(Arg, "there are {} process sets, and none has the index {n}", PROCESS_SETS.len())
+    })?;
+    pset_name.set(name, pset_len.get()?)?;
+    pset_len.set(name.len() + 1)
+}
+
+#[mpi]
+fn session_get_pset_info(_session: Session, pset_name: Str, info: Out<Info>) -> Result<()> {
+    let mut facts = info::Info::new();
+    facts.set("mpi_size", &process_set(&pset_name)?.size().to_string())?;
+    info.set(facts.into())
+}
+
+#[mpi]
+fn group_from_session_pset(session: Session, pset_name: Str, newgroup: Out<Group>) -> Result<()> {
+    newgroup.set(Group(process_set(&pset_name)?, Some(session)))
+}
+
+#[mpi(anytime)]
+fn session_create_errhandler(
+    session_errhandler_fn: SessionErrhandlerFunction,
+    errhandler: Out<Errhandler>,
+) -> Result<()> {
+    let _guard = lock::enter();
+    errhandlers()
+        .create(session_errhandler_fn, Kind::Session)
+        .map(|handle| errhandler.set_raw(handle))
+}
+
+#[mpi]
+fn session_set_errhandler(session: Session, errhandler: Errhandler) -> Result<()> {
+    errhandler.suiting(Kind::Session).map(|errhandler| drop(session.errhandler.replace(errhandler)))
+}
+
+#[mpi]
+fn session_get_errhandler(session: Session, errhandler: Out<Errhandler>) -> Result<()> {
+    errhandler.set(session.errhandler.borrow().clone())
+}
+
+#[mpi]
+fn session_call_errhandler(_session: Session, errorcode: i32) -> Result<()> {
+    super::error::raise(errorcode)
+}
+
+#[mpi]
+fn session_attach_buffer(session: Session, buffer: Memory, size: Count) -> Result<()> {
+    attach(&session.attachment, buffer, size)
+}
+
+#[mpi]
+fn session_detach_buffer(session: Session, buffer_addr: Memory, size: CountOut) -> Result<()> {
+    detach(&session.attachment, buffer_addr, size)
+}
+
+#[mpi]
+fn session_flush_buffer(session: Session) -> Result<()> {
+    mpi().wait_for(flush(&session.attachment)).1
+}
+
+#[mpi]
+fn session_iflush_buffer(session: Session, request: Out<Request>) -> Result<()> {
+    request.set(Request::new(convoy_core::request::Request::once(flush(&session.attachment)), None))
+}

@@ -1,0 +1,360 @@
+//! Accesses to a window.
+
+use convoy_core::buffer::Buffer;
+use convoy_core::datatype::{self, Primitive};
+use convoy_core::op::Builtin;
+use convoy_core::request::{self, Activity};
+use convoy_osc::{Access, Target};
+
+use crate::api::prelude::*;
+
+/// The checked target of an access.
+struct Aim<'a> {
+    win: &'a Win,
+    /// None is `MPI_PROC_NULL`.
+    rank: Option<usize>,
+    displacement: Aint,
+    count: usize,
+    datatype: Datatype,
+}
+
+impl<'a> Aim<'a> {
+    #[inline]
+    fn new(
+        rank: i32,
+        displacement: Aint,
+        count: Count,
+        datatype: Datatype,
+        win: &'a Win,
+    ) -> Result<Self> {
+        datatype.check_committed()?;
+        ensure!(displacement >= 0, Disp, "the displacement {displacement} is negative");
+        Ok(Self { win, rank: win.target(rank)?, displacement, count: count.get()?, datatype })
+    }
+
+    fn len(&self) -> usize {
+        self.count.saturating_mul(self.datatype.size())
+    }
+
+    /// `len` is how much moves, which as in a message may be less than its destination holds.
+    #[inline]
+    fn begin(self, access: &Access, len: usize) -> Result<()> {
+        let (Some(rank), window) = (self.rank, &self.win.core) else { return Ok(()) };
+        if let Some(locking) = window.admit(rank)? {
+            mpi().block_on(locking)?;
+        }
+        let datatype = self.datatype.get().clone();
+        window.access(
+            access,
+            &Target { rank, displacement: self.displacement, count: self.count, datatype },
+            len,
+        )
+    }
+
+    /// The predefined type that `op` works on, of which `others` must be made too.
+    fn operands(&self, op: Op, others: &[&Datatype]) -> Result<(Builtin, Primitive)> {
+        let builtin =
+            op.0.as_builtin()
+                .ok_or_else(|| error!(Op, "an accumulate takes only predefined operations"))?;
+        op.0.reducer(self.datatype.get())?;
+        let primitive = self.datatype.homogeneous();
+        let alike = |other: &&Datatype| {
+            other.size() == 0 || self.datatype.size() == 0 || other.homogeneous() == primitive
+        };
+        ensure!(
+            others.iter().all(alike),
+            Type,
+            "the datatypes of an accumulate must be made of one predefined type"
+        );
+        match primitive {
+            None if self.datatype.size() > 0 && !builtin.is_one_sided() => {
+                bail!(Type, "the datatypes of an accumulate must be made of one predefined type")
+            }
+            primitive => Ok((builtin, primitive.unwrap_or(Primitive::Byte))),
+        }
+    }
+}
+
+fn check_fits(len: usize, room: usize) -> Result<()> {
+    ensure!(
+        len <= room,
+        Truncate,
+        "the access moves {len} bytes, and their destination has room for {room}"
+    );
+    Ok(())
+}
+
+/// Begins an access, and stores a request that ends when its buffers are the program's again.
+fn with_request(
+    win: &Win,
+    rank: i32,
+    request: Out<Request>,
+    begin: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let completion =
+        || win.target(rank)?.map_or(Ok(Activity::Sent), |rank| win.core.local_completion(rank));
+    // The first call only checks that the epoch is a passive one.
+    completion().and_then(|_| begin())?;
+    request.set(Request::new(request::Request::once(completion()?), None))
+}
+
+#[mpi]
+fn put(
+    origin_addr: In,
+    origin_count: Count,
+    origin_datatype: Datatype,
+    target_rank: i32,
+    target_disp: Aint,
+    target_count: Count,
+    target_datatype: Datatype,
+    win: Win,
+) -> Result<()> {
+    let aim = Aim::new(target_rank, target_disp, target_count, target_datatype, &win)?;
+    let data = origin_addr.elements(origin_count.get()?, &origin_datatype)?;
+    let len = data.len();
+    check_fits(len, aim.len())?;
+    aim.begin(&Access::Put(data), len)
+}
+
+#[mpi]
+fn rput(
+    origin_addr: In,
+    origin_count: Count,
+    origin_datatype: Datatype,
+    target_rank: i32,
+    target_disp: Aint,
+    target_count: Count,
+    target_datatype: Datatype,
+    win: Win,
+    request: Out<Request>,
+) -> Result<()> {
+    with_request(&win.clone(), target_rank, request, || {
+        put(
+            origin_addr,
+            origin_count,
+            origin_datatype,
+            target_rank,
+            target_disp,
+            target_count,
+            target_datatype,
+            win,
+        )
+    })
+}
+
+#[mpi]
+fn get(
+    origin_addr: Memory,
+    origin_count: Count,
+    origin_datatype: Datatype,
+    target_rank: i32,
+    target_disp: Aint,
+    target_count: Count,
+    target_datatype: Datatype,
+    win: Win,
+) -> Result<()> {
+    let aim = Aim::new(target_rank, target_disp, target_count, target_datatype, &win)?;
+    let (into, len) = (origin_addr.elements(origin_count.get()?, &origin_datatype)?, aim.len());
+    check_fits(len, into.len())?;
+    aim.begin(&Access::Get(into.slice(0..len)), len)
+}
+
+#[mpi]
+fn rget(
+    origin_addr: Memory,
+    origin_count: Count,
+    origin_datatype: Datatype,
+    target_rank: i32,
+    target_disp: Aint,
+    target_count: Count,
+    target_datatype: Datatype,
+    win: Win,
+    request: Out<Request>,
+) -> Result<()> {
+    with_request(&win.clone(), target_rank, request, || {
+        get(
+            origin_addr,
+            origin_count,
+            origin_datatype,
+            target_rank,
+            target_disp,
+            target_count,
+            target_datatype,
+            win,
+        )
+    })
+}
+
+#[mpi]
+fn accumulate(
+    origin_addr: In,
+    origin_count: Count,
+    origin_datatype: Datatype,
+    target_rank: i32,
+    target_disp: Aint,
+    target_count: Count,
+    target_datatype: Datatype,
+    op: Op,
+    win: Win,
+) -> Result<()> {
+    let aim = Aim::new(target_rank, target_disp, target_count, target_datatype, &win)?;
+    let (op, primitive) = aim.operands(op, &[&origin_datatype])?;
+    ensure!(op != Builtin::NoOp, Op, "MPI_NO_OP is only for accumulates that fetch");
+    let origin = origin_addr.elements(origin_count.get()?, &origin_datatype)?;
+    let len = origin.len();
+    check_fits(len, aim.len())?;
+    aim.begin(&Access::Accumulate { op, primitive, origin, result: Buffer::EMPTY }, len)
+}
+
+#[mpi]
+fn raccumulate(
+    origin_addr: In,
+    origin_count: Count,
+    origin_datatype: Datatype,
+    target_rank: i32,
+    target_disp: Aint,
+    target_count: Count,
+    target_datatype: Datatype,
+    op: Op,
+    win: Win,
+    request: Out<Request>,
+) -> Result<()> {
+    with_request(&win.clone(), target_rank, request, || {
+        accumulate(
+            origin_addr,
+            origin_count,
+            origin_datatype,
+            target_rank,
+            target_disp,
+            target_count,
+            target_datatype,
+            op,
+            win,
+        )
+    })
+}
+
+#[mpi]
+fn get_accumulate(
+    origin_addr: In,
+    origin_count: Count,
+    origin_datatype: Raw<Datatype>,
+    result_addr: Memory,
+    result_count: Count,
+    result_datatype: Datatype,
+    target_rank: i32,
+    target_disp: Aint,
+    target_count: Count,
+    target_datatype: Datatype,
+    op: Op,
+    win: Win,
+) -> Result<()> {
+    let aim = Aim::new(target_rank, target_disp, target_count, target_datatype, &win)?;
+    let (op, primitive, origin, len) = if op.0.as_builtin() == Some(Builtin::NoOp) {
+        let (op, primitive) = aim.operands(op, &[&result_datatype])?;
+        (op, primitive, Buffer::EMPTY, aim.len())
+    } else {
+        let (op, primitive) = aim.operands(op, &[&result_datatype, &origin_datatype.get()?])?;
+        let origin = origin_addr.typed(origin_count, origin_datatype)?;
+        let len = origin.len();
+        (op, primitive, origin, len)
+    };
+    let result = result_addr.elements(result_count.get()?, &result_datatype)?;
+    check_fits(len, aim.len().min(result.len()))?;
+    aim.begin(&Access::Accumulate { op, primitive, origin, result: result.slice(0..len) }, len)
+}
+
+#[mpi]
+fn rget_accumulate(
+    origin_addr: In,
+    origin_count: Count,
+    origin_datatype: Raw<Datatype>,
+    result_addr: Memory,
+    result_count: Count,
+    result_datatype: Datatype,
+    target_rank: i32,
+    target_disp: Aint,
+    target_count: Count,
+    target_datatype: Datatype,
+    op: Op,
+    win: Win,
+    request: Out<Request>,
+) -> Result<()> {
+    with_request(&win.clone(), target_rank, request, || {
+        get_accumulate(
+            origin_addr,
+            origin_count,
+            origin_datatype,
+            result_addr,
+            result_count,
+            result_datatype,
+            target_rank,
+            target_disp,
+            target_count,
+            target_datatype,
+            op,
+            win,
+        )
+    })
+}
+
+#[mpi]
+fn fetch_and_op(
+    origin_addr: In,
+    result_addr: Memory,
+    datatype: Datatype,
+    target_rank: i32,
+    target_disp: Aint,
+    op: Op,
+    win: Win,
+) -> Result<()> {
+    ensure!(
+        datatype.homogeneous().is_some_and(|one| one.size() == datatype.size()),
+        Type,
+        "MPI_Fetch_and_op takes only a predefined datatype"
+    );
+    let (one, raw) = (Count(1), Raw::new(datatype.handle()));
+    get_accumulate(
+        origin_addr,
+        one,
+        raw,
+        result_addr,
+        one,
+        datatype.clone(),
+        target_rank,
+        target_disp,
+        one,
+        datatype,
+        op,
+        win,
+    )
+}
+
+#[mpi]
+fn compare_and_swap(
+    origin_addr: In,
+    compare_addr: In,
+    result_addr: Memory,
+    datatype: Datatype,
+    target_rank: i32,
+    target_disp: Aint,
+    win: Win,
+) -> Result<()> {
+    use datatype::Kind::{Byte, Logical, Signed, Unsigned};
+    let comparable = |one: Primitive| {
+        one.size() == datatype.size() && matches!(one.kind(), Signed | Unsigned | Logical | Byte)
+    };
+    ensure!(
+        datatype.homogeneous().is_some_and(comparable),
+        Type,
+        "MPI_Compare_and_swap takes only a predefined integer, logical or byte"
+    );
+    let one = |memory: Memory| memory.elements(1, &datatype);
+    let access = Access::CompareAndSwap {
+        origin: one(origin_addr)?,
+        compare: one(compare_addr)?,
+        result: one(result_addr)?,
+    };
+    let len = datatype.size();
+    Aim::new(target_rank, target_disp, Count(1), datatype, &win)?.begin(&access, len)
+}

@@ -1,0 +1,122 @@
+//! Epochs on windows.
+
+use std::sync::atomic::{Ordering, fence};
+
+use convoy_osc::LockKind;
+
+use crate::api::prelude::*;
+
+/// Checks that a program asserts only what it may, and says whether it asserts the first of that.
+fn asserts(assert: i32, allowed: &[i32]) -> Result<bool> {
+    let unknown = allowed.iter().fold(assert, |rest, mode| rest & !mode);
+    ensure!(
+        unknown == 0,
+        Assert,
+        "the assertion {assert:#x} holds a mode that this function does not take"
+    );
+    Ok(assert & allowed[0] != 0)
+}
+
+/// Runs a step of a passive epoch. Programs wait for each other in loops of these, so each also
+/// serves the other ranks' requests, and lets a rank that needs the CPU have it.
+#[inline]
+fn passively(step: impl Future<Output = Result<()>>) -> Result<()> {
+    mpi().block_on(step)?;
+    mpi().poll_unless(|| false);
+    Ok(())
+}
+
+#[mpi]
+fn win_fence(assert: i32, win: Win) -> Result<()> {
+    let last = asserts(
+        assert,
+        &[abi::MODE_NOSUCCEED, abi::MODE_NOPRECEDE, abi::MODE_NOPUT, abi::MODE_NOSTORE],
+    )?;
+    mpi().block_on(win.core.fence(last))
+}
+
+#[mpi]
+fn win_post(group: Group, assert: i32, win: Win) -> Result<()> {
+    win.core
+        .post(&group.0, !asserts(assert, &[abi::MODE_NOCHECK, abi::MODE_NOPUT, abi::MODE_NOSTORE])?)
+}
+
+#[mpi]
+fn win_start(group: Group, assert: i32, win: Win) -> Result<()> {
+    mpi().block_on(win.core.start(&group.0, !asserts(assert, &[abi::MODE_NOCHECK])?))
+}
+
+#[mpi]
+fn win_complete(win: Win) -> Result<()> {
+    mpi().block_on(win.core.complete())
+}
+
+#[mpi]
+fn win_wait(win: Win) -> Result<()> {
+    win.core.is_exposure_over()?;
+    mpi().wait_until(|| win.core.is_exposure_over().unwrap_or(true));
+    win.core.end_exposure();
+    Ok(())
+}
+
+#[mpi]
+fn win_test(win: Win, flag: Out<bool>) -> Result<()> {
+    win.core.is_exposure_over()?;
+    let over = mpi().poll_unless(|| win.core.is_exposure_over().unwrap_or(true));
+    if over {
+        win.core.end_exposure();
+    }
+    flag.set(over)
+}
+
+#[mpi]
+fn win_lock(lock_type: i32, rank: i32, assert: i32, win: Win) -> Result<()> {
+    let kind = match lock_type {
+        abi::LOCK_SHARED => LockKind::Shared,
+        abi::LOCK_EXCLUSIVE => LockKind::Exclusive,
+        _ => bail!(Locktype, "{lock_type} is neither MPI_LOCK_SHARED nor MPI_LOCK_EXCLUSIVE"),
+    };
+    let checks = !asserts(assert, &[abi::MODE_NOCHECK])?;
+    win.target(rank)?.map_or(Ok(()), |rank| mpi().block_on(win.core.lock(rank, kind, checks)))
+}
+
+#[mpi]
+fn win_unlock(rank: i32, win: Win) -> Result<()> {
+    win.target(rank)?.map_or(Ok(()), |rank| passively(win.core.unlock(rank)))
+}
+
+#[mpi]
+fn win_lock_all(assert: i32, win: Win) -> Result<()> {
+    mpi().block_on(win.core.lock_all(!asserts(assert, &[abi::MODE_NOCHECK])?))
+}
+
+#[mpi]
+fn win_unlock_all(win: Win) -> Result<()> {
+    passively(win.core.unlock_all())
+}
+
+#[mpi]
+fn win_flush(rank: i32, win: Win) -> Result<()> {
+    win.target(rank)?.map_or(Ok(()), |rank| passively(win.core.flush(Some(rank), false)))
+}
+
+#[mpi]
+fn win_flush_all(win: Win) -> Result<()> {
+    passively(win.core.flush(None, false))
+}
+
+#[mpi]
+fn win_flush_local(rank: i32, win: Win) -> Result<()> {
+    win.target(rank)?.map_or(Ok(()), |rank| passively(win.core.flush(Some(rank), true)))
+}
+
+#[mpi]
+fn win_flush_local_all(win: Win) -> Result<()> {
+    passively(win.core.flush(None, true))
+}
+
+#[mpi]
+fn win_sync(_win: Win) -> Result<()> {
+    fence(Ordering::SeqCst);
+    passively(std::future::ready(Ok(())))
+}

@@ -1,0 +1,89 @@
+//! File handles.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::c_int;
+use std::ops::Deref;
+use std::rc::Rc;
+
+use convoy_core::Result;
+use convoy_io::Representation;
+use rustc_hash::FxHashMap;
+
+use super::table::Table;
+use super::{Errhandler, Kind, Object};
+use crate::abi::{self, Handle};
+use crate::errors::{Blame, HasErrhandler};
+use crate::state::mpi;
+
+#[derive(Clone)]
+pub struct File(Rc<Details>);
+
+pub struct Details {
+    pub core: Rc<convoy_io::File>,
+    pub handle: Handle,
+    pub amode: c_int,
+    pub errhandler: RefCell<Errhandler>,
+    /// Between the two halves of a split collective: how many bytes it moved.
+    pub split: Cell<Option<usize>>,
+}
+
+pub struct Files {
+    table: RefCell<Table<File>>,
+    /// That of `MPI_FILE_NULL`, which new files inherit.
+    pub errhandler: RefCell<Errhandler>,
+    /// Those that the program has registered.
+    pub representations: RefCell<FxHashMap<String, Rc<dyn Representation>>>,
+}
+
+impl Files {
+    pub fn new() -> Self {
+        let table = RefCell::new(Table::new(Kind::File));
+        Self {
+            table,
+            errhandler: RefCell::new(Errhandler::Return),
+            representations: RefCell::default(),
+        }
+    }
+
+    pub fn insert(&self, core: Rc<convoy_io::File>, amode: c_int) -> Result<Handle> {
+        let (errhandler, split) = (self.errhandler.clone(), Cell::new(None));
+        self.table
+            .borrow_mut()
+            .insert_with(|handle| File(Rc::new(Details { core, handle, amode, errhandler, split })))
+    }
+
+    pub fn remove(&self, file: &File) {
+        self.table.borrow_mut().remove(file.handle);
+    }
+
+    /// For an error that concerns no open file.
+    pub fn blame(&self) -> Blame {
+        Blame { handle: abi::FILE_NULL, errhandler: self.errhandler.borrow().clone() }
+    }
+}
+
+impl Deref for File {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl Object for File {
+    const KIND: Kind = Kind::File;
+
+    fn find(handle: Handle) -> Option<Self> {
+        mpi().files.table.borrow_mut().get(handle).cloned()
+    }
+}
+
+impl HasErrhandler for File {
+    fn blame(&self) -> Blame {
+        Blame { handle: self.handle, errhandler: self.errhandler.borrow().clone() }
+    }
+
+    fn fallback() -> Option<Blame> {
+        Some(mpi().files.blame())
+    }
+}

@@ -1,0 +1,69 @@
+//! Session handles.
+
+use std::cell::RefCell;
+use std::ops::Deref;
+use std::rc::Rc;
+
+use convoy_core::Result;
+use convoy_runtime::Threads;
+
+use super::table::Table;
+use super::{Attachment, Errhandler, Kind, Object};
+use crate::abi::Handle;
+use crate::errors::{Blame, HasErrhandler};
+use crate::state::mpi;
+
+#[derive(Clone)]
+pub struct Session(Rc<Details>);
+
+pub struct Details {
+    pub handle: Handle,
+    pub threads: Threads,
+    pub errhandler: RefCell<Errhandler>,
+    pub attachment: RefCell<Option<Attachment>>,
+}
+
+pub struct Sessions(RefCell<Table<Session>>);
+
+impl Sessions {
+    pub fn new() -> Self {
+        Self(RefCell::new(Table::new(Kind::Session)))
+    }
+
+    pub fn insert(&self, threads: Threads, errhandler: Errhandler) -> Result<Handle> {
+        let (errhandler, attachment) = (RefCell::new(errhandler), RefCell::default());
+        self.0.borrow_mut().insert_with(|handle| {
+            Session(Rc::new(Details { handle, threads, errhandler, attachment }))
+        })
+    }
+
+    pub fn remove(&self, session: &Session) {
+        self.0.borrow_mut().remove(session.handle);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+}
+
+impl Deref for Session {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl Object for Session {
+    const KIND: Kind = Kind::Session;
+
+    fn find(handle: Handle) -> Option<Self> {
+        mpi().sessions.0.borrow_mut().get(handle).cloned()
+    }
+}
+
+impl HasErrhandler for Session {
+    fn blame(&self) -> Blame {
+        Blame { handle: self.handle, errhandler: self.errhandler.borrow().clone() }
+    }
+}

@@ -1,0 +1,148 @@
+//! A rank's view of a file: which bytes of it are the rank's stream of data.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use convoy_core::datatype::{Datatype, Primitive};
+use convoy_core::{Result, ensure, error};
+
+use crate::representation::{Representation, as_stored};
+
+pub struct View {
+    pub displacement: u64,
+    pub etype: Rc<Datatype>,
+    pub filetype: Rc<Datatype>,
+    pub representation_name: String,
+    pub(crate) representation: Option<Rc<dyn Representation>>,
+    /// The stored size of the etype, in which offsets count.
+    pub(crate) unit: usize,
+    /// The filetype as stored.
+    tile: Rc<Datatype>,
+    /// No byte of the file is in the stream twice, so later data lies later in the file.
+    pub(crate) ascends: bool,
+}
+
+impl View {
+    pub fn new(
+        displacement: u64,
+        etype: Rc<Datatype>,
+        filetype: Rc<Datatype>,
+        representation_name: String,
+        representation: Option<Rc<dyn Representation>>,
+    ) -> Result<Self> {
+        let unit = as_stored(&etype, representation.as_deref())?.size();
+        let tile = as_stored(&filetype, representation.as_deref())?;
+        ensure!(unit > 0, Type, "the etype has no data");
+        ensure!(
+            tile.size() % unit == 0,
+            Type,
+            "the filetype has {} bytes, which is no multiple of the etype's {unit}",
+            tile.size()
+        );
+        let (mut last, mut ordered, mut ascends) =
+            (0..0, tile.extent() >= 0, tile.extent() >= tile.true_extent());
+        tile.for_each_run(0, tile.size(), |at, len| {
+            (ordered, ascends) = (ordered && at >= last.start, ascends && at >= last.end);
+            last = at..at + len as isize;
+        });
+        ensure!(
+            ordered,
+            Type,
+            "the displacements of a filetype must not be negative, and must not decrease"
+        );
+        Ok(Self {
+            displacement,
+            etype,
+            filetype,
+            representation_name,
+            representation,
+            unit,
+            tile,
+            ascends,
+        })
+    }
+
+    /// The whole file, as bytes.
+    pub(crate) fn whole() -> Result<Self> {
+        let byte = Datatype::primitive(Primitive::Byte);
+        Self::new(0, byte.clone(), byte, "native".into(), None)
+    }
+
+    pub fn extent_in_file(&self, datatype: &Rc<Datatype>) -> Result<isize> {
+        Ok(as_stored(datatype, self.representation.as_deref())?.extent())
+    }
+
+    /// Where in the file the etype at `offset` begins.
+    pub fn byte_offset(&self, offset: u64) -> Result<u64> {
+        if self.tile.size() == 0 {
+            return Ok(self.displacement);
+        }
+        self.stream(offset, 1).map(|stream| self.place(stream.start))
+    }
+
+    /// The part of the stream that is `len` bytes from the etype at `offset`, if a file can hold it.
+    pub(crate) fn stream(&self, offset: u64, len: usize) -> Result<Range<usize>> {
+        ensure!(
+            self.tile.size() > 0 || len == 0,
+            Arg,
+            "the file's view holds no data, since its filetype is empty"
+        );
+        let start = i128::from(offset) * self.unit as i128;
+        let tiles = (start + len as i128) / self.tile.size().max(1) as i128;
+        let reach = tiles
+            .saturating_mul(self.tile.extent() as i128)
+            .saturating_add(self.tile.true_lb() as i128 + self.tile.true_extent() as i128);
+        let fits = (start + len as i128).max(reach.saturating_add(self.displacement.into()))
+            <= i64::MAX.into();
+        let stream = fits.then(|| start as usize..start as usize + len);
+        stream.ok_or_else(|| {
+            error!(Arg, "the offset {offset} lies beyond the 2^63 bytes that a file can have")
+        })
+    }
+
+    /// Calls `visit` with the offset in the file and the length of each run of part of the stream.
+    pub(crate) fn for_each_run(&self, stream: Range<usize>, mut visit: impl FnMut(u64, usize)) {
+        if !stream.is_empty() {
+            self.tile.for_each_run(stream.start, stream.len(), |at, len| {
+                visit(self.displacement + at as u64, len)
+            });
+        }
+    }
+
+    /// Where in the file a byte of the stream lies.
+    pub(crate) fn place(&self, byte: usize) -> u64 {
+        let mut place = 0;
+        self.for_each_run(byte..byte + 1, |at, _| place = at);
+        place
+    }
+
+    /// From the first byte of the file that part of the stream touches, to past the last.
+    pub(crate) fn span(&self, stream: &Range<usize>) -> Range<u64> {
+        if stream.is_empty() {
+            return 0..0;
+        }
+        let slack = if self.ascends { 0 } else { self.tile.true_extent() as u64 };
+        self.place(stream.start).saturating_sub(slack)..self.place(stream.end - 1) + 1 + slack
+    }
+
+    /// The first byte of part of the stream that is not inside a file of `size` bytes.
+    pub(crate) fn end_within(
+        &self,
+        Range { mut start, mut end }: Range<usize>,
+        size: u64,
+    ) -> usize {
+        while start < end {
+            let middle = start.midpoint(end);
+            if self.place(middle) < size { start = middle + 1 } else { end = middle }
+        }
+        start
+    }
+
+    /// The offset of the first etype that begins past the end of a file of `size` bytes.
+    pub(crate) fn end_offset(&self, size: u64) -> u64 {
+        let tiles = size.saturating_sub(self.displacement) as usize
+            / self.tile.extent().max(1) as usize
+            + 1;
+        self.end_within(0..tiles.saturating_mul(self.tile.size()), size).div_ceil(self.unit) as u64
+    }
+}

@@ -1,0 +1,103 @@
+//! Which targets an origin may access now.
+
+use convoy_core::pml::Ticket;
+use convoy_core::{Result, bail, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::LockKind;
+
+#[derive(Default)]
+pub struct Epochs {
+    pub access: Epoch,
+    /// Between `MPI_Win_post` and `MPI_Win_wait`: the receives of the origins' completions.
+    pub exposure: Option<Vec<Ticket>>,
+}
+
+#[derive(Default)]
+pub enum Epoch {
+    #[default]
+    Closed,
+    /// After a fence. Until an access shows that it began an epoch, another kind may begin.
+    Fenced {
+        used: bool,
+    },
+    Started(FxHashSet<usize>),
+    /// Never empty.
+    Locked(FxHashMap<usize, Hold>),
+    /// A target is locked when it is first accessed.
+    LockedAll {
+        checks: bool,
+        holds: FxHashMap<usize, Hold>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    /// Another thread is waiting for the lock.
+    Acquiring,
+    Held(LockKind),
+    /// `MPI_MODE_NOCHECK`: the program promises that no lock conflicts, so none is taken.
+    Assumed,
+}
+
+impl Epoch {
+    /// Checks that another kind of epoch may begin.
+    pub fn check_closed(&self) -> Result<()> {
+        let closer = match self {
+            Self::Closed | Self::Fenced { used: false } => return Ok(()),
+            Self::Fenced { used: true } => "MPI_Win_fence",
+            Self::Started(_) => "MPI_Win_complete",
+            Self::Locked(_) => "MPI_Win_unlock",
+            Self::LockedAll { .. } => "MPI_Win_unlock_all",
+        };
+        bail!(RmaSync, "an access epoch is open on the window; end it with {closer} first")
+    }
+
+    /// Checks that `rank` may be accessed, and says whether its lock must be taken first.
+    #[inline]
+    pub fn admit(&mut self, rank: usize) -> Result<bool> {
+        match self {
+            Self::Closed => bail!(
+                RmaSync,
+                "no access epoch is open; call MPI_Win_fence, MPI_Win_start or MPI_Win_lock first"
+            ),
+            Self::Fenced { used } => *used = true,
+            Self::Started(targets) => {
+                ensure!(
+                    targets.contains(&rank),
+                    RmaSync,
+                    "rank {rank} is not in the group passed to MPI_Win_start"
+                );
+            }
+            Self::Locked(holds) => ensure!(
+                holds.contains_key(&rank),
+                RmaSync,
+                "rank {rank} is not locked; call MPI_Win_lock first"
+            ),
+            Self::LockedAll { checks, holds } => {
+                return Ok(*checks && holds.get(&rank).is_none_or(|hold| *hold == Hold::Acquiring));
+            }
+        }
+        Ok(false)
+    }
+
+    /// Checks that a flush of one target, or of all, is allowed.
+    #[inline]
+    pub fn check_passive(&self, rank: Option<usize>) -> Result<()> {
+        match (self, rank) {
+            (Self::LockedAll { .. }, _) | (Self::Locked(_), None) => Ok(()),
+            (Self::Locked(holds), Some(rank)) if holds.contains_key(&rank) => Ok(()),
+            _ => bail!(
+                RmaSync,
+                "this needs a lock on its target; call MPI_Win_lock or MPI_Win_lock_all first"
+            ),
+        }
+    }
+
+    pub fn holds(&mut self) -> Option<&mut FxHashMap<usize, Hold>> {
+        match self {
+            Self::Locked(holds) | Self::LockedAll { holds, .. } => Some(holds),
+            _ => None,
+        }
+    }
+}

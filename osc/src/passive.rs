@@ -1,0 +1,117 @@
+//! Synchronisation in which the target takes no part: locks and flushes.
+
+use convoy_core::{Result, bail, ensure};
+
+use crate::epoch::{Epoch, Hold};
+use crate::window::Module;
+use crate::{LockKind, Window};
+
+impl Window {
+    /// With `checks` off, the program promises that no other lock conflicts.
+    pub async fn lock(&self, rank: usize, kind: LockKind, checks: bool) -> Result<()> {
+        {
+            let access = &mut self.epochs.borrow_mut().access;
+            if !matches!(access, Epoch::Locked(_)) {
+                access.check_closed()?;
+                *access = Epoch::Locked(Default::default());
+            }
+            let locked = access.holds().is_some_and(|holds| holds.contains_key(&rank));
+            ensure!(!locked, RmaSync, "rank {rank} is already locked; call MPI_Win_unlock first");
+        }
+        if checks {
+            return self.acquire(rank, kind).await;
+        }
+        self.note(rank, Hold::Assumed);
+        Ok(())
+    }
+
+    pub async fn unlock(&self, rank: usize) -> Result<()> {
+        let hold = match &self.epochs.borrow().access {
+            Epoch::Locked(holds) if holds.contains_key(&rank) => holds[&rank],
+            _ => bail!(RmaSync, "rank {rank} was not locked with MPI_Win_lock"),
+        };
+        let released = self.release(rank, hold).await;
+        let access = &mut self.epochs.borrow_mut().access;
+        if access.holds().is_some_and(|holds| holds.remove(&rank).is_some() && holds.is_empty()) {
+            *access = Epoch::Closed;
+        }
+        released
+    }
+
+    pub async fn lock_all(&self, checks: bool) -> Result<()> {
+        self.epochs.borrow().access.check_closed()?;
+        self.epochs.borrow_mut().access = Epoch::LockedAll { checks, holds: Default::default() };
+        // Memory that the program can load and store by itself must be locked at once.
+        let reachable = (0..self.comm.size()).filter(|&rank| checks && self.is_mapped(rank));
+        for rank in reachable {
+            self.acquire(rank, LockKind::Shared).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn unlock_all(&self) -> Result<()> {
+        let holds = match &mut self.epochs.borrow_mut().access {
+            Epoch::LockedAll { holds, .. } => std::mem::take(holds),
+            _ => bail!(RmaSync, "the window was not locked with MPI_Win_lock_all"),
+        };
+        let mut result = self.complete_all().await;
+        for (rank, hold) in holds {
+            result = result.and(self.release(rank, hold).await);
+        }
+        self.epochs.borrow_mut().access = Epoch::Closed;
+        result
+    }
+
+    /// Completes the accesses to one target or to all: at the origin only if `local`.
+    pub async fn flush(&self, rank: Option<usize>, local: bool) -> Result<()> {
+        self.epochs.borrow().access.check_passive(rank)?;
+        match (&self.module, rank) {
+            (Module::Sm(_), _) if local => {}
+            (Module::Pt2pt(pt2pt), _) if local => {
+                for rank in rank.map_or_else(|| pt2pt.busy_targets(), |rank| vec![rank]) {
+                    pt2pt.finish_locally(rank).await;
+                }
+            }
+            (_, Some(rank)) => self.complete_at(rank).await?,
+            (_, None) => self.complete_all().await?,
+        }
+        Ok(())
+    }
+
+    /// Takes the lock that `MPI_Win_lock_all` has put off, unless another thread is doing so.
+    pub(crate) async fn acquire_deferred(&self, rank: usize) -> Result<()> {
+        let hold =
+            || self.epochs.borrow_mut().access.holds().and_then(|holds| holds.get(&rank).copied());
+        if hold().is_none() {
+            return self.acquire(rank, LockKind::Shared).await;
+        }
+        self.comm.engine().until(|| hold() != Some(Hold::Acquiring)).await;
+        Ok(())
+    }
+
+    async fn acquire(&self, rank: usize, kind: LockKind) -> Result<()> {
+        self.note(rank, Hold::Acquiring);
+        match &self.module {
+            Module::Sm(sm) => sm.lock(rank, kind).await,
+            Module::Pt2pt(pt2pt) => pt2pt.lock(rank, kind).await?,
+        }
+        self.note(rank, Hold::Held(kind));
+        self.comm.engine().note_change();
+        Ok(())
+    }
+
+    async fn release(&self, rank: usize, hold: Hold) -> Result<()> {
+        match (&self.module, hold) {
+            (Module::Sm(sm), Hold::Held(kind)) => sm.unlock(rank, kind),
+            (Module::Pt2pt(pt2pt), Hold::Held(_)) => pt2pt.unlock(rank).await?,
+            (_, Hold::Assumed | Hold::Acquiring) => self.complete_at(rank).await?,
+        }
+        Ok(())
+    }
+
+    fn note(&self, rank: usize, hold: Hold) {
+        if let Some(holds) = self.epochs.borrow_mut().access.holds() {
+            holds.insert(rank, hold);
+        }
+    }
+}

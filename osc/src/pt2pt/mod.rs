@@ -1,0 +1,302 @@
+//! The `pt2pt` component: an origin sends requests to a server in the target, which runs whenever
+//! that process is inside MPI. Each request is atomic, since the server holds the engine.
+
+mod server;
+mod wire;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use convoy_core::buffer::Buffer;
+use convoy_core::comm::Comm;
+use convoy_core::pml::{Mode, Ticket};
+use convoy_core::task::Spawned;
+use convoy_core::{Result, error};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use zerocopy::IntoBytes;
+
+use self::server::Server;
+use self::wire::{Head, Run, Verb};
+use crate::access::{Access, Place};
+use crate::memory::Exposed;
+use crate::{LockKind, tag};
+
+/// What is unfinished with one target.
+#[derive(Default)]
+struct Traffic {
+    /// Sends and receives, each with its number and the length that it should have.
+    transfers: VecDeque<(u64, Ticket, usize)>,
+    /// The number of the last request whose effect only a flush can confirm, and of the last such
+    /// request that one has confirmed.
+    written: u64,
+    confirmed: u64,
+    /// It has refused an access.
+    strayed: bool,
+}
+
+pub struct Pt2pt {
+    comm: Rc<Comm>,
+    server: Cell<Option<Spawned>>,
+    targets: RefCell<FxHashMap<usize, Traffic>>,
+    /// Counts requests, which it gives their numbers and their answers' tags.
+    requests: Cell<u64>,
+}
+
+impl Pt2pt {
+    /// # Safety
+    /// What is `exposed` is valid from `base` on, until [`Pt2pt::stop`].
+    pub unsafe fn new(comm: Rc<Comm>, base: *mut u8, exposed: Rc<Exposed>) -> Self {
+        // SAFETY: as the caller promises.
+        let server =
+            comm.engine().tasks().spawn(unsafe { Server::task(comm.clone(), base, exposed) });
+        Self {
+            comm,
+            server: Cell::new(Some(server)),
+            targets: RefCell::default(),
+            requests: Cell::new(0),
+        }
+    }
+
+    /// When no rank has anything left to ask.
+    pub async fn stop(&self) -> Result<()> {
+        let (engine, Some(server)) = (self.comm.engine(), self.server.take()) else {
+            return Ok(());
+        };
+        self.request(self.comm.rank(), self.head(Verb::Stop), &[], &[])?;
+        engine.until(|| engine.tasks().is_over(&server)).await;
+        engine.tasks().release(server);
+        self.finish_locally(self.comm.rank()).await;
+        Ok(())
+    }
+
+    pub fn access(&self, access: &Access, place: &Place<'_>) -> Result<()> {
+        let whole = place.datatype.run(place.count).map(|start| Run {
+            offset: place.offset.wrapping_add(start as i64),
+            len: place.len as u64,
+        });
+        match (access, whole) {
+            (Access::Get(into), Some(run)) => {
+                self.fetch(place.rank, self.head(Verb::Get), &[run], &[], into.clone())
+            }
+            (Access::Put(data), Some(run)) if data.len() > wire::MOST_DATA => {
+                let head = self.head(Verb::LongPut);
+                self.write(place.rank, head, &[run], &[])?;
+                self.track(
+                    place.rank,
+                    self.comm.send(data, place.rank, head.tag, Mode::Standard),
+                    data.len(),
+                );
+                Ok(())
+            }
+            _ => self.access_in_pieces(access, place),
+        }
+    }
+
+    fn access_in_pieces(&self, access: &Access, place: &Place<'_>) -> Result<()> {
+        let unit =
+            if let Access::Accumulate { primitive, .. } = access { primitive.size() } else { 1 };
+        let mut start = 0;
+        while start < place.len {
+            let (runs, len) = piece(place, start, unit);
+            let part = |buffer: &Buffer| {
+                if buffer.is_empty() { Buffer::EMPTY } else { buffer.slice(start..start + len) }
+            };
+            match access {
+                Access::Put(data) => {
+                    self.write(place.rank, self.head(Verb::Put), &runs, &[part(data)])
+                }
+                Access::Get(into) => {
+                    self.fetch(place.rank, self.head(Verb::Get), &runs, &[], part(into))
+                }
+                Access::Accumulate { op, primitive, origin, result } => {
+                    let head = |verb| Head {
+                        op: *op as u8,
+                        primitive: *primitive as u8,
+                        ..self.head(verb)
+                    };
+                    if result.is_empty() {
+                        self.write(place.rank, head(Verb::Accumulate), &runs, &[part(origin)])
+                    } else {
+                        self.fetch(
+                            place.rank,
+                            head(Verb::FetchAndAccumulate),
+                            &runs,
+                            &[part(origin)],
+                            part(result),
+                        )
+                    }
+                }
+                Access::CompareAndSwap { origin, compare, result } => self.fetch(
+                    place.rank,
+                    self.head(Verb::CompareAndSwap),
+                    &runs,
+                    &[part(origin), part(compare)],
+                    part(result),
+                ),
+            }?;
+            start += len;
+        }
+        Ok(())
+    }
+
+    pub async fn lock(&self, rank: usize, kind: LockKind) -> Result<()> {
+        let verb = if kind == LockKind::Exclusive { Verb::LockExclusive } else { Verb::LockShared };
+        self.comm.engine().transfer(self.ask(rank, verb)?).await;
+        Ok(())
+    }
+
+    pub async fn unlock(&self, rank: usize) -> Result<()> {
+        // The target must not give the lock away while it is still sending what was got from it.
+        self.finish_locally(rank).await;
+        self.confirm(&[rank], Verb::Unlock).await
+    }
+
+    /// The targets with which something is unfinished.
+    pub fn busy_targets(&self) -> Vec<usize> {
+        self.targets.borrow().keys().copied().collect()
+    }
+
+    /// Completes every access so far to these targets, there as well as here.
+    pub async fn flush(&self, ranks: &[usize]) -> Result<()> {
+        self.confirm(ranks, Verb::Flush).await
+    }
+
+    async fn confirm(&self, ranks: &[usize], verb: Verb) -> Result<()> {
+        let (mut answers, mut strayed) = (SmallVec::<[_; 1]>::new(), None);
+        for &rank in ranks {
+            let unconfirmed = self
+                .targets
+                .borrow()
+                .get(&rank)
+                .is_some_and(|traffic| traffic.written > traffic.confirmed);
+            if unconfirmed || verb == Verb::Unlock {
+                answers.push((rank, self.requests.get(), self.ask(rank, verb)?));
+            }
+        }
+        for (rank, number, ticket) in answers {
+            let refused = self.comm.engine().transfer(ticket).await.size > 0;
+            self.with_traffic(rank, |traffic| {
+                (traffic.confirmed, traffic.strayed) =
+                    (traffic.confirmed.max(number), traffic.strayed | refused)
+            });
+        }
+        for &rank in ranks {
+            self.finish_locally(rank).await;
+            let mut targets = self.targets.borrow_mut();
+            let Some(traffic) = targets.get_mut(&rank) else { continue };
+            strayed = strayed.or(std::mem::take(&mut traffic.strayed).then_some(rank));
+            if traffic.transfers.is_empty() && traffic.written <= traffic.confirmed {
+                targets.remove(&rank);
+            }
+        }
+        strayed.map_or(Ok(()), |rank| Err(error!(RmaRange, "an access named memory that rank {rank} has not attached to the window, and was dropped")))
+    }
+
+    pub async fn finish_locally(&self, rank: usize) {
+        let mark = self.mark();
+        self.comm.engine().until(|| self.has_finished_locally(rank, mark)).await;
+    }
+
+    /// Stands for every access so far.
+    pub fn mark(&self) -> u64 {
+        self.requests.get()
+    }
+
+    /// Whether the buffers of the accesses to `rank` up to `mark` are the program's again.
+    pub fn has_finished_locally(&self, rank: usize, mark: u64) -> bool {
+        let mut targets = self.targets.borrow_mut();
+        let Some(traffic) = targets.get_mut(&rank) else { return true };
+        while let Some((number, ticket, len)) = traffic.transfers.pop_front() {
+            match self.comm.engine().pml().finish(ticket) {
+                Ok(receipt) => traffic.strayed |= receipt.size != len,
+                Err(ticket) => {
+                    traffic.transfers.push_front((number, ticket, len));
+                    return number > mark;
+                }
+            }
+        }
+        true
+    }
+
+    fn head(&self, verb: Verb) -> Head {
+        const TAGS: u64 = (i32::MAX - tag::FIRST_ANSWER) as u64 / 2;
+        self.requests.set(self.requests.get() + 1);
+        // A long put's data goes the other way, so it must not share a tag with an answer.
+        let way = i32::from(verb == Verb::LongPut);
+        Head::new(verb, tag::FIRST_ANSWER + 2 * (self.requests.get() % TAGS) as i32 + way)
+    }
+
+    /// Sends a request that has no data, and returns the receive of its answer.
+    fn ask(&self, rank: usize, verb: Verb) -> Result<Ticket> {
+        let head = self.head(verb);
+        self.request(rank, head, &[], &[])?;
+        Ok(self.expect(rank, head, Buffer::EMPTY))
+    }
+
+    fn write(&self, rank: usize, head: Head, runs: &[Run], data: &[Buffer]) -> Result<()> {
+        self.with_traffic(rank, |traffic| traffic.written = self.requests.get());
+        self.request(rank, head, runs, data)
+    }
+
+    fn fetch(
+        &self,
+        rank: usize,
+        head: Head,
+        runs: &[Run],
+        data: &[Buffer],
+        into: Buffer,
+    ) -> Result<()> {
+        self.request(rank, head, runs, data)?;
+        let len = into.len();
+        self.track(rank, Some(self.expect(rank, head, into)), len);
+        Ok(())
+    }
+
+    fn expect(&self, rank: usize, head: Head, into: Buffer) -> Ticket {
+        self.comm.engine().pml().receive(into, self.comm.pattern(Some(rank), Some(head.tag)))
+    }
+
+    fn request(&self, rank: usize, head: Head, runs: &[Run], data: &[Buffer]) -> Result<()> {
+        let (head, mut at) =
+            (Head { runs: runs.len() as u64, ..head }, size_of::<Head>() + size_of_val(runs));
+        let request = Buffer::scratch(at + data.iter().map(Buffer::len).sum::<usize>())?;
+        request.write(0, head.as_bytes());
+        request.write(size_of::<Head>(), runs.as_bytes());
+        for part in data {
+            request.slice(at..at + part.len()).copy_from(part);
+            at += part.len();
+        }
+        self.track(rank, self.comm.send(&request, rank, tag::REQUEST, Mode::Burst), request.len());
+        Ok(())
+    }
+
+    fn track(&self, rank: usize, ticket: Option<Ticket>, len: usize) {
+        if let Some(ticket) = ticket {
+            self.with_traffic(rank, |traffic| {
+                traffic.transfers.push_back((self.requests.get(), ticket, len))
+            });
+        }
+    }
+
+    fn with_traffic(&self, rank: usize, change: impl FnOnce(&mut Traffic)) {
+        change(self.targets.borrow_mut().entry(rank).or_default());
+    }
+}
+
+/// The runs of the longest piece from `start` on that fits in a request and splits no unit.
+fn piece(place: &Place<'_>, start: usize, unit: usize) -> (SmallVec<[Run; 2]>, usize) {
+    let mut len = (place.len - start).min(wire::MOST_DATA / unit * unit);
+    loop {
+        let mut runs = SmallVec::<[Run; 2]>::new();
+        place.datatype.for_each_run(start, len, |at, len| {
+            runs.push(Run { offset: place.offset.wrapping_add(at as i64), len: len as u64 });
+        });
+        if runs.len() <= wire::MOST_RUNS {
+            return (runs, len);
+        }
+        len =
+            runs[..wire::MOST_RUNS].iter().map(|run| run.len as usize).sum::<usize>() / unit * unit;
+    }
+}

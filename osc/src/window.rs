@@ -1,0 +1,313 @@
+//! Making a window, and accessing it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{Allgather, Blocks, Call, Form};
+use convoy_core::comm::Comm;
+use convoy_core::mca::Registry;
+use convoy_core::request::Activity;
+use convoy_core::{Result, ensure, error};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::Settings;
+use crate::access::{Access, Place, Target};
+use crate::epoch::Epochs;
+use crate::mapping::Mapping;
+use crate::memory::{Exposed, Part};
+use crate::pt2pt::Pt2pt;
+use crate::sm::Sm;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavour {
+    Create,
+    Allocate,
+    /// If `contiguous`, each rank's memory begins where the one before it ends.
+    Shared {
+        contiguous: bool,
+    },
+    Dynamic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockKind {
+    Shared,
+    Exclusive,
+}
+
+pub(crate) enum Module {
+    Sm(Box<Sm>),
+    Pt2pt(Pt2pt),
+}
+
+pub struct Window {
+    /// The window's own, which the program never sees.
+    pub(crate) comm: Rc<Comm>,
+    pub(crate) epochs: RefCell<Epochs>,
+    pub(crate) module: Module,
+    flavour: Flavour,
+    parts: Vec<Part>,
+    exposed: Rc<Exposed>,
+    /// Last, since the fields above point into it.
+    _mapping: Option<Mapping>,
+}
+
+impl Window {
+    /// Every rank of `comm` calls it. `own.base` counts only for [`Flavour::Create`].
+    ///
+    /// # Safety
+    /// The program's memory stays valid until the window is freed.
+    pub async unsafe fn new(
+        comm: Rc<Comm>,
+        flavour: Flavour,
+        own: Part,
+        registry: &Registry,
+    ) -> Result<Self> {
+        let own = if flavour == Flavour::Dynamic { Part::DYNAMIC } else { own };
+        let shapes = gather_all(&comm, [own.size, own.unit]).await?;
+        let mut parts: Vec<_> =
+            shapes.iter().map(|&[size, unit]| Part { size, unit, ..Part::DYNAMIC }).collect();
+        let shared = match flavour {
+            Flavour::Shared { contiguous } => Some(share(&comm, &mut parts, contiguous).await?),
+            Flavour::Allocate if Settings::read(registry).components.allows("sm") => {
+                share(&comm, &mut parts, false).await.ok()
+            }
+            _ => None,
+        };
+        let (exposed, me) = (Rc::new(Exposed::default()), comm.rank());
+        let (module, mapping) = match shared {
+            // SAFETY: the mapping is new and shared, and the window keeps it.
+            Some(mapping) => (
+                Module::Sm(Box::new(unsafe { Sm::new(comm.clone(), mapping.base()) })),
+                Some(mapping),
+            ),
+            None => {
+                let mapping = if flavour == Flavour::Allocate {
+                    Some(allocate(&comm, own.size).await?)
+                } else {
+                    None
+                };
+                parts[me].base = mapping.as_ref().map_or(own.base, Mapping::base);
+                if own.size > 0 {
+                    exposed.attach(0..own.size as i64)?;
+                }
+                // SAFETY: it is the mapping, which the window keeps, or what the caller vouches for.
+                (
+                    Module::Pt2pt(unsafe {
+                        Pt2pt::new(comm.clone(), parts[me].base, exposed.clone())
+                    }),
+                    mapping,
+                )
+            }
+        };
+        Ok(Self {
+            comm,
+            epochs: RefCell::default(),
+            module,
+            flavour,
+            parts,
+            exposed,
+            _mapping: mapping,
+        })
+    }
+
+    /// Every rank calls it, and then drops the window.
+    pub async fn free(&self) -> Result<()> {
+        self.epochs.borrow().access.check_closed()?;
+        ensure!(
+            self.epochs.borrow().exposure.is_none(),
+            RmaSync,
+            "the window is exposed; call MPI_Win_wait first"
+        );
+        self.barrier().await?;
+        match &self.module {
+            Module::Sm(_) => Ok(()),
+            Module::Pt2pt(pt2pt) => pt2pt.stop().await,
+        }
+    }
+
+    pub fn comm(&self) -> &Rc<Comm> {
+        &self.comm
+    }
+
+    pub fn flavour(&self) -> Flavour {
+        self.flavour
+    }
+
+    pub fn parts(&self) -> &[Part] {
+        &self.parts
+    }
+
+    /// Whether the program can load and store a rank's memory.
+    pub fn is_mapped(&self, rank: usize) -> bool {
+        rank == self.comm.rank() || matches!(self.module, Module::Sm(_))
+    }
+
+    /// # Safety
+    /// The memory stays valid until it is detached.
+    pub unsafe fn attach(&self, base: *mut u8, size: usize) -> Result<()> {
+        let start = self.dynamic_address(base)?;
+        self.exposed.attach(start..start.saturating_add_unsigned(size as u64))
+    }
+
+    pub fn detach(&self, base: *mut u8) -> Result<()> {
+        self.exposed.detach(self.dynamic_address(base)?)
+    }
+
+    fn dynamic_address(&self, base: *mut u8) -> Result<i64> {
+        ensure!(
+            self.flavour == Flavour::Dynamic,
+            RmaFlavor,
+            "the window was not made with MPI_Win_create_dynamic"
+        );
+        Ok(base.expose_provenance() as i64)
+    }
+
+    /// Checks that the epoch allows an access to `rank`. If it returns a future, that must run first.
+    #[inline]
+    pub fn admit(&self, rank: usize) -> Result<Option<impl Future<Output = Result<()>>>> {
+        let deferred = self.epochs.borrow_mut().access.admit(rank)?;
+        Ok(deferred.then(|| self.acquire_deferred(rank)))
+    }
+
+    /// Begins an access that has been admitted, to the first `len` bytes of the target's data.
+    #[inline]
+    pub fn access(&self, access: &Access, target: &Target, len: usize) -> Result<()> {
+        let (Target { rank, displacement, count, datatype }, part) =
+            (target, &self.parts[target.rank]);
+        if len == 0 {
+            return Ok(());
+        }
+        let offset = displacement.saturating_mul(part.unit as i64);
+        let place = Place { rank: *rank, offset, count: *count, datatype, len };
+        let inside = |span: std::ops::Range<i64>| {
+            self.flavour == Flavour::Dynamic || (span.start >= 0 && span.end <= part.size as i64)
+        };
+        if !place.span().is_some_and(inside) {
+            return Err(out_of_range(&place, part));
+        }
+        match &self.module {
+            // SAFETY: the span lies inside the part, which is mapped.
+            Module::Sm(sm) => {
+                sm.access(access, *rank, &unsafe { place.buffer(part.base) }?.slice(0..len))
+            }
+            Module::Pt2pt(pt2pt) => pt2pt.access(access, &place),
+        }
+    }
+
+    /// Ends when the buffers of every access so far to `rank` are the program's again.
+    pub fn local_completion(self: &Rc<Self>, rank: usize) -> Result<Activity> {
+        self.epochs.borrow().access.check_passive(Some(rank))?;
+        let Module::Pt2pt(pt2pt) = &self.module else { return Ok(Activity::Sent) };
+        let (window, mark) = (self.clone(), pt2pt.mark());
+        Ok(Activity::Until(Rc::new(move || match &window.module {
+            Module::Pt2pt(pt2pt) => pt2pt.has_finished_locally(rank, mark),
+            Module::Sm(_) => true,
+        })))
+    }
+
+    pub(crate) async fn complete_at(&self, rank: usize) -> Result<()> {
+        match &self.module {
+            Module::Sm(sm) => sm.flush(),
+            Module::Pt2pt(pt2pt) => pt2pt.flush(&[rank]).await?,
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn complete_all(&self) -> Result<()> {
+        match &self.module {
+            Module::Sm(sm) => sm.flush(),
+            Module::Pt2pt(pt2pt) => pt2pt.flush(&pt2pt.busy_targets()).await?,
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn barrier(&self) -> Result<()> {
+        self.comm.collective(Form::Blocking, &Call::Barrier)?.await
+    }
+}
+
+#[cold]
+fn out_of_range(place: &Place<'_>, part: &Part) -> convoy_core::Error {
+    let bytes = place
+        .span()
+        .map_or("beyond 2^63".into(), |span| format!("{} to {}", span.start, span.end - 1));
+    error!(
+        RmaRange,
+        "the access is to bytes {bytes} of rank {}'s part of the window, which has {}",
+        place.rank,
+        part.size
+    )
+}
+
+async fn gather_all<T: FromBytes + IntoBytes + Immutable + Copy>(
+    comm: &Rc<Comm>,
+    value: T,
+) -> Result<Vec<T>> {
+    let mut values = vec![value; comm.size()];
+    let whole = Buffer::scratch(size_of_val(&values[..]))?;
+    let receive = Blocks::Even { whole: whole.clone(), each: size_of::<T>() };
+    let call = Call::Allgather(Allgather { send: Buffer::copy_of(value.as_bytes())?, receive });
+    comm.collective(Form::Blocking, &call)?.await?;
+    whole.read(0, values.as_mut_bytes());
+    Ok(values)
+}
+
+/// Fails on every rank if `attempt` has failed on any.
+async fn agree<T>(comm: &Rc<Comm>, attempt: Result<T>) -> Result<T> {
+    let failures = gather_all(comm, u8::from(attempt.is_err())).await?;
+    let value = attempt?;
+    let failed = failures.iter().position(|&failed| failed != 0);
+    failed.map_or(Ok(value), |rank| {
+        Err(error!(NoMem, "rank {rank} could not map the window's memory"))
+    })
+}
+
+async fn allocate(comm: &Rc<Comm>, size: usize) -> Result<Mapping> {
+    let explain = |cause| {
+        error!(
+            NoMem,
+            "cannot allocate {size} bytes: {cause}; check `ulimit -v` and the job's memory limit"
+        )
+    };
+    agree(comm, Mapping::private(size).map_err(explain)).await
+}
+
+/// Maps one piece of memory in every rank, and gives each part its place there.
+async fn share(comm: &Rc<Comm>, parts: &mut [Part], contiguous: bool) -> Result<Mapping> {
+    let directory = comm.engine().directory();
+    let one_host =
+        comm.group().peers().all(|peer| directory.host(peer) == directory.host(directory.me()));
+    ensure!(
+        one_host,
+        RmaShared,
+        "the ranks are on several hosts; split the communicator with MPI_COMM_TYPE_SHARED first"
+    );
+    let alignment = if contiguous { 1 } else { rustix::param::page_size() };
+    let mut len = Sm::overhead(parts.len());
+    let mut place = |part: &Part| {
+        let next = len.saturating_add(part.size.next_multiple_of(alignment));
+        std::mem::replace(&mut len, next)
+    };
+    let offsets: Vec<_> = parts.iter().map(&mut place).collect();
+
+    let offer = (comm.rank() == 0).then(|| Mapping::offer(len)).transpose();
+    let ticket = offer.as_ref().ok().and_then(|offer| Some(offer.as_ref()?.1)).unwrap_or_default();
+    let ticket = gather_all(comm, ticket).await?[0];
+    let explain = |cause: &std::io::Error| {
+        error!(
+            RmaShared,
+            "cannot share {len} bytes: {cause}; check `ulimit -v`, and that /proc is mounted"
+        )
+    };
+    let attempt = offer
+        .as_ref()
+        .map_err(explain)
+        .and_then(|_| Mapping::shared(ticket, len).map_err(|cause| explain(&cause)));
+    let mapping = agree(comm, attempt).await?;
+    for (part, offset) in parts.iter_mut().zip(offsets) {
+        part.base = mapping.base().wrapping_add(offset);
+    }
+    Ok(mapping)
+}

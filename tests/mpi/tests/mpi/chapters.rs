@@ -1,0 +1,20 @@
+//! One-sided communication, MPI-IO, sessions and partitioned communication.
+
+cases! { "windows":
+    fences_order_long_and_strided_accesses on 1 & 3,
+    locks_exclude_and_atomics_lose_no_update on 2 & 4,
+    an_access_out_of_range_fails_and_writes_nothing on 2,
+}
+
+cases! { "files":
+    collective_accesses_interleave_and_spare_the_holes on 1 & 2 & 5,
+    the_shared_pointer_orders_ranks_and_external32_is_big_endian on 3,
+    failures_have_their_class_on_every_rank on 3,
+}
+
+cases! { "sessions":
+    sessions_follow_each_other_with_no_init on 3,
+    sessions_come_before_and_outlast_the_world on 3,
+    a_session_begins_after_finalize on 3,
+    partitioned_requests_pair_in_the_order_made_and_not_started on 2,
+}
