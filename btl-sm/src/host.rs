@@ -5,11 +5,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use convoy_core::btl::{Header, Key, Region, Sink, Sleep};
 use convoy_core::error;
 use convoy_core::peer::Peer;
+use zerocopy::{FromBytes, IntoBytes};
 
+use crate::cells::{self, Cells};
 use crate::doorbell::{Doorbell, Waits};
 use crate::handover::{Address, Descriptors};
 use crate::neighbour::Neighbour;
-use crate::record::{self, Label};
+use crate::record::{self, InCell, Kind, Label};
 use crate::ring::{Consumer, Producer};
 use crate::segment::{Control, Geometry, Ring, Segment};
 use crate::settings::{Counters, Settings};
@@ -26,6 +28,7 @@ pub struct Host {
     control: &'static Control,
     /// The inbox, then each ring that has been claimed.
     consumers: Vec<Consumer<Ring>>,
+    cells: Cells,
     barrier: Barrier,
     frame_size: usize,
     ring_threshold: u32,
@@ -63,6 +66,7 @@ impl Host {
         Ok(Self {
             control: neighbours[me].control,
             consumers: vec![Consumer::new(neighbours[me].producer.lines)],
+            cells: Cells::new(me),
             neighbours,
             indices,
             first_peer,
@@ -92,8 +96,45 @@ impl Host {
     ) -> bool {
         assert!(len <= self.frame_size, "a frame exceeds the BTL's limit");
         let index = self.index_of(to).expect("frames go only to peers that the BTL reaches");
-        let label = Label { len, sender: self.me, moves: false };
-        // SAFETY: the length has been checked.
+        match self.cells.take_for(len) {
+            None => {
+                self.push(index, Label { len, sender: self.me, kind: Kind::Frame }, header, fill)
+            }
+            Some(cell) => self.send_in_cell(index, [cell, len as u32], header, fill),
+        }
+    }
+
+    #[inline(never)]
+    fn send_in_cell(
+        &mut self,
+        index: usize,
+        pointer @ [cell, len]: InCell,
+        header: &Header,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let memory = cells::memory(&self.segment, cell, len as usize)
+            .expect("a rank holds only cells that exist");
+        let label = Label { len: size_of::<InCell>(), sender: self.me, kind: Kind::Pointer };
+        let sent = self.push(index, label, header, |slot| {
+            // SAFETY: the cell is this rank's until the record is stamped.
+            fill(unsafe { &mut *memory });
+            slot.copy_from_slice(pointer.as_bytes());
+        });
+        if !sent {
+            self.cells.keep(cell);
+        }
+        sent
+    }
+
+    #[inline(always)]
+    fn push(
+        &mut self,
+        index: usize,
+        label: Label,
+        header: &Header,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        // SAFETY: `send` has checked the length.
         let write =
             |producer: &mut Producer<Ring>| unsafe { record::write(producer, label, header, fill) };
         let neighbour = &mut self.neighbours[index];
@@ -102,7 +143,7 @@ impl Host {
         } else {
             self.send_to_inbox(index, write)
         };
-        self.neighbours[index].wanted = if sent { 0 } else { record::lines_for(len) };
+        self.neighbours[index].wanted = if sent { 0 } else { record::lines_for(label.len) };
         if sent {
             self.wake(index);
         }
@@ -172,21 +213,38 @@ impl Host {
         for _ in 0..Self::BATCH {
             let consumer = &mut self.consumers[index];
             let Some((line, label)) = consumer.peek() else { break };
-            let Label { len, sender, moves } = Label::decode(label);
+            let Label { len, sender, kind } = Label::decode(label);
             let Some(from) = self.neighbours.get(sender).filter(|_| len <= self.frame_size) else {
                 return sink.failed(corrupt());
             };
             // SAFETY: the record has been seen, its length checked, and it is popped afterwards.
             let (header, payload) = unsafe { record::read(&consumer.lines, line, len) };
             let new_ring = header[0] as usize;
-            if !moves {
-                sink.deliver(from.peer, header, payload);
+            let mut carried = len;
+            match kind {
+                Kind::Frame => sink.deliver(from.peer, header, payload),
+                Kind::Pointer => {
+                    let pointer = InCell::read_from_bytes(payload)
+                        .ok()
+                        .filter(|&[_, len]| len as usize <= self.frame_size);
+                    let located = |[cell, len]: InCell| {
+                        Some((cell, cells::memory(&self.segment, cell, len as usize)?))
+                    };
+                    let Some((cell, memory)) = pointer.and_then(located) else {
+                        return sink.failed(corrupt());
+                    };
+                    // SAFETY: the record has passed the cell to this rank.
+                    sink.deliver(from.peer, header, unsafe { &*memory });
+                    self.cells.keep(cell);
+                    carried = memory.len();
+                }
+                Kind::Move => {}
             }
             consumer.pop(record::lines_for(len));
-            if moves {
+            if kind == Kind::Move {
                 self.open_ring(new_ring, sink);
             }
-            (last_sender, bytes) = (sender, bytes + len);
+            (last_sender, bytes) = (sender, bytes + carried);
             // Long frames take long, and this rank's own sends must not wait for many of them.
             if bytes >= 4 * self.frame_size {
                 break;

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal: its API may change in any release.
 
+mod cells;
 mod doorbell;
 mod handover;
 mod host;

@@ -7,7 +7,7 @@ use convoy_core::btl::Header;
 use convoy_core::peer::Peer;
 
 use crate::handover::Address;
-use crate::record::{self, Label};
+use crate::record::{self, Kind, Label};
 use crate::ring::Producer;
 use crate::segment::{Control, Ring, Segment};
 use crate::single_copy::Source;
@@ -78,7 +78,7 @@ impl Neighbour {
         let moved = self.with_inbox(|inbox| {
             let Some(index) = next_ring() else { return false };
             let (label, header): (_, Header) =
-                (Label { len: 0, sender, moves: true }, [index as u64, 0, 0, 0]);
+                (Label { len: 0, sender, kind: Kind::Move }, [index as u64, 0, 0, 0]);
             // SAFETY: the record has no payload.
             let written = unsafe { record::write(inbox, label, &header, |_| {}) };
             claimed.store(claimed.load(Relaxed) + u64::from(written), Relaxed);

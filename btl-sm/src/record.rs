@@ -24,23 +24,40 @@ pub struct Label {
     pub len: usize,
     /// The sender's index among the host's ranks.
     pub sender: usize,
-    /// Not a frame: the sender moves to the ring whose index is the header's first word.
-    pub moves: bool,
+    pub kind: Kind,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Frame,
+    /// A frame whose payload lies in a cell. The record's own payload is an [`InCell`].
+    Pointer,
+    /// The sender moves to the ring whose index is the header's first word.
+    Move,
+}
+
+/// The index of a cell, and the length of what it holds.
+pub type InCell = [u32; 2];
+
 impl Label {
-    const LEN_BITS: u32 = 24;
-    pub const MAX_SENDERS: usize = 1 << (LABEL_BITS - Self::LEN_BITS - 1);
+    const LEN_BITS: u32 = 23;
+    const KIND_BITS: u32 = 2;
+    pub const MAX_SENDERS: usize = 1 << (LABEL_BITS - Self::LEN_BITS - Self::KIND_BITS);
 
     #[inline(always)]
     fn encode(self) -> u64 {
-        (self.len | (self.sender << 1 | usize::from(self.moves)) << Self::LEN_BITS) as u64
+        (self.len | (self.sender << Self::KIND_BITS | self.kind as usize) << Self::LEN_BITS) as u64
     }
 
     #[inline(always)]
     pub fn decode(bits: u64) -> Self {
         let (len, rest) = (bits as usize % (1 << Self::LEN_BITS), bits as usize >> Self::LEN_BITS);
-        Self { len, sender: rest >> 1, moves: rest & 1 != 0 }
+        let kind = match rest % (1 << Self::KIND_BITS) {
+            0 => Kind::Frame,
+            1 => Kind::Pointer,
+            _ => Kind::Move,
+        };
+        Self { len, sender: rest >> Self::KIND_BITS, kind }
     }
 }
 

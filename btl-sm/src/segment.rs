@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicU64;
 
 use rustix::mm::{MapFlags, ProtFlags};
 
+use crate::cells;
 use crate::record::{LINE, lines_for};
 use crate::ring::Lines;
 use crate::settings::Settings;
@@ -50,6 +51,7 @@ pub struct Geometry {
     /// The bytes from one ring to the next, and from one control block to the next.
     ring_stride: usize,
     control_stride: usize,
+    cell_size: usize,
     /// The bytes that each rank has for the layers above.
     area: usize,
 }
@@ -64,12 +66,20 @@ impl Geometry {
             (settings.ring_size as u64 / LINE as u64).max(2 * longest).next_power_of_two();
         let ring_stride = ((ring_lines + longest) as usize * LINE).next_multiple_of(Self::PAGE);
         let control_stride = size_of::<Control>() + rings * size_of::<RingControl>();
+        let cell_size = settings.frame_size();
         let area = settings.area_size.next_multiple_of(Self::PAGE);
-        Self { ranks, rings, ring_lines, ring_stride, control_stride, area }
+        Self { ranks, rings, ring_lines, ring_stride, control_stride, cell_size, area }
     }
 
     pub fn bytes(&self) -> usize {
-        self.controls_bytes() + self.ranks * (self.rings * self.ring_stride + self.area)
+        let cells =
+            (self.ranks * cells::FOR_EACH_RANK * self.cell_size).next_multiple_of(Self::PAGE);
+        self.cells_start() + cells + self.ranks * self.area
+    }
+
+    /// The cells lie behind the rings.
+    fn cells_start(&self) -> usize {
+        self.controls_bytes() + self.ranks * self.rings * self.ring_stride
     }
 
     /// The control blocks lie together, so that looking at every peer's touches few pages.
@@ -95,6 +105,14 @@ impl Segment {
         let base =
             unsafe { rustix::mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, memory, 0)? };
         Ok(Self { base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?, geometry })
+    }
+
+    /// It has room for the longest frame.
+    pub fn cell(&self, index: usize) -> Option<NonNull<u8>> {
+        let Geometry { ranks, cell_size, .. } = self.geometry;
+        // SAFETY: it lies in the mapping.
+        (index < ranks * cells::FOR_EACH_RANK)
+            .then(|| unsafe { self.base.add(self.geometry.cells_start() + index * cell_size) })
     }
 
     /// A rank's memory for the layers above. These lie at the end.

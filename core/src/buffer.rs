@@ -6,6 +6,7 @@ use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
 use crate::btl::Region;
+pub use crate::copy::copy;
 use crate::datatype::Datatype;
 use crate::{Result, error};
 
@@ -215,25 +216,6 @@ impl Buffer {
             let stage = &mut stage[..STEP.min(len - offset)];
             source.read(offset, stage);
             self.write(offset, stage);
-        }
-    }
-}
-
-/// `ptr::copy`, without the call for the one or two words that most messages are.
-///
-/// # Safety
-/// As for [`ptr::copy`].
-#[inline(always)]
-pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: both words lie inside the `len` bytes, and are read before either is written.
-    unsafe {
-        if (8..=16).contains(&len) {
-            let first = from.cast::<u64>().read_unaligned();
-            let last = from.add(len - 8).cast::<u64>().read_unaligned();
-            to.cast::<u64>().write_unaligned(first);
-            to.add(len - 8).cast::<u64>().write_unaligned(last);
-        } else if len > 0 {
-            ptr::copy(from, to, len);
         }
     }
 }

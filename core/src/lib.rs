@@ -11,6 +11,8 @@ pub mod coll;
 
 pub mod comm;
 
+mod copy;
+
 pub mod datatype;
 
 pub mod engine;

@@ -60,6 +60,9 @@ impl Team {
     }
 
     /// Runs a whole collective of the communicator as one step of a longer operation.
+    ///
+    /// Modules may count on all ranks beginning barriers, broadcasts and reductions in one order, so
+    /// a task that others may overtake uses only the remaining collectives.
     pub async fn collective(&self, call: &Call) -> Result<()> {
         self.comm.table().start(Form::Blocking, self.clone(), call)?.await
     }

@@ -3,7 +3,7 @@
 //! Operations take turns on a [`Board`]. A communicator's blocking and nonblocking ones share one,
 //! since all ranks begin them in one order. Persistent ones may start in any order, so each needs
 //! its own. What decides between a board and the module beneath is the same on every rank: the count
-//! of calls, the operation's unit, and the outcome of the set-up.
+//! of calls, the operation's length and unit, and the outcome of the set-up.
 
 mod board;
 mod steps;
@@ -25,7 +25,11 @@ use crate::parts::rank_of;
 convoy_core::parameters! {
     struct Settings: "coll_sm" {
         /// Of the components that offer a function, the highest serves it. Below 0, this one is off.
-        priority: i32 = 25, level 6, scope AllEq, anytime;
+        priority: i32 = 32, level 6, scope AllEq, anytime;
+        /// The most ranks in a communicator that it serves. Each rank reads every other's memory.
+        max_ranks: usize = 16, level 6, scope AllEq, anytime;
+        /// The longest buffer that it serves. The next component gets the rest.
+        max_size: usize = 256, level 6, scope AllEq, anytime;
         /// How many of a communicator's calls go to the next component before shared memory is set
         /// up for it, so that a short-lived one takes none.
         setup_after: u32 = 4, level 6, scope AllEq, anytime;
@@ -77,7 +81,7 @@ impl Component for Sm {
     fn query(&self, comm: &Shape, directory: &Directory) -> Option<Offer> {
         let here = directory.host(directory.me());
         let serves = comm.remote.is_none()
-            && comm.group.size() > 1
+            && (2..=self.0.settings.max_ranks).contains(&comm.group.size())
             && comm.group.peers().all(|peer| directory.host(peer) == here);
         serves.then(|| {
             let module = Rc::new(Queues { common: self.0.clone(), queues: Default::default() });
@@ -104,13 +108,16 @@ struct Queue {
 impl Module for Queues {
     fn start(&self, team: Team, call: &Call) -> Result<Task, Team> {
         let settings = &self.common.settings;
-        let unit = match call {
-            Call::Reduce(call) => call.reducer.unit(),
-            Call::Allreduce(call) => call.reducer.unit(),
-            _ => 1,
+        let (len, unit) = match call {
+            Call::Bcast(call) => (call.data.len(), 1),
+            Call::Reduce(call) => (call.send.len(), call.reducer.unit()),
+            Call::Allreduce(call) => (call.send.len(), call.reducer.unit()),
+            _ => (0, 1),
         };
         let queue = self.queues.get(team.persistent_number().map_or(0, |number| number + 1));
-        let Some(queue) = queue.filter(|_| unit <= settings.fragment_size) else {
+        let Some(queue) =
+            queue.filter(|_| len <= settings.max_size && unit <= settings.fragment_size)
+        else {
             return Err(team);
         };
         let queue = queue.get_or_init(|| {

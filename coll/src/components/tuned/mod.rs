@@ -35,8 +35,8 @@ convoy_core::parameters! {
         /// A file of rules that choose algorithms, in Open MPI's classic or JSON format.
         dynamic_rules_filename: Option<PathBuf> = None, level 5, scope AllEq, anytime;
         /// A second priority, for only the calls that a forced algorithm or the rules file covers.
-        /// Above coll_han_priority, those go before han. Below 0, there is none.
-        dynamic_rules_priority: i32 = -1, level 5, scope AllEq, anytime;
+        /// By default those go before han and sm. Below 0, there is none.
+        dynamic_rules_priority: i32 = 38, level 5, scope AllEq, anytime;
     }
 }
 

@@ -19,6 +19,8 @@ const LARGE: &str = "32k";
 fn job(size: usize, seed: u64, fragment: &str) -> Job {
     let parameters = [
         ("coll_sm_priority", "90"),
+        ("coll_sm_max_ranks", "64"),
+        ("coll_sm_max_size", "1g"),
         ("coll_sm_setup_after", "1"),
         ("coll_sm_fragment_size", fragment),
     ];

@@ -1,0 +1,84 @@
+//! Copying the bytes of messages.
+
+use std::ptr;
+
+/// [`ptr::copy`], with no call for the one or two words that most messages are.
+///
+/// # Safety
+/// As for [`ptr::copy`].
+#[inline(always)]
+pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: both words lie inside the `len` bytes, and are read before either is written.
+    unsafe {
+        if (8..=16).contains(&len) {
+            let first = from.cast::<u64>().read_unaligned();
+            let last = from.add(len - 8).cast::<u64>().read_unaligned();
+            to.cast::<u64>().write_unaligned(first);
+            to.add(len - 8).cast::<u64>().write_unaligned(last);
+        } else if len >= PIECES.start {
+            copy_long(from, to, len);
+        } else if len > 0 {
+            ptr::copy(from, to, len);
+        }
+    }
+}
+
+/// The lengths of the pieces in which BTLs move long messages.
+const PIECES: std::ops::Range<usize> = 2 << 10..256 << 10;
+
+/// The C library may copy a piece backwards, and so defeat the prefetching that would carry on from
+/// one piece of a long message to the next.
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if PIECES.contains(&len)
+        && from.addr().abs_diff(to.addr()) >= len
+        && is_x86_feature_detected!("avx2")
+    {
+        // SAFETY: the processor has AVX2, and the two are apart and long enough.
+        return unsafe { copy_forwards(from, to, len) };
+    }
+    // SAFETY: as the caller promises.
+    unsafe { ptr::copy(from, to, len) }
+}
+
+/// # Safety
+/// The two do not overlap, and hold at least 64 bytes.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn copy_forwards(from: *const u8, to: *mut u8, len: usize) {
+    use std::arch::x86_64::__m256i;
+    const LINE: usize = 64;
+    // SAFETY: every line lies inside the `len` bytes, and those in the loop are aligned at `to`.
+    // Volatile stores keep the compiler from turning the loop back into the C library's call.
+    unsafe {
+        let line = |offset: usize| from.add(offset).cast::<[__m256i; 2]>().read_unaligned();
+        to.cast::<[__m256i; 2]>().write_unaligned(line(0));
+        let mut offset = to.align_offset(LINE);
+        while offset + LINE <= len {
+            let ([low, high], place) = (line(offset), to.add(offset).cast::<__m256i>());
+            place.write_volatile(low);
+            place.add(1).write_volatile(high);
+            offset += LINE;
+        }
+        to.add(len - LINE).cast::<[__m256i; 2]>().write_unaligned(line(len - LINE));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_length_and_alignment_is_copied_exactly_even_onto_itself() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let memory: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(10_000).collect();
+        for len in (0..40).chain(2040..2200) {
+            let (from, to) = (random.usize(..7000), random.usize(..7000));
+            let (mut copied, mut expected) = (memory.clone(), memory.clone());
+            expected.copy_within(from..from + len, to);
+            let base = copied.as_mut_ptr();
+            // SAFETY: both ranges lie inside the vector.
+            unsafe { super::copy(base.add(from), base.add(to), len) };
+            assert!(copied == expected, "{len} bytes from {from} to {to}");
+        }
+    }
+}
