@@ -9,7 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 /// and while hot sockets are being read.
 const ALONE_GAP: u32 = 1024;
 const QUIET_GAP: u32 = 32;
-const HOT_GAP: u32 = 8;
+const HOT_GAP: u32 = 16;
 
 /// How many polls in a row must find a hot socket empty before it is left to epoll.
 const HEAT: u32 = 512;

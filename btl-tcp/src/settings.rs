@@ -42,13 +42,16 @@ convoy_core::parameters! {
         /// The longest frame that is sent straight from the program's buffer.
         max_send_size: usize = 4 << 20, level 5, range 4096..=PAYLOAD_LIMIT;
         /// The longest frame that is copied or packed before it is sent.
-        max_copy_size: usize = 64 << 10, level 5, range 4096..=PAYLOAD_LIMIT;
+        max_copy_size: usize = 127 << 10, level 5, range 4096..=PAYLOAD_LIMIT;
         /// How many bytes of nonblocking sends may be merged into one write. With 0 none are.
         merge_limit: usize = 32 << 10, level 5, range 0..=PAYLOAD_LIMIT;
         /// The size of each socket's send buffer. With 0 the kernel adjusts it as needed.
         sndbuf: usize = 0, level 4, range 0..=1 << 30;
         /// The size of each socket's receive buffer. With 0 the kernel adjusts it as needed.
         rcvbuf: usize = 0, level 4, range 0..=1 << 30;
+        /// The kernel's congestion control for these connections. Empty keeps the system's choice,
+        /// unless that is bbr, whose pacing only adds delay inside a cluster: then cubic or reno.
+        congestion: String = String::new(), level 4;
     }
 }
 

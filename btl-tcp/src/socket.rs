@@ -108,6 +108,7 @@ fn configured(address: SocketAddr, settings: &Settings) -> io::Result<socket2::S
         with_descriptors(|| socket2::Socket::new(domain, Type::STREAM.nonblocking(), None))?;
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&KEEPALIVE)?;
+    choose_congestion_control(&socket, &settings.congestion)?;
     if settings.sndbuf > 0 {
         socket.set_send_buffer_size(settings.sndbuf)?;
     }
@@ -115,6 +116,21 @@ fn configured(address: SocketAddr, settings: &Settings) -> io::Result<socket2::S
         socket.set_recv_buffer_size(settings.rcvbuf)?;
     }
     Ok(socket)
+}
+
+/// It must come before the connection, since a socket that has begun to pace never stops.
+fn choose_congestion_control(socket: &socket2::Socket, wanted: &str) -> io::Result<()> {
+    if !wanted.is_empty() {
+        return socket.set_tcp_congestion(wanted.as_bytes()).map_err(|why| {
+            let remedy = "choose from net.ipv4.tcp_allowed_congestion_control";
+            io::Error::new(why.kind(), format!("btl_tcp_congestion is {wanted:?}: {why}; {remedy}"))
+        });
+    }
+    if socket.tcp_congestion().is_ok_and(|name| name.starts_with(b"bbr")) {
+        // Only root may choose any. If neither is allowed, bbr still works.
+        let _ = socket.set_tcp_congestion(b"cubic").or_else(|_| socket.set_tcp_congestion(b"reno"));
+    }
+    Ok(())
 }
 
 /// Runs `open`, raising the soft limit on descriptors if that is in the way.

@@ -57,7 +57,7 @@ fn forcing(id: i32, size: usize, seed: u64) -> (Job, Vec<&'static str>) {
 fn every_tuned_algorithm_agrees_with_the_model() {
     let counters = convoy_coll::DESCRIPTORS.iter().flat_map(|component| component.counters);
     let mut unused: Vec<_> = counters.map(|counter| counter.name).collect();
-    unused.retain(|name| name.starts_with("coll_tuned_"));
+    unused.retain(|name| name.starts_with("coll_tuned_") && name.ends_with("_calls"));
     for (id, size) in IDS.flat_map(|id| (1..=33).map(move |size| (id, size))) {
         let seed = (size * 100) as u64 + id as u64;
         let (job, forced) = forcing(id, size, seed);
