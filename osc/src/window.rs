@@ -188,9 +188,10 @@ impl Window {
             return Err(out_of_range(&place, part));
         }
         match &self.module {
-            // SAFETY: the span lies inside the part, which is mapped.
             Module::Sm(sm) => {
-                sm.access(access, *rank, &unsafe { place.buffer(part.base) }?.slice(0..len))
+                // SAFETY: the span lies inside the part, which is mapped.
+                let memory = unsafe { place.buffer(part.base) }?;
+                sm.access(access, *rank, &memory.slice(0..len))
             }
             Module::Pt2pt(pt2pt) => pt2pt.access(access, &place),
         }
@@ -306,7 +307,9 @@ async fn share(comm: &Rc<Comm>, parts: &mut [Part], contiguous: bool) -> Result<
         .map_err(explain)
         .and_then(|_| Mapping::shared(ticket, len).map_err(|cause| explain(&cause)));
     let mapping = agree(comm, attempt).await?;
-    for (part, offset) in parts.iter_mut().zip(offsets) {
+    // An empty part keeps its null base, unless the program can count on where it would lie.
+    let placed = parts.iter_mut().zip(offsets).filter(|(part, _)| contiguous || part.size > 0);
+    for (part, offset) in placed {
         part.base = mapping.base().wrapping_add(offset);
     }
     Ok(mapping)

@@ -81,38 +81,37 @@ impl Server {
             self.strayed.insert(origin);
         }
         // A stray access is answered with no data, and its own data is dropped.
-        let Some(target) = target
-            .or_else(|| matches!(head.verb, Verb::LongPut | Verb::Get).then_some(Buffer::EMPTY))
-        else {
-            if matches!(head.verb, Verb::FetchAndAccumulate | Verb::CompareAndSwap) {
-                answer(&self.comm, origin, head.tag, &Buffer::EMPTY);
-            }
-            return Ok(());
-        };
-        let (len, fetches) =
-            (target.len(), matches!(head.verb, Verb::FetchAndAccumulate | Verb::CompareAndSwap));
+        match (head.verb, target) {
+            (Verb::LongPut, target) => self.land(origin, head.tag, target.unwrap_or(Buffer::EMPTY)),
+            (Verb::Get, Some(target)) => answer(&self.comm, origin, head.tag, &target),
+            (Verb::Put | Verb::Accumulate, None) => {}
+            (_, None) => answer(&self.comm, origin, head.tag, &Buffer::EMPTY),
+            (_, Some(target)) => self.update(origin, head, &target, data)?,
+        }
+        Ok(())
+    }
+
+    /// Carries out a request that brings its own data.
+    fn update(&self, origin: usize, head: Head, target: &Buffer, data: Buffer) -> Result<()> {
+        let len = target.len();
+        let fetches = matches!(head.verb, Verb::FetchAndAccumulate | Verb::CompareAndSwap);
         let result = if fetches { Buffer::scratch(len)? } else { Buffer::EMPTY };
         let op = Builtin::ALL.get(usize::from(head.op)).copied();
-        let access =
-            match (head.verb, op.zip(Primitive::ALL.get(usize::from(head.primitive)).copied())) {
-                (Verb::Get, _) => return Ok(answer(&self.comm, origin, head.tag, &target)),
-                (Verb::LongPut, _) => return Ok(self.land(origin, head.tag, target)),
-                (Verb::Put, _) if data.len() == len => Access::Put(data),
-                (Verb::CompareAndSwap, _) if data.len() == 2 * len && len <= 16 => {
-                    Access::CompareAndSwap {
-                        origin: data.slice(0..len),
-                        compare: data.slice(len..2 * len),
-                        result: result.clone(),
-                    }
-                }
-                (Verb::Accumulate | Verb::FetchAndAccumulate, Some((op, primitive)))
-                    if op == Builtin::NoOp || data.len() == len =>
-                {
-                    Access::Accumulate { op, primitive, origin: data, result: result.clone() }
-                }
-                _ => return Err(garbled(origin)),
-            };
-        access.apply(&target, &self.arithmetic)?;
+        let primitive = Primitive::ALL.get(usize::from(head.primitive)).copied();
+        let access = match (head.verb, op.zip(primitive)) {
+            (Verb::Put, _) if data.len() == len => Access::Put(data),
+            (Verb::CompareAndSwap, _) if data.len() == 2 * len && len <= 16 => {
+                let (origin, compare) = (data.slice(0..len), data.slice(len..2 * len));
+                Access::CompareAndSwap { origin, compare, result: result.clone() }
+            }
+            (Verb::Accumulate | Verb::FetchAndAccumulate, Some((op, primitive)))
+                if op == Builtin::NoOp || data.len() == len =>
+            {
+                Access::Accumulate { op, primitive, origin: data, result: result.clone() }
+            }
+            _ => return Err(garbled(origin)),
+        };
+        access.apply(target, &self.arithmetic)?;
         if fetches {
             answer(&self.comm, origin, head.tag, &result);
         }
@@ -155,7 +154,10 @@ impl Server {
                 lock.borrow_mut().release(&comm);
             }
         };
-        let Some(tickets) = self.landing.remove(&origin) else { return Ok(conclude()) };
+        let Some(tickets) = self.landing.remove(&origin) else {
+            conclude();
+            return Ok(());
+        };
         let engine = self.comm.engine().clone();
         let task = Task::new(engine.pool(), || async move {
             for ticket in tickets {

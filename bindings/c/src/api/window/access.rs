@@ -56,22 +56,17 @@ impl<'a> Aim<'a> {
         let builtin =
             op.0.as_builtin()
                 .ok_or_else(|| error!(Op, "an accumulate takes only predefined operations"))?;
+        // With no data, the datatypes say nothing.
+        if self.len() == 0 {
+            return Ok((builtin, Primitive::Byte));
+        }
         op.0.reducer(self.datatype.get())?;
         let primitive = self.datatype.homogeneous();
-        let alike = |other: &&Datatype| {
-            other.size() == 0 || self.datatype.size() == 0 || other.homogeneous() == primitive
-        };
-        ensure!(
-            others.iter().all(alike),
-            Type,
-            "the datatypes of an accumulate must be made of one predefined type"
-        );
-        match primitive {
-            None if self.datatype.size() > 0 && !builtin.is_one_sided() => {
-                bail!(Type, "the datatypes of an accumulate must be made of one predefined type")
-            }
-            primitive => Ok((builtin, primitive.unwrap_or(Primitive::Byte))),
-        }
+        let alike =
+            others.iter().all(|other| other.size() == 0 || other.homogeneous() == primitive);
+        let suited = alike && (primitive.is_some() || builtin.is_one_sided());
+        ensure!(suited, Type, "the datatypes of an accumulate must be made of one predefined type");
+        Ok((builtin, primitive.unwrap_or(Primitive::Byte)))
     }
 }
 
