@@ -22,10 +22,10 @@ convoy_core::parameters! {
         eager_limit: usize = 64 << 10, level 4, range 0..=64 << 20, synonyms ["btl_vader_eager_limit"];
         /// The most bytes of a message that are copied into shared memory at a time. The receiver
         /// copies one piece out while the sender copies the next in.
-        max_send_size: usize = 16 << 10, level 4, range 64..=4 << 20, scope AllEq,
+        max_send_size: usize = 32 << 10, level 4, range 64..=4 << 20, scope AllEq,
             synonyms ["btl_vader_max_send_size"];
         /// The bytes in each ring, rounded up to a power of two that holds two pieces.
-        ring_size: usize = 256 << 10, level 5, range 4 << 10..=64 << 20, scope AllEq;
+        ring_size: usize = 1 << 20, level 5, range 4 << 10..=64 << 20, scope AllEq;
         /// How many peers may have a ring of their own at each rank. The rest share its inbox.
         max_rings: usize = 16, level 5, range 0..=1024, scope AllEq,
             synonyms ["btl_sm_fbox_max", "btl_vader_fbox_max"];

@@ -16,11 +16,21 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             to.cast::<u64>().write_unaligned(first);
             to.add(len - 8).cast::<u64>().write_unaligned(last);
         } else if len >= PIECES.start {
-            copy_long(from, to, len);
+            copy_long::<false>(from, to, len);
         } else if len > 0 {
             ptr::copy(from, to, len);
         }
     }
+}
+
+/// [`copy`] for a piece of a message that is too long to stay in the cache. Its destination is
+/// neither read first, nor allowed to push out what the program is using.
+///
+/// # Safety
+/// As for [`ptr::copy`].
+pub unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: as the caller promises.
+    unsafe { copy_long::<true>(from, to, len) }
 }
 
 /// The lengths of the pieces in which BTLs move long messages.
@@ -29,14 +39,14 @@ const PIECES: std::ops::Range<usize> = 2 << 10..256 << 10;
 /// The C library may copy a piece backwards, and so defeat the prefetching that would carry on from
 /// one piece of a long message to the next.
 #[inline(never)]
-unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn copy_long<const PAST_CACHE: bool>(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     if PIECES.contains(&len)
         && from.addr().abs_diff(to.addr()) >= len
         && is_x86_feature_detected!("avx2")
     {
         // SAFETY: the processor has AVX2, and the two are apart and long enough.
-        return unsafe { copy_forwards(from, to, len) };
+        return unsafe { copy_forwards::<PAST_CACHE>(from, to, len) };
     }
     // SAFETY: as the caller promises.
     unsafe { ptr::copy(from, to, len) }
@@ -46,8 +56,8 @@ unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
 /// The two do not overlap, and hold at least 64 bytes.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
-unsafe fn copy_forwards(from: *const u8, to: *mut u8, len: usize) {
-    use std::arch::x86_64::__m256i;
+unsafe fn copy_forwards<const PAST_CACHE: bool>(from: *const u8, to: *mut u8, len: usize) {
+    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
     const LINE: usize = 64;
     // SAFETY: every line lies inside the `len` bytes, and those in the loop are aligned at `to`.
     // Volatile stores keep the compiler from turning the loop back into the C library's call.
@@ -57,9 +67,17 @@ unsafe fn copy_forwards(from: *const u8, to: *mut u8, len: usize) {
         let mut offset = to.align_offset(LINE);
         while offset + LINE <= len {
             let ([low, high], place) = (line(offset), to.add(offset).cast::<__m256i>());
-            place.write_volatile(low);
-            place.add(1).write_volatile(high);
+            if PAST_CACHE {
+                _mm256_stream_si256(place, low);
+                _mm256_stream_si256(place.add(1), high);
+            } else {
+                place.write_volatile(low);
+                place.add(1).write_volatile(high);
+            }
             offset += LINE;
+        }
+        if PAST_CACHE {
+            _mm_sfence();
         }
         to.add(len - LINE).cast::<[__m256i; 2]>().write_unaligned(line(len - LINE));
     }
@@ -77,7 +95,9 @@ mod tests {
             expected.copy_within(from..from + len, to);
             let base = copied.as_mut_ptr();
             // SAFETY: both ranges lie inside the vector.
-            unsafe { super::copy(base.add(from), base.add(to), len) };
+            unsafe {
+                [super::copy, super::copy_past_cache][len % 2](base.add(from), base.add(to), len)
+            };
             assert!(copied == expected, "{len} bytes from {from} to {to}");
         }
     }

@@ -70,7 +70,7 @@ impl State {
             Frame::Open(opening) => self.opened(from, opening, payload)?,
             Frame::More => self.continued(from, payload)?,
             Frame::Data { receive, offset } => {
-                self.awaiting(from, receive, offset, payload.len())?.store(offset, payload);
+                self.awaiting(from, receive, offset, payload.len())?.store_bulk(offset, payload);
                 self.operations.settle(receive, payload.len());
             }
             Frame::Accept { send, receive, offset } => {

@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut, Range};
 use super::wire::{Context, Envelope, Protocol};
 use crate::btl::{Key, Region, Token};
 use crate::buffer::Buffer;
+use crate::copy::copy_past_cache;
 use crate::op::Kernel;
 use crate::peer::Peer;
 use crate::task::TaskId;
@@ -137,6 +138,17 @@ impl Operation {
         match &self.fold {
             None => self.buffer.write(offset, bytes),
             Some(fold) => fold.apply(bytes, offset, &self.buffer),
+        }
+    }
+
+    /// [`Operation::store`] for the bytes that follow a message's prefix.
+    pub fn store_bulk(&self, offset: usize, bytes: &[u8]) {
+        /// About a core's share of a server's last-level cache.
+        const CACHED: usize = 2 << 20;
+        match self.landing(offset..offset + bytes.len()).filter(|_| self.size > CACHED) {
+            // SAFETY: the landing is valid, and as long as the bytes.
+            Some(to) => unsafe { copy_past_cache(bytes.as_ptr(), to.cast().as_ptr(), bytes.len()) },
+            None => self.store(offset, bytes),
         }
     }
 
