@@ -83,10 +83,18 @@ fn every_constant_has_the_standard_value_and_type() {
     Script::new(script).file("reference.h", &reference).file("show.c", &program).run().prints("");
 }
 
+/// MPICH gives two functions an `MPI_Count`. In the MPI Forum's header that form is a `_c` twin.
+fn as_the_forum_has_it(line: &str) -> String {
+    if !["MPI_Psend_init(", "MPI_Precv_init("].iter().any(|name| line.contains(name)) {
+        return format!("{line}\n");
+    }
+    format!("{}\n{}\n", line.replace("MPI_Count", "int"), line.replace("_init(", "_init_c("))
+}
+
 #[test]
 fn every_prototype_is_the_standard_one() {
     require!(reference().is_some(), "{NO_REFERENCE}");
-    let reference = reference().unwrap();
+    let reference: String = reference().unwrap().lines().map(as_the_forum_has_it).collect();
     // The first line fails if the reference lacks the function, and the second if it differs.
     let redeclare =
         |Prototype { text, name, .. }| format!("typedef __typeof__({name}) has_{name};\n{text};\n");
