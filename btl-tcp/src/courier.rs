@@ -3,13 +3,13 @@
 //! It works on a timer, so a steady stream of bursts costs one wake-up a round and not one a burst.
 //! When no link owes its peer anything, it sleeps until it is called.
 
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{io, ptr};
 
 use convoy_core::error;
+use convoy_core::thread::spawn_deaf;
 use parking_lot::{Condvar, Mutex};
 
 use crate::board::Board;
@@ -74,7 +74,8 @@ fn summon(shared: &Arc<Shared>, thread: &mut Option<JoinHandle<()>>, desk: &mut 
         return;
     }
     let shared = shared.clone();
-    match spawn_deaf(move || make_rounds(&shared)) {
+    let builder = thread::Builder::new().name("convoy-tcp".into()).stack_size(STACK);
+    match spawn_deaf(builder, move || make_rounds(&shared)) {
         Ok(started) => *thread = Some(started),
         Err(why) => desk.board.site.news.failures.push(error!(
             Other,
@@ -110,18 +111,4 @@ fn make_rounds(shared: &Shared) {
             _ => None,
         };
     }
-}
-
-/// Starts a thread that never takes a signal meant for the program.
-fn spawn_deaf(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` fills `all` before it is read, and `before` is only written.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let thread = thread::Builder::new().name("convoy-tcp".into()).stack_size(STACK).spawn(work);
-    // SAFETY: the call above filled `before`.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    thread
 }

@@ -5,10 +5,16 @@ use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use crate::btl::Region;
 pub use crate::copy::copy;
 use crate::datatype::Datatype;
 use crate::{Result, error};
+
+/// What can travel as it lies in memory.
+pub trait Plain: FromBytes + IntoBytes + Immutable + Copy {}
+impl<T: FromBytes + IntoBytes + Immutable + Copy> Plain for T {}
 
 /// A run of the packed bytes of some memory. A clone or a slice refers to the same memory.
 #[derive(Clone)]
@@ -78,6 +84,17 @@ impl Buffer {
         Ok(copy)
     }
 
+    pub fn encode<T: Plain>(values: &[T]) -> Result<Self> {
+        Self::copy_of(values.as_bytes())
+    }
+
+    /// As many whole values as it holds.
+    pub fn decode<T: Plain>(&self) -> Vec<T> {
+        let mut values = vec![T::new_zeroed(); self.len / size_of::<T>()];
+        self.read(0, values.as_mut_bytes());
+        values
+    }
+
     /// A copy in contiguous scratch memory.
     pub fn duplicate(&self) -> Result<Self> {
         let copy = Self::scratch(self.len)?;
@@ -95,9 +112,7 @@ impl Buffer {
     }
 
     pub fn to_vec(&self) -> Vec<u8> {
-        let mut bytes = vec![0; self.len];
-        self.read(0, &mut bytes);
-        bytes
+        self.decode()
     }
 
     #[inline]

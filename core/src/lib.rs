@@ -42,6 +42,7 @@ pub mod shared;
 pub mod stall;
 pub mod task;
 
+pub mod thread;
 pub mod topology;
 
 pub use error::{Class, Error, Result};

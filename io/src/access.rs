@@ -9,7 +9,6 @@ use convoy_core::datatype::Datatype;
 use convoy_core::{Result, ensure, error};
 
 use crate::representation::as_stored;
-use crate::talk::{agree, check_same, gather_all};
 use crate::{File, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,13 +124,13 @@ impl File {
             Position::Shared => self.shared.advance(etypes).await,
             Position::Ordered => {
                 let team = self.team();
-                let amounts = gather_all(&team, etypes).await?;
+                let amounts = team.gather_all(etypes).await?;
                 let start = if team.rank() == 0 {
                     self.shared.advance(amounts.iter().sum()).await?
                 } else {
                     0
                 };
-                Ok(gather_all(&team, start).await?[0] + amounts[..team.rank()].iter().sum::<u64>())
+                Ok(team.gather_all(start).await?[0] + amounts[..team.rank()].iter().sum::<u64>())
             }
         }
     }
@@ -154,11 +153,11 @@ impl File {
     pub async fn seek_shared(&self, offset: i64, whence: Whence) -> Result<()> {
         self.check_random_access()?;
         let team = self.team();
-        check_same(&team, offset as u64, "the offset").await?;
+        team.check_same(offset as u64, "the offset").await?;
         let current = if team.rank() == 0 { Some(self.shared.advance(0).await?) } else { None };
         let sought = current.map(|current| self.sought(current, offset, whence)).transpose();
         sought.iter().flatten().for_each(|&sought| self.shared.set(sought));
-        agree(&team, sought).await?;
+        team.agree(sought).await?;
         team.collective(&Call::Barrier).await
     }
 

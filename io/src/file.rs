@@ -13,7 +13,6 @@ use rustix::fs::OFlags;
 use crate::View;
 use crate::pointer::SharedPointer;
 use crate::storage::{self, Storage};
-use crate::talk::{agree, check_same, gather_all};
 use crate::two_phase::Plan;
 
 #[derive(Clone, Copy, Debug)]
@@ -49,12 +48,12 @@ impl File {
         hints: &Info,
     ) -> Result<Rc<Self>> {
         let team = comm.next_team(Form::Blocking);
-        let mode = agree(&team, mode).await?;
+        let mode = team.agree(mode).await?;
         let Mode { read, write, create, exclusive, append, sequential, delete_on_close } = mode;
         let bits = [read, write, create, exclusive, append, sequential, delete_on_close]
             .iter()
             .fold(0, |bits, &bit| bits << 1 | u64::from(bit));
-        check_same(&team, bits, "the access mode").await?;
+        team.check_same(bits, "the access mode").await?;
 
         let access = if !write {
             OFlags::RDONLY
@@ -71,11 +70,11 @@ impl File {
         let open = |flags| Storage::open(path, flags, permissions.unwrap_or(0o666));
         // One rank makes the file before the others look for it.
         let first =
-            agree(&team, (comm.rank() == 0).then(|| open(access | creation)).transpose()).await?;
+            team.agree((comm.rank() == 0).then(|| open(access | creation)).transpose()).await?;
         let opened = first
             .map_or_else(|| open(access), Ok)
             .and_then(|storage| Ok((storage.size()?, storage)));
-        let (size, storage) = agree(&team, opened).await?;
+        let (size, storage) = team.agree(opened).await?;
 
         let start = if append { size } else { 0 };
         let file = Self {
@@ -93,7 +92,7 @@ impl File {
     }
 
     pub async fn close(&self) -> Result<()> {
-        let written = agree(&self.team(), self.storage.check_writes()).await;
+        let written = self.team().agree(self.storage.check_writes()).await;
         self.shared.retire();
         if self.mode.delete_on_close {
             self.at_first_rank(|| storage::delete(self.storage.path())).await?;
@@ -125,12 +124,12 @@ impl File {
     async fn change_size(&self, size: u64, change: impl FnOnce() -> Result<()>) -> Result<()> {
         self.check_random_access()?;
         self.check_writable()?;
-        check_same(&self.team(), size, "the size").await?;
+        self.team().check_same(size, "the size").await?;
         self.at_first_rank(change).await
     }
 
     pub async fn sync(&self) -> Result<()> {
-        agree(&self.team(), if self.mode.write { self.storage.sync() } else { Ok(()) }).await
+        self.team().agree(if self.mode.write { self.storage.sync() } else { Ok(()) }).await
     }
 
     pub fn view(&self) -> Rc<View> {
@@ -140,7 +139,7 @@ impl File {
     /// `view` is an error at a rank that was given a bad one, so that all fail together.
     pub async fn set_view(&self, view: Result<View>) -> Result<()> {
         let team = self.team();
-        let view = agree(&team, view).await?;
+        let view = team.agree(view).await?;
         self.shared.set(0);
         self.position.set(0);
         self.view.replace(Rc::new(view));
@@ -164,13 +163,13 @@ impl File {
     }
 
     pub async fn set_atomic(&self, atomic: bool) -> Result<()> {
-        check_same(&self.team(), atomic.into(), "the flag").await.map(|()| self.atomic.set(atomic))
+        self.team().check_same(atomic.into(), "the flag").await.map(|()| self.atomic.set(atomic))
     }
 
     /// Rank 0's hints hold, since the ranks must plan alike.
     pub async fn set_hints(&self, hints: &Info) -> Result<()> {
         self.plan.set(
-            gather_all(&self.team(), self.plan.get().with_hints(hints, self.comm.size())).await?[0],
+            self.team().gather_all(self.plan.get().with_hints(hints, self.comm.size())).await?[0],
         );
         Ok(())
     }
@@ -203,6 +202,6 @@ impl File {
     }
 
     async fn at_first_rank(&self, action: impl FnOnce() -> Result<()>) -> Result<()> {
-        agree(&self.team(), if self.comm.rank() == 0 { action() } else { Ok(()) }).await
+        self.team().agree(if self.comm.rank() == 0 { action() } else { Ok(()) }).await
     }
 }

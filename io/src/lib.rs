@@ -8,7 +8,6 @@ mod file;
 mod pointer;
 mod representation;
 mod storage;
-mod talk;
 mod two_phase;
 mod view;
 

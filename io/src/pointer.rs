@@ -10,8 +10,6 @@ use convoy_core::comm::Comm;
 use convoy_core::pml::Mode;
 use convoy_core::task::Task;
 
-use crate::talk::decode;
-
 const ASK: i32 = 0;
 const ANSWER: i32 = 1;
 
@@ -52,7 +50,7 @@ impl SharedPointer {
         self.comm.send_detached(&Buffer::copy_of(&by.to_ne_bytes())?, 0, ASK, Mode::Standard);
         let ticket = engine.pml().receive(answer.clone(), self.comm.pattern(Some(0), Some(ANSWER)));
         engine.transfer(ticket).await;
-        Ok(decode(&answer)[0])
+        Ok(answer.decode()[0])
     }
 
     /// When no rank will use the pointer again.
@@ -72,7 +70,7 @@ async fn serve(comm: Rc<Comm>, value: Rc<Cell<u64>>) -> Result<()> {
         if receipt.size != question.len() {
             return Ok(());
         }
-        let before = value.replace(value.get().saturating_add(decode(&question)[0]));
+        let before = value.replace(value.get().saturating_add(question.decode()[0]));
         comm.send_detached(
             &Buffer::copy_of(&before.to_ne_bytes())?,
             receipt.source as usize,

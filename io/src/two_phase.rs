@@ -16,7 +16,6 @@ use convoy_core::info::Info;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::access::{Access, with_bytes};
-use crate::talk::{agree, decode, gather_all};
 use crate::{Direction, View};
 
 /// How the ranks aggregate. It is the same on all.
@@ -144,13 +143,13 @@ impl Access {
         }
         let span = self.view.span(&stream);
         let unfit = !self.view.ascends || self.file.is_atomic() || size.is_err();
-        let mut spans = gather_all(team, [span.start, span.end, unfit.into()]).await?;
+        let mut spans = team.gather_all([span.start, span.end, unfit.into()]).await?;
         let fit = plan.enabled != 0 && spans.iter().all(|&[.., unfit]| unfit == 0);
         spans.retain(|[start, end, _]| start < end);
         spans.sort_unstable();
         // Ranks that keep to their own parts of the file gain nothing from an exchange.
         if !fit || spans.is_sorted_by(|before, after| before[1] <= after[0]) {
-            return agree(team, self.run_alone()).await;
+            return team.agree(self.run_alone()).await;
         }
 
         let mut cursor = Cursor { view: &self.view, rest: stream.clone(), runs: VecDeque::new() };
@@ -173,7 +172,7 @@ impl Access {
             };
             (start, outcome) = (round.next, outcome.and(accessed));
         }
-        agree(team, outcome.map(|()| stream.len())).await
+        team.agree(outcome.map(|()| stream.len())).await
     }
 
     async fn plan_round(
@@ -208,11 +207,16 @@ impl Access {
             receive: Blocks::Even { whole: told.clone(), each },
         }))
         .await?;
-        let told: Vec<[u64; 2]> = decode(&told);
+        let told: Vec<[u64; 2]> = told.decode();
         let lists = scratches(told.iter().map(|&[bytes, _]| bytes as usize))?;
         exchange(team, pieces.into(), lists.clone()).await?;
         let next = told.iter().map(|&[_, next]| next).min().unwrap_or(Cursor::END);
-        Ok(Round { mine: mine.into(), offset, theirs: lists.iter().map(decode).collect(), next })
+        Ok(Round {
+            mine: mine.into(),
+            offset,
+            theirs: lists.iter().map(Buffer::decode).collect(),
+            next,
+        })
     }
 
     /// The inner result is the file's.

@@ -2,9 +2,9 @@
 //! under `MPI_THREAD_MULTIPLE`, but never spins: the CPU belongs to the program.
 
 use std::cell::{Cell, RefCell};
-use std::mem::MaybeUninit;
 use std::thread::{self, JoinHandle};
 
+use convoy_core::thread::spawn_deaf;
 use convoy_core::{Result, error};
 
 use crate::{Process, lock};
@@ -29,7 +29,7 @@ impl Process {
         lock::enable();
         let (_guard, shared) = (lock::enter(), Shared(self));
         let builder = thread::Builder::new().name("convoy-progress".into());
-        let thread = with_signals_blocked(|| builder.spawn(move || shared.serve())).map_err(|cause| {
+        let thread = spawn_deaf(builder, move || shared.serve()).map_err(|cause| {
             error!(Other, "cannot start the progress thread: {cause}; raise `ulimit -u`, or unset mpi_async_progress")
         })?;
         self.progress_thread.thread.replace(Some(thread));
@@ -57,18 +57,4 @@ impl Shared {
             }
         }
     }
-}
-
-/// A new thread inherits the mask, so the program's signals never land on it.
-fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled in before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let result = action();
-    // SAFETY: the call above filled `before` in.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    result
 }

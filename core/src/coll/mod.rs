@@ -7,6 +7,7 @@
 mod call;
 mod preference;
 mod table;
+mod talk;
 mod team;
 
 use std::rc::Rc;

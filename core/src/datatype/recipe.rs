@@ -91,14 +91,14 @@ pub enum Recipe {
     ValueIndex([Rc<Datatype>; 2]),
 }
 
-impl Recipe {
-    /// The datatypes among the arguments.
-    pub fn children(&self) -> &[Rc<Datatype>] {
-        match self {
+/// A recipe's datatypes as a slice, shared or mutable.
+macro_rules! children {
+    ($recipe:expr, $of_one:path, $($borrow:tt)+) => {
+        match $recipe {
             Self::Named(_)
             | Self::F90Real { .. }
             | Self::F90Complex { .. }
-            | Self::F90Integer { .. } => &[],
+            | Self::F90Integer { .. } => $($borrow)+ [],
             Self::Dup { old }
             | Self::Contiguous { old, .. }
             | Self::Vector { old, .. }
@@ -109,34 +109,23 @@ impl Recipe {
             | Self::HindexedBlock { old, .. }
             | Self::Subarray { old, .. }
             | Self::Darray { old, .. }
-            | Self::Resized { old, .. } => std::slice::from_ref(old),
-            Self::Struct { types, .. } => types,
-            Self::ValueIndex(types) => types,
+            | Self::Resized { old, .. } => $of_one(old),
+            Self::Struct { types, .. } => $($borrow)+ types[..],
+            Self::ValueIndex(types) => $($borrow)+ types[..],
         }
+    };
+}
+
+impl Recipe {
+    /// The datatypes among the arguments.
+    pub fn children(&self) -> &[Rc<Datatype>] {
+        children!(self, std::slice::from_ref, &)
     }
 
     /// The same constructor and numbers, over as many other datatypes.
     pub fn with_children(&self, children: Vec<Rc<Datatype>>) -> Self {
         let mut recipe = self.clone();
-        let places = match &mut recipe {
-            Self::Named(_)
-            | Self::F90Real { .. }
-            | Self::F90Complex { .. }
-            | Self::F90Integer { .. } => &mut [],
-            Self::Dup { old }
-            | Self::Contiguous { old, .. }
-            | Self::Vector { old, .. }
-            | Self::Hvector { old, .. }
-            | Self::Indexed { old, .. }
-            | Self::Hindexed { old, .. }
-            | Self::IndexedBlock { old, .. }
-            | Self::HindexedBlock { old, .. }
-            | Self::Subarray { old, .. }
-            | Self::Darray { old, .. }
-            | Self::Resized { old, .. } => std::slice::from_mut(old),
-            Self::Struct { types, .. } => &mut types[..],
-            Self::ValueIndex(types) => &mut types[..],
-        };
+        let places = children!(&mut recipe, std::slice::from_mut, &mut);
         places.iter_mut().zip(children).for_each(|(place, child)| *place = child);
         recipe
     }

@@ -4,43 +4,27 @@
 //! whose settings differ, and can say so.
 
 use convoy_coll::algorithms::{allgather, allreduce, bcast};
-use convoy_core::buffer::Buffer;
-use convoy_core::coll::{Allgather, Allreduce, Blocks, Preference, Team};
+use convoy_core::buffer::{Buffer, Plain};
+use convoy_core::coll::{Allgather, Allreduce, Preference, Team};
 use convoy_core::comm::CommId;
 use convoy_core::datatype::{Datatype, Primitive};
 use convoy_core::info::Info;
 use convoy_core::op::{Builtin, Op};
 use convoy_core::{Result, ensure};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-/// What can travel as it lies in memory.
-pub trait Plain: FromBytes + IntoBytes + Immutable + Copy {}
-impl<T: FromBytes + IntoBytes + Immutable + Copy> Plain for T {}
-
-pub fn encode<T: Plain>(values: &[T]) -> Result<Buffer> {
-    Buffer::copy_of(values.as_bytes())
-}
-
-pub fn decode<T: Plain>(buffer: &Buffer) -> Vec<T> {
-    let mut values = vec![T::new_zeroed(); buffer.len() / size_of::<T>()];
-    buffer.read(0, values.as_mut_bytes());
-    values
-}
+use zerocopy::IntoBytes;
 
 /// Every rank's `value`, in order.
 pub async fn gather_all<T: Plain>(team: &Team, value: T) -> Result<Vec<T>> {
-    let (whole, each) = (Buffer::scratch(team.size() * size_of::<T>())?, size_of::<T>());
-    let call =
-        Allgather { send: encode(&[value])?, receive: Blocks::Even { whole: whole.clone(), each } };
+    let (call, whole) = Allgather::of_value(value, team.size())?;
     allgather::bruck(team, &call).await?;
-    Ok(decode(&whole))
+    Ok(whole.decode())
 }
 
 /// At rank 0, every rank's text, one after another.
 pub async fn gather_texts(team: &Team, text: &str) -> Result<Option<String>> {
     let lengths = gather_all(team, text.len()).await?;
     if team.rank() != 0 {
-        team.send(&encode(text.as_bytes())?, 0).await;
+        team.send(&Buffer::encode(text.as_bytes())?, 0).await;
         return Ok(None);
     }
     let mut all = text.to_owned();
@@ -71,10 +55,10 @@ impl Bridge {
     pub async fn swap<T: Plain>(&self, ours: &[T], count: usize) -> Result<Vec<T>> {
         let theirs = Buffer::scratch(count * size_of::<T>())?;
         if let Some((team, other)) = &self.across {
-            team.exchange(&encode(ours)?, *other, &theirs, *other).await;
+            team.exchange(&Buffer::encode(ours)?, *other, &theirs, *other).await;
         }
         bcast::binomial(&self.local, &theirs, self.leader).await?;
-        Ok(decode(&theirs))
+        Ok(theirs.decode())
     }
 }
 
@@ -113,7 +97,7 @@ impl Ballot {
 
     async fn count(self, team: &Team) -> Result<Self> {
         let reducer = Op::builtin(Builtin::Max).reducer(&Datatype::primitive(Primitive::Uint64))?;
-        let (votes, mut greatest) = (encode(&self.0)?, self.0);
+        let (votes, mut greatest) = (Buffer::encode(&self.0)?, self.0);
         let call = Allreduce { send: votes.clone(), receive: votes.clone(), reducer };
         allreduce::recursive_doubling(team, &call).await?;
         votes.read(0, greatest.as_mut_bytes());

@@ -11,7 +11,6 @@ use convoy_core::info::Info;
 use convoy_core::topology::{DistGraph, Edges, SubGrid, Topology};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::talk::{decode, encode};
 use crate::Process;
 
 /// An edge of a distributed graph, between two valid ranks.
@@ -79,16 +78,17 @@ impl Process {
 /// Sends each rank its list, and returns all that were sent here.
 async fn deal(team: &Team, lists: &[Vec<Edge>]) -> Result<Vec<Edge>> {
     let counts: Vec<usize> = lists.iter().map(Vec::len).collect();
-    let (outgoing, incoming) = (encode(&counts)?, Buffer::scratch(size_of_val(&counts[..]))?);
+    let (outgoing, incoming) =
+        (Buffer::encode(&counts)?, Buffer::scratch(size_of_val(&counts[..]))?);
     let even = |whole: &Buffer| Blocks::Even { whole: whole.clone(), each: size_of::<usize>() };
     alltoall::linear(team, &Alltoall { send: Some(even(&outgoing)), receive: even(&incoming) })
         .await?;
 
-    let send = lists.iter().map(|list| encode(list)).collect::<Result<_>>()?;
+    let send = lists.iter().map(|list| Buffer::encode(list)).collect::<Result<_>>()?;
     let space = |count: usize| Buffer::scratch(count.saturating_mul(size_of::<Edge>()));
-    let received: Rc<[Buffer]> = decode(&incoming).into_iter().map(space).collect::<Result<_>>()?;
+    let received: Rc<[Buffer]> = incoming.decode().into_iter().map(space).collect::<Result<_>>()?;
     let call =
         Alltoall { send: Some(Blocks::Listed(send)), receive: Blocks::Listed(received.clone()) };
     alltoall::linear(team, &call).await?;
-    Ok(received.iter().flat_map(decode).collect())
+    Ok(received.iter().flat_map(Buffer::decode).collect())
 }
