@@ -54,6 +54,7 @@ test:
 	ci/install-packages $(VERBS_PACKAGES)
 	$(MAKE) all
 	CONVOY_PREFIX=$(TREE) ci/test
+	CONVOY_PREFIX=$(TREE) ci/test-verbs
 
 test-verbs: all
 	CONVOY_PREFIX=$(TREE) ci/test-verbs $(ARGS)

@@ -37,8 +37,8 @@ pub struct Registrations {
     entries: Slab<Entry>,
     /// The start and the id of each entry that may be used again.
     reusable: BTreeSet<(usize, usize)>,
-    /// The starts and ends of memory that the host has promised to keep mapped.
-    lasting: BTreeMap<usize, usize>,
+    /// The start and end of memory that the host has promised to keep mapped, and how many times.
+    lasting: BTreeMap<(usize, usize), u32>,
     /// Started on first use.
     unmaps: OnceCell<Option<Arc<Unmaps>>>,
     /// Counted once for each rail, as the kernel counts.
@@ -108,8 +108,8 @@ impl Registrations {
         let (keys, writable) = self.pin(&bytes, &pages, purpose)?;
         let keepable = writable && purpose != Purpose::Window;
         // A page that lasting memory shares with other memory lasts as long.
-        let before = self.lasting.range(..=bytes.start).next_back();
-        let lasts = before.is_some_and(|(_, &end)| bytes.end <= end);
+        let earlier = self.lasting.range(..=(bytes.start, usize::MAX)).rev();
+        let lasts = earlier.take(Self::SEARCHED).any(|(&(_, end), _)| bytes.end <= end);
         let watched = keepable
             && !lasts
             && self.unmaps.get_or_init(Unmaps::listen).as_ref().is_some_and(|it| it.watch(&pages));
@@ -134,11 +134,14 @@ impl Registrations {
     }
 
     pub fn lasting(&mut self, bytes: Range<usize>) {
-        self.lasting.insert(bytes.start, bytes.end);
+        *self.lasting.entry((bytes.start, bytes.end)).or_default() += 1;
     }
 
     pub fn leaving(&mut self, bytes: Range<usize>) {
-        self.lasting.remove(&bytes.start);
+        let range = (bytes.start, bytes.end);
+        if let Some(promises @ 2..) = self.lasting.remove(&range) {
+            self.lasting.insert(range, promises - 1);
+        }
         self.forget(&bytes);
     }
 

@@ -30,17 +30,17 @@ void *malloc(size_t len) { return allocations++, __libc_malloc(len); }
 void *calloc(size_t count, size_t len) { return allocations++, __libc_calloc(count, len); }
 void *realloc(void *old, size_t len) { return allocations++, __libc_realloc(old, len); }
 
-enum { REQUESTS, SIGNALS, COPIED, READ, REGISTERED, REUSED, COUNTERS };
+enum { REQUESTS, SIGNALS, COPIED, READ, WRITTEN, REGISTERED, REUSED, COUNTERS };
 static MPI_T_pvar_session session;
 static MPI_T_pvar_handle handles[COUNTERS];
 
 static void reset_counters(void) {
-    static const char *names[] = {"work_requests", "signals_sent",  "bytes_copied",
-                                  "bytes_read",    "registrations", "registrations_reused"};
+    static const char *names[] = {"work_requests", "signals_sent",  "bytes_copied",        "bytes_read",
+                                  "bytes_written", "registrations", "registrations_reused"};
     CHECK(MPI_T_pvar_session_create(&session) == MPI_SUCCESS);
     for (int i = 0; i < COUNTERS; i++) {
         char name[64];
-        int index, count, sum = i == COPIED || i == READ;
+        int index, count, sum = i == COPIED || i == READ || i == WRITTEN;
         snprintf(name, sizeof name, "btl_verbs_%s", names[i]);
         int class = sum ? MPI_T_PVAR_CLASS_AGGREGATE : MPI_T_PVAR_CLASS_COUNTER;
         CHECK(MPI_T_pvar_get_index(name, class, &index) == MPI_SUCCESS);
@@ -215,6 +215,35 @@ static void allocated(void) {
     }
 }
 
+/* The target stays outside MPI until it sees the last word, so only RDMA can have brought it. */
+static void one_sided(void) {
+    enum { LEN = 3 * MIB / 2, WORDS = LEN / 8 };
+    uint64_t *memory = map(NULL, LEN + 8), *data = map(NULL, LEN), *back = map(NULL, LEN), last = 1;
+    MPI_Win win;
+    round_trips(1);
+    MPI_Win_create(memory, LEN + 8, 8, MPI_INFO_NULL, WORLD, &win);
+    reset_counters();
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, win);
+    if (leads) {
+        fill(data, LEN, rank);
+        MPI_Put(data, WORDS, MPI_UINT64_T, partner, 0, WORDS, MPI_UINT64_T, win);
+        MPI_Win_flush(partner, win);
+        MPI_Get(back, WORDS, MPI_UINT64_T, partner, 0, WORDS, MPI_UINT64_T, win);
+        MPI_Get(data, 1, MPI_UINT64_T, partner, 7, 1, MPI_UINT64_T, win);
+        MPI_Win_flush(partner, win);
+        CHECK(holds(back, LEN, rank) && data[0] == word(7, rank));
+        MPI_Put(&last, 1, MPI_UINT64_T, partner, WORDS, 1, MPI_UINT64_T, win);
+        MPI_Win_flush(partner, win);
+        CHECK(counter(WRITTEN) == LEN + 8 && counter(READ) == LEN + 8 && counter(COPIED) == 16);
+    } else {
+        while (!((volatile uint64_t *)memory)[WORDS]) usleep(1000);
+        CHECK(holds(memory, LEN, partner));
+    }
+    MPI_Win_unlock_all(win);
+    MPI_Win_free(&win);
+    munmap(memory, LEN + 8), munmap(data, LEN), munmap(back, LEN);
+}
+
 static void link_down(void) {
     round_trips(2);
     if (rank == 0) CHECK(system("ip link set eth1 down") == 0);
@@ -232,7 +261,7 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } programs[] = {
         NAMED(short_sizes), NAMED(middle_sizes), NAMED(all_sizes), NAMED(strided), NAMED(collectives),
         NAMED(threads), NAMED(forks), NAMED(remaps), NAMED(ping_pong), NAMED(counts),
-        NAMED(allocated), NAMED(link_down), NAMED(killed), {NULL, NULL}};
+        NAMED(allocated), NAMED(one_sided), NAMED(link_down), NAMED(killed), {NULL, NULL}};
     int provided;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
     MPI_T_init_thread(MPI_THREAD_MULTIPLE, &provided);

@@ -3,13 +3,11 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use convoy_core::buffer::Buffer;
-use convoy_core::coll::{Allgather, Blocks, Call, Form};
+use convoy_core::coll::{Call, Form, Team};
 use convoy_core::comm::Comm;
 use convoy_core::mca::Registry;
 use convoy_core::request::Activity;
 use convoy_core::{Result, ensure, error};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Settings;
 use crate::access::{Access, Place, Target};
@@ -65,7 +63,7 @@ impl Window {
         registry: &Registry,
     ) -> Result<Self> {
         let own = if flavour == Flavour::Dynamic { Part::DYNAMIC } else { own };
-        let shapes = gather_all(&comm, [own.size, own.unit]).await?;
+        let shapes = team(&comm).gather_all([own.size, own.unit]).await?;
         let mut parts: Vec<_> =
             shapes.iter().map(|&[size, unit]| Part { size, unit, ..Part::DYNAMIC }).collect();
         let shared = match flavour {
@@ -93,12 +91,8 @@ impl Window {
                     exposed.attach(0..own.size as i64)?;
                 }
                 // SAFETY: it is the mapping, which the window keeps, or what the caller vouches for.
-                (
-                    Module::Pt2pt(unsafe {
-                        Pt2pt::new(comm.clone(), parts[me].base, exposed.clone())
-                    }),
-                    mapping,
-                )
+                let pt2pt = unsafe { Pt2pt::new(comm.clone(), parts[me], exposed.clone()) }.await?;
+                (Module::Pt2pt(pt2pt), mapping)
             }
         };
         Ok(Self {
@@ -242,27 +236,8 @@ fn out_of_range(place: &Place<'_>, part: &Part) -> convoy_core::Error {
     )
 }
 
-async fn gather_all<T: FromBytes + IntoBytes + Immutable + Copy>(
-    comm: &Rc<Comm>,
-    value: T,
-) -> Result<Vec<T>> {
-    let mut values = vec![value; comm.size()];
-    let whole = Buffer::scratch(size_of_val(&values[..]))?;
-    let receive = Blocks::Even { whole: whole.clone(), each: size_of::<T>() };
-    let call = Call::Allgather(Allgather { send: Buffer::copy_of(value.as_bytes())?, receive });
-    comm.collective(Form::Blocking, &call)?.await?;
-    whole.read(0, values.as_mut_bytes());
-    Ok(values)
-}
-
-/// Fails on every rank if `attempt` has failed on any.
-async fn agree<T>(comm: &Rc<Comm>, attempt: Result<T>) -> Result<T> {
-    let failures = gather_all(comm, u8::from(attempt.is_err())).await?;
-    let value = attempt?;
-    let failed = failures.iter().position(|&failed| failed != 0);
-    failed.map_or(Ok(value), |rank| {
-        Err(error!(NoMem, "rank {rank} could not map the window's memory"))
-    })
+fn team(comm: &Rc<Comm>) -> Team {
+    comm.next_team(Form::Blocking)
 }
 
 async fn allocate(comm: &Rc<Comm>, size: usize) -> Result<Mapping> {
@@ -272,7 +247,7 @@ async fn allocate(comm: &Rc<Comm>, size: usize) -> Result<Mapping> {
             "cannot allocate {size} bytes: {cause}; check `ulimit -v` and the job's memory limit"
         )
     };
-    agree(comm, Mapping::private(size).map_err(explain)).await
+    team(comm).agree(Mapping::private(size).map_err(explain)).await
 }
 
 /// Maps one piece of memory in every rank, and gives each part its place there.
@@ -295,7 +270,7 @@ async fn share(comm: &Rc<Comm>, parts: &mut [Part], contiguous: bool) -> Result<
 
     let offer = (comm.rank() == 0).then(|| Mapping::offer(len)).transpose();
     let ticket = offer.as_ref().ok().and_then(|offer| Some(offer.as_ref()?.1)).unwrap_or_default();
-    let ticket = gather_all(comm, ticket).await?[0];
+    let ticket = team(comm).gather_all(ticket).await?[0];
     let explain = |cause: &std::io::Error| {
         error!(
             RmaShared,
@@ -306,7 +281,7 @@ async fn share(comm: &Rc<Comm>, parts: &mut [Part], contiguous: bool) -> Result<
         .as_ref()
         .map_err(explain)
         .and_then(|_| Mapping::shared(ticket, len).map_err(|cause| explain(&cause)));
-    let mapping = agree(comm, attempt).await?;
+    let mapping = team(comm).agree(attempt).await?;
     // An empty part keeps its null base, unless the program can count on where it would lie.
     let placed = parts.iter_mut().zip(offsets).filter(|(part, _)| contiguous || part.size > 0);
     for (part, offset) in placed {

@@ -1,5 +1,6 @@
 //! Waiting: spin briefly, then yield the CPU between polls, then sleep in the kernel.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
@@ -12,6 +13,7 @@ use convoy_core::pml::Notice;
 use convoy_core::request::{Activity, Status};
 use convoy_core::{Result, error};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+use smallvec::SmallVec;
 
 use crate::manners::Manners;
 use crate::settings::{Counters, Settings};
@@ -26,6 +28,8 @@ pub(crate) struct Waiter {
     selfish: Duration,
     awake: Duration,
     manners: Manners,
+    /// Counts the calls of [`Process::keep_company`].
+    errands: Cell<u8>,
     descriptors: Vec<RawFd>,
     /// By which other threads wake the one in the kernel.
     alarm: OwnedFd,
@@ -48,10 +52,20 @@ impl Waiter {
             selfish: if crowded { Duration::ZERO } else { Self::SELFISH },
             awake: Duration::from_micros(settings.spin_microseconds.into()),
             manners: Manners::new(),
+            errands: Cell::new(0),
             descriptors: engine.pml().descriptors(),
             alarm,
             counters: Counters::attach(registry),
         })
+    }
+
+    /// Lets another rank run, if ranks outnumber CPUs.
+    #[inline]
+    fn give_way(&self) {
+        let by_yielding = || lock::unlocked(std::thread::yield_now);
+        if self.selfish.is_zero() && !self.manners.try_yield(by_yielding) {
+            lock::unlocked(|| std::thread::sleep(Self::NAP));
+        }
     }
 
     fn block(&self, sleep: Sleep, launcher: Option<BorrowedFd<'_>>) {
@@ -62,7 +76,7 @@ impl Waiter {
         // SAFETY: each BTL keeps its descriptor for life, and the engine outlives every wait.
         let btls = self.descriptors.iter().map(|&raw| unsafe { BorrowedFd::borrow_raw(raw) });
         let all = btls.chain([self.alarm.as_fd()]).chain(launcher);
-        let mut polled: Vec<_> =
+        let mut polled: SmallVec<[_; 8]> =
             all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         // A signal ends the sleep early, which does no harm.
         let _ = rustix::event::poll(&mut polled, timeout.as_ref());
@@ -79,12 +93,20 @@ impl Process {
         if self.engine().progress() {
             return done();
         }
-        let give_way = || lock::unlocked(std::thread::yield_now);
         // The program is probably in a loop, waiting for a rank that needs this CPU.
-        if self.waiter.selfish.is_zero() && !self.waiter.manners.try_yield(give_way) {
-            lock::unlocked(|| std::thread::sleep(Waiter::NAP));
-        }
+        self.waiter.give_way();
         false
+    }
+
+    /// For a call that is usually work, but in whose loops programs also wait for each other: serves
+    /// the other ranks, and now and then lets one have the CPU.
+    #[inline]
+    pub fn keep_company(&self) {
+        let errands = self.waiter.errands.get().wrapping_add(1);
+        self.waiter.errands.set(errands);
+        if !self.engine().progress() && errands == 0 {
+            self.waiter.give_way();
+        }
     }
 
     /// Waits for an activity, and says how it ended.

@@ -141,6 +141,33 @@ CASE(peers_and_btls_are_counted) {
     CHECK(each[rank] == 12 && each[!rank] == 8);
 }
 
+CASE(each_peer_has_a_level_a_watermark_and_a_timer) {
+    unsigned levels[2];
+    unsigned long long peaks[2];
+    double seconds[2];
+    start_tools();
+    MPI_T_pvar_session session = new_session();
+    MPI_T_pvar_handle
+        level = started_pvar(session, "pml_monitoring_unexpected", MPI_T_PVAR_CLASS_LEVEL),
+        peak = started_pvar(session, "pml_monitoring_unexpected_peak", MPI_T_PVAR_CLASS_HIGHWATERMARK),
+        timer = started_pvar(session, "pml_monitoring_unexpected_time", MPI_T_PVAR_CLASS_TIMER);
+
+    for (int tag = 0; tag < 3; tag++) MPI_Send(NULL, 0, MPI_INT, !rank, tag, WORLD);
+    MPI_Probe(!rank, 2, WORLD, MPI_STATUS_IGNORE);
+    usleep(2000);
+    for (int tag = 0; tag < 2; tag++) MPI_Recv(NULL, 0, MPI_INT, !rank, tag, WORLD, MPI_STATUS_IGNORE);
+    SUCCEEDS(MPI_T_pvar_read(session, level, levels));
+    SUCCEEDS(MPI_T_pvar_readreset(session, peak, peaks));
+    SUCCEEDS(MPI_T_pvar_read(session, timer, seconds));
+    /* The other rank may have reached the barrier below. */
+    CHECK(levels[!rank] >= 1 && levels[!rank] <= 2 && peaks[!rank] >= 3 && seconds[!rank] >= 0.002);
+    CHECK(levels[rank] == 0 && peaks[rank] == 0 && seconds[rank] == 0);
+    SUCCEEDS(MPI_T_pvar_read(session, peak, peaks));
+    CHECK_EQ(peaks[!rank], levels[!rank]);
+    MPI_Recv(NULL, 0, MPI_INT, !rank, 2, WORLD, MPI_STATUS_IGNORE);
+    MPI_Barrier(WORLD);
+}
+
 CASE(algorithms_are_timed) {
     MPI_Request requests[2];
     double seconds;

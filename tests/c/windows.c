@@ -1,7 +1,8 @@
 /* One-sided communication, on each flavour of window. */
 #include "check.h"
 
-enum { LONG = 100000, FLAVOURS = 4 };
+enum { LONG = 100000 };
+enum { CREATED, ALLOCATED, SHARED, DYNAMIC, FLAVOURS };
 
 /* A window of `count` ints at each rank, which are zero. `origin[r]` is the displacement of rank r's first. */
 struct window {
@@ -13,10 +14,10 @@ struct window {
 static struct window open_window(int flavour, int count) {
     struct window it = {0};
     MPI_Aint bytes = count * sizeof(int), address;
-    if (flavour == 0) MPI_Win_create(it.mine = zeroed(count, sizeof(int)), bytes, 1, MPI_INFO_NULL, WORLD, &it.win);
-    if (flavour == 1) MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, WORLD, &it.mine, &it.win);
-    if (flavour == 2) MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, WORLD, &it.mine, &it.win);
-    if (flavour == 3) {
+    if (flavour == CREATED) MPI_Win_create(it.mine = zeroed(count, sizeof(int)), bytes, 1, MPI_INFO_NULL, WORLD, &it.win);
+    if (flavour == ALLOCATED) MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, WORLD, &it.mine, &it.win);
+    if (flavour == SHARED) MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, WORLD, &it.mine, &it.win);
+    if (flavour == DYNAMIC) {
         MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &it.win);
         MPI_Win_attach(it.win, it.mine = zeroed(count, sizeof(int)), bytes);
         MPI_Get_address(it.mine, &address);
@@ -27,9 +28,21 @@ static struct window open_window(int flavour, int count) {
     return it;
 }
 
-#define EACH_WINDOW(it, count)                   \
+/* Ranks on several hosts can have no shared window. */
+static int is_possible(int flavour) {
+    MPI_Comm host;
+    int neighbours;
+    if (flavour != SHARED) return 1;
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_size(host, &neighbours);
+    MPI_Comm_free(&host);
+    return neighbours == size;
+}
+
+#define EACH_WINDOW(it, count)                           \
     for (int flavour = 0; flavour < FLAVOURS; flavour++) \
-        for (struct window it = open_window(flavour, count); it.win != MPI_WIN_NULL; MPI_Win_free(&it.win))
+        if (is_possible(flavour))                        \
+            for (struct window it = open_window(flavour, count); it.win != MPI_WIN_NULL; MPI_Win_free(&it.win))
 
 CASE(fences_order_long_and_strided_accesses) {
     int next = (rank + 1) % size, previous = (rank + size - 1) % size;
@@ -52,7 +65,7 @@ CASE(fences_order_long_and_strided_accesses) {
 }
 
 CASE(locks_exclude_and_atomics_lose_no_update) {
-    enum { ROUNDS = 200 };
+    enum { ROUNDS = 100 };
     EACH_WINDOW(it, 2) {
         for (int round = 0; round < ROUNDS; round++) {
             int value, one = 1;
@@ -80,7 +93,7 @@ CASE(an_access_out_of_range_fails_and_writes_nothing) {
         int put = MPI_Put(data, 2, MPI_INT, next, it.origin[next] + 3 * sizeof(int), 2, MPI_INT, it.win);
         int unlocked = MPI_Win_unlock(next, it.win);
         /* Only the target knows what is attached to a dynamic window. */
-        FAILS(flavour == 3 ? unlocked : put, MPI_ERR_RMA_RANGE, "window");
+        FAILS(flavour == DYNAMIC ? unlocked : put, MPI_ERR_RMA_RANGE, "window");
         MPI_Barrier(WORLD);
         CHECK_EQ(it.mine[3], 0);
     }

@@ -3,6 +3,7 @@
 //! The library's counters always run and are never reset. A meter keeps a value of its own, and
 //! moves it by what the library's has done since the meter last looked.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use convoy_core::mca::{Binding, Cell, Pvar, PvarClass, PvarEntry};
@@ -19,10 +20,17 @@ pub trait CommReader: Send {
     /// Fills `values`, which start as zeros. Counters and sums are totals since the communicator
     /// was made. Gives [`Error::NotAccessible`] once the communicator is gone.
     fn read(&self, pvar: &Pvar, values: &mut [u64]) -> Result<()>;
+
+    /// A cell for each peer, if the variable is kept up to date and so need not be computed.
+    fn cells(&self, _pvar: &Pvar) -> Option<Vec<Arc<Cell>>> {
+        None
+    }
 }
 
+pub(crate) type Peaks = HashMap<*const Cell, u64>;
+
 enum Source {
-    Cell(Arc<Cell>),
+    Cells(Vec<Arc<Cell>>),
     Comm(Box<dyn CommReader>),
 }
 
@@ -44,9 +52,11 @@ impl Meter {
     ) -> Result<Self> {
         let declared = entry.declared;
         let (count, source) = match (declared.binding, comm) {
-            (Binding::Process, _) => (1, Source::Cell(entry.cell)),
+            (Binding::Process, _) => (1, Source::Cells(vec![entry.cell])),
             (Binding::Comm, Some(comm)) => (1, Source::Comm(comm)),
-            (Binding::CommPeers, Some(comm)) => (comm.peers(), Source::Comm(comm)),
+            (Binding::CommPeers, Some(comm)) => {
+                (comm.peers(), comm.cells(declared).map_or(Source::Comm(comm), Source::Cells))
+            }
             (_, None) => {
                 return Err(Error::Invalid(format!("{} needs a communicator", entry.name)));
             }
@@ -100,23 +110,24 @@ impl Meter {
         Ok(())
     }
 
-    pub fn cell(&self) -> Option<&Arc<Cell>> {
+    pub fn cells(&self) -> &[Arc<Cell>] {
         match &self.source {
-            Source::Cell(cell) => Some(cell),
-            Source::Comm(_) => None,
+            Source::Cells(cells) => cells,
+            Source::Comm(_) => &[],
         }
     }
 
-    /// Takes in a watermark's peak, if this meter is running and watches that cell.
-    pub fn note_peak(&mut self, cell: &Arc<Cell>, peak: u64) {
-        if self.running && self.cell().is_some_and(|own| Arc::ptr_eq(own, cell)) {
-            self.values[0] = self.values[0].max(peak);
+    /// Takes in the peaks of those watermarks that this meter watches, if it is running.
+    pub fn note_peaks(&mut self, peaks: &Peaks) {
+        let (Source::Cells(cells), true) = (&self.source, self.running) else { return };
+        for (value, cell) in self.values.iter_mut().zip(cells) {
+            *value = peaks.get(&Arc::as_ptr(cell)).map_or(*value, |&peak| peak.max(*value));
         }
     }
 
     fn set_running(&mut self, running: bool) {
         if std::mem::replace(&mut self.running, running) != running {
-            self.cell().inspect(|cell| cell.watch(running));
+            self.cells().iter().for_each(|cell| cell.watch(running));
         }
     }
 
@@ -144,7 +155,9 @@ impl Meter {
     fn look(&mut self) -> Result<()> {
         let mut now = vec![0; self.seen.len()];
         match &self.source {
-            Source::Cell(cell) => now.fill(cell.get()),
+            Source::Cells(cells) => {
+                now.iter_mut().zip(cells).for_each(|(value, cell)| *value = cell.get())
+            }
             Source::Comm(comm) => comm.read(self.declared, &mut now)?,
         }
         self.absorb(now);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use convoy_core::mca::{Cell, Pvar, PvarClass};
 use parking_lot::MutexGuard;
 
-use crate::meter::Meter;
+use crate::meter::{Meter, Peaks};
 use crate::pvar::is_readonly;
 use crate::{
     CommReader, Error, Layout, PvarHandle, PvarValues, Result, SessionHandle, State, Tool, position,
@@ -33,8 +33,8 @@ impl Tool {
     ) -> Result<(PvarHandle, Layout)> {
         let mut state = self.enter_session(session)?;
         let entry = self.registry.pvar(position(index)?).ok_or(Error::InvalidIndex)?;
-        state.share_peak(entry.declared, &entry.cell);
         let meter = Meter::new(session, entry, comm)?;
+        state.share_peaks(watermarks(&meter).cloned().collect());
         let layout = meter.layout();
         let handle = state.meters.insert(meter).ok_or(Error::OutOfHandles)?;
         Ok((PvarHandle(handle), layout))
@@ -97,10 +97,8 @@ impl Tool {
         action: impl FnOnce(&mut Meter) -> Result<T>,
     ) -> Result<T> {
         let mut state = self.enter_session(session)?;
-        let meter = state.meter(session, handle)?;
-        if let (declared, Some(cell)) = (meter.declared, meter.cell().cloned()) {
-            state.share_peak(declared, &cell);
-        }
+        let cells = watermarks(state.meter(session, handle)?).cloned().collect();
+        state.share_peaks(cells);
         action(state.meter(session, handle)?)
     }
 
@@ -120,9 +118,9 @@ impl Tool {
             return self.with_meter(session, handle, checked);
         }
         let mut state = self.enter_session(session)?;
-        for entry in self.registry.pvars() {
-            state.share_peak(entry.declared, &entry.cell);
-        }
+        let cells =
+            state.meters.values_mut().flat_map(|meter| watermarks(meter)).cloned().collect();
+        state.share_peaks(cells);
         // One failure does not spare the others, and the standard gives it the refusal's code.
         let mut outcome = Ok(());
         for meter in state.meters.values_mut() {
@@ -143,10 +141,17 @@ impl State {
     /// A watermark's cell holds one peak, however many meters watch it. Before any of them is
     /// used, that peak goes to those that are running and the cell starts afresh, so each meter
     /// sees just the peaks of the time for which it ran.
-    fn share_peak(&mut self, declared: &Pvar, cell: &Arc<Cell>) {
-        if declared.class == PvarClass::HighWatermark {
-            let peak = cell.take_peak();
-            self.meters.values_mut().for_each(|meter| meter.note_peak(cell, peak));
+    fn share_peaks(&mut self, cells: Vec<Arc<Cell>>) {
+        let mut peaks = Peaks::new();
+        for cell in &cells {
+            peaks.entry(Arc::as_ptr(cell)).or_insert_with(|| cell.take_peak());
+        }
+        if !peaks.is_empty() {
+            self.meters.values_mut().for_each(|meter| meter.note_peaks(&peaks));
         }
     }
+}
+
+fn watermarks(meter: &Meter) -> impl Iterator<Item = &Arc<Cell>> {
+    meter.cells().iter().filter(|_| meter.declared.class == PvarClass::HighWatermark)
 }

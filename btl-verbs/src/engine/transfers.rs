@@ -13,6 +13,8 @@ use crate::registrations::Purpose;
 
 /// A shorter stripe costs more in requests than a second port gains.
 const LEAST_STRIPE: usize = 32 << 10;
+/// Up to here a copy costs less than finding a registration, let alone making one.
+const LONGEST_STAGED: usize = 4 << 10;
 /// A key is an address, a length beneath a registration's id, and a remote key for each rail.
 const LENGTH_BITS: u32 = 40;
 
@@ -22,13 +24,23 @@ pub struct Transfer {
     memory: Memory,
 }
 
+/// A put or a get that is about to be queued.
+struct Errand {
+    link: usize,
+    key: Key,
+    there: u64,
+    local: Region,
+    write: bool,
+    token: u64,
+}
+
 enum Memory {
     Registered(usize),
-    /// An atomic's result lands in a send buffer, and is copied from there.
-    Fetched {
+    /// A send buffer stands in for the program's memory, to which what was fetched is then copied.
+    Staged {
         rail: usize,
         slot: u32,
-        previous: NonNull<u64>,
+        fetched: Option<Region>,
     },
 }
 
@@ -65,7 +77,6 @@ impl Engine {
         Some(key)
     }
 
-    /// Registers one piece of a message and starts it, so that it moves while the next is registered.
     pub(super) fn transfer(
         &mut self,
         remote: Remote,
@@ -73,14 +84,48 @@ impl Engine {
         write: bool,
         token: u64,
     ) -> Option<Outcome> {
-        let (index, bytes) = (self.open_link(remote.peer)?, addresses(local));
-        let (there, len) = (remote_address(&remote, bytes.len())?, bytes.len());
-        if len == 0 {
+        let (link, there) = (self.open_link(remote.peer)?, remote_address(&remote, local.len())?);
+        if local.is_empty() {
             return Some(Outcome::Done);
         }
+        let errand = Errand { link, key: remote.key, there, local, write, token };
+        self.queue_staged(&errand).or_else(|| self.queue_in_place(&errand))?;
+        let counter = if write { &self.counters.bytes_written } else { &self.counters.bytes_read };
+        counter.add(local.len() as u64);
+        self.post_for(link);
+        Some(Outcome::Pending)
+    }
+
+    fn queue_staged(
+        &mut self,
+        &Errand { link, ref key, there, local, write, token }: &Errand,
+    ) -> Option<()> {
+        let (queue, len) = (&mut self.links[link].queues[SIGNALS], local.len());
+        let short = len <= LONGEST_STAGED.min(self.settings.max_send_size);
+        let rail = short.then(|| &mut self.rails[queue.rail])?;
+        let slot = rail.free_slots.pop()?;
+        if write {
+            // SAFETY: the caller of `put` vouches for the region.
+            rail.outbound.bytes(slot, len).copy_from_slice(unsafe { local.as_ref() });
+        }
+        let memory = Memory::Staged { rail: queue.rail, slot, fetched: (!write).then_some(local) };
+        let transfer = self.transfers.insert(Transfer { token, pieces: 1, memory });
+        let key = remote_key(key, queue.remote_rail);
+        let work = Work::transfer(write, rail.outbound.memory(slot, len), there, key);
+        queue.waiting.push_back((work, Duty::Piece { transfer }));
+        self.counters.bytes_copied.add(len as u64);
+        Some(())
+    }
+
+    /// Registers one piece of a message, which then moves while the next is registered.
+    fn queue_in_place(
+        &mut self,
+        &Errand { link, ref key, there, local, write, token }: &Errand,
+    ) -> Option<()> {
+        let (bytes, len) = (addresses(local), local.len());
         let purpose = if write { Purpose::Source } else { Purpose::Destination };
         let id = self.registrations.acquire(bytes.clone(), purpose)?;
-        let queues = &mut self.links[index].queues[SIGNALS..];
+        let queues = &mut self.links[link].queues[SIGNALS..];
         let limits = queues.iter().map(|queue| self.rails[queue.rail].sockets.site.longest_message);
         let stripe = limits.fold(len.div_ceil(queues.len()).max(LEAST_STRIPE), usize::min);
         let pieces = len.div_ceil(stripe);
@@ -93,14 +138,11 @@ impl Engine {
                 length: stripe.min(len - offset) as u32,
                 lkey: self.registrations.on_rail(id, queue.rail).local_key,
             };
-            let key = remote_key(&remote.key, queue.remote_rail);
+            let key = remote_key(key, queue.remote_rail);
             let work = Work::transfer(write, memory, there + offset as u64, key);
             queue.waiting.push_back((work, Duty::Piece { transfer }));
         }
-        if write { &self.counters.bytes_written } else { &self.counters.bytes_read }
-            .add(len as u64);
-        self.post_for(index);
-        Some(Outcome::Pending)
+        Some(())
     }
 
     pub(super) fn apply(
@@ -118,7 +160,8 @@ impl Engine {
         let rail =
             Some(&mut self.rails[queue.rail]).filter(|it| it.sockets.site.device.has_atomics())?;
         let slot = rail.free_slots.pop()?;
-        let memory = Memory::Fetched { rail: queue.rail, slot, previous };
+        let fetched = Some(Region::slice_from_raw_parts(previous.cast(), 8));
+        let memory = Memory::Staged { rail: queue.rail, slot, fetched };
         let transfer = self.transfers.insert(Transfer { token, pieces: 1, memory });
         let work =
             Work::atomic(operation, rail.outbound.memory(slot, 8), there, remote_key(&at.key, 0));
@@ -135,11 +178,13 @@ impl Engine {
         let Transfer { token, memory, .. } = self.transfers.remove(transfer);
         match memory {
             Memory::Registered(id) => self.registrations.release(id),
-            Memory::Fetched { rail, slot, previous } => {
+            Memory::Staged { rail, slot, fetched } => {
                 let rail = &mut self.rails[rail];
-                let fetched = rail.outbound.bytes(slot, 8).as_ptr();
-                // SAFETY: the caller of `atomic` keeps `previous` writable until now.
-                unsafe { previous.cast::<u8>().as_ptr().copy_from(fetched, 8) };
+                if let Some(mut into) = fetched {
+                    let bytes = rail.outbound.bytes(slot, into.len());
+                    // SAFETY: the caller of `get` or `atomic` keeps the region writable until now.
+                    unsafe { into.as_mut() }.copy_from_slice(bytes);
+                }
                 rail.free_slots.push(slot);
             }
         }

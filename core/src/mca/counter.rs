@@ -1,7 +1,8 @@
 //! Performance variables: their declarations, and the cells that the hot path updates.
 
-use std::sync::Arc;
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::parameter::one_line;
@@ -66,18 +67,30 @@ impl Pvar {
 ///
 /// Its one writer holds the engine's lock, so an update is a plain load and store, with no locked
 /// instruction.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Cell {
     value: AtomicU64,
     peak: AtomicU64,
     /// Tools' handles on it that are running.
     watchers: AtomicU64,
+    terms: Mutex<Vec<Box<dyn Fn() -> u64 + Send>>>,
+}
+
+impl fmt::Debug for Cell {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(formatter)
+    }
 }
 
 impl Cell {
-    #[inline]
     pub fn get(&self) -> u64 {
-        self.value.load(Relaxed)
+        let terms = self.terms.lock().unwrap_or_else(PoisonError::into_inner);
+        terms.iter().map(|term| term()).fold(self.stored(), u64::wrapping_add)
+    }
+
+    /// Adds a term that is computed whenever the value is read, so the hot path need not keep it.
+    pub fn derive(&self, term: impl Fn() -> u64 + Send + 'static) {
+        self.terms.lock().unwrap_or_else(PoisonError::into_inner).push(Box::new(term));
     }
 
     /// Where a plugin, which shares no code with the registry, writes the value.
@@ -101,13 +114,18 @@ impl Cell {
     }
 
     #[inline]
+    fn stored(&self) -> u64 {
+        self.value.load(Relaxed)
+    }
+
+    #[inline]
     fn set(&self, value: u64) {
         self.value.store(value, Relaxed);
     }
 
     #[inline]
     fn add(&self, amount: u64) {
-        self.set(self.get().wrapping_add(amount));
+        self.set(self.stored().wrapping_add(amount));
     }
 }
 
@@ -120,7 +138,11 @@ macro_rules! classes {
         impl $class {
             #[inline]
             pub fn get(&self) -> u64 {
-                self.0.get()
+                self.0.stored()
+            }
+
+            pub fn cell(&self) -> &Arc<Cell> {
+                &self.0
             }
 
             #[inline]

@@ -1,12 +1,14 @@
 //! Three views of how much of something is in use.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::{HighWatermark, Level, Registry, Timer};
+use super::{HighWatermark, Level, PvarClass, Registry, Timer};
 
 /// The variables `<name>`, `<name>_peak` and `<name>_time`: a level, its watermark, and the time
 /// for which it is above zero. The clock is read only while a tool has started that timer.
+#[derive(Default)]
 pub struct Gauge {
     level: Level,
     peak: HighWatermark,
@@ -19,6 +21,15 @@ impl Gauge {
         let cell = |suffix| registry.cell(&format!("{name}{suffix}"));
         let (level, peak, time) = (cell("").into(), cell("_peak").into(), cell("_time").into());
         Self { level, peak, time, since: Cell::new(None) }
+    }
+
+    /// The view of that class.
+    pub fn cell(&self, class: PvarClass) -> Arc<super::Cell> {
+        match class {
+            PvarClass::HighWatermark => self.peak.cell().clone(),
+            PvarClass::Timer => self.time.cell().clone(),
+            _ => self.level.cell().clone(),
+        }
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::link::{Inflow, Target};
 use super::operation::{Flight, Operation, Stage, token, untoken};
 use super::wire::{Frame, Opening, Protocol};
-use super::{Fault, Notice, State};
+use super::{Fault, Flow, Notice, State};
 use crate::btl::{Header, Key, Region, Sink, Token};
 use crate::peer::Peer;
 use crate::{Error, error};
@@ -127,7 +127,7 @@ impl State {
         let id = self.unexpected.push(from, opening, kept);
         self.expect_prefix(from, Target::Unexpected(id), arrived, opening.prefix);
         self.counters.unexpected_messages.add(1);
-        self.tell(|| Notice::Kept(opening.traffic(from)));
+        self.tell_of_queue(|| Notice::Kept(opening.traffic(from)));
         self.budget.grew(self.unexpected.bytes(), from, &mut self.links);
     }
 
@@ -216,15 +216,14 @@ impl State {
         let operation = &mut self.operations[id];
         (operation.peer, operation.envelope, operation.size) =
             (from, opening.envelope, opening.size);
-        self.counters.messages_received.add(1);
-        self.counters.bytes_received.add(opening.size as u64);
+        self.links.of(from).tally.count(Flow::Received, opening.size);
         self.tell(|| Notice::Matched(opening.traffic(from)));
     }
 
     /// Removes an unexpected message, and sends what is still to come of its prefix to `heir`.
     pub(super) fn take_unexpected(&mut self, id: u32, heir: Target) -> super::unexpected::Message {
         let message = self.unexpected.remove(id);
-        self.tell(|| Notice::Released(message.traffic()));
+        self.tell_of_queue(|| Notice::Released(message.traffic()));
         if message.payload.len() < message.opening.prefix {
             self.expect_prefix(message.from, heir, message.payload.len(), message.opening.prefix);
         }

@@ -1,7 +1,9 @@
 //! What the pml keeps for each peer that it has dealt with.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
+use super::tally::{Tallies, Tally};
 use super::wire::Frame;
 use crate::btl::Limits;
 use crate::peer::Peer;
@@ -34,6 +36,7 @@ pub(super) enum Target {
 #[derive(Default)]
 pub(super) struct Link {
     pub route: Option<Route>,
+    pub tally: Arc<Tally>,
     /// Replies, which go before anything else.
     pub replies: VecDeque<Frame>,
     /// Sends whose prefix has not all left, in the order in which they must match.
@@ -64,6 +67,7 @@ impl Link {
 pub(super) struct Links {
     by_peer: Vec<Option<Box<Link>>>,
     pub backlogged: Vec<Peer>,
+    pub tallies: Tallies,
 }
 
 impl Links {
@@ -79,11 +83,21 @@ impl Links {
             .filter_map(|(peer, link)| Some((peer, link.as_ref()?.route?)))
     }
 
+    #[inline]
     pub fn of(&mut self, peer: Peer) -> &mut Link {
+        if self.get(peer).is_none() {
+            self.open(peer);
+        }
+        self.by_peer[peer.index()].as_deref_mut().expect("the link has just been opened")
+    }
+
+    #[cold]
+    fn open(&mut self, peer: Peer) {
         if self.by_peer.len() <= peer.index() {
             self.by_peer.resize_with(peer.index() + 1, || None);
         }
-        self.by_peer[peer.index()].get_or_insert_default()
+        let link = Link { tally: self.tallies.open(), ..Link::default() };
+        self.by_peer[peer.index()] = Some(Box::new(link));
     }
 
     /// The link to a peer, for a caller that is about to queue work on it.

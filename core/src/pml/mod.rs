@@ -12,8 +12,10 @@ mod operation;
 mod posted;
 mod progress;
 mod queues;
+mod remote;
 mod settings;
 mod survey;
+mod tally;
 mod unexpected;
 mod watch;
 mod wire;
@@ -24,7 +26,9 @@ pub use observer::{Notice, Observer, Traffic};
 pub(crate) use operation::Fold;
 pub use operation::{Receipt, Ticket};
 pub use queues::Pattern;
+pub use remote::{Exposure, Way};
 pub use settings::{COMPONENT, Queue};
+pub use tally::{Flow, Tallies, Tally};
 pub use wire::{Context, Envelope, MAX_PREFIX, MAX_RANKS};
 
 use self::budget::Budget;
@@ -86,6 +90,8 @@ struct State {
     withdrawn: u64,
     fault: Option<Fault>,
     observer: Option<Rc<dyn Observer>>,
+    /// Hears only of the messages that are kept and released.
+    queue_observer: Option<Rc<dyn Observer>>,
 }
 
 enum Fault {
@@ -101,17 +107,19 @@ impl Pml {
         registry: &Registry,
     ) -> Self {
         let settings = Settings::read(registry);
+        let links = Links::default();
         let state = State {
             operations: Operations::default(),
             posted: Posted::new(),
             unexpected: Unexpected::new(),
-            links: Links::default(),
             budget: Budget::new(settings.unexpected_limit),
             released: Vec::new(),
-            counters: Counters::attach(registry),
+            counters: Counters::over(&links.tallies, registry),
+            links,
             withdrawn: 0,
             fault: None,
             observer: None,
+            queue_observer: None,
         };
         Self {
             btls,
@@ -135,11 +143,9 @@ impl Pml {
         mode: Mode,
     ) -> Option<Ticket> {
         let size = data.len();
-        self.state.counters.messages_sent.add(1);
-        self.state.counters.bytes_sent.add(size as u64);
         self.state.tell(|| Notice::SendBegun(Traffic { peer: to, envelope, size }, data));
         if mode != Mode::Synchronous
-            && let Some(Link { route: Some(route), backlogged: false, held: false, .. }) =
+            && let Some(Link { route: Some(route), backlogged: false, held: false, tally, .. }) =
                 self.state.links.get(to)
             && size <= route.immediate
         {
@@ -147,6 +153,7 @@ impl Pml {
                 Opening { protocol: Protocol::Eager, envelope, size, prefix: size, send: 0 };
             let (btl, header) = (&mut *self.btls[route.btl].1, Frame::Open(opening).encode());
             if departure::send_copy(btl, to, &header, data, mode.urgency()) {
+                tally.count(envelope.flow(), size);
                 return None;
             }
         }
@@ -162,6 +169,7 @@ impl Pml {
         mode: Mode,
     ) -> Option<Ticket> {
         let Route { btl, limits, .. } = self.route(to);
+        self.state.links.of(to).tally.count(envelope.flow(), data.len());
         let long = data.len() > limits.eager;
         let gettable = data.region().filter(|_| long && limits.get > 0);
         let key = gettable.and_then(|region| self.btls[btl].1.register(to, region));
@@ -360,6 +368,13 @@ impl Pml {
     /// The sender of each unexpected message of a context.
     pub fn unexpected_sources(&self, context: Context) -> impl Iterator<Item = Peer> {
         self.state.unexpected.in_context(context).map(|(_, message)| message.from)
+    }
+}
+
+impl Envelope {
+    #[inline(always)]
+    fn flow(self) -> Flow {
+        if self.context.is_point_to_point() { Flow::Sent } else { Flow::SentInternally }
     }
 }
 

@@ -56,23 +56,40 @@ impl Opening {
     }
 }
 
+#[inline(always)]
+fn tell<'a>(observer: &Option<Rc<dyn Observer>>, notice: impl FnOnce() -> Notice<'a>) {
+    #[cold]
+    #[inline(never)]
+    fn pass(observer: &Rc<dyn Observer>, notice: Notice<'_>) {
+        observer.notice(notice);
+    }
+    if let Some(observer) = observer {
+        pass(observer, notice());
+    }
+}
+
 impl State {
     #[inline(always)]
     pub(super) fn tell<'a>(&self, notice: impl FnOnce() -> Notice<'a>) {
-        #[cold]
-        #[inline(never)]
-        fn pass(observer: &Rc<dyn Observer>, notice: Notice<'_>) {
-            observer.notice(notice);
-        }
-        if let Some(observer) = &self.observer {
-            pass(observer, notice());
-        }
+        tell(&self.observer, notice);
+    }
+
+    #[inline(always)]
+    pub(super) fn tell_of_queue<'a>(&self, notice: impl FnOnce() -> Notice<'a>) {
+        tell(&self.queue_observer, notice);
     }
 }
 
 impl Pml {
-    pub fn set_observer(&mut self, observer: Rc<dyn Observer>) {
+    /// Passes on every notice.
+    pub fn observe(&mut self, observer: Rc<dyn Observer>) {
+        self.observe_queue(observer.clone());
         self.state.observer = Some(observer);
+    }
+
+    /// Passes on [`Notice::Kept`] and [`Notice::Released`], which an expected message never causes.
+    pub fn observe_queue(&mut self, observer: Rc<dyn Observer>) {
+        self.state.queue_observer = Some(observer);
     }
 
     pub fn is_observed(&self) -> bool {

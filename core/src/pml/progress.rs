@@ -108,7 +108,9 @@ impl Pml {
             }
             let limits = Limits { eager: btl.limits().eager.min(MAX_PREFIX), ..btl.limits() };
             let route = Route { btl: index, limits, immediate: immediate(&limits) };
-            return *self.state.links.of(peer).route.insert(route);
+            let link = self.state.links.of(peer);
+            link.tally.btl.get_or_init(|| name.clone());
+            return *link.route.insert(route);
         }
         let peer = self.directory.describe(peer);
         self.fail(&format!(

@@ -1,6 +1,7 @@
 //! The pml's parameters and counters.
 
-use crate::mca::{Binding, Component, Pvar, PvarClass};
+use super::{Flow, Tallies, Tally};
+use crate::mca::{Binding, Component, Pvar, PvarClass, Registry};
 
 crate::parameters! {
     pub struct Settings: "pml" {
@@ -22,6 +23,22 @@ crate::counters! {
         bytes_received: Aggregate;
         /// Messages that arrived before their receive was posted.
         unexpected_messages: Counter;
+    }
+}
+
+impl Counters {
+    /// All but the last are sums over the peers.
+    pub fn over(tallies: &Tallies, registry: &Registry) -> Self {
+        let sum = |measure: fn(&Tally) -> u64| {
+            let tallies = tallies.clone();
+            move || tallies.sum(measure)
+        };
+        let counters = Self::attach(registry);
+        counters.messages_sent.cell().derive(sum(Tally::messages_sent));
+        counters.bytes_sent.cell().derive(sum(Tally::bytes_sent));
+        counters.messages_received.cell().derive(sum(|tally| tally.messages(Flow::Received)));
+        counters.bytes_received.cell().derive(sum(|tally| tally.bytes(Flow::Received)));
+        counters
     }
 }
 

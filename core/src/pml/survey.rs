@@ -1,7 +1,7 @@
 //! What the pml is waiting for, read off its state when a rank has stalled.
 
 use super::operation::{Operation, Stage};
-use super::{Pattern, Pml, State};
+use super::{Flow, Pattern, Pml, State, Tally};
 use crate::stall::{Action, Ledger};
 
 impl Pml {
@@ -27,13 +27,13 @@ impl Pml {
     /// Those two are all that a ledger counts. While any other frame that could end an operation
     /// is on its way, its sender or its receiver must be in a state that gives `None`.
     pub fn ledger(&self) -> Option<Ledger> {
-        let State { operations, unexpected, counters, withdrawn, .. } = &self.state;
+        let State { operations, unexpected, links, withdrawn, .. } = &self.state;
         if self.closing || !self.is_idle() {
             return None;
         }
-        let gone = counters.messages_received.get() + withdrawn;
-        let mut ledger =
-            Ledger { messages: counters.messages_sent.get() as i64 - gone as i64, offers: 0 };
+        let gone = links.tallies.sum(|tally| tally.messages(Flow::Received)) + withdrawn;
+        let sent = links.tallies.sum(Tally::messages_sent);
+        let mut ledger = Ledger { messages: sent as i64 - gone as i64, offers: 0 };
         for operation in operations.iter() {
             let retracting = operation.flight.as_ref().is_some_and(|flight| flight.retract);
             match operation.stage {

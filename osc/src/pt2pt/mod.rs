@@ -1,6 +1,8 @@
 //! The `pt2pt` component: an origin sends requests to a server in the target, which runs whenever
 //! that process is inside MPI. Each request is atomic, since the server holds the engine.
+//! Puts and gets pass the server by where they can, and accumulates never do.
 
+mod direct;
 mod server;
 mod wire;
 
@@ -10,18 +12,19 @@ use std::rc::Rc;
 
 use convoy_core::buffer::Buffer;
 use convoy_core::comm::Comm;
-use convoy_core::pml::{Mode, Ticket};
+use convoy_core::pml::{Mode, Ticket, Way};
 use convoy_core::task::Spawned;
 use convoy_core::{Result, error};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
+use self::direct::Direct;
 use self::server::Server;
 use self::wire::{Head, Run, Verb};
 use crate::access::{Access, Place};
 use crate::memory::Exposed;
-use crate::{LockKind, tag};
+use crate::{LockKind, Part, tag};
 
 /// What is unfinished with one target.
 #[derive(Default)]
@@ -39,24 +42,23 @@ struct Traffic {
 pub struct Pt2pt {
     comm: Rc<Comm>,
     server: Cell<Option<Spawned>>,
+    direct: Direct,
     targets: RefCell<FxHashMap<usize, Traffic>>,
     /// Counts requests, which it gives their numbers and their answers' tags.
     requests: Cell<u64>,
 }
 
 impl Pt2pt {
+    /// Every rank of `comm` calls it.
+    ///
     /// # Safety
-    /// What is `exposed` is valid from `base` on, until [`Pt2pt::stop`].
-    pub unsafe fn new(comm: Rc<Comm>, base: *mut u8, exposed: Rc<Exposed>) -> Self {
+    /// What is `exposed` is valid from `own.base` on, until [`Pt2pt::stop`].
+    pub async unsafe fn new(comm: Rc<Comm>, own: Part, exposed: Rc<Exposed>) -> Result<Self> {
+        let direct = Direct::open(&comm, own).await?;
         // SAFETY: as the caller promises.
-        let server =
-            comm.engine().tasks().spawn(unsafe { Server::task(comm.clone(), base, exposed) });
-        Self {
-            comm,
-            server: Cell::new(Some(server)),
-            targets: RefCell::default(),
-            requests: Cell::new(0),
-        }
+        let task = unsafe { Server::task(comm.clone(), own.base, exposed) };
+        let server = Cell::new(Some(comm.engine().tasks().spawn(task)));
+        Ok(Self { comm, server, direct, targets: RefCell::default(), requests: Cell::new(0) })
     }
 
     /// When no rank has anything left to ask.
@@ -64,6 +66,7 @@ impl Pt2pt {
         let (engine, Some(server)) = (self.comm.engine(), self.server.take()) else {
             return Ok(());
         };
+        self.direct.close(&self.comm);
         self.request(self.comm.rank(), self.head(Verb::Stop), &[], &[])?;
         engine.until(|| engine.tasks().is_over(&server)).await;
         engine.tasks().release(server);
@@ -72,25 +75,37 @@ impl Pt2pt {
     }
 
     pub fn access(&self, access: &Access, place: &Place<'_>) -> Result<()> {
-        let whole = place.datatype.run(place.count).map(|start| Run {
-            offset: place.offset.wrapping_add(start as i64),
-            len: place.len as u64,
-        });
-        match (access, whole) {
-            (Access::Get(into), Some(run)) => {
-                self.fetch(place.rank, self.head(Verb::Get), &[run], &[], into.clone())
+        let offset = place.datatype.run(place.count).map(|at| place.offset.wrapping_add(at as i64));
+        match (access, offset) {
+            (Access::Put(data), Some(offset)) => self.move_run(Way::Put, data, place.rank, offset),
+            (Access::Get(into), Some(offset)) => self.move_run(Way::Get, into, place.rank, offset),
+            _ => self.access_in_pieces(access, place),
+        }
+    }
+
+    /// Puts or gets data that is in one piece at the target.
+    fn move_run(&self, way: Way, local: &Buffer, rank: usize, offset: i64) -> Result<()> {
+        let mut moving = 0;
+        if let Some((ticket, len)) = self.direct.start(&self.comm, way, local, rank, offset) {
+            self.next_number();
+            self.track(rank, Some(ticket), len);
+            moving = len;
+        }
+        let rest = local.slice(moving..local.len());
+        let (len, offset) = (rest.len(), offset.wrapping_add(moving as i64));
+        let run = [Run { offset, len: len as u64 }];
+        match way {
+            _ if len == 0 => Ok(()),
+            Way::Get => self.fetch(rank, self.head(Verb::Get), &run, &[], rest),
+            Way::Put if len <= wire::MOST_DATA => {
+                self.write(rank, self.head(Verb::Put), &run, &[rest])
             }
-            (Access::Put(data), Some(run)) if data.len() > wire::MOST_DATA => {
+            Way::Put => {
                 let head = self.head(Verb::LongPut);
-                self.write(place.rank, head, &[run], &[])?;
-                self.track(
-                    place.rank,
-                    self.comm.send(data, place.rank, head.tag, Mode::Standard),
-                    data.len(),
-                );
+                self.write(rank, head, &run, &[])?;
+                self.track(rank, self.comm.send(&rest, rank, head.tag, Mode::Standard), len);
                 Ok(())
             }
-            _ => self.access_in_pieces(access, place),
         }
     }
 
@@ -220,12 +235,16 @@ impl Pt2pt {
         true
     }
 
+    fn next_number(&self) -> u64 {
+        self.requests.set(self.requests.get() + 1);
+        self.requests.get()
+    }
+
     fn head(&self, verb: Verb) -> Head {
         const TAGS: u64 = (i32::MAX - tag::FIRST_ANSWER) as u64 / 2;
-        self.requests.set(self.requests.get() + 1);
         // A long put's data goes the other way, so it must not share a tag with an answer.
         let way = i32::from(verb == Verb::LongPut);
-        Head::new(verb, tag::FIRST_ANSWER + 2 * (self.requests.get() % TAGS) as i32 + way)
+        Head::new(verb, tag::FIRST_ANSWER + 2 * (self.next_number() % TAGS) as i32 + way)
     }
 
     /// Sends a request that has no data, and returns the receive of its answer.

@@ -11,7 +11,6 @@ mod profile;
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -21,7 +20,7 @@ use convoy_core::Result;
 use convoy_core::mca::{Component, Registry};
 use convoy_core::pml::{Notice, Observer};
 use convoy_tool::Events;
-pub use monitor::Monitor;
+pub use monitor::{Monitor, count_for_each_rank};
 
 use self::profile::Profiler;
 use crate::Process;
@@ -87,6 +86,7 @@ impl Process {
     /// The last step of starting MPI.
     pub(crate) fn start_watch(&self, registry: &Registry) -> Result<()> {
         let settings = Settings::read(registry);
+        monitor::derive_counts(self);
         if settings.check {
             self.watch.checker.get_or_init(|| Checker::new(self));
         }
@@ -106,8 +106,10 @@ impl Process {
         if profiler.get().is_some() || checker.get().is_some() || EVENTS.get().is_some() {
             ON.store(true, Relaxed);
         }
-        if is_on() || monitor.get().is_some() {
-            self.engine().pml().set_observer(Rc::<Watch>::clone(&self.watch));
+        if is_on() {
+            self.engine().pml().observe(self.watch.clone());
+        } else if monitor.get().is_some() {
+            self.engine().pml().observe_queue(self.watch.clone());
         }
     }
 

@@ -1,11 +1,14 @@
-//! The performance variables for each peer and each BTL, which run once a tool has a handle on one.
+//! The performance variables for each peer and each BTL.
+//!
+//! Counts are sums of the pml's tallies. Levels cost more, and run once a tool has a handle on one.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
-use convoy_core::comm::{Comm, CommId};
-use convoy_core::mca::{Aggregate, Binding, Component, Counter, Gauge, Pvar, PvarClass};
+use convoy_core::comm::Comm;
+use convoy_core::mca::{Binding, Cell, Component, Gauge, Pvar, PvarClass};
 use convoy_core::peer::Peer;
-use convoy_core::pml::{Notice, Traffic};
+use convoy_core::pml::{Flow, Notice, Tally};
 use rustc_hash::FxHashMap;
 
 use crate::Process;
@@ -35,114 +38,106 @@ const fn per_peer(name: &'static str, class: PvarClass, help: &'static str) -> P
     Pvar::new(name, class, help).bound_to(Binding::CommPeers)
 }
 
-/// A count and then its bytes, for each [`Flow`].
-const PER_PEER: [Pvar; 6] = {
-    use PvarClass::{Aggregate, Counter};
+/// A count and then its bytes, for each of `FLOWS`, and then the views of a [`Gauge`].
+const PER_PEER: [Pvar; 9] = {
+    use PvarClass::{Aggregate, Counter, HighWatermark, Level, Timer};
     [
         per_peer("pml_monitoring_messages_count", Counter, "The program's messages to each rank."),
         per_peer("pml_monitoring_messages_size", Aggregate, "The program's bytes to each rank."),
         per_peer("coll_monitoring_messages_count", Counter, "Collectives' messages to each rank."),
         per_peer("coll_monitoring_messages_size", Aggregate, "Collectives' bytes to each rank."),
+        per_peer("pml_monitoring_received_count", Counter, "Messages from each rank."),
+        per_peer("pml_monitoring_received_size", Aggregate, "Bytes from each rank."),
         per_peer(
-            "pml_monitoring_received_count",
-            Counter,
-            "The program's messages from each rank.",
+            "pml_monitoring_unexpected",
+            Level,
+            "Each rank's messages that wait for a receive.",
         ),
-        per_peer("pml_monitoring_received_size", Aggregate, "The program's bytes from each rank."),
+        per_peer(
+            "pml_monitoring_unexpected_peak",
+            HighWatermark,
+            "The most of each rank's that have waited.",
+        ),
+        per_peer(
+            "pml_monitoring_unexpected_time",
+            Timer,
+            "The time for which any of each rank's waited.",
+        ),
     ]
 };
-
-#[derive(Clone, Copy)]
-enum Flow {
-    Sent,
-    SentInCollectives,
-    Received,
-}
+const FLOWS: [Flow; 3] = [Flow::Sent, Flow::SentInternally, Flow::Received];
 
 pub const COMPONENT: Component =
     Component::new("pml", "monitoring", "Counts of the messages for each peer and each BTL.")
         .counters(PER_BTL)
         .comm_counters(&PER_PEER);
 
-struct BtlCounters {
-    messages: Counter,
-    bytes: Aggregate,
-    unexpected: Gauge,
+/// Tells the variables that count for each BTL how to add up.
+pub(super) fn derive_counts(process: &Process) {
+    type Measure = fn(&Tally) -> u64;
+    let measures: [(_, Measure); 2] =
+        [("messages", Tally::messages_sent), ("bytes", Tally::bytes_sent)];
+    for (btl, (what, measure)) in BTLS.iter().flat_map(|btl| measures.map(|it| (btl, it))) {
+        let tallies = process.engine().pml().tallies().clone();
+        let cell = process.registry().cell(&format!("pml_monitoring_{btl}_{what}_sent"));
+        cell.derive(move || {
+            tallies.sum(|tally| if tally.goes_by(btl) { measure(tally) } else { 0 })
+        });
+    }
 }
 
-type Totals = FxHashMap<Peer, [u64; PER_PEER.len()]>;
+/// For each rank of `comm`, a count of the messages on all communicators, if `pvar` is one.
+pub fn count_for_each_rank(pvar: &str, comm: &Comm) -> Option<Vec<u64>> {
+    let column = PER_PEER.iter().position(|declared| declared.name == pvar)?;
+    let (&flow, pml) = (FLOWS.get(column / 2)?, comm.engine().pml());
+    let measure = [Tally::messages, Tally::bytes][column % 2];
+    let count = |peer| pml.tally(peer).map_or(0, |tally| measure(tally, flow));
+    Some(comm.targets().peers().map(count).collect())
+}
 
+/// Follows the messages that wait for a receive.
 pub struct Monitor {
-    btls: Vec<BtlCounters>,
+    btls: Vec<Gauge>,
     /// For each peer, a place in `btls`.
     routes: Vec<Option<usize>>,
-    /// Only the communicators that a tool has read.
-    comms: RefCell<FxHashMap<CommId, Totals>>,
+    peers: RefCell<FxHashMap<Peer, Gauge>>,
 }
 
 impl Monitor {
     pub fn provides(pvar: &str) -> bool {
-        PER_BTL.iter().chain(&PER_PEER).any(|declared| declared.name == pvar)
+        let counts = |pvar: &Pvar| matches!(pvar.class, PvarClass::Counter | PvarClass::Aggregate);
+        PER_BTL.iter().chain(&PER_PEER).any(|declared| declared.name == pvar && !counts(declared))
     }
 
     pub(super) fn new(process: &Process) -> Self {
         let (registry, mut pml) = (process.registry(), process.engine().pml());
-        let counters = |btl| BtlCounters {
-            messages: registry.cell(&format!("pml_monitoring_{btl}_messages_sent")).into(),
-            bytes: registry.cell(&format!("pml_monitoring_{btl}_bytes_sent")).into(),
-            unexpected: Gauge::attach(registry, &format!("pml_monitoring_{btl}_unexpected")),
-        };
+        let gauge = |btl| Gauge::attach(registry, &format!("pml_monitoring_{btl}_unexpected"));
         let route = |peer| {
             pml.transport_if_any(peer).and_then(|name| BTLS.iter().position(|btl| *btl == name))
         };
         let routes = process.world().group().peers().map(route).collect();
-        let btls = BTLS.iter().map(counters).collect();
-        let monitor = Self { btls, routes, comms: RefCell::default() };
+        let btls = BTLS.iter().map(gauge).collect();
+        let monitor = Self { btls, routes, peers: RefCell::default() };
         pml.kept().into_iter().for_each(|message| monitor.notice(Notice::Kept(message)));
         monitor
     }
 
-    /// A value for each rank, which counts from the first read of any on that communicator.
-    pub fn read(&self, pvar: &str, comm: &Comm) -> Option<Vec<u64>> {
-        let column = PER_PEER.iter().position(|declared| declared.name == pvar)?;
-        let mut comms = self.comms.borrow_mut();
-        let totals = comms.entry(comm.id()).or_default();
-        let value = |peer| totals.get(&peer).map_or(0, |row| row[column]);
-        Some(comm.targets().peers().map(value).collect())
+    /// For each rank of `comm`, the cell of a variable that this provides.
+    pub fn cells(&self, pvar: &Pvar, comm: &Comm) -> Option<Vec<Arc<Cell>>> {
+        let mut peers = self.peers.borrow_mut();
+        let cell = |peer| peers.entry(peer).or_default().cell(pvar.class);
+        Self::provides(pvar.name).then(|| comm.targets().peers().map(cell).collect())
     }
 
     pub(super) fn notice(&self, notice: Notice<'_>) {
-        match notice {
-            Notice::SendBegun(message, _) => {
-                if let Some(btl) = self.btl(message) {
-                    btl.messages.add(1);
-                    btl.bytes.add(message.size as u64);
-                }
-                let own = message.envelope.context.is_point_to_point();
-                self.count(message, if own { Flow::Sent } else { Flow::SentInCollectives });
-            }
-            Notice::Matched(message) if message.envelope.context.is_point_to_point() => {
-                self.count(message, Flow::Received);
-            }
-            Notice::Kept(message) => {
-                self.btl(message).inspect(|btl| btl.unexpected.rise());
-            }
-            Notice::Released(message) => {
-                self.btl(message).inspect(|btl| btl.unexpected.fall());
-            }
-            _ => {}
-        }
-    }
-
-    fn btl(&self, message: Traffic) -> Option<&BtlCounters> {
-        self.routes.get(message.peer.index())?.map(|place| &self.btls[place])
-    }
-
-    fn count(&self, message: Traffic, flow: Flow) {
-        if let Some(totals) = self.comms.borrow_mut().get_mut(&message.envelope.context.comm()) {
-            let row = totals.entry(message.peer).or_default();
-            row[2 * flow as usize] += 1;
-            row[2 * flow as usize + 1] += message.size as u64;
+        let (peer, change): (_, fn(&Gauge)) = match notice {
+            Notice::Kept(message) => (message.peer, Gauge::rise),
+            Notice::Released(message) => (message.peer, Gauge::fall),
+            _ => return,
+        };
+        change(self.peers.borrow_mut().entry(peer).or_default());
+        if let Some(&Some(place)) = self.routes.get(peer.index()) {
+            change(&self.btls[place]);
         }
     }
 }

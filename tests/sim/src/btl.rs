@@ -102,6 +102,31 @@ impl Btl for Simulated {
         }
     }
 
+    fn expose(&mut self, region: Region) -> Option<Key> {
+        self.register(self.me, region)
+    }
+
+    unsafe fn put(
+        &mut self,
+        _: Peer,
+        key: &Key,
+        offset: usize,
+        from: Region,
+        token: Token,
+    ) -> Outcome {
+        assert!(from.len() <= self.limits().get, "too long to put");
+        let mut network = self.network.borrow_mut();
+        if network.troubled() {
+            return Outcome::Refused;
+        }
+        let mut target = network.registered[key[0] as usize];
+        // SAFETY: a region stays valid while it is exposed.
+        let bytes = unsafe { target.as_mut() };
+        bytes[offset..][..from.len()].copy_from_slice(&read(from));
+        network.ports[self.me.index()].errands.push(Errand::Report(token));
+        Outcome::Pending
+    }
+
     fn shared_area(&self, owner: Peer) -> Option<Region> {
         const LINES: usize = 2400;
         let network = self.network.borrow();

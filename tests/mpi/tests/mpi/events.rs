@@ -7,6 +7,7 @@ cases! { "events":
     events_follow_a_message on 1,
     events_past_the_limit_are_counted on 1,
     peers_and_btls_are_counted on 2,
+    each_peer_has_a_level_a_watermark_and_a_timer on 2,
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod matching;
 mod memory;
 mod model;
 mod protocols;
+mod remote;
 mod rounds;
 mod selection;
 mod shared;

@@ -1,5 +1,7 @@
 //! MPI_T's performance variables.
 
+use std::sync::Arc;
+
 use convoy_core::mca::{self, Binding};
 use convoy_core::pml::Queue;
 use convoy_runtime::lock;
@@ -67,8 +69,9 @@ impl CommReader for CommVariables {
 
     fn read(&self, pvar: &mca::Pvar, values: &mut [u64]) -> Result<(), Error> {
         let Some(queue) = Queue::measured_by(pvar.name) else {
-            let totals =
-                Self::with_comm(self.comm, |comm| mpi().monitor()?.read(pvar.name, comm.core()));
+            let totals = Self::with_comm(self.comm, |comm| {
+                watch::count_for_each_rank(pvar.name, comm.core())
+            });
             return totals
                 .flatten()
                 .map(|totals| values.copy_from_slice(&totals))
@@ -82,6 +85,10 @@ impl CommReader for CommVariables {
             _ => values[0] = entries.len() as u64,
         }
         Ok(())
+    }
+
+    fn cells(&self, pvar: &mca::Pvar) -> Option<Vec<Arc<mca::Cell>>> {
+        Self::with_comm(self.comm, |comm| mpi().monitor()?.cells(pvar, comm.core()))?
     }
 }
 

@@ -17,12 +17,11 @@ fn asserts(assert: i32, allowed: &[i32]) -> Result<bool> {
     Ok(assert & allowed[0] != 0)
 }
 
-/// Runs a step of a passive epoch. Programs wait for each other in loops of these, so each also
-/// serves the other ranks' requests, and lets a rank that needs the CPU have it.
+/// Runs a step of a passive epoch. Programs wait for each other in loops of these.
 #[inline]
 fn passively(step: impl Future<Output = Result<()>>) -> Result<()> {
     mpi().block_on(step)?;
-    mpi().poll_unless(|| false);
+    mpi().keep_company();
     Ok(())
 }
 
