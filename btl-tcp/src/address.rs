@@ -13,7 +13,8 @@ pub fn encode(endpoints: &[SocketAddr]) -> Vec<u8> {
     each.join(",").into_bytes()
 }
 
-fn decode(published: &[u8]) -> Option<Vec<SocketAddr>> {
+/// The endpoints in a published address.
+pub fn decode(published: &[u8]) -> Option<Vec<SocketAddr>> {
     str::from_utf8(published).ok()?.split_terminator(',').map(|it| it.parse().ok()).collect()
 }
 

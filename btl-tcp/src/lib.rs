@@ -37,6 +37,7 @@ use convoy_core::btl::Btl;
 use convoy_core::mca::{Component, Registry};
 use convoy_core::rte::Placement;
 
+pub use address::decode as endpoints;
 pub use settings::{Counters, Settings};
 
 /// The component's name, and the key of its address in a rank's card.

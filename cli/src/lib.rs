@@ -3,6 +3,7 @@
 //! This crate is internal: it is a library only so that its parts can be tested.
 
 mod agent;
+mod doctor;
 mod info;
 mod inquiry;
 mod mpiexec;
@@ -18,6 +19,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+pub use node::protocol;
 use wrapper::Language;
 
 /// An error is a sentence for the user.
@@ -31,6 +33,7 @@ Usage: convoy COMMAND [ARGUMENTS]
   run      Start an MPI job (also installed as mpiexec and mpirun)
   ps       List your jobs on this host
   why      Show what a job's ranks are waiting for: `convoy why [JOB]`
+  doctor   Check that hosts are ready for jobs, and say how to fix them
   cc       Compile and link a C program (mpicc)
   c++      Compile and link a C++ program (mpicxx)
   tune     Measure on your hosts, and write settings that beat the defaults
@@ -63,6 +66,7 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
         (_, Some("run")) => mpiexec::run(&arguments[1..]),
         (_, Some("ps")) => inquiry::ps(&arguments[1..]),
         (_, Some("why")) => inquiry::why(&arguments[1..]),
+        (_, Some("doctor")) => doctor::run(&arguments[1..]),
         (_, Some("cc")) => wrapper::run(Language::C, &arguments[1..]),
         (_, Some("c++")) => wrapper::run(Language::Cxx, &arguments[1..]),
         (_, Some("tune")) => tune::run(&arguments[1..]),

@@ -23,6 +23,6 @@ pub mod watch;
 pub use bsend::SendBuffer;
 pub use components::{descriptors, registry};
 pub use create::{Edge, Leaders, Party};
-pub use plugins::declare_plugins;
+pub use plugins::{declare_plugins, plugin_trouble};
 pub use process::{Process, Threads};
 pub use stall::{Namer, Outsider, note_call};

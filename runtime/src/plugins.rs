@@ -50,6 +50,14 @@ pub fn declare_plugins(registry: &Registry) -> Result<Vec<String>> {
     Ok(loaded?.into_iter().filter_map(|it| Some(it.err()?.to_string())).collect())
 }
 
+/// Why the plugin `name` cannot be loaded, if it cannot.
+pub fn plugin_trouble(registry: &Registry, name: &str) -> Result<Option<String>> {
+    Ok(match all(registry).iter().find(|it| it.name() == name) {
+        Some(plugin) => plugin.load(registry)?.err().map(|why| why.to_string()),
+        None => Some(format!("this installation has no lib/convoy/mca_btl_{name}.so")),
+    })
+}
+
 /// The registry's warnings, but for names that may be those of a plugin that is not loaded.
 pub fn warnings(registry: &Registry) -> Vec<String> {
     registry.warnings_sparing(|name| {

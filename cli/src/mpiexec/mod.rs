@@ -11,6 +11,7 @@ mod layout;
 mod options;
 mod roster;
 mod sink;
+pub mod site;
 mod table;
 mod watch;
 

@@ -2,6 +2,7 @@
 
 mod batch;
 mod cluster;
+mod doctor;
 mod exit;
 mod foreign;
 mod harness;

@@ -1,0 +1,258 @@
+//! What the doctor's observations mean, and what to do about them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use super::examine::{Facts, Interface, RdmaPort};
+use super::measure::Speed;
+use crate::{Result, VERSION};
+
+/// Verbs works with less, but only by copying long messages in pieces.
+const ENOUGH_LOCKED_BYTES: u64 = 1 << 30;
+/// A host is slow if the typical one is this many times faster.
+const SLOW: f64 = 3.0;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Fine,
+    /// Jobs run, but perhaps not as well as they could.
+    Note,
+    Problem,
+}
+
+pub struct Finding {
+    pub verdict: Verdict,
+    what: String,
+    fix: Option<String>,
+}
+
+fn fine(what: String) -> Finding {
+    Finding { verdict: Verdict::Fine, what, fix: None }
+}
+
+fn note(what: String, fix: impl Into<String>) -> Finding {
+    Finding { verdict: Verdict::Note, what, fix: Some(fix.into()) }
+}
+
+fn problem(what: String, fix: impl Into<String>) -> Finding {
+    Finding { verdict: Verdict::Problem, what, fix: Some(fix.into()) }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut label = match self.verdict {
+            Verdict::Fine => "ok",
+            Verdict::Note => "note",
+            Verdict::Problem => "PROBLEM",
+        };
+        for line in self.what.lines() {
+            writeln!(f, "  {:8} {line}", std::mem::take(&mut label))?;
+        }
+        self.fix.iter().try_for_each(|fix| writeln!(f, "  {:8} fix: {fix}", ""))
+    }
+}
+
+/// `outcome` is the version that the host gave, or what mpiexec said.
+pub fn of_start(host: &str, outcome: &Result<String>) -> Finding {
+    let said = match outcome {
+        // Mpiexec refuses an agent of any other version.
+        Ok(_) => return fine(format!("{host} runs Convoy {VERSION}")),
+        Err(said) => said,
+    };
+    let fixes = [
+        ("Could not resolve", format!("check the spelling, or add {host} to /etc/hosts")),
+        ("Host key verification", format!("run `ssh {host}` once, and check and accept its key")),
+        ("Permission denied (", format!("let ssh in without a password: `ssh-copy-id {host}`")),
+        ("Connection refused", format!("start sshd on {host}, or give its port in plm_rsh_args")),
+        ("No route to host", format!("check that {host} is up, and on the network")),
+        (
+            "no answer came",
+            format!("check that {host} is up, and that `ssh {host} true` asks nothing"),
+        ),
+        ("--prefix", format!("install Convoy {VERSION} on {host} at this path, or give --prefix")),
+    ];
+    let fix = fixes.into_iter().find(|(sign, _)| said.contains(sign)).map(|(_, fix)| fix);
+    let what = if said.contains(host) { said.clone() } else { format!("{host}: {said}") };
+    problem(what, fix.unwrap_or_else(|| format!("make `mpiexec --host {host} true` work")))
+}
+
+/// Programs built by one MPI and started by another's launcher are the commonest mistake of all.
+pub fn of_path() -> Option<Finding> {
+    let (own, path) = (crate::own_path().ok()?, std::env::var_os("PATH")?);
+    let strangers = ["mpiexec", "mpirun", "mpicc"].into_iter().filter_map(|name| {
+        let found = std::env::split_paths(&path).map(|it| it.join(name)).find(|it| it.is_file())?;
+        (found.canonicalize().ok()?.parent() != own.parent()).then(|| found.display().to_string())
+    });
+    let (strangers, ours) = (strangers.collect::<Vec<_>>().join(", "), own.parent()?.display());
+    (!strangers.is_empty()).then(|| {
+        note(format!("PATH leads to another MPI: {strangers}"), format!("put {ours} first in PATH"))
+    })
+}
+
+pub fn of_failed_job(said: &str) -> Finding {
+    problem(format!("a job on these hosts failed: {said}"), "do as it says, and run this again")
+}
+
+pub fn of_hosts(all: &[Facts]) -> Vec<Finding> {
+    // A rank may need a descriptor for every other, and mpiexec needs five for each of its host's.
+    let ranks: u64 = all.iter().map(|facts| facts.cpus as u64).sum();
+    let mut findings = Vec::new();
+    for Facts { host, kernel, cpus, open_files, interfaces, .. } in all {
+        findings.push(match interfaces {
+            Ok(interfaces) => {
+                let each: Vec<_> = interfaces.iter().map(describe_interface).collect();
+                let each = if each.is_empty() { "only loopback".into() } else { each.join(", ") };
+                fine(format!("{host}: Linux {kernel}, {cpus} CPUs, {each}"))
+            }
+            Err(why) => {
+                problem(format!("{host}: {why}"), "choose interfaces and ports that every host has")
+            }
+        });
+        let wanted = ranks + 5 * *cpus as u64 + 64;
+        findings.extend(open_files.filter(|&limit| limit < wanted).map(|limit| {
+            note(
+                format!(
+                    "{host} allows {limit} open files, and a rank on every CPU may need {wanted}"
+                ),
+                "raise `ulimit -Hn` (nofile in /etc/security/limits.conf)",
+            )
+        }));
+    }
+    findings
+}
+
+fn describe_interface(Interface { name, address, mtu }: &Interface) -> String {
+    format!("{name} {address}{}", mtu.map(|mtu| format!(" (MTU {mtu})")).unwrap_or_default())
+}
+
+pub fn of_network(all: &[Facts]) -> Vec<Finding> {
+    // Callers that fare alike with a host are named together.
+    let mut groups = BTreeMap::<_, Vec<&str>>::new();
+    for caller in all {
+        for it in caller.failures.iter().filter(|it| all[it.rank].interfaces.is_ok()) {
+            groups.entry((it.reached, it.rank, &it.errors)).or_default().push(&caller.host);
+        }
+    }
+    let mut findings = Vec::new();
+    if all.len() > 1
+        && all.iter().all(|it| it.is_joined_to(&all[0]))
+        && groups.keys().all(|it| it.0)
+    {
+        findings.push(fine("every host reaches every other over TCP".into()));
+    }
+    for ((reached, rank, errors), callers) in groups {
+        let (host, callers) = (&all[rank].host, callers.join(", "));
+        let tried: String = errors.iter().map(|(to, error)| format!("\n  {to}: {error}")).collect();
+        let interfaces = all[rank].interfaces.iter().flatten();
+        let useless = interfaces.filter(|it| errors.iter().any(|(to, _)| *to == it.address));
+        let useless =
+            Vec::from_iter(BTreeSet::from_iter(useless.map(|it| it.name.as_str()))).join(",");
+        findings.push(if reached {
+            note(
+                format!("{host} answers {callers}, but not at every address{tried}"),
+                format!("none is needed; `--mca btl_tcp_if_exclude {useless}` saves trying"),
+            )
+        } else if errors.is_empty() {
+            problem(
+                format!("{host} listens on no address that {callers} could call"),
+                "give it one, or check btl_tcp_if_include and btl_tcp_if_exclude",
+            )
+        } else {
+            problem(
+                format!("{host} cannot be reached from {callers}{tried}"),
+                format!(
+                    "let TCP through {host}'s firewall; btl_tcp_port_min_v4 and \
+                     btl_tcp_port_range_v4 keep jobs to the ports that you open"
+                ),
+            )
+        });
+    }
+    findings.extend(differing_mtus(all));
+    findings
+}
+
+fn differing_mtus(all: &[Facts]) -> Vec<Finding> {
+    let mut by_name = BTreeMap::<&str, BTreeMap<u32, &str>>::new();
+    for facts in all {
+        for Interface { name, mtu, .. } in facts.interfaces.iter().flatten() {
+            by_name.entry(name).or_default().extend(mtu.map(|mtu| (mtu, facts.host.as_str())));
+        }
+    }
+    let describe = |(name, mtus): (&str, BTreeMap<u32, &str>)| {
+        let each: Vec<_> = mtus.iter().map(|(mtu, host)| format!("{mtu} on {host}")).collect();
+        let what = format!("the MTU of {name} is {}", each.join(" and "));
+        (mtus.len() > 1).then(|| note(what, "if they share a network, give them one MTU"))
+    };
+    by_name.into_iter().filter_map(describe).collect()
+}
+
+pub fn of_rdma(all: &[Facts]) -> Vec<Finding> {
+    if all.iter().all(|facts| facts.ports.is_empty()) {
+        return vec![fine("no host has an RDMA port, so jobs use TCP between hosts".into())];
+    }
+    all.iter().flat_map(rdma_of_host).collect()
+}
+
+fn rdma_of_host(Facts { host, ports, locked_bytes, verbs_trouble, .. }: &Facts) -> Vec<Finding> {
+    if ports.is_empty() {
+        let what = format!("{host} has no RDMA port, so its messages go over TCP");
+        return vec![note(what, "if it has an adapter, load the driver")];
+    }
+    let is_active = |port: &RdmaPort| port.state == "ACTIVE";
+    let has_active = ports.iter().any(is_active);
+    let of_port = |port @ RdmaPort { name, state, link_layer, rate }: &RdmaPort| {
+        if is_active(port) {
+            return fine(format!("{host} {name} is active: {link_layer}, {rate}"));
+        }
+        let fix = match state.as_str() {
+            "INIT" | "ARMED" => "start a subnet manager, such as opensm, on the fabric",
+            _ => "check its cable and its switch port, and for RoCE that its interface is up",
+        };
+        // Adapters often have a second port that nobody uses.
+        let verdict = if has_active { Verdict::Note } else { Verdict::Problem };
+        Finding { verdict, ..note(format!("{host} {name} is {state}"), fix) }
+    };
+    let mut findings: Vec<_> = ports.iter().map(of_port).collect();
+    findings.extend(verbs_trouble.as_ref().map(|why| {
+        problem(
+            format!("{host} cannot use its RDMA ports: {why}"),
+            "install rdma-core there, and build Convoy where libibverbs-dev, librdmacm-dev and libclang-dev are",
+        )
+    }));
+    findings.push(match *locked_bytes {
+        Some(bytes) if bytes < ENOUGH_LOCKED_BYTES => problem(
+            format!("{host} lets a process lock only {} KiB of memory", bytes >> 10),
+            "raise `ulimit -l` to unlimited (memlock in /etc/security/limits.conf, or \
+             LimitMEMLOCK for the batch system's daemon)",
+        ),
+        Some(bytes) => fine(format!("{host} lets a process lock {} MiB of memory", bytes >> 20)),
+        None => fine(format!("{host} has no limit on locked memory")),
+    });
+    findings
+}
+
+pub fn of_speeds(speeds: &[Speed]) -> Vec<Finding> {
+    let median = |figure: fn(&Speed) -> f64| {
+        let mut figures: Vec<_> = speeds.iter().map(figure).collect();
+        figures.sort_by(f64::total_cmp);
+        figures[figures.len() / 2]
+    };
+    let (usual_latency, usual_bandwidth) =
+        (median(|it| it.latency), median(|it| it.bytes_a_second));
+    let judge = |Speed { from, to, transport, latency, bytes_a_second }: &Speed| {
+        let what = format!(
+            "{from} to {to}: {:.2} µs, {:.1} MB/s, by {transport}",
+            latency * 1e6,
+            bytes_a_second / 1e6
+        );
+        if *latency > usual_latency * SLOW || bytes_a_second * SLOW < usual_bandwidth {
+            note(
+                what,
+                format!("{to} is much slower than the rest: check its link's speed and its load"),
+            )
+        } else {
+            fine(what)
+        }
+    };
+    speeds.iter().map(judge).collect()
+}

@@ -1,0 +1,178 @@
+//! The examining ranks, one on each host. Rank 0 prints everyone's [`Facts`].
+//!
+//! They talk through the launcher alone, so they work where the network does not.
+
+use std::fs::{read_dir, read_to_string};
+use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use convoy_core::rte::Rte;
+use convoy_core::{Result, error};
+use rustix::process::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
+
+/// Long enough for a lost SYN to be sent again.
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+const CALLS_AT_ONCE: usize = 128;
+/// So that a host that reaches nobody still fits its facts on a card.
+const MOST_FAILURES: usize = 256;
+
+#[derive(Serialize, Deserialize)]
+pub struct Facts {
+    pub rank: usize,
+    pub host: String,
+    pub kernel: String,
+    pub cpus: usize,
+    pub open_files: Option<u64>,
+    pub locked_bytes: Option<u64>,
+    /// Where a rank listens, or why it cannot.
+    pub interfaces: Result<Vec<Interface>, String>,
+    pub ports: Vec<RdmaPort>,
+    /// Why the verbs plugin cannot be used, if it cannot.
+    pub verbs_trouble: Option<String>,
+    pub failures: Vec<Failure>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Interface {
+    pub name: String,
+    pub address: IpAddr,
+    pub mtu: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RdmaPort {
+    pub name: String,
+    pub state: String,
+    pub link_layer: String,
+    pub rate: String,
+}
+
+/// Another host that did not answer at all of its addresses.
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    pub rank: usize,
+    /// It answered at some other address.
+    pub reached: bool,
+    /// Each address, with its error.
+    pub errors: Vec<(IpAddr, String)>,
+}
+
+impl Facts {
+    /// Whether each of the two can call the other.
+    pub fn is_joined_to(&self, other: &Self) -> bool {
+        let reaches = |from: &Self, to: &Self| {
+            from.interfaces.is_ok()
+                && from.failures.iter().all(|it| it.rank != to.rank || it.reached)
+        };
+        self.rank == other.rank || reaches(self, other) && reaches(other, self)
+    }
+}
+
+pub fn run() -> Result<()> {
+    let rte = convoy_rte::join()?;
+    examine(&*rte).unwrap_or_else(|error| rte.abort(1, &error.to_string()));
+    rte.finalize();
+    Ok(())
+}
+
+fn examine(rte: &dyn Rte) -> Result<()> {
+    let (placement, registry) = (rte.placement(), convoy_runtime::registry()?);
+    let (job, rank) = (&placement.job, placement.rank as usize);
+    // The real BTL, for the very addresses and ports that a job gets. The kernel answers its calls.
+    let tcp = convoy_btl_tcp::open(registry, placement);
+    let address = tcp.as_ref().map(|tcp| tcp.address()).unwrap_or_default();
+    let endpoints = |address: &Vec<u8>| {
+        let all = convoy_btl_tcp::endpoints(address).into_iter().flatten();
+        all.filter(|endpoint| !endpoint.ip().is_loopback()).collect::<Vec<_>>()
+    };
+    let everyones: Vec<_> = rte.exchange(&address)?.iter().map(endpoints).collect();
+    let facts = Facts {
+        rank,
+        host: job.hosts[job.host_of[rank] as usize].clone(),
+        kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
+        cpus: std::thread::available_parallelism().map_or(1, usize::from),
+        open_files: getrlimit(Resource::Nofile).maximum,
+        locked_bytes: getrlimit(Resource::Memlock).maximum,
+        interfaces: tcp.as_ref().map(|_| interfaces(&everyones[rank])).map_err(|e| e.to_string()),
+        ports: rdma_ports(),
+        verbs_trouble: convoy_runtime::plugin_trouble(registry, "verbs")?,
+        failures: call_others(&everyones, rank),
+    };
+    // Nobody stops listening before all have come this far.
+    let cards = rte.exchange(serde_json::json!(facts).to_string().as_bytes())?;
+    if rank == 0 {
+        let all: Result<Vec<Facts>, _> =
+            cards.iter().map(|it| serde_json::from_slice(it)).collect();
+        let all = all.map_err(|cause| error!(Intern, "a host's findings are garbled: {cause}"))?;
+        println!("{}", serde_json::json!(all));
+    }
+    Ok(())
+}
+
+fn interfaces(endpoints: &[SocketAddr]) -> Vec<Interface> {
+    let all = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
+    let describe = |it: if_addrs::Interface| Interface {
+        address: it.ip(),
+        mtu: attribute(&Path::new("/sys/class/net").join(&it.name), "mtu").parse().ok(),
+        name: it.name,
+    };
+    all.filter(|it| endpoints.iter().any(|at| at.ip() == it.ip())).map(describe).collect()
+}
+
+fn call_others(everyones: &[Vec<SocketAddr>], me: usize) -> Vec<Failure> {
+    let own = if_addrs::get_if_addrs().unwrap_or_default();
+    let call = |to: &SocketAddr| match own.iter().find(|it| it.ip() == to.ip()) {
+        Some(twin) => Some(format!("the caller's own {} has this address too", twin.name)),
+        None => TcpStream::connect_timeout(to, CONNECT_TIME).err().map(|cause| cause.to_string()),
+    };
+    let others = everyones.iter().enumerate().filter(|&(rank, _)| rank != me);
+    let calls: Vec<_> = others.clone().flat_map(|(_, endpoints)| endpoints).collect();
+    let mut errors = calls.chunks(CALLS_AT_ONCE).flat_map(|batch| {
+        std::thread::scope(|scope| {
+            let calls: Vec<_> = batch.iter().map(|to| scope.spawn(|| call(to))).collect();
+            calls
+                .into_iter()
+                .map(|it| it.join().expect("a call does not panic"))
+                .collect::<Vec<_>>()
+        })
+    });
+    let judge = |(rank, endpoints): (usize, &Vec<SocketAddr>)| {
+        let tried = endpoints.iter().zip(errors.by_ref());
+        let errors: Vec<_> = tried.filter_map(|(to, error)| Some((to.ip(), error?))).collect();
+        let reached = errors.len() < endpoints.len();
+        (!reached || !errors.is_empty()).then_some(Failure { rank, reached, errors })
+    };
+    let mut failures: Vec<_> = others.filter_map(judge).collect();
+    failures.sort_by_key(|failure| failure.reached);
+    failures.truncate(MOST_FAILURES);
+    failures
+}
+
+fn rdma_ports() -> Vec<RdmaPort> {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let mut ports = Vec::new();
+    for device in entries(Path::new("/sys/class/infiniband")) {
+        ports.extend(entries(&device.join("ports")).iter().map(|port| RdmaPort {
+            name: format!("{}:{}", name(&device), name(port)),
+            // As in `4: ACTIVE`.
+            state: attribute(port, "state").rsplit(' ').next().unwrap_or_default().to_owned(),
+            link_layer: attribute(port, "link_layer"),
+            rate: attribute(port, "rate"),
+        }));
+    }
+    ports
+}
+
+fn entries(directory: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> =
+        read_dir(directory).into_iter().flatten().flatten().map(|it| it.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// Empty if sysfs has no such file.
+fn attribute(directory: &Path, name: &str) -> String {
+    read_to_string(directory.join(name)).unwrap_or_default().trim().to_owned()
+}
