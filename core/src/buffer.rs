@@ -1,6 +1,6 @@
 //! The memory that an operation reads or writes, seen as a stream of packed bytes.
 
-use std::alloc::{self, Layout};
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
@@ -10,6 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::btl::Region;
 pub use crate::copy::copy;
 use crate::datatype::Datatype;
+use crate::memory::Limit;
 use crate::{Result, error};
 
 /// What can travel as it lies in memory.
@@ -252,17 +253,18 @@ impl Allocation {
     fn new(len: usize) -> Result<Self> {
         let allocate = |layout| {
             // SAFETY: `Buffer::scratch` never asks for zero bytes.
-            NonNull::new(unsafe { alloc::alloc(layout) }).map(|address| Self { address, layout })
+            NonNull::new(unsafe { System.alloc(layout) }).map(|address| Self { address, layout })
         };
-        Layout::from_size_align(len, Self::ALIGNMENT).ok().and_then(allocate).ok_or_else(|| {
-            error!(NoMem, "cannot allocate {len} bytes of working memory; check `ulimit -v` and the job's memory limit")
-        })
+        Layout::from_size_align(len, Self::ALIGNMENT)
+            .ok()
+            .and_then(allocate)
+            .ok_or_else(|| error!(NoMem, "cannot allocate {len} bytes of working memory: {Limit}"))
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: allocated in `new` with this layout.
-        unsafe { alloc::dealloc(self.address.as_ptr(), self.layout) }
+        unsafe { System.dealloc(self.address.as_ptr(), self.layout) }
     }
 }

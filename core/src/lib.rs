@@ -25,6 +25,8 @@ pub mod info;
 
 pub mod mca;
 
+pub mod memory;
+
 pub mod op;
 
 pub mod partitioned;

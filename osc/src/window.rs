@@ -242,10 +242,7 @@ fn team(comm: &Rc<Comm>) -> Team {
 
 async fn allocate(comm: &Rc<Comm>, size: usize) -> Result<Mapping> {
     let explain = |cause| {
-        error!(
-            NoMem,
-            "cannot allocate {size} bytes: {cause}; check `ulimit -v` and the job's memory limit"
-        )
+        error!(NoMem, "cannot allocate {size} bytes: {cause}; {}", convoy_core::memory::Limit)
     };
     team(comm).agree(Mapping::private(size).map_err(explain)).await
 }

@@ -27,13 +27,14 @@ CASE(traffic) {
     }
 }
 
-/* Rank 1 is stopped while rank 0 fills its socket. The script lets it go on. */
-CASE(stopped_with_a_full_socket) {
+/* Rank 1 is `stopped` or `computing` while rank 0 fills its socket. The script lets it go on. */
+CASE(away_with_a_full_socket) {
     enum { COUNT = 8192, MESSAGES = 1000 };
     int *values = ascending(COUNT, 0);
     MPI_Barrier(WORLD);
     write_pid();
-    if (rank == 1) raise(SIGSTOP);
+    if (rank == 1 && !strcmp(arguments[0], "stopped")) raise(SIGSTOP);
+    while (rank == 1 && access("go", F_OK)) usleep(10000);
     for (int i = 0; i < MESSAGES; i++) {
         values[0] = rank == 0 ? i : -1;
         if (rank == 0) MPI_Send(values, COUNT, MPI_INT, 1, 0, WORLD);
@@ -81,4 +82,44 @@ CASE(out_of_descriptors) {
     CHECK(setrlimit(RLIMIT_NOFILE, &few) == 0);
     while (dup(0) >= 0) {}
     MPI_Barrier(WORLD);
+}
+
+/* Leaves this process so many more bytes of address space. */
+static void limit_memory(long bytes) {
+    long pages;
+    FILE *file = fopen("/proc/self/statm", "r");
+    CHECK(file && fscanf(file, "%ld", &pages) == 1 && fclose(file) == 0);
+    bytes += pages * sysconf(_SC_PAGESIZE);
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){bytes, bytes}) == 0);
+    CHECK(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0);
+}
+
+/* Rank 1 is sent messages of the given size, and receives none. */
+CASE(out_of_memory_for_messages) {
+    int bytes = atoi(arguments[0]);
+    char *data = zeroed(bytes, 1);
+    if (rank == 1) limit_memory(32 << 20);
+    MPI_Barrier(WORLD);
+    while (rank == 0) MPI_Send(data, bytes, MPI_BYTE, 1, 0, WORLD);
+    MPI_Recv(NULL, 0, MPI_BYTE, 0, 1, WORLD, MPI_STATUS_IGNORE);
+}
+
+CASE(out_of_memory_for_handles) {
+    limit_memory(32 << 20);
+    while (rank == 1) committed_contiguous(2, MPI_INT);
+    MPI_Barrier(WORLD);
+}
+
+CASE(out_of_memory_in_calls_that_can_fail) {
+    enum { BYTES = 256 << 20 };
+    const char *limit = "KiB of address space; raise `ulimit -v`";
+    char *data = zeroed(BYTES, 1);
+    void *memory;
+    MPI_Win window;
+    return_errors();
+    limit_memory(32 << 20);
+    FAILS(MPI_Alloc_mem(BYTES, MPI_INFO_NULL, &memory), MPI_ERR_NO_MEM, limit);
+    FAILS(MPI_Win_allocate(BYTES, 1, MPI_INFO_NULL, WORLD, &memory, &window), MPI_ERR_NO_MEM, limit);
+    FAILS(MPI_Sendrecv_replace(data, BYTES, MPI_BYTE, !rank, 0, !rank, 0, WORLD, MPI_STATUS_IGNORE),
+          MPI_ERR_NO_MEM, limit);
 }

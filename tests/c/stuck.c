@@ -22,6 +22,19 @@ CASE(wrong_tag) {
     receive_from(1 - rank, 8);
 }
 
+CASE(wrong_source) {
+    if (rank == 0) send_to(1, 7);
+    if (rank == 1) receive_from(2, 7);
+}
+
+CASE(wrong_communicator) {
+    MPI_Comm solver;
+    MPI_Comm_dup(WORLD, &solver);
+    MPI_Comm_set_name(solver, "solver");
+    if (rank == 0) MPI_Send(&word, 1, MPI_INT, 1, 7, solver);
+    receive_from(1 - rank, 7);
+}
+
 CASE(ring_of_long_sends) {
     enum { LONG = 1 << 20 };
     MPI_Send(zeroed(LONG, 1), LONG, MPI_BYTE, (rank + 1) % size, 3, WORLD);

@@ -11,6 +11,9 @@ use crate::errors::{Blame, Verdict};
 use crate::objects::WatchedCall;
 use crate::{abi, state};
 
+#[global_allocator]
+static ALLOCATOR: convoy_core::memory::Allocator = convoy_core::memory::Allocator;
+
 #[inline(always)]
 pub fn running(
     name: &'static &'static str,

@@ -8,6 +8,7 @@ pub mod events;
 pub mod heartbeat;
 pub mod limits;
 mod link;
+mod memory;
 pub mod outbox;
 mod output;
 mod process;

@@ -12,6 +12,7 @@ use rustix::process::Rlimit;
 use super::clients::Clients;
 use super::events::{Source, adopt};
 use super::limits;
+use super::memory::OomKills;
 use super::outbox::frame;
 use super::output::Outputs;
 use super::process::{Member, Process};
@@ -32,6 +33,7 @@ pub struct Ranks {
     processes: Vec<Process>,
     running: usize,
     welcome: Welcome,
+    oom_kills: OomKills,
     ending: bool,
     kill_at: Option<Instant>,
     linger_until: Option<Instant>,
@@ -47,6 +49,7 @@ impl Ranks {
             processes: Vec::new(),
             running: 0,
             welcome: welcome(launch, host),
+            oom_kills: OomKills::so_far(&host.name),
             ending: false,
             kill_at: None,
             linger_until: None,
@@ -153,6 +156,9 @@ impl Ranks {
         process.signal(0);
         self.running -= 1;
         self.outputs.drain(process.rank, reports);
+        if !process.prompted {
+            reports.extend(self.oom_kills.explain(process.rank, exit));
+        }
         reports
             .push(Up::Rank(process.rank, RankEvent::Exited { exit, prompted: process.prompted }));
     }

@@ -88,6 +88,7 @@ fn ranks_share_out_the_inherited_mask() {
     masks(&both, "-n 3").prints(&format!("{both} {both} {both}\n"));
     masks(&both, "-n 2 --bind-to none").prints(&format!("{both} {both}\n"));
     masks(&both, "-n 1 -bind-to hwthread").prints(&format!("{first}\n"));
+    masks(&both, "--use-hwthread-cpus").prints(&format!("{first} {last}\n"));
     masks(&last.to_string(), "-n 2 --bind-to core").prints(&format!("{last} {last}\n"));
 
     let crowded = format!(

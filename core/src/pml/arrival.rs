@@ -7,6 +7,7 @@ use super::operation::{Flight, Operation, Stage, token, untoken};
 use super::wire::{Frame, Opening, Protocol};
 use super::{Fault, Flow, Notice, State};
 use crate::btl::{Header, Key, Region, Sink, Token};
+use crate::memory::Limit;
 use crate::peer::Peer;
 use crate::{Error, error};
 
@@ -119,8 +120,8 @@ impl State {
             let bytes = self.unexpected.bytes();
             return self.failed(error!(
                 NoMem,
-                "out of memory with {bytes} bytes of messages that no receive has matched; \
-                 post receives earlier, or raise `ulimit -v` or the job's memory limit"
+                "out of memory with {bytes} bytes of messages that no receive has matched \
+                 (post receives earlier): {Limit}"
             ));
         }
         kept.extend_from_slice(payload);

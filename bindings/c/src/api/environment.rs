@@ -60,11 +60,7 @@ fn alloc_mem(size: Aint, info: Hints, baseptr: Memory) -> Result<()> {
     let mut memory = std::ptr::null_mut();
     // SAFETY: the alignment is a power of two and a multiple of a pointer's size.
     let failed = unsafe { libc::posix_memalign(&mut memory, alignment, size as usize) } != 0;
-    ensure!(
-        !failed,
-        NoMem,
-        "cannot allocate {size} bytes; check `ulimit -v` and the job's memory limit"
-    );
+    ensure!(!failed, NoMem, "cannot allocate {size} bytes: {}", convoy_core::memory::Limit);
     hint(Hint::Lasting, memory);
     baseptr.write(memory, "baseptr")
 }

@@ -34,12 +34,16 @@ fn an_outage_of_five_seconds_is_ridden_out() {
 }
 
 #[test]
-fn a_rank_may_be_stopped_for_a_minute_with_its_socket_full() {
+fn a_rank_may_compute_or_be_stopped_for_a_minute_with_its_socket_full() {
     on_cluster!(
-        "job ./faults stopped_with_a_full_socket & within 30 running
-        sleep 60; kill -CONT $(<pid1); wait $!"
+        "for way in computing stopped; do
+            mkdir $way; cd $way; job ../faults away_with_a_full_socket $way & jobs+=($!)
+            within 30 running; cd ..
+        done
+        sleep 60; touch {computing,stopped}/go; kill -CONT $(<stopped/pid1)
+        wait ${jobs[0]}; wait ${jobs[1]}"
     )
-    .passes(2);
+    .passes(4);
 }
 
 #[test]
@@ -65,14 +69,46 @@ fn resets_lose_nothing() {
 fn stray_callers_are_dropped() {
     on_cluster!(
         r#"job ./faults traffic & within 30 running
-        ports=$(ip netns exec node1 ss -4Hltn sport != 22 | sed -E 's/^[^:]*:([0-9]+).*/\1/'); [[ $ports ]]
-        for port in $ports; do
-            exec {silent}<>/dev/tcp/node1/$port {web}<>/dev/tcp/node1/$port
-            echo "GET /$(seq -s/ 50) HTTP/1.0" >&$web; cat <&$web &>/dev/null || true
+        for node in node0 node1; do
+            ports=$(ip netns exec $node ss -4Hltn sport != 22 | sed -E 's/^[^:]*:([0-9]+).*/\1/'); [[ $ports ]]
+            for port in $ports; do
+                exec {silent}<>/dev/tcp/$node/$port {web}<>/dev/tcp/$node/$port
+                echo "GET /$(seq -s/ 50) HTTP/1.0" >&$web; cat <&$web &>/dev/null || true
+            done
         done
         touch stop; wait $!"#
     )
     .passes(2);
+}
+
+#[test]
+fn a_rank_of_another_job_is_dropped() {
+    // The second job's calls are diverted to the ports of the first, whose ranks have the same numbers.
+    let outcome = on_cluster!(
+        "job --mca btl_tcp_port_min_v4 6000 ./faults traffic & within 30 running
+        for node in node0 node1; do
+            ip netns exec $node nft 'add table ip divert; add chain ip divert in { type nat hook prerouting priority 0; }
+                add rule ip divert in tcp dport 7000 redirect to 6000'
+        done
+        (job --mca btl_tcp_port_min_v4 7000 ./faults head_to_head) || echo $?
+        touch stop; wait $!"
+    );
+    let complaints = [":7000: answered by a process that is not that rank"];
+    assert_eq!(outcome.ends(0, &complaints).stdout, "1\npassed\npassed\n");
+}
+
+#[test]
+fn a_job_runs_over_whichever_network_the_firewall_leaves() {
+    let outcome = on_cluster!(
+        "ip -n node0 link add eth1 up type veth peer name eth1 netns node1; ip -n node1 link set eth1 up
+        for node in 0 1; do ip -n node$node addr add 10.78.0.$((node + 1))/24 dev eth1; done
+        nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }'; touch stop
+        for closed in eth0 eth1; do
+            nft flush chain ip wall in; nft add rule ip wall in iifname $closed tcp sport != 22 drop
+            (job --report-transports ./faults traffic) 2>&1 | grep -o 'eth.' | sort -u
+        done"
+    );
+    outcome.prints("eth1\neth0\n");
 }
 
 #[test]
@@ -94,6 +130,24 @@ fn a_killed_rank_ends_the_others() {
 }
 
 #[test]
+fn a_job_that_is_killed_anywhere_leaves_no_process_or_file() {
+    let outcome = on_cluster!(
+        r#"none_left() { ! grep -qsE '^(convoy|mpiexec|faults|ssh)$' /proc/[0-9]*/comm; }
+        all_running() { running && [[ -s pid2 && -s pid3 ]]; }
+        parent() { awk '/^PPid/ { print $2 }' /proc/$1/status; }
+        files() { for node in node0 node1; do ssh $node find /tmp /dev/shm -maxdepth 1 ! -type d; done; }
+        for victim in '$(<pid0)' '$(<pid3)' '$(parent $(<pid3))' '$!'; do
+            job -H node0,node1 ./faults traffic & within 30 all_running; eval "kill -KILL $victim"
+            within 5 none_left; wait $! || echo failed; files; rm pid?
+        done"#
+    );
+    assert_eq!(
+        outcome.ends(0, &["rank 0 on node0", "rank 3 on node1"]).stdout,
+        "failed\n".repeat(4)
+    );
+}
+
+#[test]
 fn a_flood_takes_bounded_memory() {
     assert_eq!(on_cluster!("job ./faults flood").ends(0, &[]).stdout, "passed\n".repeat(2));
 }
@@ -106,4 +160,32 @@ fn eighty_megabytes_may_be_sent_head_to_head() {
 #[test]
 fn running_out_of_descriptors_names_the_limit() {
     on_cluster!("job ./faults out_of_descriptors").ends(1, &["ulimit"]);
+}
+
+#[test]
+fn running_out_of_memory_names_the_limit() {
+    for case in ["messages 8", "messages 20000", "handles"] {
+        let outcome =
+            on_cluster!(format!("(job ./faults out_of_memory_for_{case}) || echo failed"));
+        let complaints =
+            ["out of memory", "KiB of address space; raise `ulimit -v`", "rank 1 on node1"];
+        assert_eq!(outcome.ends(0, &complaints).stdout, "failed\n");
+    }
+    on_cluster!("job ./faults out_of_memory_in_calls_that_can_fail").passes(2);
+}
+
+/// The kernel's count and the cgroup's limit are stand-ins: a test may not change the machine's cgroups.
+#[test]
+fn a_rank_that_the_kernel_kills_for_memory_is_told_from_others() {
+    let outcome = on_cluster!(
+        r#"echo oom_kill 4 >vmstat
+        ssh node1 "mount --bind $PWD/vmstat /proc/vmstat; mount -t tmpfs tmpfs /sys/fs/cgroup
+            cd /sys/fs/cgroup; mkdir memory; echo $((64 << 20)) | tee memory.max >memory/memory.limit_in_bytes"
+        for kills in 4 5; do
+            job ./faults traffic 2>said & within 30 running; echo oom_kill $kills >vmstat; kill -KILL $(<pid1)
+            wait $! || grep -c 'node1 ran out of memory.* rank 1: .* limited to 64 MiB (/sys/fs/cgroup/' said || true
+            rm pid?
+        done"#
+    );
+    outcome.prints("0\n1\n");
 }

@@ -28,6 +28,19 @@ fn a_message_with_the_wrong_tag_is_pointed_out() {
 }
 
 #[test]
+fn so_is_one_from_the_wrong_source_or_on_the_wrong_communicator() {
+    let near = "nearly matched by a message from rank 0 with tag 7 on";
+    deadlocks("wrong_source", 3, &["receiving from rank 2 with tag 7", near]);
+    deadlocks("wrong_communicator", 2, &[&format!("{near} solver")]);
+}
+
+#[test]
+fn a_deadlock_is_reported_once_and_within_ten_seconds() {
+    let outcome = script("mpiexec --timeout 10 -n 2 ./stuck wrong_tag").run();
+    assert_eq!(outcome.ends(DEADLOCK, &[]).stderr.matches("deadlock").count(), 1);
+}
+
+#[test]
 fn a_ring_is_folded_into_one_paragraph() {
     let state = "in MPI_Send\n      sending to its own rank + 1 with tag 3 on MPI_COMM_WORLD\n";
     deadlocks("ring_of_long_sends", 5, &["ranks 0-4 on", state]);

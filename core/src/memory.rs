@@ -1,0 +1,81 @@
+//! What to tell the user when memory runs out.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::fmt;
+use std::io::{Cursor, Write};
+
+/// Names the limit that an allocation has run into. Showing it allocates nothing.
+pub struct Limit;
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let limits = [(libc::RLIMIT_AS, "address space", 'v'), (libc::RLIMIT_DATA, "data", 'd')];
+        let mut set = limits.into_iter().filter_map(|(resource, what, flag)| {
+            let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+            // SAFETY: the pointer is to a live `rlimit`.
+            unsafe { libc::getrlimit(resource, &mut limit) };
+            (limit.rlim_cur != libc::RLIM_INFINITY).then_some((limit.rlim_cur >> 10, what, flag))
+        });
+        match set.next() {
+            Some((kibibytes, what, flag)) => {
+                write!(
+                    f,
+                    "this process is limited to {kibibytes} KiB of {what}; raise `ulimit -{flag}`"
+                )
+            }
+            None => f.write_str(
+                "`ulimit -v` is unlimited, so the host has no more to give (see \
+                 vm.overcommit_memory); put fewer ranks on it",
+            ),
+        }
+    }
+}
+
+/// The system's allocator, which names the [`Limit`] when it fails.
+///
+/// Rust then aborts, and by itself would say only how many bytes it wanted. Code that reports a
+/// failure in its own way calls [`System`].
+pub struct Allocator;
+
+// SAFETY: every call goes to `System` unchanged.
+unsafe impl GlobalAlloc for Allocator {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the contract is the caller's.
+        explained(unsafe { System.alloc(layout) }, layout.size())
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: likewise.
+        explained(unsafe { System.alloc_zeroed(layout) }, layout.size())
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, address: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: likewise.
+        explained(unsafe { System.realloc(address, layout, size) }, size)
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
+        // SAFETY: likewise.
+        unsafe { System.dealloc(address, layout) }
+    }
+}
+
+#[inline(always)]
+fn explained(address: *mut u8, size: usize) -> *mut u8 {
+    if address.is_null() {
+        explain(size);
+    }
+    address
+}
+
+#[cold]
+fn explain(size: usize) {
+    let mut line = Cursor::new([0; 256]);
+    // The line fits, and if standard error is closed there is nobody to tell.
+    let _ = writeln!(line, "convoy: out of memory: cannot allocate {size} bytes: {Limit}");
+    let _ = std::io::stderr().write_all(&line.get_ref()[..line.position() as usize]);
+}
