@@ -65,6 +65,7 @@ lint:
 
 conformance: all
 	CONVOY_PREFIX=$(TREE) ci/conformance $(ARGS)
+	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/large-jobs)
 
 bench: all
 	bench/compare --convoy $(TREE) --fabric sm $(ARGS); sm=$$?; \

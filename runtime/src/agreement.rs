@@ -14,8 +14,13 @@ pub fn fingerprint(registry: &Registry, components: &[Box<dyn Component>]) -> u6
     components.iter().fold(registry.fingerprint(), |hash, component| hash ^ component.fingerprint())
 }
 
-/// Publishes the fingerprint, and behind it the values that could explain a difference.
-pub fn publish(card: &mut Card, registry: &Registry, fingerprint: u64) -> Result<()> {
+/// Only rank 0 need publish its settings, and every rank keeps every card.
+pub fn publish(card: &mut Card, settings: &str, rank: u32) -> Result<()> {
+    if rank == 0 { card.insert(KEY, settings.as_bytes()) } else { Ok(()) }
+}
+
+/// The fingerprint, and behind it the values that could explain a difference.
+pub fn settings(registry: &Registry, fingerprint: u64) -> String {
     let mut entry = format!("{fingerprint:x}");
     for (name, value) in registry.all_eq_values() {
         let parameter = registry.index_of(name).and_then(|index| registry.parameter(index));
@@ -23,18 +28,17 @@ pub fn publish(card: &mut Card, registry: &Registry, fingerprint: u64) -> Result
             entry += &format!("\0{name}={value}");
         }
     }
-    card.insert(KEY, entry.as_bytes())
+    entry
 }
 
 /// Compares this rank's settings with rank 0's.
-pub fn check(directory: &Directory) -> Result<()> {
-    let [ours, theirs] = [directory.me(), Peer(0)].map(|peer| {
-        String::from_utf8_lossy(&directory.published(peer, KEY).unwrap_or_default()).into_owned()
-    });
+pub fn check(ours: &str, directory: &Directory) -> Result<()> {
+    let theirs = directory.published(Peer(0), KEY).unwrap_or_default();
+    let theirs = String::from_utf8_lossy(&theirs);
     if ours.split('\0').next() == theirs.split('\0').next() {
         return Ok(());
     }
-    let [ours, theirs] = [&ours, &theirs].map(|entry| {
+    let [ours, theirs] = [ours, &theirs].map(|entry| {
         entry.split('\0').filter_map(|value| value.split_once('=')).collect::<BTreeMap<_, _>>()
     });
     let other = directory.describe(Peer(0));

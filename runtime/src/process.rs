@@ -121,7 +121,8 @@ impl Process {
         crate::plugins::warnings(registry).iter().for_each(|warning| rte.warn(warning, warning));
         let mut btls = btls?;
         let mut card = Card::default();
-        agreement::publish(&mut card, registry, selector.fingerprint)?;
+        let settings = agreement::settings(registry, selector.fingerprint);
+        agreement::publish(&mut card, &settings, rank)?;
         if placement.crowded {
             card.insert(convoy_core::coll::CROWDED, &[])?;
         }
@@ -131,7 +132,7 @@ impl Process {
         let cards = rte.exchange(card.as_bytes())?.into_iter().map(Card::from).collect();
         let directory =
             Rc::new(Directory::new(Rc::new(Roster { job: placement.job.clone(), cards }), rank));
-        agreement::check(&directory)?;
+        agreement::check(&settings, &directory)?;
         for (_, btl) in &mut btls {
             btl.start(directory.clone())?;
         }
