@@ -30,6 +30,14 @@ fn a_step_s_task_counts_give_way_to_the_job_s_cpus() {
 }
 
 #[test]
+fn a_long_name_is_refused_before_a_range_multiplies_it() {
+    let long = "n".repeat(100_000);
+    for list in [format!("{long}[0-999999]"), format!("n[0-999]{long}")] {
+        assert!(granted(&list, "", "").unwrap_err().contains("over 255 bytes"));
+    }
+}
+
+#[test]
 fn huge_and_malformed_lists_are_refused() {
     for list in ["n[0-4000000000]", "n[0-9999][0-9999]", "n[1", "n[]", "n[a-b]", "-x", "a,,b"] {
         assert!(granted(list, "", "").unwrap_err().starts_with("SLURM_JOB_NODELIST"), "{list}");

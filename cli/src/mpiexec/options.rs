@@ -84,6 +84,9 @@ impl Options {
                 let read = words.and_then(|words| options.read(words));
                 read.map_err(|problem| format!("{}, line {number}: {problem}", path.display()))?;
             }
+            if options.sections.is_empty() && options.question.is_none() {
+                return Err(format!("the application file {} names no program", path.display()));
+            }
             if options.appfile.is_some() {
                 return Err(format!(
                     "{} names another application file, which it may not",

@@ -1,7 +1,7 @@
 //! The hosts that a batch system has granted: Slurm, PBS or LSF.
 
 use super::MAX_RANKS;
-use super::hostfile::{self, Entry, Slots};
+use super::hostfile::{self, Entry, LONGEST_NAME, Slots};
 use crate::Result;
 use crate::text::count;
 
@@ -93,11 +93,13 @@ fn expand_item(item: &str) -> Result<Vec<String>> {
     while let Some((text, after)) = rest.split_once('[') {
         let ranges;
         (ranges, rest) = after.split_once(']').ok_or_else(|| format!("{item:?} lacks a `]`"))?;
+        within_length(names[0].len() + text.len())?;
         let numbers = expand_ranges(ranges)?;
         within_limit(names.len().saturating_mul(numbers.len()))?;
         let extend = |name| numbers.iter().map(move |number| format!("{name}{text}{number}"));
         names = names.iter().flat_map(extend).collect();
     }
+    within_length(rest.len())?;
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
@@ -119,6 +121,15 @@ fn expand_ranges(ranges: &str) -> Result<Vec<String>> {
 fn within_limit(hosts: usize) -> Result<()> {
     if hosts > MAX_RANKS as usize {
         Err(format!("it names over {MAX_RANKS} hosts"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Checked before a text is copied into each of a range's names.
+fn within_length(bytes: usize) -> Result<()> {
+    if bytes > LONGEST_NAME {
+        Err(format!("a name is over {LONGEST_NAME} bytes long"))
     } else {
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::Result;
 use crate::text::{count, read_file};
 
-const LONGEST_NAME: usize = 255;
+pub(super) const LONGEST_NAME: usize = 255;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {

@@ -67,6 +67,7 @@ fn mistakes_are_explained() {
         ("--host 'a;b' true", "not a host name"),
         ("--hostfile missing true", "cannot read the hostfile missing"),
         ("--hostfile /dev/zero true", "past the limit"),
+        ("--app /dev/null", "/dev/null names no program"),
         ("--timeout soon true", "seconds"),
         ("-x =1 true", "needs a name"),
     ] {

@@ -1,0 +1,48 @@
+//! What must hold of each of Convoy's parsers, whatever its input.
+//!
+//! A [`Parser`] feeds bytes to the shipped code through its real channel, be that a socket or a
+//! file. It panics if the code does, if a property fails, or if the bytes talk it into a large
+//! allocation. `fuzz/` drives these by coverage, and this crate's test by seeded damage.
+
+mod allocation;
+pub mod files;
+pub mod launcher;
+pub mod messages;
+pub mod tcp;
+
+/// The most bytes in an input. So many fit in any socket's buffer.
+pub const LONGEST_INPUT: usize = 4096;
+
+pub struct Parser {
+    /// Says whether the input was accepted.
+    read: fn(&[u8]) -> bool,
+    /// The largest allocation that an input may cause.
+    most_bytes: usize,
+    /// Inputs that are accepted, from which to make others.
+    pub samples: fn() -> Vec<Vec<u8>>,
+}
+
+impl Parser {
+    /// Says whether the input was accepted.
+    pub fn check(&self, input: &[u8]) -> bool {
+        let input = &input[..input.len().min(LONGEST_INPUT)];
+        let (accepted, largest) = allocation::largest_during(|| (self.read)(input));
+        assert!(largest <= self.most_bytes, "the input caused an allocation of {largest} bytes");
+        accepted
+    }
+}
+
+/// Each parser, by the name of its target in `fuzz/`.
+pub const ALL: &[(&str, &Parser)] = &[
+    ("hostfile", &files::HOSTFILE),
+    ("parameter_file", &files::PARAMETER_FILE),
+    ("rules_file", &files::RULES_FILE),
+    ("launcher_frames", &launcher::FRAMES),
+    ("pmi", &launcher::PMI),
+    ("message_frames", &messages::FRAMES),
+    ("tcp_frames", &tcp::FRAMES),
+    ("tcp_handshake", &tcp::HANDSHAKE),
+];
+
+/// Allowed to every parser. Serde reserves up to this much on the word of a length.
+const MEBIBYTE: usize = 1 << 20;

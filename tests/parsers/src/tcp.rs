@@ -1,0 +1,172 @@
+//! The TCP BTL's handshake and frames, over loopback.
+//!
+//! Rank 0 calls rank 1 through a relay, which lets the handshake's first messages pass and then
+//! puts the input in place of all that follows.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use convoy_btl_tcp::{COMPONENT, Counters, NAME};
+use convoy_core::Error;
+use convoy_core::btl::{Btl, Header, Region, Sink, Token, Urgency};
+use convoy_core::mca::Registry;
+use convoy_core::peer::{Card, Directory, Peer, Roster};
+use convoy_core::rte::{Job, JobId, Placement, Secret};
+use rustix::net::sockopt::set_socket_linger;
+
+use crate::{LONGEST_INPUT, MEBIBYTE, Parser};
+
+const HANDSHAKE_MESSAGES: usize = 4;
+const JOB: u64 = 1;
+/// It only stops a hang.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The first byte says which message to replace. Accepted if it is the verdict, and that admits.
+pub const HANDSHAKE: Parser = Parser {
+    read: |input| {
+        let Some((&step, rest)) = input.split_first() else { return false };
+        let step = usize::from(step) % HANDSHAKE_MESSAGES;
+        let misled = mislead(step, rest);
+        let is_connected = misled.counters.connections.get() > 0;
+        // Only the verdict follows the proofs.
+        assert!(step == 3 || !is_connected && misled.arrivals.bytes == 0, "a forgery was admitted");
+        is_connected
+    },
+    most_bytes: 17 * MEBIBYTE,
+    samples: || {
+        let name = |rank: u32| [&JOB.to_le_bytes()[..], &rank.to_le_bytes()].concat();
+        vec![
+            [b"\0convoy1H", &name(0)[..], &name(1), &[7; 32], b"convoy1R", &[7; 48]].concat(),
+            [&b"\x01convoy1C"[..], &[7; 64]].concat(),
+            [&b"\x02convoy1R"[..], &[7; 48]].concat(),
+            [&b"\x03convoy1V\x01"[..], &[0; 16]].concat(),
+        ]
+    },
+};
+
+pub const FRAMES: Parser = Parser {
+    read: |input| {
+        let Arrivals { bytes, is_corrupt, .. } = mislead(HANDSHAKE_MESSAGES, input).arrivals;
+        assert!(bytes <= input.len(), "more was delivered than was sent");
+        !is_corrupt
+    },
+    // The longest payload that a frame may announce, and a little more.
+    most_bytes: 17 * MEBIBYTE,
+    samples: || {
+        let frame = |kind: u32, len: u32| {
+            [&kind.to_le_bytes()[..], &len.to_le_bytes(), &[0; 40], &vec![7; len as usize]].concat()
+        };
+        let (data, wanting_ack, ack, goodbye) = (0xDA7A, 0x1_DA7A, 0xAC4E, 0xB7E0);
+        vec![
+            [frame(data, 8), frame(ack, 0), frame(wanting_ack, 0), frame(goodbye, 0)].concat(),
+            [frame(data, 300), frame(data, 1)].concat(),
+        ]
+    },
+};
+
+#[derive(Default)]
+struct Arrivals {
+    bytes: usize,
+    is_corrupt: bool,
+    has_failed: bool,
+    lent: Vec<Vec<u8>>,
+}
+
+impl Sink for Arrivals {
+    fn deliver(&mut self, _: Peer, _: &Header, payload: &[u8]) {
+        self.bytes += payload.len();
+    }
+
+    fn lend(&mut self, _: Peer, header: &Header, len: usize) -> Option<(Region, Token)> {
+        (header[0].is_multiple_of(2) && len <= LONGEST_INPUT).then_some(())?;
+        self.lent.push(vec![0; len]);
+        Some((self.lent.last_mut()?[..].into(), Token(len as u64)))
+    }
+
+    fn finished(&mut self, Token(len): Token) {
+        self.bytes += len as usize;
+    }
+
+    fn failed(&mut self, error: Error) {
+        self.has_failed = true;
+        self.is_corrupt |= error.to_string().contains("corrupt");
+    }
+}
+
+struct Rank {
+    /// Dropped before the memory that it has been lent.
+    btl: Box<dyn Btl>,
+    arrivals: Arrivals,
+    counters: Counters,
+}
+
+impl Rank {
+    fn open(job: &Job, rank: u32) -> Self {
+        let values = [("btl_tcp_if_include", "127.0.0.1")];
+        let registry = Registry::with_values(&[COMPONENT], values).unwrap();
+        let placement =
+            Placement { job: job.clone(), rank, app_number: 0, universe_size: 2, crowded: true };
+        let btl = convoy_btl_tcp::open(&registry, &placement).unwrap();
+        Self { btl, arrivals: Arrivals::default(), counters: Counters::attach(&registry) }
+    }
+
+    fn poll_until<T>(&mut self, mut outcome: impl FnMut(&Arrivals) -> Option<T>) -> T {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            self.btl.poll(&mut self.arrivals);
+            match outcome(&self.arrivals) {
+                Some(outcome) => return outcome,
+                None => assert!(Instant::now() < deadline, "the BTL hangs"),
+            }
+        }
+    }
+}
+
+/// Replaces the message `step` with `input`, and returns the rank that got it, once that has hung up.
+fn mislead(step: usize, input: &[u8]) -> Rank {
+    let hosts = vec!["here".into()];
+    let job = Job { id: JobId(JOB), secret: Secret([3; 32]), hosts, host_of: vec![0; 2] };
+    let mut ranks = [0, 1].map(|rank| Rank::open(&job, rank));
+    // Both ranks' published address is the relay's, so neither calls anything else.
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut card = Card::default();
+    card.insert(NAME, relay.local_addr().unwrap().to_string().as_bytes()).unwrap();
+    let roster = Rc::new(Roster { job, cards: vec![card; 2] });
+    for (number, rank) in (0..).zip(&mut ranks) {
+        rank.btl.start(Rc::new(Directory::new(roster.clone(), number))).unwrap();
+    }
+    ranks[0].btl.reaches(Peer(1)).unwrap();
+    assert!(ranks[0].btl.send(Peer(1), &[0; 4], &[], Urgency::Now));
+
+    relay.set_nonblocking(true).unwrap();
+    let port = convoy_btl_tcp::endpoints(&ranks[1].btl.address()).unwrap()[0];
+    let sockets =
+        [ranks[0].poll_until(|_| relay.accept().ok()).0, TcpStream::connect(port).unwrap()];
+    for socket in &sockets {
+        socket.set_nonblocking(true).unwrap();
+        // Or connections that have ended would use up the ports.
+        set_socket_linger(socket, Some(Duration::ZERO)).unwrap();
+    }
+    let mut bytes = [0; 256];
+    for speaker in (0..step).map(|message| message % 2) {
+        let len = ranks[speaker].poll_until(|_| (&sockets[speaker]).read(&mut bytes).ok());
+        (&sockets[1 - speaker]).write_all(&bytes[..len]).unwrap();
+    }
+
+    let hearer = 1 - step % 2;
+    let mut socket = &sockets[hearer];
+    socket.write_all(input).unwrap();
+    // It fails if the rank has hung up already.
+    let _ = socket.shutdown(Shutdown::Write);
+    let mut rank = ranks.into_iter().nth(hearer).unwrap();
+    rank.poll_until(|arrivals| {
+        let has_hung_up = match socket.read(&mut bytes) {
+            Ok(len) => len == 0,
+            Err(error) => error.kind() != std::io::ErrorKind::WouldBlock,
+        };
+        (has_hung_up || arrivals.has_failed).then_some(())
+    });
+    rank
+}
