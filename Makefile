@@ -19,19 +19,19 @@ TREE := $(CURDIR)/build/$(PROFILE)
 VERBS ?= $(shell pkg-config --exists libibverbs librdmacm 2>/dev/null && \
 	{ [ -n "$$LIBCLANG_PATH" ] || /sbin/ldconfig -p | grep -q 'libclang[-.][0-9s]'; } && echo yes)
 VERBS_PACKAGES := pkgconf libibverbs-dev librdmacm-dev libclang-dev
+# Which C libraries to build. `ABIS=standard` leaves out those for MPICH's and Open MPI's binaries.
+ABIS ?= standard mpich openmpi
 COMMANDS := mpiexec mpirun mpicc mpicxx mpic++
 
 .PHONY: all demo install test test-verbs lint conformance bench clean
 
 all:
-	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy -p convoy-c-standard --lib
+	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy $(ABIS:%=-p convoy-c-%) --lib
 	@install -d $(TREE)/bin $(TREE)/include $(TREE)/lib/pkgconfig
 	@install -C $(BUILT)/convoy $(TREE)/bin/convoy
 	@for command in $(COMMANDS); do ln -sf convoy $(TREE)/bin/$$command; done
-	@install -C $(BUILT)/libmpi_abi.so $(TREE)/lib/libmpi_abi.so.1
-	@ln -sf libmpi_abi.so.1 $(TREE)/lib/libmpi_abi.so
-	@$(CARGO) run --quiet -p convoy-signatures -- bindings/c/src/api >$(BUILT)/mpi.h
-	@install -C -m 644 $(BUILT)/mpi.h $(TREE)/include/mpi.h
+	@$(CARGO) run --quiet -p convoy-signatures -- bindings/c/src/api $(BUILT)/generated
+	@CC="$(CC)" bindings/install $(BUILT) $(TREE) $(ABIS)
 	@sed 's/@VERSION@/$(VERSION)/' bindings/c/convoy.pc.in >$(TREE)/lib/pkgconfig/convoy.pc
 	@for name in mpi mpi-c; do ln -sf convoy.pc $(TREE)/lib/pkgconfig/$$name.pc; done
 	@install -C -m 644 plugin/include/convoy_btl.h $(TREE)/include/convoy_btl.h

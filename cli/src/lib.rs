@@ -2,6 +2,7 @@
 //!
 //! This crate is internal: it is a library only so that its parts can be tested.
 
+mod abi;
 mod agent;
 mod doctor;
 mod info;
@@ -36,6 +37,7 @@ Usage: convoy COMMAND [ARGUMENTS]
   doctor   Check that hosts are ready for jobs, and say how to fix them
   cc       Compile and link a C program (mpicc)
   c++      Compile and link a C++ program (mpicxx)
+  env      Print the settings that put Convoy under a binary: `convoy env --abi mpich`
   tune     Measure on your hosts, and write settings that beat the defaults
   info     Show the components and the parameters
 
@@ -69,6 +71,7 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
         (_, Some("doctor")) => doctor::run(&arguments[1..]),
         (_, Some("cc")) => wrapper::run(Language::C, &arguments[1..]),
         (_, Some("c++")) => wrapper::run(Language::Cxx, &arguments[1..]),
+        (_, Some("env")) => abi::env(&arguments[1..]),
         (_, Some("tune")) => tune::run(&arguments[1..]),
         (_, Some("info")) => info::run(&arguments[1..]),
         (_, Some("--version" | "-V")) => answer(format!("Convoy {VERSION}")),

@@ -1,9 +1,42 @@
 //! The constants and layouts of each C ABI that Convoy offers.
 //!
-//! The library and its header are both made from these. This crate is internal: its API may change
-//! in any release.
+//! The libraries and the header are made from these. A file in `linked/` completes each module with
+//! the symbols that its library exports. Only that library compiles it, since whatever links a crate
+//! exports that crate's symbols too. This crate is internal: its API may change in any release.
 
+pub mod mpich;
+pub mod openmpi;
 pub mod standard;
+
+/// The names by which programs and users know an ABI.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Abi {
+    pub name: &'static str,
+    pub soname: &'static str,
+    /// Other libraries that its programs ask for. Convoy's are empty, and load the first.
+    pub companions: &'static [&'static str],
+}
+
+impl Abi {
+    pub const ALL: [&Self; 3] = [&standard::ABI, &mpich::ABI, &openmpi::ABI];
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        Self::ALL.into_iter().find(|abi| abi.name == name)
+    }
+
+    pub fn sonames(&self) -> impl Iterator<Item = &'static str> {
+        std::iter::once(self.soname).chain(self.companions.iter().copied())
+    }
+}
+
+/// A symbol that each of Convoy's libraries has, and no other.
+pub const MARK: &str = "convoy_library";
+
+/// Whether a file's name is that of an MPI library, of whichever maker and version.
+pub fn is_mpi_library(file_name: &str) -> bool {
+    let stem = file_name.split_once(".so").map(|(stem, _)| stem);
+    matches!(stem, Some("libmpi" | "libmpich" | "libmpi_abi"))
+}
 
 /// A constant as the header declares it.
 pub struct Constant {
@@ -11,6 +44,13 @@ pub struct Constant {
     pub name: &'static str,
     pub c_type: &'static str,
     pub value: i64,
+}
+
+impl Constant {
+    /// As programs spell it. A Rust name cannot begin with 2.
+    pub fn full_name(&self) -> String {
+        format!("MPI_{}", self.name.replace("TWO_", "2"))
+    }
 }
 
 /// Declares each constant for Rust, and lists them all in `CONSTANTS`.
@@ -24,3 +64,74 @@ macro_rules! constants {
     };
 }
 use constants;
+
+/// Lists an ABI's predefined values in the orders that the engine has.
+#[macro_export]
+macro_rules! in_engine_order {
+    () => {
+        /// In the order of the engine's `Primitive::ALL`.
+        #[rustfmt::skip]
+        pub const DATATYPES: &[Handle] = &[
+            AINT, COUNT, OFFSET, PACKED, SHORT, INT, LONG, LONG_LONG, UNSIGNED_SHORT, UNSIGNED,
+            UNSIGNED_LONG, UNSIGNED_LONG_LONG, FLOAT, C_FLOAT_COMPLEX, CXX_FLOAT_COMPLEX, DOUBLE,
+            C_DOUBLE_COMPLEX, CXX_DOUBLE_COMPLEX, LOGICAL, INTEGER, REAL, COMPLEX, DOUBLE_PRECISION,
+            DOUBLE_COMPLEX, CHARACTER, LONG_DOUBLE, C_LONG_DOUBLE_COMPLEX, CXX_LONG_DOUBLE_COMPLEX,
+            FLOAT_INT, DOUBLE_INT, LONG_INT, TWO_INT, SHORT_INT, LONG_DOUBLE_INT, TWO_REAL,
+            TWO_DOUBLE_PRECISION, TWO_INTEGER, C_BOOL, CXX_BOOL, WCHAR, INT8_T, UINT8_T, CHAR,
+            SIGNED_CHAR, UNSIGNED_CHAR, BYTE, INT16_T, UINT16_T, INT32_T, UINT32_T, INT64_T,
+            UINT64_T, LOGICAL1, INTEGER1, LOGICAL2, INTEGER2, REAL2, LOGICAL4, INTEGER4, REAL4,
+            COMPLEX4, LOGICAL8, INTEGER8, REAL8, COMPLEX8, LOGICAL16, INTEGER16, REAL16, COMPLEX16,
+            COMPLEX32,
+        ];
+
+        /// In the order of the engine's `Builtin::ALL`.
+        #[rustfmt::skip]
+        pub const OPS: &[Handle] = &[
+            SUM, MIN, MAX, PROD, BAND, BOR, BXOR, LAND, LOR, LXOR, MINLOC, MAXLOC, REPLACE, NO_OP,
+        ];
+
+        /// In the order of the engine's `Class::ALL`.
+        #[rustfmt::skip]
+        pub const ERROR_CLASSES: &[i32] = &[
+            ERR_BUFFER, ERR_COUNT, ERR_TYPE, ERR_TAG, ERR_COMM, ERR_RANK, ERR_REQUEST, ERR_ROOT,
+            ERR_GROUP, ERR_OP, ERR_TOPOLOGY, ERR_DIMS, ERR_ARG, ERR_UNKNOWN, ERR_TRUNCATE,
+            ERR_OTHER, ERR_INTERN, ERR_PENDING, ERR_IN_STATUS, ERR_ACCESS, ERR_AMODE, ERR_ASSERT,
+            ERR_BAD_FILE, ERR_BASE, ERR_CONVERSION, ERR_DISP, ERR_DUP_DATAREP, ERR_FILE_EXISTS,
+            ERR_FILE_IN_USE, ERR_FILE, ERR_INFO_KEY, ERR_INFO_NOKEY, ERR_INFO_VALUE, ERR_INFO,
+            ERR_IO, ERR_KEYVAL, ERR_LOCKTYPE, ERR_NAME, ERR_NO_MEM, ERR_NOT_SAME, ERR_NO_SPACE,
+            ERR_NO_SUCH_FILE, ERR_PORT, ERR_QUOTA, ERR_READ_ONLY, ERR_RMA_ATTACH, ERR_RMA_CONFLICT,
+            ERR_RMA_RANGE, ERR_RMA_SHARED, ERR_RMA_SYNC, ERR_SERVICE, ERR_SIZE, ERR_SPAWN,
+            ERR_UNSUPPORTED_DATAREP, ERR_UNSUPPORTED_OPERATION, ERR_WIN, ERR_RMA_FLAVOR,
+            ERR_PROC_ABORTED, ERR_VALUE_TOO_LARGE, ERR_SESSION, ERR_ERRHANDLER, ERR_ABI,
+        ];
+    };
+}
+
+/// Gives a `Status` the accessors of its fields `bytes` and `cancelled`. The bytes are in halves,
+/// since a status from Fortran is aligned for an integer only.
+macro_rules! status_accessors {
+    () => {
+        impl Status {
+            #[inline]
+            pub fn bytes(&self) -> usize {
+                (self.bytes[1] as usize) << 32 | self.bytes[0] as usize
+            }
+
+            #[inline]
+            pub fn set_bytes(&mut self, bytes: usize) {
+                self.bytes = [bytes as u32, (bytes >> 32) as u32];
+            }
+
+            #[inline]
+            pub fn cancelled(&self) -> bool {
+                self.cancelled != 0
+            }
+
+            #[inline]
+            pub fn set_cancelled(&mut self, cancelled: bool) {
+                self.cancelled = cancelled.into();
+            }
+        }
+    };
+}
+use status_accessors;

@@ -1,21 +1,50 @@
 //! The MPI 5.0 standard ABI (chapter 20 of the standard), which is Convoy's native one.
 
-pub const SONAME: &str = "libmpi_abi.so.1";
+use crate::Abi;
+
+pub const ABI: Abi = Abi { name: "standard", soname: "libmpi_abi.so.1", companions: &[] };
 
 /// Every kind of handle is a pointer. Those below 4,096 are predefined.
 pub type Handle = usize;
 
-/// The handle whose integer form, in Fortran and `MPI_Comm_toint`, is `int`.
+/// The handle of an entry in one of the library's tables, whose key is 2²⁸ or more.
 #[inline(always)]
-pub const fn handle_from_int(int: u32) -> Handle {
-    int as Handle
+pub const fn handle_from_key(key: u32) -> Handle {
+    key as Handle
 }
 
-/// None for what cannot be a handle.
+/// For a handle that came from no key: None, or a key that no table gives out.
 #[inline(always)]
-pub fn handle_to_int(handle: Handle) -> Option<u32> {
+pub fn handle_to_key(handle: Handle) -> Option<u32> {
     handle.try_into().ok()
 }
+
+/// The handle that an integer of Fortran or `MPI_Comm_toint` stands for, among those of the kind
+/// whose null handle is given.
+#[inline(always)]
+pub const fn handle_from_int(int: i32, _null: Handle) -> Handle {
+    int as u32 as Handle
+}
+
+/// What is no handle becomes an integer that is none either.
+#[inline(always)]
+pub fn handle_to_int(handle: Handle) -> i32 {
+    handle_to_key(handle).unwrap_or(0) as i32
+}
+
+/// A handle as wide as a pointer.
+#[inline(always)]
+pub const fn handle_to_word(handle: Handle) -> usize {
+    handle
+}
+
+#[inline(always)]
+pub const fn handle_from_word(word: usize) -> Handle {
+    word
+}
+
+/// `MPI_LB` and `MPI_UB`, which MPI 3.0 removed.
+pub const BOUND_MARKERS: Option<[Handle; 2]> = None;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -24,32 +53,11 @@ pub struct Status {
     pub tag: i32,
     pub error: i32,
     cancelled: i32,
-    /// In halves, since C aligns the structure for an `int` only.
     bytes: [u32; 2],
     _unused: [i32; 2],
 }
 
-impl Status {
-    #[inline]
-    pub fn bytes(&self) -> usize {
-        (self.bytes[1] as usize) << 32 | self.bytes[0] as usize
-    }
-
-    #[inline]
-    pub fn set_bytes(&mut self, bytes: usize) {
-        self.bytes = [bytes as u32, (bytes >> 32) as u32];
-    }
-
-    #[inline]
-    pub fn cancelled(&self) -> bool {
-        self.cancelled != 0
-    }
-
-    #[inline]
-    pub fn set_cancelled(&mut self, cancelled: bool) {
-        self.cancelled = cancelled.into();
-    }
-}
+crate::status_accessors!();
 
 // A name that begins with `TWO_` begins with `2` in C.
 crate::constants! {
@@ -199,39 +207,7 @@ crate::constants! {
     "MPI_T_pvar_handle" as Handle { T_PVAR_HANDLE_NULL = 0, T_PVAR_ALL_HANDLES = 1 }
 }
 
-/// In the order of the engine's `Primitive::ALL`.
-#[rustfmt::skip]
-pub const DATATYPES: &[Handle] = &[
-    AINT, COUNT, OFFSET, PACKED, SHORT, INT, LONG, LONG_LONG, UNSIGNED_SHORT, UNSIGNED,
-    UNSIGNED_LONG, UNSIGNED_LONG_LONG, FLOAT, C_FLOAT_COMPLEX, CXX_FLOAT_COMPLEX, DOUBLE,
-    C_DOUBLE_COMPLEX, CXX_DOUBLE_COMPLEX, LOGICAL, INTEGER, REAL, COMPLEX, DOUBLE_PRECISION,
-    DOUBLE_COMPLEX, CHARACTER, LONG_DOUBLE, C_LONG_DOUBLE_COMPLEX, CXX_LONG_DOUBLE_COMPLEX,
-    FLOAT_INT, DOUBLE_INT, LONG_INT, TWO_INT, SHORT_INT, LONG_DOUBLE_INT, TWO_REAL,
-    TWO_DOUBLE_PRECISION, TWO_INTEGER, C_BOOL, CXX_BOOL, WCHAR, INT8_T, UINT8_T, CHAR, SIGNED_CHAR,
-    UNSIGNED_CHAR, BYTE, INT16_T, UINT16_T, INT32_T, UINT32_T, INT64_T, UINT64_T, LOGICAL1,
-    INTEGER1, LOGICAL2, INTEGER2, REAL2, LOGICAL4, INTEGER4, REAL4, COMPLEX4, LOGICAL8, INTEGER8,
-    REAL8, COMPLEX8, LOGICAL16, INTEGER16, REAL16, COMPLEX16, COMPLEX32,
-];
-
-/// In the order of the engine's `Builtin::ALL`.
-#[rustfmt::skip]
-pub const OPS: &[Handle] = &[
-    SUM, MIN, MAX, PROD, BAND, BOR, BXOR, LAND, LOR, LXOR, MINLOC, MAXLOC, REPLACE, NO_OP,
-];
-
-/// In the order of the engine's `Class::ALL`.
-#[rustfmt::skip]
-pub const ERROR_CLASSES: &[i32] = &[
-    ERR_BUFFER, ERR_COUNT, ERR_TYPE, ERR_TAG, ERR_COMM, ERR_RANK, ERR_REQUEST, ERR_ROOT, ERR_GROUP,
-    ERR_OP, ERR_TOPOLOGY, ERR_DIMS, ERR_ARG, ERR_UNKNOWN, ERR_TRUNCATE, ERR_OTHER, ERR_INTERN,
-    ERR_PENDING, ERR_IN_STATUS, ERR_ACCESS, ERR_AMODE, ERR_ASSERT, ERR_BAD_FILE, ERR_BASE,
-    ERR_CONVERSION, ERR_DISP, ERR_DUP_DATAREP, ERR_FILE_EXISTS, ERR_FILE_IN_USE, ERR_FILE,
-    ERR_INFO_KEY, ERR_INFO_NOKEY, ERR_INFO_VALUE, ERR_INFO, ERR_IO, ERR_KEYVAL, ERR_LOCKTYPE,
-    ERR_NAME, ERR_NO_MEM, ERR_NOT_SAME, ERR_NO_SPACE, ERR_NO_SUCH_FILE, ERR_PORT, ERR_QUOTA,
-    ERR_READ_ONLY, ERR_RMA_ATTACH, ERR_RMA_CONFLICT, ERR_RMA_RANGE, ERR_RMA_SHARED, ERR_RMA_SYNC,
-    ERR_SERVICE, ERR_SIZE, ERR_SPAWN, ERR_UNSUPPORTED_DATAREP, ERR_UNSUPPORTED_OPERATION, ERR_WIN,
-    ERR_RMA_FLAVOR, ERR_PROC_ABORTED, ERR_VALUE_TOO_LARGE, ERR_SESSION, ERR_ERRHANDLER, ERR_ABI,
-];
+crate::in_engine_order!();
 
 /// The place of a handle in [`DATATYPES`]. For any other handle it is past the end.
 #[inline(always)]

@@ -18,7 +18,7 @@ pub struct Blame {
 }
 
 /// An object that has an error handler.
-pub trait HasErrhandler: Object + CType<Raw = Handle> {
+pub trait HasErrhandler: Object + CType<Raw: Into<Handle>> {
     fn blame(&self) -> Blame;
 
     /// Where an error goes when the handle names nothing. By default, with all other strays.
@@ -35,15 +35,15 @@ pub trait Subject: CType {
 }
 
 impl<T: HasErrhandler> Subject for T {
-    unsafe fn blame(raw: Handle) -> Option<Blame> {
-        T::find(raw).as_ref().map(HasErrhandler::blame).or_else(T::fallback)
+    unsafe fn blame(raw: T::Raw) -> Option<Blame> {
+        T::find(raw.into()).as_ref().map(HasErrhandler::blame).or_else(T::fallback)
     }
 }
 
 impl<T: HasErrhandler> Subject for InOut<T> {
-    unsafe fn blame(raw: *mut Handle) -> Option<Blame> {
+    unsafe fn blame(raw: *mut T::Raw) -> Option<Blame> {
         // SAFETY: the program passed null, or a pointer to a handle.
-        let named = unsafe { raw.as_ref() }.and_then(|&handle| T::find(handle));
+        let named = unsafe { raw.as_ref() }.and_then(|&handle| T::find(handle.into()));
         named.as_ref().map(HasErrhandler::blame).or_else(T::fallback)
     }
 }
@@ -82,9 +82,12 @@ impl Verdict {
     }
 
     pub fn carry_out(mut self) -> c_int {
-        if let Some((function, mut handle)) = self.handler {
+        if let Some((function, handle)) = self.handler {
+            // A word serves as a file's handle, and its low half as a narrower one.
+            const { assert!(cfg!(target_endian = "little")) };
+            let mut word = abi::handle_to_word(handle);
             // SAFETY: the program gave this function as an error handler.
-            unsafe { function(&raw mut handle, &raw mut self.code) };
+            unsafe { function(&raw mut word, &raw mut self.code) };
         }
         self.returned
     }

@@ -59,6 +59,7 @@ pub fn join(threads: Threads) -> Result<()> {
     static JOINING: Mutex<()> = Mutex::new(());
     let _joining = JOINING.lock();
     if running().is_none() {
+        crate::rivals::refuse()?;
         begin(Process::start(threads)?, threads);
         mpi().start_progress_thread()?;
     } else if threads == Threads::Multiple {

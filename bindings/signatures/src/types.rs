@@ -42,6 +42,7 @@ const SAME: &[(&str, &str)] = &[
     ("Op", "MPI_Op @"),
     ("Request", "MPI_Request @"),
     ("File", "MPI_File @"),
+    ("FileHandle", "MPI_File @"),
     ("Session", "MPI_Session @"),
     ("Win", "MPI_Win @"),
     ("Requests", "MPI_Request @[]"),

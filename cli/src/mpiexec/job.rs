@@ -18,7 +18,7 @@ use crate::{Result, own_path, prefix_of, shell};
 type Variables = Vec<(OsString, OsString)>;
 
 /// The variables that always reach other hosts.
-const FORWARDED_FAMILIES: [&str; 2] = ["CONVOY_MCA_", "OMPI_MCA_"];
+const FORWARDED_FAMILIES: [&str; 3] = ["CONVOY_MCA_", "OMPI_MCA_", crate::abi::VARIABLE];
 /// The variables that describe this host or this login, which even `-genvall` leaves here.
 const LOCAL_FAMILIES: [&str; 5] = ["SSH_", "XDG_", "HOSTNAME", "DISPLAY", "DBUS_"];
 

@@ -94,6 +94,8 @@ const PLACEMENT: &[Flag] = flags! {
 const ENVIRONMENT: &[Flag] = flags! {
     "-x" "NAME[=VALUE]" "Set a variable, or pass it on to other hosts; NAME* passes on all that match. After `:`, for that program only."
         |o, v| export(o, &v[0])?;
+    "--abi" "NAME" "Put Convoy under a script or interpreter that uses the mpich, openmpi or standard ABI."
+        |o, v| o.exports.push(crate::abi::choice(&v[0])?);
     "-genv" "NAME VALUE" "Set a variable for every program."
         |o, v| o.exports.push(checked((v[0].clone(), Some(v[1].clone())))?);
     "-genvlist" "A,B" "Pass these variables on to other hosts, for every program."

@@ -18,6 +18,8 @@ mod remote;
 pub mod signals;
 mod spawn;
 
+pub use spawn::lookup;
+
 use std::io;
 use std::time::Instant;
 

@@ -18,7 +18,7 @@ use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
 use super::protocol::{HERE, Host, Input, Launch, Program, Up};
 use super::{limits, signals};
-use crate::topology;
+use crate::{abi, topology};
 
 /// The statuses that a shell gives.
 const NOT_FOUND: u8 = 127;
@@ -66,7 +66,15 @@ impl Spawner<'_> {
             .map(|place| directory.join(place).join(name))
             .find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok());
         match found {
-            Some(file) => Ok(Located { file, directory, variables }),
+            Some(file) => match abi::substitute(&file, &directory, &variables) {
+                Ok(added) => {
+                    Ok(Located { file, directory, variables: [variables, added].concat() })
+                }
+                Err(problem) => Err(Up::Failure {
+                    status: NOT_EXECUTABLE,
+                    message: format!("cannot run {shown} on {host}: {problem}"),
+                }),
+            },
             None if directory.join(name).exists() => Err(Up::Failure {
                 status: NOT_EXECUTABLE,
                 message: format!("cannot run {shown} on {host}: it is not an executable file"),
@@ -204,7 +212,7 @@ fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 /// The value that a rank will see.
-fn lookup(variables: &[(OsString, OsString)], name: &str) -> Option<OsString> {
+pub fn lookup(variables: &[(OsString, OsString)], name: &str) -> Option<OsString> {
     let set = variables.iter().rfind(|(other, _)| other == name);
     set.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
 }

@@ -2,121 +2,112 @@
 
 use super::prelude::*;
 
-fn to_int<T>(handle: Raw<T>) -> i32 {
-    // What is no handle becomes an integer that is none either.
-    abi::handle_to_int(handle.0).unwrap_or(0) as i32
-}
-
-fn from_int<T>(int: i32) -> Raw<T> {
-    Raw::new(abi::handle_from_int(int as u32))
+#[mpi]
+pub(crate) fn comm_toint(comm: Raw<Comm>) -> i32 {
+    abi::handle_to_int(comm.0)
 }
 
 #[mpi]
-fn comm_toint(comm: Raw<Comm>) -> i32 {
-    to_int(comm)
+pub(crate) fn comm_fromint(comm: i32) -> Raw<Comm> {
+    Raw::new(Kind::Comm.handle_of(comm))
 }
 
 #[mpi]
-fn comm_fromint(comm: i32) -> Raw<Comm> {
-    from_int(comm)
+pub(crate) fn errhandler_toint(errhandler: Raw<Errhandler>) -> i32 {
+    abi::handle_to_int(errhandler.0)
 }
 
 #[mpi]
-fn errhandler_toint(errhandler: Raw<Errhandler>) -> i32 {
-    to_int(errhandler)
+pub(crate) fn errhandler_fromint(errhandler: i32) -> Raw<Errhandler> {
+    Raw::new(Kind::Errhandler.handle_of(errhandler))
 }
 
 #[mpi]
-fn errhandler_fromint(errhandler: i32) -> Raw<Errhandler> {
-    from_int(errhandler)
+pub(crate) fn group_toint(group: Raw<Group>) -> i32 {
+    abi::handle_to_int(group.0)
 }
 
 #[mpi]
-fn group_toint(group: Raw<Group>) -> i32 {
-    to_int(group)
+pub(crate) fn group_fromint(group: i32) -> Raw<Group> {
+    Raw::new(Kind::Group.handle_of(group))
 }
 
 #[mpi]
-fn group_fromint(group: i32) -> Raw<Group> {
-    from_int(group)
+pub(crate) fn info_toint(info: Raw<Info>) -> i32 {
+    abi::handle_to_int(info.0)
 }
 
 #[mpi]
-fn info_toint(info: Raw<Info>) -> i32 {
-    to_int(info)
+pub(crate) fn info_fromint(info: i32) -> Raw<Info> {
+    Raw::new(Kind::Info.handle_of(info))
 }
 
 #[mpi]
-fn info_fromint(info: i32) -> Raw<Info> {
-    from_int(info)
+pub(crate) fn message_toint(message: Raw<Message>) -> i32 {
+    abi::handle_to_int(message.0)
 }
 
 #[mpi]
-fn message_toint(message: Raw<Message>) -> i32 {
-    to_int(message)
+pub(crate) fn message_fromint(message: i32) -> Raw<Message> {
+    Raw::new(Kind::Message.handle_of(message))
 }
 
 #[mpi]
-fn message_fromint(message: i32) -> Raw<Message> {
-    from_int(message)
+pub(crate) fn op_toint(op: Raw<Op>) -> i32 {
+    abi::handle_to_int(op.0)
 }
 
 #[mpi]
-fn op_toint(op: Raw<Op>) -> i32 {
-    to_int(op)
+pub(crate) fn op_fromint(op: i32) -> Raw<Op> {
+    Raw::new(Kind::Op.handle_of(op))
 }
 
 #[mpi]
-fn op_fromint(op: i32) -> Raw<Op> {
-    from_int(op)
+pub(crate) fn request_toint(request: Raw<Request>) -> i32 {
+    abi::handle_to_int(request.0)
 }
 
 #[mpi]
-fn request_toint(request: Raw<Request>) -> i32 {
-    to_int(request)
+pub(crate) fn request_fromint(request: i32) -> Raw<Request> {
+    Raw::new(Kind::Request.handle_of(request))
 }
 
 #[mpi]
-fn request_fromint(request: i32) -> Raw<Request> {
-    from_int(request)
+pub(crate) fn type_toint(datatype: Raw<Datatype>) -> i32 {
+    abi::handle_to_int(datatype.0)
 }
 
 #[mpi]
-fn type_toint(datatype: Raw<Datatype>) -> i32 {
-    to_int(datatype)
+pub(crate) fn type_fromint(datatype: i32) -> Raw<Datatype> {
+    Raw::new(Kind::Datatype.handle_of(datatype))
 }
 
 #[mpi]
-fn type_fromint(datatype: i32) -> Raw<Datatype> {
-    from_int(datatype)
+pub(crate) fn win_toint(win: Raw<Win>) -> i32 {
+    abi::handle_to_int(win.0)
 }
 
 #[mpi]
-fn win_toint(win: Raw<Win>) -> i32 {
-    to_int(win)
+pub(crate) fn win_fromint(win: i32) -> Raw<Win> {
+    Raw::new(Kind::Win.handle_of(win))
 }
 
 #[mpi]
-fn win_fromint(win: i32) -> Raw<Win> {
-    from_int(win)
+pub(crate) fn file_toint(file: FileHandle) -> i32 {
+    abi::handle_to_int(file.into())
 }
 
 #[mpi]
-fn file_toint(file: Raw<File>) -> i32 {
-    to_int(file)
+pub(crate) fn file_fromint(file: i32) -> FileHandle {
+    Kind::File.handle_of(file).into()
 }
 
 #[mpi]
-fn file_fromint(file: i32) -> Raw<File> {
-    from_int(file)
+pub(crate) fn session_toint(session: Raw<Session>) -> i32 {
+    abi::handle_to_int(session.0)
 }
 
 #[mpi]
-fn session_toint(session: Raw<Session>) -> i32 {
-    to_int(session)
-}
-
-#[mpi]
-fn session_fromint(session: i32) -> Raw<Session> {
-    from_int(session)
+pub(crate) fn session_fromint(session: i32) -> Raw<Session> {
+    Raw::new(Kind::Session.handle_of(session))
 }

@@ -62,7 +62,7 @@ fn type_vector(
 }
 
 #[mpi]
-fn type_create_hvector(
+pub(crate) fn type_create_hvector(
     form: Form,
     count: Count,
     blocklength: Count,
@@ -89,7 +89,7 @@ fn type_indexed(
 }
 
 #[mpi]
-fn type_create_hindexed(
+pub(crate) fn type_create_hindexed(
     form: Form,
     count: Count,
     array_of_blocklengths: Counts,
@@ -135,7 +135,7 @@ fn type_create_hindexed_block(
 }
 
 #[mpi]
-fn type_create_struct(
+pub(crate) fn type_create_struct(
     form: Form,
     count: Count,
     array_of_blocklengths: Counts,
@@ -145,8 +145,8 @@ fn type_create_struct(
 ) -> Result<()> {
     let lengths = array_of_blocklengths.get(count.get()?)?;
     let displacements = array_of_displacements.get(lengths.len())?;
-    let types = array_of_types.get(lengths.len())?.into_iter().map(core).collect();
-    newtype.set(Datatype::derive(Recipe::Struct { lengths, displacements, types }, form)?)
+    let types = array_of_types.raw(lengths.len())?;
+    newtype.set(struct_with_markers(&lengths, &displacements, types, form)?)
 }
 
 #[mpi]

@@ -8,7 +8,7 @@ use crate::errors::CODES;
 type CommErrhandlerFunction = Option<ErrhandlerFunction>;
 
 #[mpi]
-fn comm_create_errhandler(
+pub(crate) fn comm_create_errhandler(
     comm_errhandler_fn: CommErrhandlerFunction,
     errhandler: Out<Errhandler>,
 ) -> Result<()> {
@@ -16,13 +16,13 @@ fn comm_create_errhandler(
 }
 
 #[mpi]
-fn comm_set_errhandler(comm: Comm, errhandler: Errhandler) -> Result<()> {
+pub(crate) fn comm_set_errhandler(comm: Comm, errhandler: Errhandler) -> Result<()> {
     comm.set_errhandler(errhandler.suiting(Kind::Comm)?);
     Ok(())
 }
 
 #[mpi]
-fn comm_get_errhandler(comm: Comm, errhandler: Out<Errhandler>) -> Result<()> {
+pub(crate) fn comm_get_errhandler(comm: Comm, errhandler: Out<Errhandler>) -> Result<()> {
     errhandler.set(comm.errhandler())
 }
 

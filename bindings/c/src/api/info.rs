@@ -37,6 +37,8 @@ fn info_free(info: InOut<Info>) -> Result<()> {
 
 #[mpi(anytime)]
 fn info_set(info: Info, key: Str, value: Str) -> Result<()> {
+    let (length, most) = (key.get().len(), abi::MAX_INFO_KEY as usize - 1);
+    ensure!(length <= most, InfoKey, "a key has at most {most} bytes, and this has {length}");
     info.0.lock().set(&key.get(), &value.get())
 }
 

@@ -8,11 +8,11 @@ mod buffered;
 pub mod collective;
 mod comm;
 mod completion;
-mod conversion;
-mod datatype;
+pub mod conversion;
+pub mod datatype;
 mod decoding;
 mod environment;
-mod error;
+pub mod error;
 mod file;
 mod group;
 mod info;
@@ -29,7 +29,7 @@ mod topology;
 mod window;
 
 /// What nearly every function needs.
-mod prelude {
+pub mod prelude {
     pub use convoy_core::{Result, bail, ensure, error};
     pub use convoy_macros::mpi;
 

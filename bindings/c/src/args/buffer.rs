@@ -51,7 +51,7 @@ impl Memory {
     #[inline(always)]
     pub fn elements_at(self, offset: i64, count: usize, datatype: &Datatype) -> Result<Buffer> {
         datatype.check_committed()?;
-        if self.0.addr() <= abi::IN_PLACE && count > 0 && datatype.size() > 0 {
+        if (self == Self::NULL || self.is_in_place()) && count > 0 && datatype.size() > 0 {
             self.check_special(offset, datatype)?;
         }
         // SAFETY: the standard has the program keep the memory for as long as the operation lasts.

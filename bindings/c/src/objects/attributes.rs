@@ -33,8 +33,18 @@ pub struct Keyval {
 
 pub struct Keyvals(Counted<Keyval>);
 
-fn handle_of(key: c_int) -> Handle {
-    abi::handle_from_int(key as u32)
+#[rustfmt::skip]
+const PREDEFINED: [c_int; 12] = {
+    use abi::*;
+    [
+        TAG_UB, IO, HOST, WTIME_IS_GLOBAL, APPNUM, LASTUSEDCODE, UNIVERSE_SIZE, WIN_BASE,
+        WIN_DISP_UNIT, WIN_SIZE, WIN_CREATE_FLAVOR, WIN_MODEL,
+    ]
+};
+
+/// A key is the integer of a handle, of a kind that has no predefined objects.
+pub(super) fn handle_of(key: c_int) -> Handle {
+    abi::handle_from_int(key, Kind::Keyval.reserved())
 }
 
 impl Keyvals {
@@ -49,12 +59,12 @@ impl Keyvals {
         delete: DeleteFunction,
         state: Memory,
     ) -> Result<c_int> {
-        let make = |handle| Keyval { key: handle as c_int, owner, copy, delete, state };
-        self.0.insert_with(make).map(|handle| handle as c_int)
+        let make = |handle| Keyval { key: abi::handle_to_int(handle), owner, copy, delete, state };
+        self.0.insert_with(make).map(abi::handle_to_int)
     }
 
     pub fn get(&self, key: c_int, owner: Kind) -> Result<Rc<Keyval>> {
-        let predefined = (abi::TAG_UB..=abi::WIN_MODEL).contains(&key);
+        let predefined = PREDEFINED.contains(&key);
         ensure!(!predefined, Keyval, "the attribute key {key} is predefined, and can only be read");
         let keyval =
             self.0.get(handle_of(key)).ok_or_else(|| Kind::Keyval.invalid(handle_of(key)))?;

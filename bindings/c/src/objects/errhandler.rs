@@ -10,7 +10,7 @@ use super::{Kind, Object};
 use crate::abi::{self, Handle};
 use crate::args::{IntoC, passed_as_is};
 
-pub type ErrhandlerFunction = unsafe extern "C-unwind" fn(*mut Handle, *mut c_int, ...);
+pub type ErrhandlerFunction = unsafe extern "C-unwind" fn(*mut usize, *mut c_int, ...);
 
 passed_as_is!(Option<ErrhandlerFunction>);
 
@@ -85,9 +85,9 @@ impl Object for Errhandler {
 
     fn find(handle: Handle) -> Option<Self> {
         match handle {
-            abi::ERRORS_ARE_FATAL => Some(Self::Fatal),
-            abi::ERRORS_ABORT => Some(Self::Abort),
-            abi::ERRORS_RETURN => Some(Self::Return),
+            _ if handle == abi::ERRORS_ARE_FATAL => Some(Self::Fatal),
+            _ if handle == abi::ERRORS_ABORT => Some(Self::Abort),
+            _ if handle == abi::ERRORS_RETURN => Some(Self::Return),
             _ => errhandlers().0.get(handle).map(Self::User),
         }
     }

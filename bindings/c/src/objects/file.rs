@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::table::Table;
 use super::{Errhandler, Kind, Object};
 use crate::abi::{self, Handle};
+use crate::args::{CType, FromC, Name, passed_as_is};
 use crate::errors::{Blame, HasErrhandler};
 use crate::state::mpi;
 
@@ -25,6 +26,25 @@ pub struct Details {
     pub errhandler: RefCell<Errhandler>,
     /// Between the two halves of a split collective: how many bytes it moved.
     pub split: Cell<Option<usize>>,
+}
+
+/// An `MPI_File` that has not been checked. It is a pointer even where other handles are not.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct FileHandle(usize);
+
+passed_as_is!(FileHandle);
+
+impl From<Handle> for FileHandle {
+    fn from(handle: Handle) -> Self {
+        Self(abi::handle_to_word(handle))
+    }
+}
+
+impl From<FileHandle> for Handle {
+    fn from(file: FileHandle) -> Self {
+        abi::handle_from_word(file.0)
+    }
 }
 
 pub struct Files {
@@ -75,6 +95,16 @@ impl Object for File {
 
     fn find(handle: Handle) -> Option<Self> {
         mpi().files.table.borrow_mut().get(handle).cloned()
+    }
+}
+
+impl CType for File {
+    type Raw = FileHandle;
+}
+
+impl FromC for File {
+    unsafe fn from_c(raw: FileHandle, _: Name) -> Result<Self> {
+        Self::resolve(raw.into())
     }
 }
 

@@ -7,6 +7,7 @@ mod errhandler;
 mod file;
 mod group;
 mod info;
+mod markers;
 mod message;
 mod op;
 mod request;
@@ -20,9 +21,10 @@ pub use comm::{Attachment, Comm, Comms};
 use convoy_core::{Class, Error, Result};
 pub use datatype::{Datatype, Datatypes};
 pub use errhandler::{Errhandler, ErrhandlerFunction, errhandlers};
-pub use file::{File, Files};
+pub use file::{File, FileHandle, Files};
 pub use group::{Group, Groups};
 pub use info::{Hints, Info};
+pub use markers::struct_with_markers;
 pub use message::{Message, Messages};
 pub use op::{Op, Ops, UserFunction};
 pub use request::{Generalized, Partitions, Progress, Request, RequestTable};
@@ -31,7 +33,7 @@ pub use table::Kind;
 pub use watched::WatchedCall;
 pub use window::{Win, Windows};
 
-use crate::abi::Handle;
+use crate::abi::{self, Handle};
 
 /// What a handle of some kind names.
 pub trait Object: Sized {
@@ -60,21 +62,22 @@ macro_rules! parameters {
         }
     )+};
 }
-parameters!(Comm, Datatype, Errhandler, File, Group, Hints, Info, Op, Session, Win);
+parameters!(Comm, Datatype, Errhandler, Group, Hints, Info, Op, Session, Win);
 
 impl Kind {
-    /// Says what is wrong with a handle that names nothing of this kind.
-    #[cold]
-    pub fn invalid(self, handle: Handle) -> Error {
+    /// The class of its errors, what it is called, its null handle, and what that is called.
+    #[inline(always)]
+    fn facts(self) -> (Class, &'static str, Handle, &'static str) {
         use crate::abi::*;
-        let (class, noun, null, null_name) = match self {
+        match self {
             Self::Comm => (Class::Comm, "communicator", COMM_NULL, "MPI_COMM_NULL"),
             Self::Group => (Class::Group, "group", GROUP_NULL, "MPI_GROUP_NULL"),
             Self::Datatype => (Class::Type, "datatype", DATATYPE_NULL, "MPI_DATATYPE_NULL"),
             Self::Op => (Class::Op, "operation", OP_NULL, "MPI_OP_NULL"),
             Self::Request => (Class::Request, "request", REQUEST_NULL, "MPI_REQUEST_NULL"),
             Self::Keyval => {
-                (Class::Keyval, "attribute key", KEYVAL_INVALID as Handle, "MPI_KEYVAL_INVALID")
+                let invalid = attributes::handle_of(KEYVAL_INVALID);
+                (Class::Keyval, "attribute key", invalid, "MPI_KEYVAL_INVALID")
             }
             Self::Info => (Class::Info, "info object", INFO_NULL, "MPI_INFO_NULL"),
             Self::Errhandler => {
@@ -84,15 +87,27 @@ impl Kind {
             Self::Session => (Class::Session, "session", SESSION_NULL, "MPI_SESSION_NULL"),
             Self::Win => (Class::Win, "window", WIN_NULL, "MPI_WIN_NULL"),
             Self::Message => (Class::Request, "message", MESSAGE_NULL, "MPI_MESSAGE_NULL"),
-        };
+        }
+    }
+
+    /// The handle of this kind that an integer stands for.
+    #[inline(always)]
+    pub fn handle_of(self, int: i32) -> Handle {
+        abi::handle_from_int(int, self.facts().2)
+    }
+
+    /// Says what is wrong with a handle that names nothing of this kind.
+    #[cold]
+    pub fn invalid(self, handle: Handle) -> Error {
+        let ((class, noun, null, null_name), word) = (self.facts(), abi::handle_to_word(handle));
         if handle == null {
             Error::new(class, format_args!("the {noun} is {null_name}"))
         } else if self.made(handle) {
-            Error::new(class, format_args!("the {noun} ({handle:#x}) has been freed"))
+            Error::new(class, format_args!("the {noun} ({word:#x}) has been freed"))
         } else {
             Error::new(
                 class,
-                format_args!("{handle:#x} is no {noun}; check that the variable was set"),
+                format_args!("{word:#x} is no {noun}; check that the variable was set"),
             )
         }
     }

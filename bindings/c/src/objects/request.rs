@@ -11,7 +11,7 @@ use convoy_runtime::{lock, watch};
 use super::attributes::succeeded;
 use super::table::Table;
 use super::{Comm, File, Kind};
-use crate::abi::{self, Handle};
+use crate::abi::{self, Handle, handle_to_word as word};
 use crate::args::{CType, IntoC, Memory, Out, StatusOut};
 use crate::errors::HasErrhandler;
 use crate::state::mpi;
@@ -119,7 +119,7 @@ impl Out<Request> {
     #[inline(never)]
     pub fn start_with_handle(&self, activity: Activity, comm: Option<Comm>) -> Result<()> {
         self.set(Request::new(request::Request::once(activity), comm))?;
-        mpi().checker().inspect(|checker| checker.request_began(self.raw()));
+        mpi().checker().inspect(|checker| checker.request_began(word(self.raw())));
         Ok(())
     }
 
@@ -155,8 +155,8 @@ impl RequestTable {
     #[inline(always)]
     pub fn progress(&self, handle: Handle) -> Result<Progress> {
         match handle {
-            SENT => Ok(Progress::Over),
-            abi::REQUEST_NULL => Ok(Progress::Idle),
+            _ if handle == SENT => Ok(Progress::Over),
+            _ if handle == abi::REQUEST_NULL => Ok(Progress::Idle),
             _ => self.with(
                 handle,
                 #[inline(always)]
@@ -190,7 +190,7 @@ impl RequestTable {
     pub fn complete_quickly(&self, slot: &Cell<Handle>, status: StatusOut) -> bool {
         let received = |request: &mut Request| request.core.take_received(mpi().engine());
         let ending = match slot.get() {
-            SENT => Status::Empty,
+            handle if handle == SENT => Status::Empty,
             _ if is_checked() => return false,
             handle => match self.0.borrow_mut().discard_if(handle, received) {
                 Some(receipt) => Status::Received(receipt),
@@ -216,7 +216,7 @@ impl RequestTable {
             status.set_empty();
             return Ok(());
         };
-        mpi().checker().inspect(|checker| checker.request_ended(handle));
+        mpi().checker().inspect(|checker| checker.request_ended(word(handle)));
         let (ending, mut result) = activity.finish(mpi().engine());
         status.set(&ending);
         if result.is_err() {
@@ -238,7 +238,7 @@ impl RequestTable {
             status.set_empty();
             return Ok(());
         }
-        mpi().checker().inspect(|checker| checker.request_ended(handle));
+        mpi().checker().inspect(|checker| checker.request_ended(word(handle)));
         let peek = |request: &mut Request| {
             request.core.activity.as_ref().map(|activity| activity.peek(mpi().engine()))
         };
@@ -252,7 +252,7 @@ impl RequestTable {
         let started =
             self.with(handle, |request| request.core.starter())?.and_then(|starter| starter());
         let activity = started.inspect_err(|_| self.blame(handle))?;
-        mpi().checker().inspect(|checker| checker.request_began(handle));
+        mpi().checker().inspect(|checker| checker.request_began(word(handle)));
         self.with(handle, |request| request.core.activity = Some(activity))
     }
 
@@ -282,7 +282,7 @@ impl RequestTable {
             generalized.abandoned.set(true);
             return Ok(());
         }
-        mpi().checker().inspect(|checker| checker.request_ended(handle));
+        mpi().checker().inspect(|checker| checker.request_ended(word(handle)));
         let request = self.0.borrow_mut().remove(handle);
         if let Some(activity) = request.and_then(|request| request.core.activity) {
             activity.release(mpi().engine());

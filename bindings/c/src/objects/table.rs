@@ -32,11 +32,11 @@ pub enum Kind {
 impl Kind {
     /// A handle of this kind that no table gives out, since no generation is 0.
     pub const fn reserved(self) -> Handle {
-        abi::handle_from_int((self as u32) << KIND_SHIFT)
+        abi::handle_from_key((self as u32) << KIND_SHIFT)
     }
 
     pub(super) fn made(self, handle: Handle) -> bool {
-        abi::handle_to_int(handle).is_some_and(|int| int >> KIND_SHIFT == self as u32)
+        abi::handle_to_key(handle).is_some_and(|key| key >> KIND_SHIFT == self as u32)
     }
 }
 
@@ -78,7 +78,7 @@ impl<T> Table<T> {
             None => self.grow()?,
         };
         let slot = &mut self.slots[index as usize];
-        let handle = abi::handle_from_int(slot.handle);
+        let handle = abi::handle_from_key(slot.handle);
         // A free slot is empty, so there is nothing to drop.
         std::mem::forget(slot.value.replace(make(handle)));
         Ok(handle)
@@ -139,8 +139,8 @@ impl<T> Table<T> {
 
     #[inline(always)]
     fn slot(&mut self, handle: Handle) -> Option<&mut Slot<T>> {
-        let int = abi::handle_to_int(handle)?;
-        self.slots.get_mut(int as usize % Self::CAPACITY).filter(|slot| slot.handle == int)
+        let key = abi::handle_to_key(handle)?;
+        self.slots.get_mut(key as usize % Self::CAPACITY).filter(|slot| slot.handle == key)
     }
 }
 

@@ -1,9 +1,10 @@
-//! Prints `mpi.h`, made from the ABI's constants and from the signatures in a folder of bindings.
+//! Writes the files that are made from the ABIs' constants and from the signatures of the bindings.
 
 use std::error::Error;
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use convoy_abi::Abi;
 use convoy_abi::standard::CONSTANTS;
 use convoy_signatures::{Function, Style};
 use syn::punctuated::Punctuated;
@@ -12,20 +13,29 @@ use syn::{Item, Meta};
 const TEMPLATE: &str = include_str!("../../mpi.h.in");
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let folder = std::env::args_os().nth(1).ok_or("usage: convoy-header FOLDER")?;
+    let [bindings, output] = &Vec::from_iter(std::env::args_os().skip(1).map(PathBuf::from))[..]
+    else {
+        return Err("usage: convoy-header BINDINGS OUTPUT".into());
+    };
     let mut functions = Vec::new();
-    collect(Path::new(&folder), &mut functions)?;
+    collect(bindings, &mut functions)?;
     functions.sort_by(|a, b| a.name.cmp(&b.name));
+    std::fs::create_dir_all(output)?;
+    std::fs::write(output.join("mpi.h"), header(&functions)?)?;
+    for abi in Abi::ALL {
+        let sonames = Vec::from_iter(abi.sonames()).join(" ") + "\n";
+        std::fs::write(output.join(abi.name).with_extension("sonames"), sonames)?;
+    }
+    Ok(())
+}
+
+fn header(functions: &[Function]) -> Result<String, std::fmt::Error> {
     let prototypes = ["MPI_", "PMPI_"].map(|prefix| {
         functions.iter().map(|function| prototype(prefix, function)).collect::<String>()
     });
-    print!(
-        "{}",
-        TEMPLATE
-            .replace("@CONSTANTS@\n", &constants()?)
-            .replace("@PROTOTYPES@\n", &prototypes.join("\n"))
-    );
-    Ok(())
+    Ok(TEMPLATE
+        .replace("@CONSTANTS@\n", &constants()?)
+        .replace("@PROTOTYPES@\n", &prototypes.join("\n")))
 }
 
 fn collect(path: &Path, functions: &mut Vec<Function>) -> Result<(), Box<dyn Error>> {
@@ -49,12 +59,12 @@ fn constants() -> Result<String, std::fmt::Error> {
     let mut text = String::new();
     for group in CONSTANTS.chunk_by(|a, b| a.c_type == b.c_type) {
         for constant in group {
-            let (name, value) = (constant.name.replace("TWO_", "2"), constant.value);
+            let (name, value) = (constant.full_name(), constant.value);
             match constant.c_type {
-                "int" if value < 0 => writeln!(text, "#define MPI_{name} ({value})"),
-                "int" => writeln!(text, "#define MPI_{name} {value}"),
-                c_type if value < 0 => writeln!(text, "#define MPI_{name} (({c_type}){value})"),
-                c_type => writeln!(text, "#define MPI_{name} (({c_type}){value:#x})"),
+                "int" if value < 0 => writeln!(text, "#define {name} ({value})"),
+                "int" => writeln!(text, "#define {name} {value}"),
+                c_type if value < 0 => writeln!(text, "#define {name} (({c_type}){value})"),
+                c_type => writeln!(text, "#define {name} (({c_type}){value:#x})"),
             }?;
         }
         text.push('\n');

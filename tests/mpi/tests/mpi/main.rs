@@ -4,6 +4,7 @@
 mod harness;
 
 mod background;
+mod binaries;
 mod chapters;
 mod checking;
 mod cluster;

@@ -70,7 +70,7 @@ fn file_open(
     fh: Out<File>,
 ) -> Result<()> {
     without_file(|| {
-        fh.set_raw(abi::FILE_NULL);
+        fh.set_raw(abi::FILE_NULL.into());
         let (hints, private) = (info.get()?.0, mpi().private_duplicate(comm.get()?.intra()?)?);
         let file = mpi().block_on(convoy_io::File::open(
             private,
@@ -78,7 +78,7 @@ fn file_open(
             mode_of(amode),
             &hints,
         ))?;
-        mpi().files.insert(file, amode).map(|handle| fh.set_raw(handle))
+        mpi().files.insert(file, amode).map(|handle| fh.set_raw(handle.into()))
     })
 }
 
@@ -87,7 +87,7 @@ fn file_close(fh: InOut<File>) -> Result<()> {
     let file = fh.get()?;
     let closed = mpi().block_on(file.core.close());
     mpi().files.remove(&file);
-    fh.set_raw(abi::FILE_NULL);
+    fh.set_raw(abi::FILE_NULL.into());
     closed.inspect_err(|_| {
         drop(mpi().blamed.replace(Some(crate::errors::HasErrhandler::blame(&file))))
     })
@@ -218,13 +218,14 @@ fn file_get_position_shared(fh: File, offset: Out<Offset>) -> Result<()> {
 
 /// Has `action` use the handler of a file, or of `MPI_FILE_NULL`.
 fn with_errhandler(
-    file: Raw<File>,
+    file: FileHandle,
     action: impl FnOnce(&RefCell<Errhandler>) -> Result<()>,
 ) -> Result<()> {
-    if file.0 == abi::FILE_NULL {
+    let handle = abi::Handle::from(file);
+    if handle == abi::FILE_NULL {
         action(&mpi().files.errhandler)
     } else {
-        without_file(|| action(&file.get()?.errhandler))
+        without_file(|| action(&File::resolve(handle)?.errhandler))
     }
 }
 
@@ -237,14 +238,14 @@ fn file_create_errhandler(
 }
 
 #[mpi]
-fn file_set_errhandler(file: Raw<File>, errhandler: Errhandler) -> Result<()> {
+fn file_set_errhandler(file: FileHandle, errhandler: Errhandler) -> Result<()> {
     with_errhandler(file, |place| {
         errhandler.suiting(Kind::File).map(|errhandler| drop(place.replace(errhandler)))
     })
 }
 
 #[mpi]
-fn file_get_errhandler(file: Raw<File>, errhandler: Out<Errhandler>) -> Result<()> {
+fn file_get_errhandler(file: FileHandle, errhandler: Out<Errhandler>) -> Result<()> {
     with_errhandler(file, |place| errhandler.set(place.borrow().clone()))
 }
 

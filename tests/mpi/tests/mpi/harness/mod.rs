@@ -5,6 +5,7 @@
 mod build;
 mod job;
 mod outcome;
+pub mod peers;
 mod script;
 
 pub use build::prefix;

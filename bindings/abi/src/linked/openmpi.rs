@@ -1,0 +1,208 @@
+//! What Open MPI's ABI has the library export, and the handles, which are addresses of such symbols.
+
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+
+pub use convoy_abi::openmpi::*;
+
+/// The address of a predefined object, or a key with a bit set that no address has. It is compared
+/// and never followed, so a wild one is an error and not a crash.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Handle(*const u8);
+
+// SAFETY: the pointer is never followed.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
+
+const KEYED: usize = 1 << 62;
+/// Predefined objects have smaller integers, and keys have none.
+const LEAST_KEY: u32 = 1 << 28;
+
+/// Takes each kind's null handle, the size of its objects, and those in the order of their integers.
+/// The loader copies an object into a program that names it, so its size must be Open MPI's.
+macro_rules! objects {
+    ($($null:ident of $size:literal { $($name:ident = $symbol:ident),+ $(,)? })+) => {
+        $($(
+            #[unsafe(no_mangle)]
+            static mut $symbol: [u64; $size / 8] = [0; $size / 8];
+            pub const $name: Handle = Handle((&raw const $symbol).cast());
+        )+)+
+
+        const OBJECTS: &[&[Handle]] = &[$(&[$($name),+]),+];
+
+        #[inline(always)]
+        fn objects_of_kind(null: Handle) -> &'static [Handle] {
+            $(if null == $null { &[$($name),+] } else)+ { &[] }
+        }
+    };
+}
+
+objects! {
+    COMM_NULL of 512 {
+        COMM_WORLD = ompi_mpi_comm_world, COMM_SELF = ompi_mpi_comm_self,
+        COMM_NULL = ompi_mpi_comm_null,
+    }
+    DATATYPE_NULL of 512 {
+        DATATYPE_NULL = ompi_mpi_datatype_null, BYTE = ompi_mpi_byte, PACKED = ompi_mpi_packed,
+        UB = ompi_mpi_ub, LB = ompi_mpi_lb, CHARACTER = ompi_mpi_character,
+        LOGICAL = ompi_mpi_logical, INTEGER = ompi_mpi_integer, INTEGER1 = ompi_mpi_integer1,
+        INTEGER2 = ompi_mpi_integer2, INTEGER4 = ompi_mpi_integer4, INTEGER8 = ompi_mpi_integer8,
+        INTEGER16 = ompi_mpi_integer16, REAL = ompi_mpi_real, REAL4 = ompi_mpi_real4,
+        REAL8 = ompi_mpi_real8, REAL16 = ompi_mpi_real16, DOUBLE_PRECISION = ompi_mpi_dblprec,
+        COMPLEX = ompi_mpi_cplex, COMPLEX8 = ompi_mpi_complex8, COMPLEX16 = ompi_mpi_complex16,
+        COMPLEX32 = ompi_mpi_complex32, DOUBLE_COMPLEX = ompi_mpi_dblcplex,
+        TWO_REAL = ompi_mpi_2real, TWO_DOUBLE_PRECISION = ompi_mpi_2dblprec,
+        TWO_INTEGER = ompi_mpi_2integer, TWO_COMPLEX = ompi_mpi_2cplex,
+        TWO_DOUBLE_COMPLEX = ompi_mpi_2dblcplex, REAL2 = ompi_mpi_real2,
+        LOGICAL1 = ompi_mpi_logical1, LOGICAL2 = ompi_mpi_logical2, LOGICAL4 = ompi_mpi_logical4,
+        LOGICAL8 = ompi_mpi_logical8, WCHAR = ompi_mpi_wchar, CHAR = ompi_mpi_char,
+        UNSIGNED_CHAR = ompi_mpi_unsigned_char, SIGNED_CHAR = ompi_mpi_signed_char,
+        SHORT = ompi_mpi_short, UNSIGNED_SHORT = ompi_mpi_unsigned_short, INT = ompi_mpi_int,
+        UNSIGNED = ompi_mpi_unsigned, LONG = ompi_mpi_long, UNSIGNED_LONG = ompi_mpi_unsigned_long,
+        LONG_LONG = ompi_mpi_long_long_int, UNSIGNED_LONG_LONG = ompi_mpi_unsigned_long_long,
+        FLOAT = ompi_mpi_float, DOUBLE = ompi_mpi_double, LONG_DOUBLE = ompi_mpi_long_double,
+        FLOAT_INT = ompi_mpi_float_int, DOUBLE_INT = ompi_mpi_double_int,
+        LONG_DOUBLE_INT = ompi_mpi_longdbl_int, LONG_INT = ompi_mpi_long_int,
+        TWO_INT = ompi_mpi_2int, SHORT_INT = ompi_mpi_short_int, CXX_BOOL = ompi_mpi_cxx_bool,
+        CXX_FLOAT_COMPLEX = ompi_mpi_cxx_cplex, CXX_DOUBLE_COMPLEX = ompi_mpi_cxx_dblcplex,
+        CXX_LONG_DOUBLE_COMPLEX = ompi_mpi_cxx_ldblcplex, INT8_T = ompi_mpi_int8_t,
+        UINT8_T = ompi_mpi_uint8_t, INT16_T = ompi_mpi_int16_t, UINT16_T = ompi_mpi_uint16_t,
+        INT32_T = ompi_mpi_int32_t, UINT32_T = ompi_mpi_uint32_t, INT64_T = ompi_mpi_int64_t,
+        UINT64_T = ompi_mpi_uint64_t, AINT = ompi_mpi_aint, OFFSET = ompi_mpi_offset,
+        C_BOOL = ompi_mpi_c_bool, C_FLOAT_COMPLEX = ompi_mpi_c_float_complex,
+        C_DOUBLE_COMPLEX = ompi_mpi_c_double_complex,
+        C_LONG_DOUBLE_COMPLEX = ompi_mpi_c_long_double_complex, COUNT = ompi_mpi_count,
+        COMPLEX4 = ompi_mpi_complex4, LOGICAL16 = ompi_mpi_logical16,
+        C_COMPLEX = ompi_mpi_c_complex, SHORT_FLOAT = ompi_mpi_short_float,
+        C_SHORT_FLOAT_COMPLEX = ompi_mpi_c_short_float_complex,
+        CXX_SHORT_FLOAT_COMPLEX = ompi_mpi_cxx_sfltcplex,
+    }
+    OP_NULL of 2048 {
+        OP_NULL = ompi_mpi_op_null, MAX = ompi_mpi_op_max, MIN = ompi_mpi_op_min,
+        SUM = ompi_mpi_op_sum, PROD = ompi_mpi_op_prod, LAND = ompi_mpi_op_land,
+        BAND = ompi_mpi_op_band, LOR = ompi_mpi_op_lor, BOR = ompi_mpi_op_bor,
+        LXOR = ompi_mpi_op_lxor, BXOR = ompi_mpi_op_bxor, MAXLOC = ompi_mpi_op_maxloc,
+        MINLOC = ompi_mpi_op_minloc, REPLACE = ompi_mpi_op_replace, NO_OP = ompi_mpi_op_no_op,
+    }
+    REQUEST_NULL of 256 { REQUEST_NULL = ompi_request_null }
+    GROUP_NULL of 256 { GROUP_NULL = ompi_mpi_group_null, GROUP_EMPTY = ompi_mpi_group_empty }
+    INFO_NULL of 256 { INFO_NULL = ompi_mpi_info_null, INFO_ENV = ompi_mpi_info_env }
+    MESSAGE_NULL of 256 { MESSAGE_NULL = ompi_message_null, MESSAGE_NO_PROC = ompi_message_no_proc }
+    ERRHANDLER_NULL of 1024 {
+        ERRHANDLER_NULL = ompi_mpi_errhandler_null, ERRORS_ARE_FATAL = ompi_mpi_errors_are_fatal,
+        ERRORS_RETURN = ompi_mpi_errors_return, ERRORS_ABORT = ompi_mpi_errors_abort,
+    }
+    WIN_NULL of 512 { WIN_NULL = ompi_mpi_win_null }
+    FILE_NULL of 1536 { FILE_NULL = ompi_mpi_file_null }
+    SESSION_NULL of 512 { SESSION_NULL = ompi_mpi_instance_null }
+}
+
+convoy_abi::in_engine_order!();
+
+pub const BOUND_MARKERS: Option<[Handle; 2]> = Some([LB, UB]);
+
+#[inline(always)]
+pub const fn handle_from_key(key: u32) -> Handle {
+    handle_from_word(KEYED | key as usize)
+}
+
+#[inline(always)]
+pub fn handle_to_key(handle: Handle) -> Option<u32> {
+    (handle_to_word(handle) ^ KEYED).try_into().ok()
+}
+
+#[inline(always)]
+pub fn handle_from_int(int: i32, null: Handle) -> Handle {
+    let predefined = objects_of_kind(null).get(int as u32 as usize);
+    predefined.copied().unwrap_or(handle_from_key(int as u32))
+}
+
+#[inline]
+pub fn handle_to_int(handle: Handle) -> i32 {
+    let predefined = || Entry::of(handle).map(|entry| entry.int.load(Relaxed).into());
+    handle_to_key(handle).or_else(predefined).unwrap_or(LEAST_KEY - 1) as i32
+}
+
+#[inline(always)]
+pub fn handle_to_word(handle: Handle) -> usize {
+    handle.0.addr()
+}
+
+#[inline(always)]
+pub const fn handle_from_word(word: usize) -> Handle {
+    Handle(std::ptr::without_provenance(word))
+}
+
+#[inline(always)]
+pub fn datatype_index(handle: Handle) -> usize {
+    Entry::of(handle).map_or(usize::MAX, |entry| entry.datatype.load(Relaxed).into())
+}
+
+#[inline(always)]
+pub fn op_index(handle: Handle) -> usize {
+    Entry::of(handle).map_or(usize::MAX, |entry| entry.op.load(Relaxed).into())
+}
+
+/// What is known of the predefined object at an address.
+struct Entry {
+    /// 0 in an entry that is free.
+    address: AtomicUsize,
+    int: AtomicU8,
+    datatype: AtomicU8,
+    op: AtomicU8,
+}
+
+/// A hash table, filled in once the loader has put each object in its place.
+static DIRECTORY: [Entry; 512] = [const { Entry::free() }; 512];
+
+impl Entry {
+    const fn free() -> Self {
+        Self {
+            address: AtomicUsize::new(0),
+            int: AtomicU8::new(u8::MAX),
+            datatype: AtomicU8::new(u8::MAX),
+            op: AtomicU8::new(u8::MAX),
+        }
+    }
+
+    /// The handle's entry, or the free one where it would be. Objects lie in runs and none is
+    /// smaller than 256 bytes, so the first try nearly always ends the search.
+    #[inline(always)]
+    fn place_of(handle: Handle) -> (&'static Self, bool) {
+        let mut slot = handle_to_word(handle) / 256;
+        loop {
+            let entry = &DIRECTORY[slot % DIRECTORY.len()];
+            match entry.address.load(Relaxed) {
+                address if address == handle_to_word(handle) => return (entry, true),
+                0 => return (entry, false),
+                _ => slot += 1,
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn of(handle: Handle) -> Option<&'static Self> {
+        let (entry, found) = Self::place_of(handle);
+        found.then_some(entry)
+    }
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = fill_directory;
+
+extern "C" fn fill_directory() {
+    for (int, &handle) in OBJECTS.iter().flat_map(|kind| kind.iter().enumerate()) {
+        let place = |list: &[Handle], wanted| {
+            list.iter().position(|&other| other == wanted).map_or(u8::MAX, |place| place as u8)
+        };
+        // Older headers give this type's two names an object each.
+        let synonym = if handle == C_COMPLEX { C_FLOAT_COMPLEX } else { handle };
+        let (entry, _) = Entry::place_of(handle);
+        entry.address.store(handle_to_word(handle), Relaxed);
+        entry.int.store(int as u8, Relaxed);
+        entry.datatype.store(place(DATATYPES, synonym), Relaxed);
+        entry.op.store(place(OPS, handle), Relaxed);
+    }
+}

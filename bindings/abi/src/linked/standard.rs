@@ -1,0 +1,3 @@
+//! What the standard ABI has the library export, beside its functions.
+
+pub use convoy_abi::standard::*;

@@ -1,0 +1,38 @@
+//! Struct types, whose bounds `MPI_LB` and `MPI_UB` may set in the ABIs that still have those.
+
+use convoy_core::datatype::{self, Form, Recipe};
+use convoy_core::{Result, error};
+
+use super::{Datatype, Object};
+use crate::abi::{self, Handle};
+
+/// A struct with markers is made as the struct of its other members, resized.
+pub fn struct_with_markers(
+    lengths: &[i64],
+    displacements: &[i64],
+    types: &[Handle],
+    form: Form,
+) -> Result<Datatype> {
+    let marked = |which: usize| {
+        let marker = abi::BOUND_MARKERS.map(|markers| markers[which]);
+        let members = (0..types.len()).filter(|&member| lengths[member] > 0);
+        members.filter(move |&member| Some(types[member]) == marker).map(|at| displacements[at])
+    };
+    let is_marker = |handle| abi::BOUND_MARKERS.is_some_and(|markers| markers.contains(handle));
+    let others = || (0..types.len()).filter(|&member| !is_marker(&types[member]));
+    let resolve = |member: usize| Ok(Datatype::resolve(types[member])?.get().clone());
+    let recipe = Recipe::Struct {
+        lengths: others().map(|member| lengths[member]).collect(),
+        displacements: others().map(|member| displacements[member]).collect(),
+        types: others().map(resolve).collect::<Result<_>>()?,
+    };
+    let (lb, ub) = (marked(0).min(), marked(1).max());
+    if lb.is_none() && ub.is_none() {
+        return Datatype::derive(recipe, form);
+    }
+    let old = datatype::Datatype::new(recipe, form)?;
+    let ub = ub.unwrap_or((old.lb() + old.extent()) as i64);
+    let lb = lb.unwrap_or(old.lb() as i64);
+    let extent = ub.checked_sub(lb).ok_or_else(|| error!(Arg, "MPI_UB is too far from MPI_LB"))?;
+    Datatype::derive(Recipe::Resized { lb, extent, old }, form)
+}

@@ -1,0 +1,151 @@
+//! Handles and statuses as Fortran has them.
+
+use crate::api::conversion::*;
+use crate::api::prelude::*;
+
+#[mpi]
+fn comm_c2f(comm: Raw<Comm>) -> i32 {
+    comm_toint(comm)
+}
+
+#[mpi]
+fn comm_f2c(comm: i32) -> Raw<Comm> {
+    comm_fromint(comm)
+}
+
+#[mpi]
+fn errhandler_c2f(errhandler: Raw<Errhandler>) -> i32 {
+    errhandler_toint(errhandler)
+}
+
+#[mpi]
+fn errhandler_f2c(errhandler: i32) -> Raw<Errhandler> {
+    errhandler_fromint(errhandler)
+}
+
+#[mpi]
+fn file_c2f(file: FileHandle) -> i32 {
+    file_toint(file)
+}
+
+#[mpi]
+fn file_f2c(file: i32) -> FileHandle {
+    file_fromint(file)
+}
+
+#[mpi]
+fn group_c2f(group: Raw<Group>) -> i32 {
+    group_toint(group)
+}
+
+#[mpi]
+fn group_f2c(group: i32) -> Raw<Group> {
+    group_fromint(group)
+}
+
+#[mpi]
+fn info_c2f(info: Raw<Info>) -> i32 {
+    info_toint(info)
+}
+
+#[mpi]
+fn info_f2c(info: i32) -> Raw<Info> {
+    info_fromint(info)
+}
+
+#[mpi]
+fn message_c2f(message: Raw<Message>) -> i32 {
+    message_toint(message)
+}
+
+#[mpi]
+fn message_f2c(message: i32) -> Raw<Message> {
+    message_fromint(message)
+}
+
+#[mpi]
+fn op_c2f(op: Raw<Op>) -> i32 {
+    op_toint(op)
+}
+
+#[mpi]
+fn op_f2c(op: i32) -> Raw<Op> {
+    op_fromint(op)
+}
+
+#[mpi]
+fn request_c2f(request: Raw<Request>) -> i32 {
+    request_toint(request)
+}
+
+#[mpi]
+fn request_f2c(request: i32) -> Raw<Request> {
+    request_fromint(request)
+}
+
+#[mpi]
+fn session_c2f(session: Raw<Session>) -> i32 {
+    session_toint(session)
+}
+
+#[mpi]
+fn session_f2c(session: i32) -> Raw<Session> {
+    session_fromint(session)
+}
+
+#[mpi]
+fn type_c2f(datatype: Raw<Datatype>) -> i32 {
+    type_toint(datatype)
+}
+
+#[mpi]
+fn type_f2c(datatype: i32) -> Raw<Datatype> {
+    type_fromint(datatype)
+}
+
+#[mpi]
+fn win_c2f(win: Raw<Win>) -> i32 {
+    win_toint(win)
+}
+
+#[mpi]
+fn win_f2c(win: i32) -> Raw<Win> {
+    win_fromint(win)
+}
+
+/// A status is laid out alike in all three languages.
+fn copy(from: StatusIn, to: StatusEdit) -> Result<()> {
+    let status = from.get();
+    to.edit(|to| *to = status);
+    Ok(())
+}
+
+#[mpi(anytime)]
+fn status_c2f(c_status: StatusIn, f_status: StatusEdit) -> Result<()> {
+    copy(c_status, f_status)
+}
+
+#[mpi(anytime)]
+fn status_f2c(f_status: StatusIn, c_status: StatusEdit) -> Result<()> {
+    copy(f_status, c_status)
+}
+
+#[mpi(anytime)]
+fn status_c2f08(c_status: StatusIn, f08_status: StatusEdit) -> Result<()> {
+    copy(c_status, f08_status)
+}
+
+#[mpi(anytime)]
+fn status_f082c(f08_status: StatusIn, c_status: StatusEdit) -> Result<()> {
+    copy(f08_status, c_status)
+}
+
+#[mpi(anytime)]
+fn status_f2f08(f_status: StatusIn, f08_status: StatusEdit) -> Result<()> {
+    copy(f_status, f08_status)
+}
+
+#[mpi(anytime)]
+fn status_f082f(f08_status: StatusIn, f_status: StatusEdit) -> Result<()> {
+    copy(f08_status, f_status)
+}

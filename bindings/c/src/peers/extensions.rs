@@ -1,0 +1,76 @@
+//! The peers' own functions, which a program may need in order to load. `docs/binaries.md` lists them.
+//!
+//! What programs probe for at run time, such as fault tolerance, is rightly absent.
+
+use std::ffi::c_int;
+
+use convoy_core::bail;
+
+use crate::{abi, entry};
+
+/// Defines functions that ignore their arguments and raise `MPI_ERR_UNSUPPORTED_OPERATION`.
+macro_rules! unsupported {
+    ($($name:ident)+) => {$(
+        #[unsafe(no_mangle)]
+        extern "C-unwind" fn $name() -> c_int {
+            refuse(stringify!($name))
+        }
+    )+};
+}
+
+fn refuse(name: &'static str) -> c_int {
+    entry::anytime(name, || {
+        bail!(UnsupportedOperation, "this is an extension of {}, which Convoy lacks", abi::ABI.name)
+    })
+}
+
+/// Defines questions about GPUs, to which the answer is no.
+macro_rules! no_gpu {
+    ($($name:ident)+) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() -> c_int {
+            0
+        }
+    )+};
+}
+
+#[cfg(abi = "mpich")]
+mod mpich {
+    use super::*;
+
+    no_gpu!(MPIX_Query_cuda_support MPIX_Query_hip_support MPIX_Query_ze_support);
+
+    #[unsafe(no_mangle)]
+    extern "C" fn MPIX_GPU_query_support(_kind: c_int, supported: Option<&mut c_int>) -> c_int {
+        supported.map_or(abi::ERR_ARG, |supported| {
+            *supported = 0;
+            abi::SUCCESS
+        })
+    }
+
+    unsupported! {
+        MPIX_Allreduce_enqueue MPIX_Irecv_enqueue MPIX_Isend_enqueue MPIX_Recv_enqueue
+        MPIX_Send_enqueue MPIX_Wait_enqueue MPIX_Waitall_enqueue MPIX_Info_set_hex
+        MPIX_Stream_comm_create MPIX_Stream_create MPIX_Stream_free MPIX_Grequest_class_allocate
+        MPIX_Grequest_class_create MPIX_Grequest_start
+    }
+
+    // MPICH's library of C++ bindings imports these.
+    unsupported! {
+        MPII_Errhandler_set_cxx MPII_Keyval_set_proxy MPII_Op_set_cxx MPIX_Op_create_x
+        MPIX_Comm_create_errhandler_x MPIX_File_create_errhandler_x MPIX_Win_create_errhandler_x
+    }
+}
+
+#[cfg(abi = "openmpi")]
+mod openmpi {
+    use super::*;
+
+    no_gpu!(MPIX_Query_cuda_support MPIX_Query_rocm_support);
+
+    // Open MPI 4's mpi.h makes every C++ program import these parts of the C++ bindings.
+    unsupported! {
+        ompi_mpi_cxx_op_intercept ompi_op_set_cxx_callback _ZN3MPI4CommC2Ev _ZN3MPI3Win4FreeEv
+        _ZN3MPI8Datatype4FreeEv
+    }
+}

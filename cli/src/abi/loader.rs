@@ -1,0 +1,70 @@
+//! Asks the dynamic loader which libraries a program would get, at any depth.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use elf::ElfStream;
+use elf::abi::PT_INTERP;
+use elf::endian::AnyEndian;
+
+use super::Variables;
+
+pub struct Library {
+    /// As the program asks for it.
+    pub name: String,
+    /// None if the loader cannot find it.
+    pub path: Option<PathBuf>,
+}
+
+/// A script or a static program has none.
+pub fn libraries(program: &Path, directory: &Path, variables: &Variables) -> Vec<Library> {
+    // Any other loader would take no notice of the variable, and run the program.
+    if !has_gnu_loader(program).unwrap_or(false) {
+        return Vec::new();
+    }
+    let mut command = Command::new(program);
+    command.current_dir(directory).envs(variables.iter().cloned()).stdin(Stdio::null());
+    let Ok(listing) = command.env("LD_TRACE_LOADED_OBJECTS", "1").output() else {
+        // Starting the rank fails in the same way, and says why.
+        return Vec::new();
+    };
+    let lines = listing.stdout.split(|&byte| byte == b'\n');
+    lines.filter_map(|line| parse(line.trim_ascii(), directory)).collect()
+}
+
+/// A line is `NAME => PATH (ADDRESS)`, `NAME => not found` or `PATH (ADDRESS)`.
+fn parse(line: &[u8], directory: &Path) -> Option<Library> {
+    let find = |text: &[u8], part: &[u8]| text.windows(part.len()).rposition(|at| at == part);
+    let (name, found) = match find(line, b" => ") {
+        Some(arrow) => (Some(&line[..arrow]), &line[arrow + 4..]),
+        None => (None, line),
+    };
+    let path = find(found, b" (0x").map(|end| &found[..end]);
+    let name = Path::new(OsStr::from_bytes(name.or(path)?)).file_name()?;
+    let path = path.map(|path| directory.join(OsStr::from_bytes(path)));
+    Some(Library { name: name.to_string_lossy().into(), path })
+}
+
+fn open(path: &Path) -> Option<(ElfStream<AnyEndian, File>, File)> {
+    let file = File::open(path).ok()?;
+    Some((ElfStream::open_stream(file.try_clone().ok()?).ok()?, file))
+}
+
+fn has_gnu_loader(program: &Path) -> Option<bool> {
+    let (elf, file) = open(program)?;
+    let segment = elf.segments().iter().find(|segment| segment.p_type == PT_INTERP)?;
+    let mut path = vec![0; segment.p_filesz.min(libc::PATH_MAX as u64) as usize];
+    file.read_exact_at(&mut path, segment.p_offset).ok()?;
+    let name = path.rsplit(|&byte| byte == b'/').next()?;
+    Some(name.starts_with(b"ld-linux") || name.starts_with(b"ld64.so"))
+}
+
+pub fn has_symbol(library: &Path, symbol: &str) -> bool {
+    let Some((mut elf, _)) = open(library) else { return false };
+    let Ok(Some((symbols, names))) = elf.dynamic_symbol_table() else { return false };
+    symbols.iter().any(|entry| names.get(entry.st_name as usize).is_ok_and(|name| name == symbol))
+}

@@ -1,0 +1,119 @@
+//! Puts Convoy's library in the place of the MPI that a program was built for.
+//!
+//! The means is `LD_PRELOAD`, since a program's `DT_RPATH` beats `LD_LIBRARY_PATH`.
+
+mod loader;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use convoy_abi::Abi;
+use loader::Library;
+
+use crate::node::lookup;
+use crate::{Result, answer, own_path, prefix_of, shell};
+
+type Variables = Vec<(OsString, OsString)>;
+
+/// Carries `--abi` to each host.
+pub const VARIABLE: &str = "CONVOY_ABI";
+
+/// For a program in which no MPI library shows, such as a script. If it loads MPICH or Open MPI
+/// after all, each rank would run as a job of its own. Given these, both stop and show the value.
+const TRIPWIRES: [(&str, &str); 3] = [
+    ("PMI_DEBUG", "1"),
+    ("PMI_PORT", "CONVOY--this-program-loaded-MPICH--give-mpiexec--abi=mpich"),
+    ("OMPI_MCA_pml", "CONVOY--loaded-Open-MPI--give-mpiexec--abi=openmpi"),
+];
+
+fn named(name: &OsStr) -> Result<&'static Abi> {
+    let known = name.to_str().and_then(Abi::named);
+    known.ok_or_else(|| format!("there is no ABI {name:?}; choose mpich, openmpi or standard"))
+}
+
+/// The variable that `--abi` stands for.
+pub fn choice(name: &OsStr) -> Result<(OsString, Option<OsString>)> {
+    named(name).map(|abi| (VARIABLE.into(), Some(abi.name.into())))
+}
+
+/// What to add to a rank's variables, so that it runs on Convoy or not at all.
+pub fn substitute(program: &Path, directory: &Path, variables: &Variables) -> Result<Variables> {
+    let chosen = lookup(variables, VARIABLE).filter(|name| !name.is_empty());
+    let chosen = chosen.as_deref().map(named).transpose()?;
+    let libraries = loader::libraries(program, directory, variables);
+    let (mut abi, mut foreign) = (chosen, false);
+    for library in &libraries {
+        let Some(needed) = abi_of(library)? else { continue };
+        if let Some(other) = abi.replace(needed).filter(|&other| other != needed) {
+            let reason = if chosen.is_some() { "--abi names" } else { "it also needs" };
+            return Err(format!(
+                "it needs {}, of the {} ABI, and {reason} the {} ABI; a process can have only one",
+                library.name, needed.name, other.name
+            ));
+        }
+        foreign |= !library.path.as_deref().is_some_and(is_convoys);
+    }
+    match abi {
+        Some(abi) if foreign || chosen.is_some() => settings(abi, lookup(variables, "LD_PRELOAD")),
+        Some(_) => Ok(Vec::new()),
+        None => Ok(TRIPWIRES.map(|(name, value)| (name.into(), value.into())).into()),
+    }
+}
+
+/// None for a library that is not MPI's.
+fn abi_of(Library { name, .. }: &Library) -> Result<Option<&'static Abi>> {
+    let abi = Abi::ALL.into_iter().find(|abi| abi.sonames().any(|soname| soname == name));
+    if abi.is_none() && convoy_abi::is_mpi_library(name) {
+        return Err(format!("it needs {name}, whose ABI Convoy lacks; rebuild it with mpicc"));
+    }
+    Ok(abi)
+}
+
+/// A library of any installation of Convoy is left in place: the user chose it.
+fn is_convoys(library: &Path) -> bool {
+    // Another MPI may share the prefix, so it is the file that must say so.
+    loader::has_symbol(library, convoy_abi::MARK)
+}
+
+/// The variables that make a process use this installation's libraries, whichever it asks for.
+fn settings(abi: &Abi, preloaded: Option<OsString>) -> Result<Variables> {
+    let lib = prefix_of(&own_path()?).join("lib");
+    let mut libraries = Vec::from_iter(abi.sonames().map(|name| lib.join(name).into_os_string()));
+    if let Some(missing) = libraries.iter().find(|library| !Path::new(library).exists()) {
+        let (missing, name) = (missing.display(), abi.name);
+        return Err(format!(
+            "the {name} ABI needs {missing}; build Convoy with {name} among its ABIS"
+        ));
+    }
+    if lib.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte)) {
+        return Err(format!(
+            "LD_PRELOAD cannot name {}; install Convoy in a path with no space or colon",
+            lib.display()
+        ));
+    }
+    let main = libraries[0].clone();
+    // A profiler that the user preloads must come first, to see the calls.
+    libraries.splice(..0, preloaded.filter(|preloaded| !preloaded.is_empty()));
+    Ok(vec![
+        ("LD_PRELOAD".into(), libraries.join(OsStr::new(":"))),
+        // mpi4py's wheel opens a library by its path.
+        ("MPI4PY_LIBMPI".into(), main),
+    ])
+}
+
+/// `convoy env`
+pub fn env(arguments: &[OsString]) -> Result<u8> {
+    const USAGE: &str = "Usage: eval \"$(convoy env --abi mpich|openmpi|standard)\"";
+    let name = match arguments {
+        [flag, name] if flag == "--abi" => name.as_os_str(),
+        [flag] if flag == "--help" || flag == "-h" => return answer(USAGE),
+        [word] => OsStr::from_bytes(word.as_bytes().strip_prefix(b"--abi=").ok_or(USAGE)?),
+        _ => return Err(USAGE.into()),
+    };
+    let export = |(name, value): (OsString, OsString)| {
+        [b"export ", name.as_bytes(), b"=", shell::quote(&value).as_bytes()].concat()
+    };
+    let settings = settings(named(name)?, std::env::var_os("LD_PRELOAD"))?;
+    answer(Vec::from_iter(settings.into_iter().map(export)).join(&b'\n'))
+}

@@ -1,0 +1,168 @@
+//! Binaries built for MPICH and for Open MPI, and our copies of their ABIs against the real ones.
+
+use convoy_abi::{Constant, mpich, openmpi, standard};
+
+use crate::harness::{Script, peers};
+
+/// Leaves a test unless both peers and our libraries for them are here.
+macro_rules! require_peers {
+    () => {
+        require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    };
+}
+
+const PEERS: [(&str, &[Constant], usize); 2] = [
+    ("mpich", mpich::CONSTANTS, size_of::<mpich::Status>()),
+    ("openmpi", openmpi::CONSTANTS, size_of::<openmpi::Status>()),
+];
+
+fn script(text: &str) -> Script {
+    Script::new(peers::prelude() + text)
+}
+
+/// A program whose ranks make these checks.
+fn checking(checks: &str) -> String {
+    format!("#include \"check.h\"\nCASE(all) {{ char name[256]; int length; {checks} }}")
+}
+
+#[test]
+fn constants_and_statuses_are_those_of_the_peers_headers() {
+    require_peers!();
+    for (peer, constants, status_size) in PEERS {
+        assert!(constants.len() > 200);
+        let check = |constant: &Constant| {
+            let (name, value) = (constant.full_name(), constant.value);
+            format!("CHECK({name} == ({})({value}LL));\n", constant.c_type)
+        };
+        let mut checks: String = constants.iter().map(check).collect();
+        checks += &format!("CHECK_EQ(sizeof(MPI_Status), {status_size});");
+        let text = format!("peer_cc {peer} checks.c -o checks; mpiexec -n 1 ./checks all");
+        script(&text).file("checks.c", &checking(&checks)).run().passes(1);
+    }
+}
+
+#[test]
+fn each_predefined_datatype_is_the_one_that_the_header_names() {
+    require_peers!();
+    let is_datatype =
+        |constant: &&Constant| standard::DATATYPES.contains(&(constant.value as usize));
+    let datatypes = standard::CONSTANTS.iter().filter(|it| it.c_type == "MPI_Datatype");
+    let check = |name: String| {
+        let known_as = match name.as_str() {
+            "MPI_LONG_LONG" => "MPI_LONG_LONG_INT",
+            "MPI_C_FLOAT_COMPLEX" => "MPI_C_COMPLEX",
+            other => other,
+        };
+        format!(
+            "\n#ifdef {name}\nMPI_Type_get_name({name}, name, &length);
+            CHECK(!strcmp(name, \"{known_as}\"));\n#endif\n"
+        )
+    };
+    let checks: String =
+        datatypes.filter(is_datatype).map(Constant::full_name).map(check).collect();
+    let text = "for peer in mpich openmpi; do
+        peer_cc $peer checks.c -o checks; mpiexec -n 1 ./checks all; done";
+    script(text).file("checks.c", &checking(&checks)).run().passes(2);
+}
+
+#[test]
+fn open_mpis_handles_have_the_integers_of_its_fortran_header() {
+    require_peers!();
+    let text = r##"sed -nE 's/ *parameter \((MPI_\w+)=([0-9]+)\)/#ifdef \1\nSAME(\1, \2);\n#endif/p' \
+            "$PEERS"/openmpi/include/mpif-{,io-}handles.h >handles.h
+        (($(grep -c SAME handles.h) > 100))
+        peer_cc openmpi checks.c -o checks; mpiexec -n 1 ./checks all"##;
+    let kinds = "Comm Errhandler File Group Info Message Op Request Session Win".split(' ');
+    let choice = |function| -> String {
+        kinds.clone().map(|kind| format!(", MPI_{kind}: MPI_{kind}_{function}")).collect()
+    };
+    let checks = format!(
+        "\n#define SAME(x, number) CHECK_EQ(_Generic(x, MPI_Datatype: MPI_Type_c2f{})(x), number); \
+        CHECK(_Generic(x, MPI_Datatype: MPI_Type_f2c{})(number) == x)\n#include \"handles.h\"\n",
+        choice("c2f"),
+        choice("f2c")
+    );
+    script(text).file("checks.c", &checking(&checks)).run().passes(1);
+}
+
+#[test]
+fn exported_objects_have_the_peers_sizes() {
+    require_peers!();
+    let text = r#"objects() { nm -DS --defined-only "$@" | awk '$3 ~ /[BDR]/ { print $4, $2 }' | sort -u; }
+        for pair in mpich:libmpi.so.12 openmpi:libmpi.so.40; do
+            peer=$PEERS/${pair%:*} library=lib/${pair#*:}
+            join <(objects "$PREFIX/$library") <(objects "$peer/$library" "$peer"/lib/libmpi{fort,_mpifh}.so 2>/dev/null) |
+                awk '$2 != $3 { print "wrong size:", $0 } END { if (NR < 3) print "compared too few" }'
+        done"#;
+    script(text).run().prints("");
+}
+
+#[test]
+fn a_binary_runs_on_convoy_against_its_rpath() {
+    require_peers!();
+    // A program that is not position-independent gets its own copies of Open MPI's objects.
+    let text = "for peer in mpich openmpi; do for kind in '-fPIC -pie' '-fno-pic -no-pie'; do
+        peer_cc $peer $kind $REPOSITORY/tests/c/peers.c -o program; mpiexec -n 3 ./program everything
+    done; done";
+    script(text).run().passes(12);
+}
+
+#[test]
+fn and_so_it_does_on_other_hosts_and_under_srun() {
+    require_peers!();
+    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    let text = r#"unset CONVOY_MCA_btl_tcp_if_include
+        for peer in mpich openmpi; do peer_cc $peer "$REPOSITORY/tests/c/peers.c" -o $peer; done
+        "$REPOSITORY/ci/test-cluster" --slurm bash -ec 'for peer in mpich openmpi; do
+            mpiexec --host node0,node1 ./$peer everything
+            mpiexec --host node0,node1 --abi $peer env ./$peer everything
+            (eval "$(convoy env --abi $peer)"; srun -N2 -n2 --mpi=pmi2 ./$peer everything)
+        done'"#;
+    script(text).run().passes(12);
+}
+
+#[test]
+fn mpi_is_found_behind_another_library() {
+    require_peers!();
+    let text = r#"peer_cc openmpi -shared -fPIC -Dmain=run "$REPOSITORY/tests/c/peers.c" -o libinner.so
+        echo 'int run(int, char **); int main(int n, char **words) { return run(n, words); }' >outer.c
+        cc outer.c -o outer -L. -linner -Wl,-rpath,\$ORIGIN,--allow-shlib-undefined
+        mpiexec -n 2 ./outer everything"#;
+    script(text).run().passes(2);
+}
+
+#[test]
+fn a_script_that_hides_its_mpi_stops_and_names_the_flag() {
+    require_peers!();
+    for peer in ["mpich", "openmpi"] {
+        let text = format!(
+            "peer_cc {peer} $REPOSITORY/tests/c/peers.c -o program
+            if mpiexec -n 2 sh -c './program everything' >said 2>&1; then exit 1; fi
+            grep -q -e 'give-mpiexec--abi={peer}' said || cat said
+            mpiexec -n 2 --abi {peer} sh -c './program everything'"
+        );
+        script(&text).run().passes(2);
+    }
+}
+
+#[test]
+fn two_abis_in_one_process_are_refused() {
+    require_peers!();
+    let build = "peer_cc mpich $REPOSITORY/tests/c/peers.c -o program\n";
+    let run = |launch: &str| script(&format!("{build}{launch} ./program everything")).run();
+    run("mpiexec -n 1 --abi openmpi")
+        .ends(126, &["it needs libmpi.so.12", "--abi names the openmpi"]);
+    run("LD_PRELOAD=$PREFIX/lib/libmpi.so.12:$PREFIX/lib/libmpi.so.40")
+        .ends(mpich::ERR_OTHER, &["two MPI libraries", "libmpi.so.12", "libmpi.so.40"]);
+}
+
+#[test]
+fn an_abi_that_convoy_lacks_is_refused() {
+    let text = "echo 'int main(void) {}' >empty.c
+        cc -shared empty.c -o libmpi.so.20 -Wl,-soname,libmpi.so.20
+        cc empty.c -o program -Wl,--no-as-needed libmpi.so.20
+        mpiexec -n 1 --abi lam true || mpiexec -n 1 ./program";
+    Script::new(text)
+        .run()
+        .ends(126, &["there is no ABI \"lam\"", "libmpi.so.20, whose ABI Convoy lacks"]);
+}
