@@ -1,6 +1,7 @@
-"""Runs MPICH's test suite on the installation in CONVOY_PREFIX.
+"""Runs the test suites of MPICH and mpi4py on the installation in CONVOY_PREFIX.
 
-The last line counts as skipped the expected failures and the tests that need too much memory.
+The last line counts as skipped the expected failures, the tests that need too much memory, and
+those that mpi4py skips.
 """
 
 import argparse
@@ -12,25 +13,28 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
-from . import testlist
+from . import mpi4py, testlist
 from .build import Tree
 from .job import Launcher, Outcome
 from .report import Report
 from .testlist import Test
 
-DIRECTORIES = "attr coll comm datatype errhan group info init mpi_t pt2pt topo"
-SAMPLE_STRIDE = 8
+DIRECTORIES = (
+    "attr coll comm datatype errhan errors group info init io mpi_t part pt2pt rma spawn threads topo"
+)
+SAMPLE_STRIDE = 16
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="ci/conformance", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help=f"coll, or 'coll/red*' (default: {DIRECTORIES})")
+    add("names", nargs="*", metavar="NAME", help="coll, 'coll/red*', mpi4py or mpi4py/spawn (all)")
     add("--fabric", default="sm,tcp", help="the BTLs to run over, one by one (default: sm,tcp)")
     add("--mca", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="a setting")
     add("--mpiexec-args", default="", metavar="WORDS", help="as in --mpiexec-args='--host a,b'")
-    add("--lists", default="testlist", help="the lists to read, as in testlist,testlist.dtp")
-    add("--quick", action="store_true", help=f"run one small test in {SAMPLE_STRIDE}")
+    add("--lists", default="testlist,testlist.dtp", help="MPICH's lists (testlist,testlist.dtp)")
+    add("--ranks", help="the sizes of mpi4py's jobs (1,2,3,4)")
+    add("--quick", action="store_true", help="run a sample of each suite")
     add("--time-limit", type=int, default=180, metavar="S", help="for tests that set none (180)")
     add("--memory", type=float, default=4, metavar="GB", help="skip tests that need more (4)")
     add("-j", "--jobs", type=int, default=1, help="how many tests run at once (1)")
@@ -46,7 +50,9 @@ def restart_with_only_loopback() -> None:
     os.execvp("unshare", ["unshare", *as_root, "--net", "sh", "-c", script, "sh", *sys.orig_argv])
 
 
-def run(tests: list[Test], launcher: Launcher, options: argparse.Namespace) -> Report:
+def run_mpich(
+    tests: list[Test], launcher: Launcher, options: argparse.Namespace, report: Report
+) -> None:
     one_large_test = threading.Lock()
 
     def attempt(case: tuple[Test, str]) -> Outcome | None:
@@ -56,12 +62,24 @@ def run(tests: list[Test], launcher: Launcher, options: argparse.Namespace) -> R
         with one_large_test if test.gigabytes else nullcontext():
             return launcher.run(test, fabric)
 
-    report = Report(testlist.expected_failures(), options.verbose)
     cases = [(test, fabric) for fabric in options.fabric.split(",") for test in tests]
     with ThreadPoolExecutor(options.jobs) as pool:
         for (test, fabric), outcome in zip(cases, pool.map(attempt, cases), strict=True):
             report.add(test, fabric, outcome)
-    return report
+
+
+def run_mpi4py(
+    names: list[str], launcher: Launcher, options: argparse.Namespace, report: Report
+) -> None:
+    suite = mpi4py.Suite(launcher.prefix)
+    modules = [name.partition("/")[2] for name in names]
+    if "" in modules:
+        modules = mpi4py.SAMPLE.split() if options.quick else []
+    for fabric in options.fabric.split(","):
+        for ranks in map(int, (options.ranks or ("2" if options.quick else "1,2,3,4")).split(",")):
+            print(f"Running mpi4py's suite; its output is in {suite.logs(ranks, fabric)}", flush=True)
+            tally = suite.run(launcher, modules, ranks, fabric)
+            report.add_mpi4py(tally, ranks, fabric, whole=not modules)
 
 
 def main() -> int:
@@ -70,10 +88,16 @@ def main() -> int:
     if not (prefix / "include/mpi.h").exists():
         raise SystemExit("set CONVOY_PREFIX to an installation, or run `make conformance`")
 
+    names = options.names or [*DIRECTORIES.split(), mpi4py.NAME]
+    pythons = [name for name in names if name.partition("/")[0] == mpi4py.NAME]
+    directories = [name for name in names if name not in pythons]
+    # Both are fetched while there is still a network.
     tree = Tree(prefix)
-    tree.configure()
-    names = options.names or DIRECTORIES.split()
-    tests = testlist.select(tree.root, names, options.lists.split(","))
+    if directories:
+        tree.configure()
+    if pythons:
+        mpi4py.Suite(prefix).build()
+    tests = testlist.select(tree.root, directories, options.lists.split(","))
     if options.quick:
         small = [test for test in tests if not test.gigabytes and not test.one("timeLimit")]
         tests = small[::SAMPLE_STRIDE]
@@ -85,7 +109,10 @@ def main() -> int:
 
     settings = [word for setting in options.mca for word in ("--mca", *setting)]
     arguments = settings + shlex.split(options.mpiexec_args)
-    report = run(tests, Launcher(prefix, tree, arguments, options.time_limit), options)
+    launcher, report = Launcher(prefix, tree, arguments, options.time_limit), Report(options.verbose)
+    run_mpich(tests, launcher, options, report)
+    if pythons:
+        run_mpi4py(pythons, launcher, options, report)
     report.summarise()
     return 1 if report.failures else 0
 

@@ -17,7 +17,8 @@ from pathlib import Path
 
 from . import debian
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "convoy" / "mpich-suite"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "convoy"
+TREES = CACHE / "mpich-suite"
 
 # File, pattern and replacement, for the places where the suite strays from MPI 5.0.
 EDITS = [
@@ -51,10 +52,8 @@ class Tree:
 
     def __init__(self, prefix: Path) -> None:
         header = (prefix / "include/mpi.h").read_text()
-        # Unless it is told otherwise, the library that every test links calls MPI_Win functions.
-        self.options = CONFIGURE + ([] if "MPI_Win_create(" in header else ["--disable-rma"])
-        recipe = repr((header, EDITS, self.options)).encode()
-        self.root = CACHE / hashlib.sha256(recipe).hexdigest()[:12]
+        recipe = repr((header, EDITS, CONFIGURE)).encode()
+        self.root = TREES / hashlib.sha256(recipe).hexdigest()[:12]
         self.mpicc = prefix / "bin/mpicc"
         self.mpiexec = prefix / "bin/mpiexec"
 
@@ -63,15 +62,15 @@ class Tree:
         stamp = self.root / "configured"
         if stamp.exists():
             return
-        with locked(CACHE):
+        with locked(TREES):
             if stamp.exists():
                 return
             print(f"Configuring MPICH's suite in {self.root}", flush=True)
             self.unpack()
             tools = [f"CC={self.mpicc}", f"MPICC={self.mpicc}", f"MPIEXEC={self.mpiexec}"]
-            self.require("configure", ["./configure", *self.options, *tools])
-            self.require("dtpools", self.make("dtpools"))
-            self.require("util", self.make("util"))
+            require(self.root, "configure", ["./configure", *CONFIGURE, *tools])
+            require(self.root, "dtpools", self.make("dtpools"))
+            require(self.root, "util", self.make("util"))
             stamp.touch()
 
     def build(self, programs: Iterable[str]) -> None:
@@ -90,13 +89,13 @@ class Tree:
         return self.root / directory / "build.log"
 
     def unpack(self) -> None:
-        archive = CACHE / "mpich.tar"
+        archive = TREES / "mpich.tar"
         if not archive.exists():
             debian.fetch_source("mpich", archive)
         shutil.rmtree(self.root, ignore_errors=True)
         self.root.mkdir()
         only_the_suite = ["--strip-components=3", "--wildcards", "--no-wildcards-match-slash"]
-        self.require("unpack", ["tar", "-xf", str(archive), *only_the_suite, "*/test/mpi"])
+        require(self.root, "unpack", ["tar", "-xf", str(archive), *only_the_suite, "*/test/mpi"])
         for name, pattern, replacement in EDITS:
             file = self.root / name
             file.write_text(re.sub(pattern, replacement, file.read_text()))
@@ -109,12 +108,14 @@ class Tree:
         where = str(self.root / directory)
         return ["make", "-s", f"-j{jobs}", "-C", where, f"CC={self.mpicc}", *link]
 
-    def require(self, step: str, command: list[str]) -> None:
-        path = self.root / f"{step}.log"
-        with path.open("w") as log:
-            done = subprocess.run(command, cwd=self.root, stdout=log, stderr=log, check=False)
-        if done.returncode != 0:
-            raise SystemExit(f"{path.read_text()[-2000:]}\n{step} failed; the whole log is {path}")
+
+def require(directory: Path, step: str, command: list[str]) -> None:
+    """Runs a step of a build in `directory`, where it leaves its log."""
+    path = directory / f"{step}.log"
+    with path.open("w") as log:
+        done = subprocess.run(command, cwd=directory, stdout=log, stderr=log, check=False)
+    if done.returncode != 0:
+        raise SystemExit(f"{path.read_text()[-2000:]}\n{step} failed; the whole log is {path}")
 
 
 @contextmanager

@@ -13,6 +13,10 @@ from .testlist import Test
 
 # How long mpiexec may outlive its own time limit.
 GRACE_SECONDS = 15
+# The lists' settings for MPICH that Convoy has under another name.
+RENAMED = {"MPIR_CVAR_CH4_COMM_CONNECT_TIMEOUT": "CONVOY_MCA_mpi_connect_timeout"}
+# Our mpiexec would refuse it, and the tests that give it would take that for the failure they want.
+HYDRAS_OWN = ["-disable-auto-cleanup"]
 
 
 @dataclass
@@ -48,16 +52,23 @@ class Launcher:
         return Outcome(fault, f"$ {shlex.join(command)}\n{output}", seconds)
 
     def command(self, test: Test, fabric: str, limit: int) -> list[str]:
+        assignments = (variable.partition("=") for variable in test.all("env"))
+        variables = [f"{RENAMED.get(name, name)}={value}" for name, _, value in assignments]
+        return [
+            *self.mpiexec(fabric, limit, variables),
+            *(word for word in test.all("mpiexecarg") if word not in HYDRAS_OWN),
+            *("-n", str(test.ranks), str(self.tree.root / test.program)),
+            *test.all("arg"),
+        ]
+
+    def mpiexec(self, fabric: str, limit: int, variables: list[str]) -> list[str]:
         libraries = filter(None, [str(self.prefix / "lib"), os.environ.get("LD_LIBRARY_PATH")])
-        variables = [f"LD_LIBRARY_PATH={':'.join(libraries)}", *test.all("env")]
+        variables = [f"LD_LIBRARY_PATH={':'.join(libraries)}", *variables]
         return [
             str(self.prefix / "bin/mpiexec"),
             *("--timeout", str(limit), "--mca", "btl", f"self,{fabric}"),
             *(word for variable in variables for word in ("-x", variable)),
             *self.arguments,
-            *test.all("mpiexecarg"),
-            *("-n", str(test.ranks), str(self.tree.root / test.program)),
-            *test.all("arg"),
         ]
 
 

@@ -3,16 +3,18 @@
 import textwrap
 from collections import Counter, defaultdict
 
+from . import mpi4py
 from .job import Outcome
-from .testlist import EXPECTED_FAILURES, Test
+from .testlist import EXPECTED_FAILURES, Test, expected_failures
 
-COLUMNS = ("passed", "failed", "expected", "too large")
+COLUMNS = ("passed", "failed", "expected", "skipped")
+UNLIST = f"passes; take it off its list in {EXPECTED_FAILURES}"
 TRANSCRIPT_LINES = 12
 
 
 class Report:
-    def __init__(self, expected: dict[str, str], verbose: bool) -> None:
-        self.expected = expected
+    def __init__(self, verbose: bool) -> None:
+        self.expected = expected_failures("mpich")
         self.verbose = verbose
         self.rows: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self.failures: list[str] = []
@@ -21,9 +23,9 @@ class Report:
         """Counts a test. It has no outcome if it needs too much memory to run."""
         listed = self.expected.get(test.program) or self.expected.get(f"{test.program}:{fabric}")
         if outcome is None:
-            column, detail = "too large", f"needs {test.gigabytes} GB"
+            column, detail = "skipped", f"needs {test.gigabytes} GB"
         elif outcome.fault is None and listed:
-            column, detail = "failed", f"passes; take it off {EXPECTED_FAILURES}"
+            column, detail = "failed", UNLIST
         elif outcome.fault is None:
             column, detail = "passed", f"{outcome.seconds:.1f} s"
         elif listed:
@@ -40,11 +42,30 @@ class Report:
             head = outcome.transcript.splitlines(keepends=True)[:TRANSCRIPT_LINES]
             print(textwrap.indent("".join(head), "    "), flush=True)
 
+    def add_mpi4py(self, tally: mpi4py.Tally, ranks: int, fabric: str, whole: bool) -> None:
+        """Counts one run, which is of the `whole` suite or of some of its modules."""
+        name, skips = f"{mpi4py.NAME} -n {ranks}", tally.skipped.total()
+        listed = expected_failures(mpi4py.NAME).keys()
+        faults = sorted(tally.failed - listed) + ([tally.fault] if tally.fault else [])
+        if whole and not tally.fault:
+            faults += [f"{test} {UNLIST}" for test in sorted(listed - tally.failed)]
+            if skips > mpi4py.MOST_SKIPS.get(ranks, skips):
+                faults.append(f"skips {skips} tests, and MPICH only {mpi4py.MOST_SKIPS[ranks]}")
+        self.rows[fabric, name].update(
+            passed=max(tally.ran - skips - len(tally.failed), 0),
+            failed=len(faults),
+            expected=len(tally.failed & listed),
+            skipped=skips,
+        )
+        self.failures += [f"{'failed':9} {fabric:5} {name}: {fault}" for fault in faults]
+        for reason, count in tally.skipped.most_common() if self.verbose else []:
+            print(f"{'skipped':9} {fabric:5} {name}: {count} for {reason}", flush=True)
+
     def summarise(self) -> None:
         print(*self.failures, sep="\n")
         print(f"{'fabric':8}{'directory':18}", *(f"{column:>9}" for column in COLUMNS))
         for (fabric, directory), row in self.rows.items():
             print(f"{fabric:8}{directory:18}", *(f"{row[column]:9}" for column in COLUMNS))
         total = sum(self.rows.values(), Counter[str]())
-        skipped = total["expected"] + total["too large"]
+        skipped = total["expected"] + total["skipped"]
         print(f"{total['passed']} passed, {total['failed']} failed, {skipped} skipped")

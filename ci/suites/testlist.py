@@ -1,11 +1,11 @@
-"""Reads MPICH's lists of tests, and our list of those that are expected to fail."""
+"""Reads MPICH's lists of tests, and our lists of those that are expected to fail."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-EXPECTED_FAILURES = Path(__file__).resolve().parents[2] / "tests/conformance/mpich.txt"
+EXPECTED_FAILURES = Path(__file__).resolve().parents[2] / "tests/conformance"
 
 
 @dataclass
@@ -61,12 +61,12 @@ def read(root: Path, directory: Path, lists: Sequence[str]) -> Iterator[Test]:
             yield test
 
 
-def expected_failures() -> dict[str, str]:
-    """The reason for each program that is expected to fail."""
-    reasons = {}
-    for program, *reason in lines(EXPECTED_FAILURES):
+def expected_failures(suite: str) -> dict[str, str]:
+    """The reason for each test that is expected to fail."""
+    reasons, file = {}, EXPECTED_FAILURES / f"{suite}.txt"
+    for program, *reason in lines(file):
         if not reason:
-            raise SystemExit(f"{EXPECTED_FAILURES}: {program} needs a reason")
+            raise SystemExit(f"{file}: {program} needs a reason")
         reasons[program] = " ".join(reason)
     return reasons
 

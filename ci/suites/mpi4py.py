@@ -1,0 +1,110 @@
+"""Builds mpi4py from its source release, and runs the suite that comes with it."""
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .build import CACHE, locked, require
+from .job import GRACE_SECONDS, Launcher, execute
+
+NAME = "mpi4py"
+RELEASE = "mpi4py-4.1.2"
+SHA256 = "56860286dc45f20e8821e93cb06669e30462348bf866f685553fa4b712d58d02"
+TOOLS = ["cython==3.3.2", "numpy==2.4.6", "setuptools==84.2.1", "cffi==2.0.0"]
+# What MPICH 5.0.2 skips of the whole suite, by the number of ranks.
+MOST_SKIPS = {2: 75}
+SAMPLE = "dynproc spawn comm_inter file io p2p_obj p2p_buf_part session win"
+TIME_LIMIT = 3600
+
+
+@dataclass
+class Tally:
+    """What the ranks of one run said. `fault` is what kept the run from its end."""
+
+    ran: int = 0
+    failed: set[str] = field(default_factory=set)
+    skipped: Counter[str] = field(default_factory=Counter)
+    fault: str | None = None
+
+
+class Suite:
+    """The package and its tests, for one mpi.h."""
+
+    def __init__(self, prefix: Path) -> None:
+        recipe = repr(((prefix / "include/mpi.h").read_text(), RELEASE)).encode()
+        self.cache = CACHE / "mpi4py-suite"
+        self.tools = self.cache / f"tools-{hashlib.sha256(repr(TOOLS).encode()).hexdigest()[:12]}"
+        self.python = str(self.tools / "bin/python")
+        self.root = self.cache / hashlib.sha256(recipe).hexdigest()[:12]
+        self.mpicc = prefix / "bin/mpicc"
+
+    def build(self) -> None:
+        """Does whatever an earlier run has not."""
+        with locked(self.cache):
+            if not (self.tools / "installed").exists():
+                require(self.cache, "venv", [sys.executable, "-m", "venv", str(self.tools)])
+                require(self.cache, "tools", [self.python, "-m", "pip", "install", *TOOLS])
+                (self.tools / "installed").touch()
+            if not (self.root / "built").exists():
+                print(f"Building {RELEASE} in {self.root}", flush=True)
+                self.unpack()
+                settings = [f"MPICC={self.mpicc}", "CFLAGS=-O0 -g0"]
+                build = [self.python, "setup.py", "build", "--build-lib", "site"]
+                require(self.root, "build", ["env", *settings, *build])
+                (self.root / "built").touch()
+
+    def unpack(self) -> None:
+        archive = self.cache / f"{RELEASE}.tar.gz"
+        if not archive.exists():
+            options = ["--no-deps", "--no-binary", NAME, "--no-build-isolation"]
+            download = [self.python, "-m", "pip", "download", *options, RELEASE.replace("-", "==")]
+            require(self.cache, "download", download)
+        if hashlib.sha256(archive.read_bytes()).hexdigest() != SHA256:
+            raise SystemExit(f"{archive} is not the release that was expected; remove it")
+        shutil.rmtree(self.root, ignore_errors=True)
+        with tempfile.TemporaryDirectory(dir=self.cache) as scratch, tarfile.open(archive) as tar:
+            tar.extractall(scratch)
+            Path(scratch, RELEASE).rename(self.root)
+
+    def run(self, launcher: Launcher, modules: Sequence[str], ranks: int, fabric: str) -> Tally:
+        """With no `modules`, runs them all. Each rank's output stays under `logs`."""
+        logs = self.logs(ranks, fabric)
+        shutil.rmtree(logs, ignore_errors=True)
+        variables = [f"PYTHONPATH={self.root / 'site'}", f"PATH={launcher.prefix}/bin:{os.defpath}"]
+        command = [
+            *launcher.mpiexec(fabric, TIME_LIMIT, variables),
+            *("--output-filename", str(logs), "-n", str(ranks)),
+            *(self.python, "test/main.py", "--verbose", "--no-builddir"),
+            *(word for module in modules for word in ("-i", rf"^test_{module}\.py$")),
+        ]
+        status, output = execute(command, self.root, TIME_LIMIT + GRACE_SECONDS)
+        tally = Tally()
+        for rank in range(ranks):
+            file = logs / f"1/rank.{rank}/stderr"
+            read(file.read_text(errors="replace") if file.exists() else "", tally)
+        if status != 0 and not tally.failed or tally.fault:
+            tally.fault = f"exit status {status}, after:\n{output[-1000:]}"
+        return tally
+
+    def logs(self, ranks: int, fabric: str) -> Path:
+        return self.root / "logs" / f"{fabric}-{ranks}"
+
+
+def read(text: str, tally: Tally) -> None:
+    """Adds one rank's report. Of the ranks' skips, it keeps those of the rank with the most."""
+    ran = re.search(r"(?m)^Ran (\d+) tests? in ", text)
+    if not ran or ran[1] == "0":
+        tally.fault = "a rank did not reach the end"
+        return
+    tally.ran = int(ran[1])
+    tally.failed.update(re.findall(r"(?m)^(?:FAIL|ERROR): \S+ \((\S+)\)", text))
+    skipped = Counter(re.findall(r"(?m)\bskipped ['\"](.*)['\"]$", text))
+    tally.skipped = max(tally.skipped, skipped, key=Counter.total)
