@@ -93,7 +93,7 @@ impl Btl for Sm {
 
     fn start(&mut self, directory: Rc<Directory>) -> Result<()> {
         let (socket, counters) = self.starting.take().expect("a BTL is started once");
-        let (roster, rank) = directory.locate(directory.me());
+        let (roster, Peer(rank)) = (directory.roster(), directory.me());
         let published = |rank| {
             let address =
                 Address::read_from_bytes(roster.cards[rank as usize].get(COMPONENT.name)?);

@@ -2,11 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use convoy_core::Result;
 use convoy_core::peer::{Directory, Name, Peer};
 use ipnet::IpNet;
 
-use crate::NAME;
 use crate::handshake::PairKey;
+use crate::settings::Settings;
+use crate::{NAME, interfaces};
 
 pub fn encode(endpoints: &[SocketAddr]) -> Vec<u8> {
     let each: Vec<_> = endpoints.iter().map(SocketAddr::to_string).collect();
@@ -27,6 +29,14 @@ pub struct Local {
 }
 
 impl Local {
+    pub fn find(settings: &Settings) -> Result<Self> {
+        let interfaces = interfaces::scan()?;
+        Ok(Self {
+            chosen: interfaces::choose(&interfaces, settings)?,
+            all: interfaces.iter().map(|interface| interface.net.addr()).collect(),
+        })
+    }
+
     /// The endpoints that are worth trying, best first. It is empty at both ends or at neither.
     pub fn routes(&self, mut theirs: Vec<SocketAddr>, same_host: bool) -> Vec<SocketAddr> {
         let usable = |address: IpAddr| same_host || !address.is_loopback();
@@ -46,7 +56,7 @@ impl Local {
     pub fn routes_to(&self, peer: Peer, directory: &Directory) -> Result<Vec<SocketAddr>, String> {
         let published = directory.published(peer, NAME).ok_or("the peer does not use it")?;
         let theirs = decode(&published).ok_or("the peer's published address is malformed")?;
-        let routes = self.routes(theirs, directory.host(peer) == directory.host(directory.me()));
+        let routes = self.routes(theirs, directory.is_near(peer));
         if routes.is_empty() {
             let ours: Vec<_> = self.chosen.iter().map(|net| net.addr().to_string()).collect();
             return Err(format!(
@@ -66,6 +76,8 @@ pub struct Contact {
     pub me: Name,
     pub name: Name,
     pub key: PairKey,
+    /// It belongs to another job, and so may leave while this process goes on.
+    pub is_stranger: bool,
     pub routes: Vec<SocketAddr>,
     /// As in "rank 3 on node1".
     pub description: String,
@@ -76,7 +88,8 @@ impl Contact {
         Self {
             me: directory.name(directory.me()),
             name: directory.name(peer),
-            key: PairKey::new(directory.secret(directory.me()), directory.secret(peer)),
+            key: PairKey::new(&directory.secret(peer)),
+            is_stranger: directory.is_stranger(peer),
             routes: local.routes_to(peer, directory).unwrap_or_default(),
             description: directory.describe(peer).to_string(),
         }

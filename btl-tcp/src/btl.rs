@@ -41,15 +41,9 @@ pub struct Tcp {
 
 impl Tcp {
     pub fn open(settings: Settings, counters: Counters, crowded: bool) -> Result<Self> {
-        let interfaces = interfaces::scan()?;
-        let chosen = interfaces::choose(&interfaces, &settings)?;
-        let Listening { mut listeners, endpoints } = listen(&chosen, &settings)?;
-        let local = Local {
-            chosen: (chosen.into_iter())
-                .filter(|net| endpoints.iter().any(|endpoint| endpoint.ip() == net.addr()))
-                .collect(),
-            all: interfaces.iter().map(|interface| interface.net.addr()).collect(),
-        };
+        let mut local = Local::find(&settings)?;
+        let Listening { mut listeners, endpoints } = listen(&local.chosen, &settings)?;
+        local.chosen.retain(|net| endpoints.iter().any(|endpoint| endpoint.ip() == net.addr()));
         let (epoll, registry, waker) = watch(&mut listeners)
             .map_err(|why| error!(Other, "cannot set up epoll for TCP: {why}"))?;
         let limits = settings.limits();
@@ -204,6 +198,14 @@ impl Btl for Tcp {
     fn disarm(&mut self) {
         self.pace.hurry();
         self.courier.with_board(|board| board.armed = false);
+    }
+
+    fn part(&mut self, peer: Peer) {
+        self.with_link(peer, Board::part);
+    }
+
+    fn is_parting(&mut self, peer: Peer) -> bool {
+        self.with_link(peer, |board, key| board.links[key].is_parting())
     }
 
     fn close(&mut self) -> bool {

@@ -83,7 +83,7 @@ pub struct Verdict {
 }
 
 /// Names the protocol, its version and the message.
-type Tag = [u8; 8];
+pub type Tag = [u8; 8];
 
 pub trait Message: Copy + FromBytes + IntoBytes + Immutable {
     const TAG: Tag;
@@ -145,17 +145,16 @@ pub struct Proofs {
     pub listener: blake3::Hash,
 }
 
-/// What two processes share: derived from the secrets of their jobs, which are usually one job.
+/// What two processes share.
 pub struct PairKey([u8; 32]);
 
 impl PairKey {
-    pub fn new(one: Secret, other: Secret) -> Self {
-        let secrets = [one.0.min(other.0), one.0.max(other.0)];
-        Self(blake3::derive_key("Convoy TCP handshake 1", secrets.as_flattened()))
+    pub fn new(secret: &Secret) -> Self {
+        Self(blake3::derive_key("Convoy TCP handshake 1", &secret.0))
     }
 
     /// Each binds both names, both nonces and its role, so that it is of no use anywhere else.
-    pub fn proofs(&self, hello: &Hello, challenge: &Nonce) -> Proofs {
+    pub fn proofs(&self, hello: &impl Message, challenge: &Nonce) -> Proofs {
         let prove =
             |role: &Tag| blake3::keyed_hash(&self.0, &[role, hello.as_bytes(), challenge].concat());
         Proofs { caller: prove(&Response::TAG), listener: prove(&Challenge::TAG) }

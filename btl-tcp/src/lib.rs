@@ -11,6 +11,7 @@
 //! | `link`, `outbox`, `inbox`, `frame` | One peer's two streams |
 //! | `dial`, `door`, `handshake` | Making connections and admitting them |
 //! | `interfaces`, `listen`, `address` | Where this process and its peers can be called |
+//! | `port` | Where processes of different jobs first meet |
 
 mod address;
 mod board;
@@ -28,6 +29,7 @@ mod links;
 mod listen;
 mod outbox;
 mod pace;
+pub mod port;
 mod settings;
 mod site;
 mod socket;

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::net::{Shutdown, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
@@ -22,6 +23,12 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 pub struct Socket(TcpStream);
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
 
 impl Socket {
     /// Begins to connect. Until that is over a send fails with `WouldBlock`.

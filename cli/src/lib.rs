@@ -62,6 +62,7 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
         (_, Some(node::protocol::AGENT_FLAG)) => {
             agent::run().map(|()| 0).map_err(|e| e.to_string())
         }
+        (_, Some(convoy_rte::wire::SPAWNED_FLAG)) => mpiexec::spawned::run(&arguments[1..]),
         ("mpiexec" | "mpirun", _) => mpiexec::run(arguments),
         ("mpicc", _) => wrapper::run(Language::C, arguments),
         ("mpicxx" | "mpic++" | "mpiCC", _) => wrapper::run(Language::Cxx, arguments),

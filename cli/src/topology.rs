@@ -4,11 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
+use convoy_rte::cpus::{WORD_BITS, allowed_cpus, parse_list};
 use serde::{Deserialize, Serialize};
-
-/// The kernel's own ceiling is 8192.
-const MAX_CPUS: usize = 1 << 14;
-const WORD_BITS: usize = libc::c_ulong::BITS as usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
@@ -101,15 +98,6 @@ pub fn describe(sysfs: &Path, allowed: &[u32]) -> Vec<Cpu> {
     cpus
 }
 
-/// Reads the kernel's `0-3,8`.
-fn parse_list(text: &str) -> Vec<u32> {
-    let range = |item: &str| {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        Some(first.parse::<u32>().ok()?..=last.parse::<u32>().ok()?.min(MAX_CPUS as u32))
-    };
-    text.trim().split(',').filter_map(range).flatten().collect()
-}
-
 /// Writes ascending numbers as `0-3,8`.
 pub fn format_list(numbers: &[u32]) -> String {
     let runs = numbers.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
@@ -117,17 +105,6 @@ pub fn format_list(numbers: &[u32]) -> String {
         _ => run[0].to_string(),
     });
     runs.collect::<Vec<_>>().join(",")
-}
-
-// `cpu_set_t` stops at 1024 CPUs, so masks are plain words here.
-fn allowed_cpus() -> io::Result<Vec<u32>> {
-    let mut mask = [0 as libc::c_ulong; MAX_CPUS / WORD_BITS];
-    // SAFETY: the size given is that of the buffer.
-    if unsafe { libc::sched_getaffinity(0, size_of_val(&mask), mask.as_mut_ptr().cast()) } < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    let is_set = |&cpu: &usize| mask[cpu / WORD_BITS] >> (cpu % WORD_BITS) & 1 == 1;
-    Ok((0..MAX_CPUS).filter(is_set).map(|cpu| cpu as u32).collect())
 }
 
 pub fn mask_of(cpus: &[u32]) -> Vec<libc::c_ulong> {

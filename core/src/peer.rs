@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::fmt;
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
+
 use crate::rte::{Job, JobId, Secret};
 use crate::{Result, ensure};
 
@@ -74,63 +76,114 @@ pub struct Roster {
     pub cards: Vec<Card>,
 }
 
-/// Every process that this one knows of: its own job first, then the jobs that it has met.
+/// A process of another job, as it introduced itself.
+#[derive(Debug)]
+pub struct Stranger {
+    pub name: Name,
+    /// Known to it and to this process. A job's own secret never leaves the job.
+    pub secret: Secret,
+    /// The name of its host, and the number that its job gives that host.
+    pub host: (String, u32),
+    /// It shares this process's network interfaces, so loopback reaches it.
+    pub is_near: bool,
+    pub card: Card,
+}
+
+/// Every process that this one knows of: its own job first, then the strangers that it has met.
 #[derive(Debug)]
 pub struct Directory {
     me: Peer,
-    /// Each roster with the index of its rank 0, in ascending order.
-    rosters: RefCell<Vec<(Peer, Rc<Roster>)>>,
+    own: Rc<Roster>,
+    strangers: RefCell<Vec<Rc<Stranger>>>,
+    strangers_by_name: RefCell<FxHashMap<Name, Peer>>,
 }
 
 impl Directory {
     pub fn new(own: Rc<Roster>, rank: u32) -> Self {
-        Self { me: Peer(rank), rosters: RefCell::new(vec![(Peer(0), own)]) }
+        Self { me: Peer(rank), own, strangers: <_>::default(), strangers_by_name: <_>::default() }
     }
 
     pub fn me(&self) -> Peer {
         self.me
     }
 
-    /// The roster that holds `peer`, and its rank there.
-    pub fn locate(&self, peer: Peer) -> (Rc<Roster>, u32) {
-        let rosters = self.rosters.borrow();
-        let (first, roster) = &rosters[rosters.partition_point(|(first, _)| *first <= peer) - 1];
-        (roster.clone(), peer.0 - first.0)
+    /// This process's own job.
+    pub fn roster(&self) -> &Roster {
+        &self.own
+    }
+
+    /// Adds a process, unless it is known already.
+    pub fn meet(&self, stranger: Stranger) -> Peer {
+        self.find(stranger.name).unwrap_or_else(|| {
+            let mut strangers = self.strangers.borrow_mut();
+            let peer = Peer(self.own.job.size() + strangers.len() as u32);
+            self.strangers_by_name.borrow_mut().insert(stranger.name, peer);
+            strangers.push(Rc::new(stranger));
+            peer
+        })
+    }
+
+    pub fn has_strangers(&self) -> bool {
+        !self.strangers.borrow().is_empty()
+    }
+
+    pub fn is_stranger(&self, peer: Peer) -> bool {
+        peer.0 >= self.own.job.size()
+    }
+
+    fn stranger(&self, peer: Peer) -> Option<Rc<Stranger>> {
+        let place = peer.0.checked_sub(self.own.job.size())?;
+        Some(self.strangers.borrow()[place as usize].clone())
     }
 
     pub fn name(&self, peer: Peer) -> Name {
-        let (roster, rank) = self.locate(peer);
-        Name { job: roster.job.id, rank }
+        self.stranger(peer).map_or(Name { job: self.own.job.id, rank: peer.0 }, |it| it.name)
     }
 
     pub fn find(&self, name: Name) -> Option<Peer> {
-        let rosters = self.rosters.borrow();
-        let (first, roster) = rosters.iter().find(|(_, roster)| roster.job.id == name.job)?;
-        (name.rank < roster.job.size()).then(|| Peer(first.0 + name.rank))
+        if name.job == self.own.job.id {
+            return (name.rank < self.own.job.size()).then_some(Peer(name.rank));
+        }
+        self.strangers_by_name.borrow().get(&name).copied()
     }
 
-    /// The secret of the job that `peer` belongs to.
+    /// What this process and `peer` prove to each other that they know.
     pub fn secret(&self, peer: Peer) -> Secret {
-        self.locate(peer).0.job.secret.clone()
+        self.stranger(peer).as_ref().map_or(&self.own.job.secret, |it| &it.secret).clone()
     }
 
     /// The entry that `peer` published under `key`.
     pub fn published(&self, peer: Peer, key: &str) -> Option<Vec<u8>> {
-        let (roster, rank) = self.locate(peer);
-        roster.cards[rank as usize].get(key).map(Vec::from)
+        match self.stranger(peer) {
+            Some(stranger) => stranger.card.get(key).map(Vec::from),
+            None => self.own.cards[peer.index()].get(key).map(Vec::from),
+        }
     }
 
     /// A value that is equal for the ranks of one job on one host, and for no others.
     pub fn host(&self, peer: Peer) -> (JobId, u32) {
-        let (roster, rank) = self.locate(peer);
-        (roster.job.id, roster.job.host_of[rank as usize])
+        match self.stranger(peer) {
+            Some(stranger) => (stranger.name.job, stranger.host.1),
+            None => (self.own.job.id, self.own.job.host_of[peer.index()]),
+        }
+    }
+
+    pub fn host_name(&self, peer: Peer) -> String {
+        match self.stranger(peer) {
+            Some(stranger) => stranger.host.0.clone(),
+            None => self.own.job.hosts[self.host(peer).1 as usize].clone(),
+        }
+    }
+
+    /// Whether loopback reaches `peer`.
+    pub fn is_near(&self, peer: Peer) -> bool {
+        self.stranger(peer).map_or_else(|| self.host(peer) == self.host(self.me), |it| it.is_near)
     }
 
     /// Names a peer for the user: "rank 3 on node1".
     pub fn describe(&self, peer: Peer) -> impl fmt::Display + use<> {
-        let (roster, rank) = self.locate(peer);
-        let host = &roster.job.hosts[roster.job.host_of[rank as usize] as usize];
-        format!("rank {rank} on {host}")
+        let job = if self.is_stranger(peer) { " of another job" } else { "" };
+        format!("rank {}{job} on {}", self.name(peer).rank, self.host_name(peer))
     }
 }
 

@@ -70,6 +70,11 @@ pub trait Rte {
     /// Tells the launcher that this rank has finalized, so that its exit is no longer a fault.
     fn finalize(&self);
 
+    /// The port at which the processes that spawned this job wait for it.
+    fn parent_port(&self) -> Option<&str> {
+        None
+    }
+
     /// Whom to tell of stalls, if this launcher listens.
     fn observer(&self) -> Option<&dyn Observer> {
         None

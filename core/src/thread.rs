@@ -9,14 +9,18 @@ pub fn spawn_deaf(
     builder: Builder,
     work: impl FnOnce() + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
+    with_signals_blocked(|| builder.spawn(work))
+}
+
+/// A thread that `start` starts inherits the mask.
+pub fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: `sigfillset` fills `all` before it is read, and `before` is only written.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
     }
-    // It inherits the mask.
-    let thread = builder.spawn(work);
+    let thread = start();
     // SAFETY: the call above filled `before`.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
     thread

@@ -14,13 +14,14 @@ use convoy_core::{Error, Result, bail, ensure, error};
 use rustix::io::ioctl_fionread;
 
 use crate::wire::{
-    self, AGENT_VARIABLE, Decoder, MAX_CARD, RANK_VARIABLE, Reply, Request, Welcome,
+    self, AGENT_VARIABLE, Answer, Decoder, Errand, MAX_CARD, RANK_VARIABLE, Reply, Request, Welcome,
 };
 use crate::{stdio, system};
 
 pub struct Launched {
     placement: Placement,
     agent: Connection,
+    parent_port: Option<String>,
 }
 
 impl Launched {
@@ -35,7 +36,7 @@ impl Launched {
         };
         let lifeline = connect(address)?;
         let agent = Connection::new(connect(address)?);
-        let welcome = match agent.ask(&Request::Join { version: wire::VERSION, rank })? {
+        let mut welcome = match agent.ask(&Request::Join { version: wire::VERSION, rank })? {
             Reply::Welcome(welcome) => welcome,
             Reply::Refused(reason) => bail!(Other, "{reason}"),
             _ => bail!(Intern, "mpiexec did not begin with a welcome"),
@@ -44,7 +45,11 @@ impl Launched {
         system::arm_lifeline(lifeline.as_fd(), std::process::id() as libc::pid_t).map_err(lost)?;
         let _open_until_exit = lifeline.into_raw_fd();
         stdio::buffer_by_line();
-        Ok(Self { placement: placement(rank, welcome)?, agent })
+        Ok(Self {
+            parent_port: welcome.parent_port.take(),
+            placement: placement(rank, welcome)?,
+            agent,
+        })
     }
 }
 
@@ -88,6 +93,10 @@ impl Rte for Launched {
         let _ = self.agent.tell(&Request::Finalize);
     }
 
+    fn parent_port(&self) -> Option<&str> {
+        self.parent_port.as_deref()
+    }
+
     fn observer(&self) -> Option<&dyn Observer> {
         Some(self)
     }
@@ -116,6 +125,22 @@ impl Observer for Launched {
     }
 }
 
+/// Waits for the answer on a new connection, so that the rank's own stays free for its other uses.
+pub fn send_errand(address: &OsStr, errand: Errand) -> Answer {
+    let request = Request::Errand(errand);
+    let (size, limit) = (wire::encode(&request).len(), wire::MAX_REQUEST);
+    if size > limit {
+        return Err(format!(
+            "the commands and their arguments take {size} bytes; the limit is {limit}"
+        ));
+    }
+    match connect(address).and_then(|socket| Connection::new(socket).ask(&request)) {
+        Ok(Reply::Answer(answer)) => answer,
+        Ok(_) => Err("mpiexec answered another question".into()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
 fn connect(address: &OsStr) -> Result<UnixStream> {
     let attempt = || {
         let socket =
@@ -136,7 +161,7 @@ fn connect(address: &OsStr) -> Result<UnixStream> {
 }
 
 fn placement(rank: u32, welcome: Welcome) -> Result<Placement> {
-    let Welcome { id, secret, hosts, host_of, app_number, universe_size, crowded } = welcome;
+    let Welcome { id, secret, hosts, host_of, app_number, universe_size, crowded, .. } = welcome;
     ensure!(
         (rank as usize) < host_of.len()
             && host_of.iter().all(|&host| (host as usize) < hosts.len()),
@@ -194,14 +219,6 @@ impl Connection {
 
     fn receive(&self) -> io::Result<Reply> {
         let mut replies = self.replies.lock().unwrap_or_else(PoisonError::into_inner);
-        loop {
-            if let Some(reply) = replies.pop()? {
-                replies.release_memory();
-                return Ok(reply);
-            }
-            if replies.fill(&self.socket)? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
+        replies.receive(&self.socket).inspect(|_| replies.release_memory())
     }
 }

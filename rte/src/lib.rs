@@ -3,8 +3,11 @@
 //! Only libpmix starts a thread, and nothing installs a signal handler. This crate is internal:
 //! its API may change in any release.
 
+pub mod cpus;
 mod foreign;
 mod launched;
+mod names;
+mod office;
 pub mod report;
 mod settings;
 mod singleton;
@@ -14,6 +17,8 @@ pub mod wire;
 
 use convoy_core::Result;
 use convoy_core::rte::Rte;
+pub use names::Names;
+pub use office::{Office, refusal, start_launcher};
 pub use settings::{
     DEFAULT_REMOTE_SHELL, DESCRIPTORS, MappingSettings, RemoteSettings, SlurmSettings,
 };

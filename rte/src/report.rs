@@ -115,7 +115,8 @@ impl Voice<'_> {
         let size = self.ranks.len();
         let peer = match peer.map(|peer| peer as usize) {
             None => "any rank".to_owned(),
-            Some(peer) if self.relative && peer < size => match (peer + size - self.rank) % size {
+            Some(peer) if peer >= size => "a process of another job".to_owned(),
+            Some(peer) if self.relative => match (peer + size - self.rank) % size {
                 0 => "itself".to_owned(),
                 ahead if ahead <= size / 2 => format!("its own rank + {ahead}"),
                 ahead => format!("its own rank - {}", size - ahead),

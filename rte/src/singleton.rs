@@ -25,7 +25,9 @@ impl Singleton {
             hosts: vec![system::host_name()],
             host_of: vec![0],
         };
-        let placement = Placement { job, rank: 0, app_number: 0, universe_size: 1, crowded: false };
+        let universe_size =
+            std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
+        let placement = Placement { job, rank: 0, app_number: 0, universe_size, crowded: false };
         Ok(Self { placement, warned: Mutex::default() })
     }
 }

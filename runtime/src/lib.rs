@@ -7,6 +7,8 @@ mod agreement;
 mod bsend;
 mod components;
 mod create;
+mod dynamic;
+pub mod hardware;
 pub mod lock;
 mod manners;
 mod plugins;
@@ -22,7 +24,8 @@ pub mod watch;
 
 pub use bsend::SendBuffer;
 pub use components::{descriptors, registry};
-pub use create::{Edge, Leaders, Party};
+pub use create::{Edge, Kinship, Leaders, Party};
+pub use dynamic::{Spawned, Wish};
 pub use plugins::{declare_plugins, plugin_trouble};
 pub use process::{Process, Threads};
 pub use stall::{Namer, Outsider, note_call};

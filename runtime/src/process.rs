@@ -15,6 +15,7 @@ use convoy_core::pml::MAX_RANKS;
 use convoy_core::rte::{Placement, Rte};
 use convoy_core::{Result, ensure};
 
+use crate::dynamic::Affairs;
 use crate::progress_thread::ProgressThread;
 use crate::settings::{BtlSettings, Settings};
 use crate::stall::Notes;
@@ -41,6 +42,7 @@ pub struct Process {
     pub(crate) waiter: Waiter,
     pub(crate) progress_thread: ProgressThread,
     pub(crate) notes: Notes,
+    pub(crate) affairs: Affairs,
 }
 
 /// The coll components, as one generation of the parameters sets them up.
@@ -88,8 +90,11 @@ impl Process {
     /// Joins the job. Once it has, a failure ends the job, since other ranks wait for this one.
     pub fn start(threads: Threads) -> Result<Self> {
         let rte: Rc<dyn Rte> = convoy_rte::join()?.into();
-        let watched = |process: Self| process.start_watch(process.registry).map(|()| process);
-        let process = Self::assemble(&rte).and_then(watched).unwrap_or_else(|error| {
+        let complete = |process: Self| {
+            process.meet_parents()?;
+            process.start_watch(process.registry).map(|()| process)
+        };
+        let process = Self::assemble(&rte).and_then(complete).unwrap_or_else(|error| {
             // With no rank in the text, the launcher shows once what every rank of a host finds.
             let Placement { job, rank, .. } = rte.placement();
             let host = &job.hosts[job.host_of[*rank as usize] as usize];
@@ -151,6 +156,7 @@ impl Process {
             progress_thread: ProgressThread::default(),
             notes: Notes::new(Settings::read(registry).abort_on_deadlock),
             watch: Rc::default(),
+            affairs: Affairs::default(),
             selector: RefCell::new(selector),
             registry,
             engine,
@@ -171,7 +177,9 @@ impl Process {
         // A rank gets here only when its receives are over, so after the barrier every message that
         // anyone waits for has been delivered, buffered and abandoned sends too.
         self.block_on(barrier::dissemination(&team))?;
+        self.settle_affairs();
         self.wait_until(|| self.engine.pml().close());
+        self.close_office();
         self.engine.rte().finalize();
         Ok(())
     }

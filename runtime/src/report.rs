@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use convoy_core::Result;
 use convoy_core::coll::Form;
-use convoy_core::peer::Peer;
 
 use crate::Process;
 use crate::create::talk;
@@ -13,10 +12,7 @@ impl Process {
     /// Every rank calls it. It reports the routes that the program's own messages took.
     pub(crate) fn report_transports(&self) -> Result<()> {
         let directory = self.engine().directory();
-        let host = |peer: Peer| {
-            let (roster, rank) = directory.locate(peer);
-            roster.job.hosts[roster.job.host_of[rank as usize] as usize].clone()
-        };
+        let host = |peer| directory.host_name(peer);
         let routes = self.engine().pml().routes();
         let others = routes.into_iter().filter(|&(peer, _)| peer != directory.me());
         let mut counts = BTreeMap::<String, u64>::new();

@@ -18,6 +18,9 @@ convoy_core::parameters! {
         /// Whether a proven deadlock ends the job. If not, it is reported and the ranks are left
         /// for a debugger.
         abort_on_deadlock: bool = true, level 3;
+        /// For how many seconds `MPI_Comm_connect` waits for the port's owner to accept, unless
+        /// the info key `timeout` says otherwise. 0 is for ever.
+        connect_timeout: u32 = 600, level 3, anytime;
         /// Whether rank 0 prints the parameters that are not at their defaults: any value but an
         /// empty one, 0 or `none` does so, and `all` or `default` prints the rest too.
         show_mca_params: String = String::new(), level 3;

@@ -4,20 +4,20 @@
 //! its condition here, and whoever releases the lock wakes just those who have reason to run.
 
 use std::cell::{Cell, RefCell};
-use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::thread::{self, Thread};
 
 use convoy_core::engine::Engine;
 
 use crate::lock;
+use crate::wait::Bell;
 
 pub type Condition<'a> = dyn FnMut() -> bool + 'a;
 
 /// How to wake the thread in the kernel.
 #[derive(Clone, Copy)]
 pub struct Alarm<'a> {
-    pub eventfd: BorrowedFd<'a>,
+    pub bell: Bell<'a>,
     pub engine: &'a Engine,
 }
 
@@ -63,17 +63,14 @@ impl Sleepers {
         self.sleep(done, Bed::Parked(thread::current()), thread::park);
     }
 
-    /// Runs `block`, which returns when the alarm's eventfd is readable, if not before.
+    /// Runs `block`, which returns when the alarm's bell rings, if not before.
     pub fn block(&self, done: &mut Condition<'_>, alarm: Alarm<'_>, block: impl FnOnce()) {
         // SAFETY: `sleep` takes the alarm off the list before it returns.
         let listed = unsafe { std::mem::transmute::<Alarm<'_>, Alarm<'static>>(alarm) };
-        if self.sleep(done, Bed::Kernel(listed), block) {
-            let _ = rustix::io::read(alarm.eventfd, &mut [0; 8]);
-        }
+        self.sleep(done, Bed::Kernel(listed), block);
     }
 
-    /// Says whether another thread woke this one.
-    fn sleep(&self, done: &mut Condition<'_>, bed: Bed, block: impl FnOnce()) -> bool {
+    fn sleep(&self, done: &mut Condition<'_>, bed: Bed, block: impl FnOnce()) {
         // SAFETY: the entry goes before this returns, so it does not outlive the condition.
         let done =
             unsafe { std::mem::transmute::<&mut Condition<'_>, NonNull<Condition<'static>>>(done) };
@@ -82,7 +79,7 @@ impl Sleepers {
         let mut list = self.list.borrow_mut();
         let position =
             list.iter().position(|sleeper| std::ptr::addr_eq(sleeper.done.as_ptr(), done.as_ptr()));
-        list.remove(position.expect("only a sleeper takes itself off the list")).woken
+        list.remove(position.expect("only a sleeper takes itself off the list"));
     }
 
     /// Wakes those whom the caller's work concerns. It is the last thing done under the lock.
@@ -125,8 +122,7 @@ impl Sleeper {
     fn wake(&mut self) {
         self.woken = true;
         match &self.bed {
-            // The count cannot overflow: each write is read before the next sleep.
-            Bed::Kernel(alarm) => drop(rustix::io::write(alarm.eventfd, &1u64.to_ne_bytes())),
+            Bed::Kernel(alarm) => alarm.bell.ring(),
             Bed::Parked(thread) => thread.unpark(),
         }
     }

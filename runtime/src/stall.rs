@@ -58,8 +58,8 @@ impl Process {
         self.notes.namer.set(namer);
     }
 
-    /// For anything that can end a wait and is not a message of this job: a generalized request, a
-    /// transfer that the kernel or another thread carries out, an open port, another job.
+    /// For anything that can end a wait and is not a message: a generalized request, a
+    /// transfer that the kernel or another thread carries out.
     pub fn expect_outsider(&self) -> Outsider {
         Outsider { _counted: self.notes.outsiders.clone() }
     }
@@ -92,7 +92,7 @@ impl Process {
             waits,
             more_waits: unfinished.filter(|(_, what)| what.context.is_point_to_point()).count(),
             near_misses: near_misses.map(|held| self.describe(Action::Receive, held)).collect(),
-            ledger: pml.ledger(),
+            ledger: pml.ledger().filter(|_| !self.deals_with_others()),
             caveat: self.caveat().map(str::to_owned),
         }
     }

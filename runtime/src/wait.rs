@@ -1,8 +1,9 @@
 //! Waiting: spin briefly, then yield the CPU between polls, then sleep in the kernel.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::pin::pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -30,7 +31,7 @@ pub(crate) struct Waiter {
     manners: Manners,
     /// Counts the calls of [`Process::keep_company`].
     errands: Cell<u8>,
-    descriptors: Vec<RawFd>,
+    descriptors: RefCell<Rc<[RawFd]>>,
     /// By which other threads wake the one in the kernel.
     alarm: OwnedFd,
     counters: Counters,
@@ -53,7 +54,7 @@ impl Waiter {
             awake: Duration::from_micros(settings.spin_microseconds.into()),
             manners: Manners::new(),
             errands: Cell::new(0),
-            descriptors: engine.pml().descriptors(),
+            descriptors: RefCell::new(engine.pml().descriptors().into()),
             alarm,
             counters: Counters::attach(registry),
         })
@@ -68,18 +69,42 @@ impl Waiter {
         }
     }
 
-    fn block(&self, sleep: Sleep, launcher: Option<BorrowedFd<'_>>) {
+    pub fn bell(&self) -> Bell<'_> {
+        Bell(self.alarm.as_fd())
+    }
+
+    /// Follows the opening of a BTL. A thread that is asleep does not yet watch it.
+    pub fn refresh_descriptors(&self, engine: &Engine) {
+        self.descriptors.replace(engine.pml().descriptors().into());
+        self.bell().ring();
+    }
+
+    fn block(&self, btls: &[RawFd], sleep: Sleep, launcher: Option<BorrowedFd<'_>>) {
         let timeout = match sleep {
             Sleep::AtMost(time) => Timespec::try_from(time).ok(),
             _ => None,
         };
         // SAFETY: each BTL keeps its descriptor for life, and the engine outlives every wait.
-        let btls = self.descriptors.iter().map(|&raw| unsafe { BorrowedFd::borrow_raw(raw) });
-        let all = btls.chain([self.alarm.as_fd()]).chain(launcher);
+        let btls = btls.iter().map(|&raw| unsafe { BorrowedFd::borrow_raw(raw) });
+        let all = [self.alarm.as_fd()].into_iter().chain(btls).chain(launcher);
         let mut polled: SmallVec<[_; 8]> =
             all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         // A signal ends the sleep early, which does no harm.
         let _ = rustix::event::poll(&mut polled, timeout.as_ref());
+        if !polled[0].revents().is_empty() {
+            let _ = rustix::io::read(&self.alarm, &mut [0; 8]);
+        }
+    }
+}
+
+/// Ends a sleep in the kernel, or else the next one. Any thread may ring it, without the lock.
+#[derive(Clone, Copy)]
+pub(crate) struct Bell<'a>(BorrowedFd<'a>);
+
+impl Bell<'_> {
+    pub fn ring(self) {
+        // The count cannot overflow: each sleep that it ends clears it.
+        let _ = rustix::io::write(self.0, &1u64.to_ne_bytes());
     }
 }
 
@@ -191,11 +216,12 @@ impl Process {
         if sleep != Sleep::No {
             waiter.counters.sleeps.add(1);
             let began = engine.pml().is_observed().then(Instant::now);
+            let btls = waiter.descriptors.borrow().clone();
             if lock::is_enabled() {
-                let alarm = Alarm { eventfd: waiter.alarm.as_fd(), engine };
-                lock::sleepers().block(done, alarm, || waiter.block(sleep, launcher));
+                let alarm = Alarm { bell: waiter.bell(), engine };
+                lock::sleepers().block(done, alarm, || waiter.block(&btls, sleep, launcher));
             } else {
-                waiter.block(sleep, launcher);
+                waiter.block(&btls, sleep, launcher);
             }
             began.inspect(|began| engine.pml().tell(Notice::Slept(began.elapsed())));
         }

@@ -29,6 +29,8 @@ const SAME: &[(&str, &str)] = &[
     ("Str", "const char *@"),
     ("StrOut", "char *@"),
     ("Argv", "char **@"),
+    ("Argvs", "char ***@"),
+    ("RootStr", "const char *@"),
     ("ArgvPointer", "char ***@"),
     ("Weights", "const int @[]"),
     ("WeightsOut", "int @[]"),

@@ -72,6 +72,10 @@ impl Link {
 
     /// Answers a call from the peer, which has proved who it is.
     pub fn admit(&mut self, mut socket: Socket, theirs: Standing, site: &mut Site) {
+        // The caller has parted already, and calls again until this end has too.
+        if self.contact.is_stranger && self.goodbye.is_some() && self.inbox.said_goodbye {
+            return;
+        }
         // When two calls cross, both ends let the lower name's stand.
         let outranked = match &self.state {
             State::Dialing(dial) => dial.has_responded() && self.contact.me < self.contact.name,
@@ -143,6 +147,11 @@ impl Link {
     fn finish(&mut self, site: &mut Site) {
         self.release(self.outbox.written(), site);
         self.enter(State::Closed);
+        if self.contact.is_stranger {
+            // The two may meet again, and the streams then go on from where they are.
+            (self.state, self.goodbye, self.loss) = (State::Unused, None, None);
+            (self.inbox.said_goodbye, self.was_up) = (false, false);
+        }
         site.news.worth_retrying = true;
     }
 

@@ -23,7 +23,7 @@ struct Wire {
 }
 
 enum State {
-    /// Nothing has been sent, and the peer has not been admitted.
+    /// Nothing has been sent, and the peer has not been admitted; or nothing since two jobs parted.
     Unused,
     Dialing(Dial),
     Up(Wire),
@@ -120,6 +120,10 @@ impl Link {
 
     pub fn is_dialing(&self) -> bool {
         matches!(self.state, State::Dialing(_))
+    }
+
+    pub fn is_parting(&self) -> bool {
+        self.is_open() && self.goodbye.is_some()
     }
 
     pub fn is_open(&self) -> bool {

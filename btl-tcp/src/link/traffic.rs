@@ -26,7 +26,9 @@ impl Link {
     #[inline]
     fn has_room(&self, site: &Site) -> bool {
         let backlog = site.settings.eager_limit + BACKLOG;
-        self.outbox.unwritten() < backlog && self.outbox.copied() < backlog + RETAINED
+        self.outbox.unwritten() < backlog
+            && self.outbox.copied() < backlog + RETAINED
+            && self.goodbye.is_none()
     }
 
     /// Says whether a frame may be queued. If not, `note_room` will tell when one may.
@@ -162,6 +164,10 @@ impl Link {
         if mem::take(&mut self.inbox.ack_wanted) {
             self.queue_signal(Kind::Ack, site);
             self.transmit(site);
+        }
+        // A rank of this job is answered when this one finalizes. A stranger must not wait so long.
+        if self.inbox.said_goodbye && self.contact.is_stranger {
+            self.say_goodbye(site);
         }
         Ok(())
     }

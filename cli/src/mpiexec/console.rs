@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use convoy_rte::wire::Lineage;
 use mio::Registry;
 use rustix::fs::fstat;
 use rustix::stdio::{stderr, stdout};
@@ -52,7 +53,9 @@ impl Console {
     }
 
     pub fn say(&mut self, message: &str) {
-        self.print(Stream::Err, format!("mpiexec: {}\n", message.trim_end()));
+        let job =
+            self.style.job.as_ref().map(|job| format!("spawned job {job}: ")).unwrap_or_default();
+        self.print(Stream::Err, format!("mpiexec: {job}{}\n", message.trim_end()));
     }
 
     /// Prints whole lines of mpiexec's own.
@@ -117,7 +120,7 @@ impl Console {
     fn label(&self, (rank, stream): Writer) -> String {
         let mut label = if self.style.timestamp { timestamp() } else { String::new() };
         if self.style.tag {
-            label += &format!("[1,{rank}]<{}>: ", name(stream));
+            label += &format!("[{},{rank}]<{}>: ", self.style.job_number(), name(stream));
         } else if self.style.prepend_rank {
             label += &format!("[{rank}] ");
         }
@@ -128,14 +131,22 @@ impl Console {
         let Some(directory) = &self.style.directory else { return Ok(()) };
         let file = match self.files.entry(writer) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(create(directory, writer)?),
+            Entry::Vacant(entry) => {
+                entry.insert(create(&directory.join(self.style.job_number()), writer)?)
+            }
         };
         file.write_all(bytes)
     }
 }
 
+impl Style {
+    fn job_number(&self) -> &str {
+        self.job.as_deref().unwrap_or(Lineage::FIRST)
+    }
+}
+
 fn create(directory: &Path, (rank, stream): Writer) -> io::Result<File> {
-    let directory = directory.join(format!("1/rank.{rank}"));
+    let directory = directory.join(format!("rank.{rank}"));
     std::fs::create_dir_all(&directory)?;
     File::create(directory.join(name(stream)))
 }

@@ -5,6 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use convoy_rte::report::{DEADLOCK, DEADLOCK_STATUS};
+use convoy_rte::wire::Direction;
 use libc::{
     SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
 };
@@ -12,10 +13,13 @@ use libc::{
 use super::console::Console;
 use super::input::Forwarder;
 use super::job::Job;
+use super::kin::Kin;
 use super::layout::{self, Topologies};
+use super::parent::Parent;
 use super::roster::{Action, Roster};
 use super::watch::{SUSPICION, Verdict, Watch};
 use crate::inquiry::{Account, Desk};
+use crate::node::channel::Channel;
 use crate::node::protocol::{Down, HERE, Host, HostId, RankEvent, Stream, Up};
 use crate::node::{Node, signals};
 
@@ -41,17 +45,22 @@ pub struct Head {
     warned: HashSet<String>,
     timeout_at: Option<Instant>,
     give_up_at: Option<Instant>,
+    kin: Kin,
+    parent: Option<Parent>,
 }
 
 impl Head {
-    pub fn start(job: Job, others: Vec<Host>) -> io::Result<Self> {
+    pub fn start(job: Job, others: Vec<Host>, tie: Option<Channel>) -> io::Result<Self> {
         let mut node = Node::new()?;
         let mut console = Console::new(node.registry(), job.options.style.clone());
         job.warnings.iter().for_each(|warning| console.say(&format!("warning: {warning}")));
         let awaited = others.iter().map(|host| host.id).chain([HERE]).collect();
         let host = job.allocation.hosts[HERE as usize].clone();
         node.obey(Down::Connect { host, below: others, shell: job.shell.clone() });
+        let by_mpiexec = job.options.descent.as_ref().is_some_and(|it| it.pool.is_some());
         Ok(Self {
+            parent: tie.map(|tie| Parent::new(node.registry(), tie, by_mpiexec)).transpose()?,
+            kin: Kin::new(&job)?,
             timeout_at: job
                 .timeout
                 .map(|seconds| Instant::now() + Duration::from_secs(seconds.into())),
@@ -76,6 +85,7 @@ impl Head {
             std::mem::take(&mut self.node.caught)
                 .into_iter()
                 .for_each(|signal| self.on_signal(signal));
+            self.hear_kin();
             std::mem::take(&mut self.node.reports)
                 .into_iter()
                 .for_each(|report| self.on_report(report));
@@ -94,8 +104,11 @@ impl Head {
             }
             self.input.pump(&mut self.node);
 
-            let finished = self.node.is_done() && self.console.queued() == 0;
+            let finished =
+                self.node.is_done() && self.kin.brood.is_empty() && self.console.queued() == 0;
             if finished || self.give_up_at.is_some_and(|due| due <= now) {
+                drop(self.kin);
+                self.parent.into_iter().for_each(|parent| parent.ended(self.roster.status()));
                 return Ok(self.roster.status());
             }
             self.node.turn(
@@ -108,11 +121,53 @@ impl Head {
     fn act(&mut self) {
         for action in std::mem::take(&mut self.roster.actions) {
             match action {
-                Action::Say(message) => self.console.say(&message),
-                Action::Deal(cards) => self.node.obey(Down::Cards(cards)),
-                Action::End => self.node.obey(Down::End { signal: SIGTERM }),
+                Action::Say(message) => self.say(message),
+                Action::Deal(cards) => {
+                    if let Some(parent) = self.parent.as_mut().filter(|_| !self.roster.is_ending())
+                    {
+                        parent.started(self.kin.counts.clone(), self.kin.load.clone());
+                    }
+                    self.node.obey(Down::Cards(cards));
+                }
+                Action::End => self.end(SIGTERM),
             }
         }
+    }
+
+    fn say(&mut self, message: String) {
+        let message = match &mut self.parent {
+            Some(parent) => parent.intercept(message),
+            None => Some(message),
+        };
+        message.into_iter().for_each(|message| self.console.say(&message));
+    }
+
+    /// Ends the whole family, whose other jobs hear of it before their ranks can miss ours.
+    fn end(&mut self, signal: i32) {
+        if let (Some(parent), Some((status, died))) = (&mut self.parent, self.roster.failure()) {
+            parent.failed(status, died);
+        }
+        self.kin.brood.direct(&Direction::End);
+        self.node.obey(Down::End { signal });
+    }
+
+    fn forward(&mut self, signal: i32) {
+        self.kin.brood.direct(&Direction::Signal(signal));
+        self.node.obey(Down::Signal(signal));
+    }
+
+    fn hear_kin(&mut self) {
+        while let Some(direction) = self.parent.as_mut().and_then(Parent::direction) {
+            match direction {
+                Direction::Signal(signal) => self.forward(signal),
+                Direction::End => {
+                    self.roster.follow_parent();
+                    self.give_up_at.get_or_insert(Instant::now() + LAST_CALL);
+                }
+            }
+        }
+        self.kin.brood.hear(&mut self.node, &mut self.roster);
+        self.act();
     }
 
     fn on_report(&mut self, report: Up) {
@@ -140,6 +195,9 @@ impl Head {
                     self.console.say(&format!("warning: {message}"));
                 }
             }
+            // Its rank is about to be ended.
+            Up::Errand(..) if self.roster.is_ending() => {}
+            Up::Errand(from, errand) => self.kin.serve(&self.job, &mut self.node, from, errand),
             Up::Failure { status, message } => self.roster.fail(status, message),
             Up::Beat | Up::Done => {}
         }
@@ -159,6 +217,7 @@ impl Head {
             self.console.print(Stream::Err, layout::report(&launch));
         }
         self.roster.enrol(&launch);
+        self.kin.enrol(&launch);
         self.watch = Watch::new(launch.ranks.len());
         self.input = Forwarder::new(&self.node, &launch);
         self.node.obey(Down::Launch(launch));
@@ -166,16 +225,16 @@ impl Head {
 
     fn on_signal(&mut self, signal: i32) {
         match signal {
-            SIGUSR1 | SIGUSR2 | SIGCONT => self.node.obey(Down::Signal(signal)),
+            SIGUSR1 | SIGUSR2 | SIGCONT => self.forward(signal),
             SIGTSTP => {
-                self.node.obey(Down::Signal(SIGSTOP));
+                self.forward(SIGSTOP);
                 signals::send(std::process::id() as i32, SIGSTOP);
             }
             SIGINT if self.give_up_at.is_some() => self.node.obey(Down::End { signal: SIGKILL }),
             SIGHUP | SIGINT | SIGQUIT | SIGTERM if self.give_up_at.is_none() => {
                 self.console.say(&format!("ending the job on {}", signals::name(signal)));
                 self.roster.interrupt(128 + signal as u8);
-                self.node.obey(Down::End { signal });
+                self.end(signal);
                 self.give_up_at = Some(Instant::now() + LAST_CALL);
             }
             _ => {}

@@ -6,9 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use convoy_core::mca::{self, COMMAND_LINE_VARIABLE, Registry, Sources, TUNE_VARIABLE};
+use convoy_rte::wire::PARAMETER_FAMILIES;
 use convoy_rte::{DEFAULT_REMOTE_SHELL, MappingSettings, RemoteSettings, SlurmSettings, system};
 
 use super::options::{Export, Options, Section, parse_seconds};
+use super::spawned::Descent;
 use crate::node::protocol::{Program, RemoteShell, Route};
 use crate::plan::batch::{Grant, System};
 use crate::plan::hosts::Allocation;
@@ -17,8 +19,6 @@ use crate::{Result, own_path, prefix_of, shell};
 
 type Variables = Vec<(OsString, OsString)>;
 
-/// The variables that always reach other hosts.
-const FORWARDED_FAMILIES: [&str; 3] = ["CONVOY_MCA_", "OMPI_MCA_", crate::abi::VARIABLE];
 /// The variables that describe this host or this login, which even `-genvall` leaves here.
 const LOCAL_FAMILIES: [&str; 5] = ["SSH_", "XDG_", "HOSTNAME", "DISPLAY", "DBUS_"];
 
@@ -54,7 +54,7 @@ impl Job {
             |line: &mca::Export| (line.name.clone().into(), line.value.clone().map(Into::into));
         let exports: Vec<Export> = sources.exports().iter().map(from_file).collect();
         common.extend(resolve(&[exports, options.exports.clone()].concat(), &mut warnings));
-        let describe = |section| program(section, &common, options.export_all, &mut warnings);
+        let describe = |section| program(section, &common, &options, &mut warnings);
         let programs = options.sections.iter().map(describe).collect::<Result<_>>()?;
 
         let registry =
@@ -63,7 +63,14 @@ impl Job {
         let selections = options.sections.iter().map(|section| &section.hosts);
         let grant = Grant::find(|name| std::env::var(name).ok())?;
         let granted = grant.as_ref().map_or(&[][..], |grant| &grant.hosts);
-        let allocation = Allocation::new(&system::host_name(), granted, selections)?;
+        let allocation = match &options.descent {
+            None => Allocation::new(&system::host_name(), granted, selections)?,
+            Some(Descent { pool, .. }) => Allocation::beside(
+                &system::host_name(),
+                pool.as_deref().unwrap_or(granted),
+                selections,
+            )?,
+        };
         Ok(Self {
             policy: policy(&MappingSettings::read(&registry), &options)?,
             shell: remote_shell(&registry, grant.map(|grant| grant.system), agent_path)?,
@@ -148,24 +155,27 @@ fn login_command(settings: &RemoteSettings) -> Result<Vec<String>> {
 fn program(
     section: &Section,
     common: &Variables,
-    export_all: bool,
+    options: &Options,
     warnings: &mut Vec<String>,
 ) -> Result<Program> {
-    let directory = match &section.directory {
-        Some(given) if given.is_absolute() => given.clone(),
-        Some(given) => working_directory()?.join(given),
-        None => working_directory()?,
+    let directory = match (&section.directory, &options.descent) {
+        (Some(given), _) if given.is_absolute() => given.clone(),
+        (Some(given), _) => working_directory()?.join(given),
+        (None, Some(descent)) => descent.directory.clone(),
+        (None, None) => working_directory()?,
     };
     let travels = |(name, _): &(OsString, OsString)| {
         let is_in = |families: &[&str]| {
             families.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
         };
-        is_in(&FORWARDED_FAMILIES) || (export_all && !is_in(&LOCAL_FAMILIES))
+        is_in(&PARAMETER_FAMILIES) || (options.export_all && !is_in(&LOCAL_FAMILIES))
     };
     Ok(Program {
         command: section.command.clone(),
         directory: directory.into(),
         directory_required: section.directory.is_some(),
+        search: section.search.iter().map(Into::into).collect(),
+        app_number: section.app_number,
         forwarded: std::env::vars_os().filter(travels).collect(),
         variables: [common.clone(), resolve(&section.exports, warnings)].concat(),
     })

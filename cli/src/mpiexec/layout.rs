@@ -1,6 +1,6 @@
 //! Turns a job and its hosts' hardware into the order that starts it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::IsTerminal;
 
 use convoy_rte::system::random;
@@ -16,34 +16,54 @@ use crate::topology::{Topology, format_list};
 pub type Topologies = BTreeMap<HostId, Topology>;
 
 impl Job {
-    fn with_mapper<T>(&self, action: impl FnOnce(Mapper<'_>) -> T) -> T {
-        let counts: Vec<_> = self.options.sections.iter().map(|section| section.count).collect();
-        action(Mapper { policy: &self.policy, shares: &self.allocation.shares, counts: &counts })
+    fn mapper<'a>(&'a self, counts: &'a [Option<u32>]) -> Mapper<'a> {
+        Mapper { policy: &self.policy, shares: &self.allocation.shares, counts }
+    }
+
+    fn counts(&self) -> Vec<Option<u32>> {
+        self.options.sections.iter().map(|section| section.count).collect()
+    }
+
+    /// How many slots of each host the jobs before this one have taken.
+    fn taken(&self) -> HashMap<HostId, u32> {
+        self.allocation.tally(self.options.descent.as_ref().map_or(&[], |descent| &descent.load))
     }
 
     /// The other hosts that will get ranks, or all of them if only they can tell which will.
     pub fn hosts_to_reach(&self) -> Result<Vec<Host>> {
-        let mut wanted = vec![false; self.allocation.hosts.len()];
-        self.with_mapper(|mapper| {
-            if mapper.depends_on_hardware() {
-                mapper.shares.iter().flatten().for_each(|share| wanted[share.host as usize] = true);
-            } else {
-                mapper
-                    .map(|_, _| 1)?
-                    .seats
-                    .iter()
-                    .for_each(|seat| wanted[seat.host as usize] = true);
-            }
-            let others = self.allocation.hosts.iter().filter(|host| host.id != HERE);
-            Ok(others.filter(|host| wanted[host.id as usize]).cloned().collect())
-        })
+        let (mut wanted, counts) = (vec![false; self.allocation.hosts.len()], self.counts());
+        let mapper = self.mapper(&counts);
+        if mapper.depends_on_hardware() || self.options.sections.iter().any(|it| it.soft.is_some())
+        {
+            mapper.shares.iter().flatten().for_each(|share| wanted[share.host as usize] = true);
+        } else {
+            let Map { seats, .. } = mapper.map_beside(self.taken(), |_, _| 1)?;
+            seats.iter().for_each(|seat| wanted[seat.host as usize] = true);
+        }
+        let others = self.allocation.hosts.iter().filter(|host| host.id != HERE);
+        Ok(others.filter(|host| wanted[host.id as usize]).cloned().collect())
     }
 
-    pub fn lay_out(&self, topologies: &Topologies) -> Result<Launch> {
+    fn map(&self, topologies: &Topologies) -> Result<Map> {
         let objects = |host, level| {
             topologies.get(&host).map_or(1, |known| known.objects(level).len() as u32)
         };
-        let Map { seats, universe_size } = self.with_mapper(|mapper| mapper.map(objects))?;
+        let mut counts = self.counts();
+        for (place, section) in self.options.sections.iter().enumerate() {
+            let (Some(soft), Some(most)) = (&section.soft, section.count) else { continue };
+            // With no count, a program fills the free slots, and fails if there are none.
+            counts[place] = None;
+            let filled = self.mapper(&counts[..=place]).map_beside(self.taken(), objects);
+            let seats = filled.iter().flat_map(|map| &map.seats);
+            let room = seats.filter(|seat| seat.program as usize == place).count();
+            counts[place] = Some(soft.choose(most, room as u32)?);
+        }
+        self.mapper(&counts).map_beside(self.taken(), objects)
+    }
+
+    pub fn lay_out(&self, topologies: &Topologies) -> Result<Launch> {
+        let Map { seats, universe_size } = self.map(topologies)?;
+        let (descent, taken) = (self.options.descent.as_ref(), self.taken());
         let hosts = &self.allocation.hosts;
         let mut crowded = vec![false; hosts.len()];
         let mut ranks: Vec<_> = (seats.iter())
@@ -62,7 +82,8 @@ impl Job {
             let host = theirs[0].host;
             let binding = bind(&self.policy, &topologies[&host], &theirs)
                 .map_err(|problem| format!("on {}: {problem}", hosts[host as usize].name))?;
-            crowded[host as usize] = binding.crowded;
+            let everyone = theirs.len() + taken.get(&host).map_or(0, |&others| others as usize);
+            crowded[host as usize] = binding.crowded || everyone > topologies[&host].parallelism;
             neighbours.iter().zip(binding.cpus).for_each(|(&rank, cpus)| ranks[rank].cpus = cpus);
         }
         self.route_input(&mut ranks)?;
@@ -71,7 +92,8 @@ impl Job {
         Ok(Launch {
             id: u64::from_ne_bytes(random().map_err(no_randomness)?),
             secret: random().map_err(no_randomness)?,
-            universe_size,
+            universe_size: descent.map_or(0, |it| it.lineage.universe_size).max(universe_size),
+            parent_port: descent.map(|descent| descent.parent_port.clone()),
             host_names: hosts.iter().map(|host| host.name.clone()).collect(),
             crowded,
             programs: self.programs.clone(),

@@ -3,15 +3,19 @@
 //! It starts an agent on each other host, hears from all what hardware they have, places the ranks,
 //! and then has every host start its own. On its own host it is the agent.
 
+mod brood;
 mod console;
 mod head;
 mod input;
 mod job;
+mod kin;
 mod layout;
 mod options;
+mod parent;
 mod roster;
 mod sink;
 pub mod site;
+pub mod spawned;
 mod table;
 mod watch;
 
@@ -32,5 +36,5 @@ pub fn run(arguments: &[OsString]) -> Result<u8> {
     }
     let job = Job::describe(options)?;
     let others = job.hosts_to_reach()?;
-    Head::start(job, others).and_then(Head::run).map_err(|cause| limits::explain(&cause))
+    Head::start(job, others, None).and_then(Head::run).map_err(|cause| limits::explain(&cause))
 }

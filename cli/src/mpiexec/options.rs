@@ -5,9 +5,13 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
+use super::spawned::Descent;
 use super::table;
 use crate::plan::hosts::Selection;
 use crate::plan::policy::Policy;
+use crate::plan::soft::Soft;
 use crate::{Result, shell, text};
 
 /// A variable for the ranks. With no value it takes mpiexec's own, and may end in `*`.
@@ -33,8 +37,10 @@ impl Default for StdinTarget {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Style {
+    /// The number of a spawned job.
+    pub job: Option<String>,
     pub tag: bool,
     pub prepend_rank: bool,
     pub timestamp: bool,
@@ -50,6 +56,11 @@ pub struct Section {
     pub hosts: Selection,
     pub directory: Option<PathBuf>,
     pub exports: Vec<Export>,
+    /// Only a spawn gives these: where to look for the program first, which numbers of ranks up to
+    /// `count` will do, and `MPI_APPNUM`.
+    pub search: Vec<PathBuf>,
+    pub soft: Option<Soft>,
+    pub app_number: Option<u32>,
 }
 
 #[derive(Default)]
@@ -71,6 +82,7 @@ pub struct Options {
     pub style: Style,
     pub timeout: Option<u32>,
     pub appfile: Option<PathBuf>,
+    pub descent: Option<Descent>,
 }
 
 impl Options {

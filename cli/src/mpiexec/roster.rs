@@ -103,6 +103,34 @@ impl Roster {
         self.cause = Some(Cause::Other);
     }
 
+    /// A job that this one spawned is being ended. Unless one of its ranks `died`, the first cause
+    /// may lie here, and be yet to show.
+    pub fn kin_failed(&mut self, status: u8, died: bool) {
+        if died && self.cause == Some(Cause::Abort) {
+            (self.cause, self.status) = (None, None);
+        }
+        if !self.is_ending() {
+            self.end(status, if died { Cause::Other } else { Cause::Abort });
+        }
+    }
+
+    pub fn kin_ended(&mut self, status: u8) {
+        self.status = self.status.or((status != 0).then_some(status));
+    }
+
+    /// Ends the job along with the one that spawned it.
+    pub fn follow_parent(&mut self) {
+        if !self.is_ending() {
+            self.cause = Some(Cause::Abort);
+            self.actions.push(Action::End);
+        }
+    }
+
+    /// Once the job has failed: its status, and whether that is for another cause than an abort.
+    pub fn failure(&self) -> Option<(u8, bool)> {
+        Some((self.status?, self.cause? == Cause::Other))
+    }
+
     fn end(&mut self, status: u8, cause: Cause) {
         self.status.get_or_insert(status);
         self.cause = Some(cause);

@@ -233,7 +233,7 @@ fn stdin_target(text: &str) -> Result<StdinTarget> {
     }
 }
 
-fn change(options: &mut Options, change: impl Fn(&mut Policy) + 'static) {
+pub fn change(options: &mut Options, change: impl Fn(&mut Policy) + 'static) {
     options.policy.push(Box::new(move |policy| {
         change(policy);
         Ok(())

@@ -2,23 +2,23 @@
 
 use std::io;
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixListener};
 
-use bytes::Bytes;
 use convoy_rte::system;
-use convoy_rte::wire::{Decoder, MAX_REQUEST, Reply, Request};
+use convoy_rte::wire::Reply;
 use mio::{Interest, Registry};
 use slab::Slab;
 
+use super::channel::Channel;
 use super::events::{Source, adopt, unless_blocked};
-use super::outbox::{Outbox, frame};
+use super::outbox::frame;
 
 pub struct Client {
-    socket: UnixStream,
-    requests: Decoder,
-    replies: Outbox,
+    pub channel: Channel,
     /// The local rank that it has joined as. A lifeline never joins.
     pub rank: Option<usize>,
+    /// Of the errand whose answer it waits for.
+    pub ticket: Option<u64>,
 }
 
 pub struct Clients {
@@ -39,46 +39,13 @@ impl Clients {
         while let Some((socket, _)) = unless_blocked(self.listener.accept())? {
             let trusted = system::is_trusted(&socket)?;
             let entry = self.open.vacant_entry();
-            adopt(
-                registry,
-                &socket,
-                Source::Client(entry.key()),
-                Interest::READABLE | Interest::WRITABLE,
-            )?;
-            let requests = Decoder::new(MAX_REQUEST);
-            let mut client = Client { socket, requests, replies: Outbox::default(), rank: None };
+            let mut channel = Channel::adopt(registry, socket, Source::Client(entry.key()))?;
             if trusted {
-                entry.insert(client);
+                entry.insert(Client { channel, rank: None, ticket: None });
             } else {
-                client.send(frame(&Reply::Refused("this job belongs to another user".into())));
+                channel.send(frame(&Reply::Refused("this job belongs to another user".into())));
             }
         }
         Ok(())
-    }
-}
-
-impl Client {
-    pub fn send(&mut self, frame: Bytes) {
-        self.replies.push(frame);
-        self.flush();
-    }
-
-    pub fn flush(&mut self) {
-        // A broken connection shows when it is read.
-        let _ = self.replies.flush(&self.socket);
-    }
-
-    /// The next request if one has arrived; an error if there will be no more.
-    pub fn receive(&mut self) -> io::Result<Option<Request>> {
-        loop {
-            if let Some(request) = self.requests.pop()? {
-                return Ok(Some(request));
-            }
-            match unless_blocked(self.requests.fill(&self.socket))? {
-                None => return Ok(None),
-                Some(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Some(_) => {}
-            }
-        }
     }
 }

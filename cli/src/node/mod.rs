@@ -3,6 +3,7 @@
 //! Mpiexec and every agent each own one [`Node`]. The owner hands it orders, calls [`Node::turn`],
 //! and takes its reports: an agent sends them up the tree, and mpiexec acts on them.
 
+pub mod channel;
 mod clients;
 pub mod events;
 pub mod heartbeat;
@@ -29,7 +30,7 @@ use rustix::process::{Rlimit, WaitOptions, getpid, set_child_subreaper, wait};
 
 use self::events::Source;
 use self::link::Link;
-use self::protocol::{Down, Exit, HERE, Host, Launch, RemoteShell, Up};
+use self::protocol::{Down, Exit, HERE, Host, Launch, Petitioner, RemoteShell, Up};
 use self::ranks::Ranks;
 use self::signals::Signals;
 use crate::topology::Topology;
@@ -89,7 +90,9 @@ impl Node {
     pub fn obey(&mut self, order: Down) {
         let concerns = |link: &&mut Link| match order {
             Down::Connect { .. } | Down::Credit(_) | Down::Beat => false,
-            Down::Input { host, .. } => link.reaches(host),
+            Down::Input { host, .. } | Down::Answer { to: Petitioner { host, .. }, .. } => {
+                link.reaches(host)
+            }
             _ => true,
         };
         let mut frame = None;
@@ -115,6 +118,7 @@ impl Node {
             (Down::Input { rank, bytes, .. }, Some(ranks)) => {
                 ranks.feed(rank, bytes, &mut self.reports)
             }
+            (Down::Answer { to, answer }, Some(ranks)) => ranks.answer(to, answer),
             (Down::Signal(signal), Some(ranks)) => ranks.signal(signal),
             (Down::End { signal }, Some(ranks)) => ranks.end(signal, &mut self.reports),
             _ => {}

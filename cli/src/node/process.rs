@@ -23,7 +23,7 @@ pub enum Member {
 
 pub struct Process {
     pub rank: u32,
-    pub program: u32,
+    pub app_number: u32,
     pub pid: i32,
     pub running: bool,
     /// Once a group is empty its number may be reused, and must not be signalled.
@@ -40,14 +40,14 @@ pub struct Process {
 impl Process {
     pub fn new(
         rank: u32,
-        program: u32,
+        app_number: u32,
         pid: i32,
         stdin: Option<OwnedFd>,
         lifeline: PipeWriter,
     ) -> Self {
         Self {
             rank,
-            program,
+            app_number,
             pid,
             running: true,
             group_alive: true,

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 
 use bytes::Bytes;
 use convoy_core::stall::Stall;
+use convoy_rte::wire::{Answer, Errand};
 use serde::{Deserialize, Serialize};
 
 use crate::topology::Topology;
@@ -18,7 +19,7 @@ pub const GREETING: &[u8] = b"\0convoy-agent ";
 
 /// Raise the last number with each change to this file.
 pub fn version() -> String {
-    format!("{} (protocol {}.4)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
+    format!("{} (protocol {}.5)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
 }
 
 /// How many bytes of output may be on their way from a node before it stops reading its ranks'.
@@ -79,6 +80,10 @@ pub enum Down {
     StillStalled {
         round: u64,
     },
+    Answer {
+        to: Petitioner,
+        answer: Answer,
+    },
     Signal(i32),
     /// Ends the ranks: with `signal` at first, and soon after with SIGKILL.
     End {
@@ -86,11 +91,20 @@ pub enum Down {
     },
 }
 
+/// A process that waits for the answer to an errand.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Petitioner {
+    pub host: HostId,
+    /// Counts the host's errands.
+    pub ticket: u64,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
     pub id: u64,
     pub secret: [u8; 32],
     pub universe_size: u32,
+    pub parent_port: Option<String>,
     /// Indexed by [`HostId`], as is `crowded`.
     pub host_names: Vec<String>,
     pub crowded: Vec<bool>,
@@ -111,6 +125,10 @@ pub struct Program {
     pub directory: OsString,
     /// The user chose the directory, so no other will do.
     pub directory_required: bool,
+    /// Where to look for it before anywhere else.
+    pub search: Vec<OsString>,
+    /// By default, its place among the programs.
+    pub app_number: Option<u32>,
     /// What remote ranks get of the environment that local ranks inherit.
     pub forwarded: Vec<(OsString, OsString)>,
     pub variables: Vec<(OsString, OsString)>,
@@ -149,6 +167,7 @@ pub enum Up {
         topic: String,
         message: String,
     },
+    Errand(Petitioner, Errand),
     /// The job cannot go on, for a reason that is no rank's doing.
     Failure {
         status: u8,

@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use convoy_rte::wire::{self, Reply, Request, Welcome};
+use convoy_rte::wire::{self, Answer, Reply, Request, Welcome};
 use mio::{Interest, Registry};
 use rustix::process::Rlimit;
 
@@ -16,7 +16,7 @@ use super::memory::OomKills;
 use super::outbox::frame;
 use super::output::Outputs;
 use super::process::{Member, Process};
-use super::protocol::{Exit, Host, Launch, RankEvent, Stream, Up};
+use super::protocol::{Exit, Host, Launch, Petitioner, RankEvent, Stream, Up};
 use super::spawn::Spawner;
 
 /// How long a rank has to act on SIGTERM.
@@ -34,6 +34,7 @@ pub struct Ranks {
     running: usize,
     welcome: Welcome,
     oom_kills: OomKills,
+    last_petitioner: Petitioner,
     ending: bool,
     kill_at: Option<Instant>,
     linger_until: Option<Instant>,
@@ -50,6 +51,7 @@ impl Ranks {
             running: 0,
             welcome: welcome(launch, host),
             oom_kills: OomKills::so_far(&host.name),
+            last_petitioner: Petitioner { host: host.id, ticket: 0 },
             ending: false,
             kill_at: None,
             linger_until: None,
@@ -90,7 +92,7 @@ impl Ranks {
                 }
                 self.processes.push(Process::new(
                     rank,
-                    program,
+                    launch.programs[program as usize].app_number.unwrap_or(program),
                     started.pid,
                     started.stdin,
                     started.lifeline,
@@ -195,19 +197,32 @@ impl Ranks {
         let reply = frame(reply);
         for process in &self.processes {
             if let Member::Joined(key) = process.member {
-                self.clients.open[key].send(reply.clone());
+                self.clients.open[key].channel.send(reply.clone());
             }
+        }
+    }
+
+    pub fn answer(&mut self, to: Petitioner, answer: Answer) {
+        let mut clients = self.clients.open.iter_mut().map(|(_, client)| client);
+        if to.host == self.last_petitioner.host
+            && let Some(client) = clients.find(|client| client.ticket == Some(to.ticket))
+        {
+            client.channel.send(frame(&Reply::Answer(answer)));
         }
     }
 
     /// Handles all that a connection has to say.
     pub fn serve(&mut self, key: usize, reports: &mut Vec<Up>) {
         while let Some(client) = self.clients.open.get_mut(key) {
-            client.flush();
-            match (client.receive(), client.rank) {
+            match (client.channel.receive(), client.rank) {
                 (Ok(None), _) => return,
                 (Ok(Some(Request::Join { version, rank })), None) => {
                     self.admit(key, version, rank, reports)
+                }
+                (Ok(Some(Request::Errand(errand))), None) => {
+                    self.last_petitioner.ticket += 1;
+                    client.ticket = Some(self.last_petitioner.ticket);
+                    reports.push(Up::Errand(self.last_petitioner, errand));
                 }
                 (Ok(Some(request)), Some(index)) => self.handle(key, index, request, reports),
                 _ => self.hang_up(key),
@@ -232,14 +247,21 @@ impl Ranks {
                 let process = &mut self.processes[index];
                 // Programs that a script runs one after another must not take each other's messages.
                 let id = self.welcome.id.wrapping_add(process.joins);
+                // The parents wait for the first alone.
+                let parent_port = self.welcome.parent_port.clone().filter(|_| process.joins == 0);
                 process.joins += 1;
                 process.member = Member::Joined(key);
                 self.clients.open[key].rank = Some(index);
                 reports.push(Up::Rank(rank, RankEvent::Joined));
-                Reply::Welcome(Welcome { id, app_number: process.program, ..self.welcome.clone() })
+                Reply::Welcome(Welcome {
+                    id,
+                    app_number: process.app_number,
+                    parent_port,
+                    ..self.welcome.clone()
+                })
             }
         };
-        self.clients.open[key].send(frame(&reply));
+        self.clients.open[key].channel.send(frame(&reply));
     }
 
     fn vet(&mut self, version: u32, rank: u32, reports: &mut Vec<Up>) -> Result<usize, String> {
@@ -291,7 +313,9 @@ impl Ranks {
             Request::Finalize | Request::Stalled(_) | Request::Still { .. } | Request::Moving => {
                 return;
             }
-            Request::Join { .. } | Request::Publish(_) => return self.hang_up(key),
+            Request::Join { .. } | Request::Publish(_) | Request::Errand(_) => {
+                return self.hang_up(key);
+            }
         };
         reports.push(Up::Rank(process.rank, event));
     }
@@ -318,6 +342,6 @@ fn welcome(launch: &Launch, host: &Host) -> Welcome {
     };
     let host_of = launch.ranks.iter().map(|plan| number(plan.host)).collect();
     let &Launch { id, secret, universe_size, .. } = launch;
-    let crowded = launch.crowded[host.id as usize];
-    Welcome { id, secret, hosts, host_of, app_number: 0, universe_size, crowded }
+    let (crowded, parent_port) = (launch.crowded[host.id as usize], launch.parent_port.clone());
+    Welcome { id, secret, hosts, host_of, app_number: 0, universe_size, crowded, parent_port }
 }

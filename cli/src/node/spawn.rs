@@ -62,7 +62,8 @@ impl Spawner<'_> {
             if has_directory { Vec::new() } else { std::env::split_paths(&path).collect() };
         let last_places =
             std::env::split_paths(&self.launch.search_path).filter(|_| !has_directory);
-        let found = (places.into_iter().chain([PathBuf::new()]).chain(last_places))
+        let first_places = program.search.iter().map(PathBuf::from);
+        let found = (first_places.chain(places).chain([PathBuf::new()]).chain(last_places))
             .map(|place| directory.join(place).join(name))
             .find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok());
         match found {

@@ -3,12 +3,14 @@
 use std::net::Ipv6Addr;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Result;
 use crate::text::{count, read_file};
 
 pub(super) const LONGEST_NAME: usize = 255;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub name: String,
     pub user: Option<String>,
@@ -16,7 +18,7 @@ pub struct Entry {
     pub max_slots: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Slots {
     /// A bare name.
     Unstated,

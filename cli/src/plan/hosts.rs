@@ -29,6 +29,8 @@ pub struct Allocation {
     pub hosts: Vec<Host>,
     /// For each program, its hosts in the order given.
     pub shares: Vec<Vec<Share>>,
+    /// Every host that the job, or one that it spawns, may use without naming it.
+    pub pool: Vec<Share>,
     ids: HashMap<String, HostId>,
 }
 
@@ -38,8 +40,7 @@ impl Allocation {
         granted: &[Entry],
         selections: impl Iterator<Item = &'a Selection>,
     ) -> Result<Self> {
-        let here = Host { id: HERE, name: own_name.to_owned(), user: None };
-        let mut this = Self { hosts: vec![here], shares: Vec::new(), ids: HashMap::new() };
+        let mut this = Self::of_this_host(own_name);
         for selection in selections {
             let shares = this.select(selection, granted)?;
             this.shares.push(shares);
@@ -55,7 +56,53 @@ impl Allocation {
             .iter_mut()
             .filter(|shares| shares.is_empty())
             .for_each(|shares| shares.clone_from(&all));
+        Ok(Self { pool: all, ..this })
+    }
+
+    /// For a spawned job, whose programs use the parent's `pool` unless they name hosts. They may
+    /// name any.
+    pub fn beside<'a>(
+        own_name: &str,
+        pool: &[Entry],
+        selections: impl Iterator<Item = &'a Selection>,
+    ) -> Result<Self> {
+        let mut this = Self::of_this_host(own_name);
+        this.pool = this.merge(pool, Slots::Count(1));
+        if this.pool.is_empty() {
+            this.pool.push(Share { host: HERE, slots: None, max_slots: None });
+        }
+        for selection in selections {
+            let mut shares = match selection.files.is_empty() {
+                true => this.merge(&selection.list, Slots::Cores),
+                false => this.select(selection, &[])?,
+            };
+            for share in &mut shares {
+                if let Some(known) = this.pool.iter().find(|known| known.host == share.host) {
+                    *share = Share { slots: share.slots.or(known.slots), ..*known };
+                }
+            }
+            this.shares.push(if shares.is_empty() { this.pool.clone() } else { shares });
+        }
         Ok(this)
+    }
+
+    fn of_this_host(own_name: &str) -> Self {
+        let here = Host { id: HERE, name: own_name.to_owned(), user: None };
+        Self { hosts: vec![here], shares: Vec::new(), pool: Vec::new(), ids: HashMap::new() }
+    }
+
+    /// Adds up a list of hosts' names and numbers for each of `hosts`.
+    pub fn tally(&self, load: &[(String, u32)]) -> HashMap<HostId, u32> {
+        let mut totals = HashMap::new();
+        for (name, ranks) in load {
+            let is_here = name.eq_ignore_ascii_case(&self.hosts[HERE as usize].name);
+            if let Some(&host) =
+                self.ids.get(&name.to_ascii_lowercase()).or(is_here.then_some(&HERE))
+            {
+                *totals.entry(host).or_default() += ranks;
+            }
+        }
+        totals
     }
 
     /// With both a file and a list, the list picks from the file. What a batch system has

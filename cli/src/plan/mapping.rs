@@ -51,8 +51,17 @@ impl Mapper<'_> {
 
     /// `objects` says how many objects of a kind a host has, which is at least one.
     pub fn map(&self, objects: impl Fn(HostId, Level) -> u32) -> Result<Map> {
+        self.map_beside(HashMap::new(), objects)
+    }
+
+    /// The same, on hosts where other jobs have `used` some slots.
+    pub fn map_beside(
+        &self,
+        mut used: HashMap<HostId, u32>,
+        objects: impl Fn(HostId, Level) -> u32,
+    ) -> Result<Map> {
         let policy = self.policy;
-        let (mut seats, mut used, mut universe) = (Vec::new(), HashMap::new(), HashMap::new());
+        let (mut seats, mut universe) = (Vec::new(), HashMap::new());
         for (program, (shares, &count)) in self.shares.iter().zip(self.counts).enumerate() {
             let room = |share: &Share| {
                 let cpus = || {

@@ -6,6 +6,7 @@ pub mod hostfile;
 pub mod hosts;
 pub mod mapping;
 pub mod policy;
+pub mod soft;
 
 /// The most ranks in a job.
 pub const MAX_RANKS: u32 = 1 << 20;

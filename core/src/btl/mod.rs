@@ -248,6 +248,15 @@ pub trait Btl {
     /// Ends a sleep. The next poll sees whatever made the descriptor readable.
     fn disarm(&mut self);
 
+    /// Begins to give up what joins this process to a peer of another job, so that either may end
+    /// with no harm to the other. No frame is lost, and a later one joins them again.
+    fn part(&mut self, _peer: Peer) {}
+
+    /// Whether [`Btl::part`] still waits for the peer, which answers when it polls.
+    fn is_parting(&mut self, _peer: Peer) -> bool {
+        false
+    }
+
     /// Shuts down without losing a frame that was accepted, and says whether that is over.
     ///
     /// It is called between polls and sleeps until it says so. No send follows the first call, and

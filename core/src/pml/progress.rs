@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use super::link::Route;
 use super::wire::MAX_PREFIX;
 use super::{Fault, Pml, State};
-use crate::btl::{Hint, Limits, Region, Sleep};
+use crate::btl::{Btl, Hint, Limits, Region, Sleep};
 use crate::peer::Peer;
 
 impl Pml {
@@ -59,6 +59,25 @@ impl Pml {
 
     pub fn disarm(&mut self) {
         self.btls.iter_mut().for_each(|(_, btl)| btl.disarm());
+    }
+
+    /// Adds a started BTL, as the least preferred.
+    pub fn add_btl(&mut self, name: &str, btl: Box<dyn Btl>) {
+        self.btls.push((name.into(), btl));
+    }
+
+    /// The address of the BTL that has this name, if it is open.
+    pub fn address(&self, name: &str) -> Option<Vec<u8>> {
+        self.btls.iter().find(|(other, _)| other == name).map(|(_, btl)| btl.address())
+    }
+
+    /// See [`Btl::part`].
+    pub fn part(&mut self, peer: Peer) {
+        self.btls.iter_mut().for_each(|(_, btl)| btl.part(peer));
+    }
+
+    pub fn is_parting(&mut self, peer: Peer) -> bool {
+        self.btls.iter_mut().any(|(_, btl)| btl.is_parting(peer))
     }
 
     /// Takes a step in shutting down, and says whether that is over.

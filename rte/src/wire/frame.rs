@@ -68,6 +68,18 @@ impl Decoder {
         Ok(Some(message))
     }
 
+    /// Waits for the next message from a source that blocks.
+    pub fn receive<T: DeserializeOwned>(&mut self, source: impl AsFd) -> io::Result<T> {
+        loop {
+            if let Some(message) = self.pop()? {
+                return Ok(message);
+            }
+            if self.fill(&source)? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+    }
+
     pub fn release_memory(&mut self) {
         self.compact();
         self.buffer.shrink_to_fit();

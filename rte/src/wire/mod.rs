@@ -7,18 +7,22 @@
 //! To extend the protocol, append variants and raise [`VERSION`]. [`Request::Join`] and
 //! [`Reply::Refused`] keep their place and shape, so that any two versions can tell that they differ.
 
+mod errand;
 mod frame;
 
 use convoy_core::stall::Stall;
+pub use errand::*;
 pub use frame::{Decoder, encode};
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// Holds the name of the agent's socket, which is no secret.
 pub const AGENT_VARIABLE: &str = "CONVOY_AGENT";
 pub const RANK_VARIABLE: &str = "CONVOY_RANK";
 pub const SIZE_VARIABLE: &str = "OMPI_COMM_WORLD_SIZE";
+/// How the variables that set parameters begin.
+pub const PARAMETER_FAMILIES: [&str; 2] = ["CONVOY_MCA_", "OMPI_MCA_"];
 
 /// The most bytes in one rank's card.
 pub const MAX_CARD: usize = 64 << 10;
@@ -54,6 +58,8 @@ pub enum Request {
     Still {
         round: u64,
     },
+    /// The only request of a connection of its own, answered by [`Reply::Answer`].
+    Errand(Errand),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,6 +71,7 @@ pub enum Reply {
     StillStalled {
         round: u64,
     },
+    Answer(Answer),
 }
 
 /// A [`convoy_core::rte::Placement`], on the wire.
@@ -77,4 +84,5 @@ pub struct Welcome {
     pub app_number: u32,
     pub universe_size: u32,
     pub crowded: bool,
+    pub parent_port: Option<String>,
 }

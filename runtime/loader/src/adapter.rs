@@ -109,6 +109,9 @@ impl Btl for Adapter {
     }
 
     fn reaches(&mut self, peer: Peer) -> Result<(), String> {
+        if self.host.directory.get().is_some_and(|directory| directory.is_stranger(peer)) {
+            return Err("a plugin serves only the ranks of its own job".into());
+        }
         if call!(self.reaches(peer.0)) == Some(true) { Ok(()) } else { Err(self.host.reason()) }
     }
 

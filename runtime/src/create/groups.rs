@@ -54,14 +54,17 @@ impl Process {
         self.join_across(&Bridge { local, leader: ours.leader, across }, hints)
     }
 
-    /// A team on the world's communicator. Its tag comes from `label`, and lies far above those that
-    /// programs pass to `MPI_Comm_create_group`, which shares the context.
     fn team_of(&self, group: &Rc<Group>, label: &str) -> Result<Team> {
         let rank = group.rank_of(self.engine().directory().me());
         let rank = rank.ok_or_else(|| error!(Group, "this process is not in the group"))?;
         let mut hasher = DefaultHasher::new();
         label.hash(&mut hasher);
-        let tag = i32::MAX - (hasher.finish() >> 34) as i32;
-        Ok(self.world().subset_team(tag).among(group.clone(), rank))
+        Ok(self.team_without_comm(hasher.finish()).among(group.clone(), rank))
+    }
+
+    /// A team in the context that every job's world has. Its tag lies far above those that programs
+    /// pass to `MPI_Comm_create_group`, which shares the context.
+    pub(crate) fn team_without_comm(&self, label: u64) -> Team {
+        self.world().subset_team(i32::MAX - (label % (1 << 30)) as i32)
     }
 }

@@ -32,8 +32,18 @@ impl Process {
 
     /// The intercommunicator between the groups at the two ends of a bridge.
     pub(super) fn join_across(&self, bridge: &Bridge, hints: Info) -> Result<Rc<Comm>> {
+        let remote = self.swap_groups(bridge)?;
+        self.conclude_across(bridge, Rc::new(remote), hints)
+    }
+
+    /// The same, once each group knows the other.
+    pub(crate) fn conclude_across(
+        &self,
+        bridge: &Bridge,
+        remote: Rc<Group>,
+        hints: Info,
+    ) -> Result<Rc<Comm>> {
         let (group, rank) = (bridge.local.members(), bridge.local.rank());
-        let remote = self.block_on(self.swap_groups(bridge, group))?;
         let disjoint = remote.peers().all(|peer| !group.contains(peer));
         ensure!(
             disjoint,
@@ -41,24 +51,22 @@ impl Process {
             "the two groups of an intercommunicator must have no process in common"
         );
         let id = self.block_on(self.ballot()?.preferring(&hints).cast_across(bridge))?;
-        self.make(
-            id,
-            Shape { remote: Some(Rc::new(remote)), hints, ..Shape::new(group.clone(), rank) },
-        )
+        self.make(id, Shape { remote: Some(remote), hints, ..Shape::new(group.clone(), rank) })
     }
 
-    async fn swap_groups(&self, bridge: &Bridge, group: &Group) -> Result<Group> {
+    fn swap_groups(&self, bridge: &Bridge) -> Result<Group> {
         let directory = self.engine().directory();
-        let names = group.peers().map(|peer| directory.name(peer));
+        let names = bridge.local.members().peers().map(|peer| directory.name(peer));
         let ours: Vec<_> = names.map(|name| [name.job.0, name.rank.into()]).collect();
-        let count = bridge.swap(&[ours.len()], 1).await?[0];
+        let theirs = self.block_on(bridge.swap_list(&ours))?;
+        if ours.iter().chain(&theirs).any(|[job, _]| *job != ours[0][0]) {
+            self.introduce_across(bridge)?;
+        }
         let find = |[job, rank]: [u64; 2]| {
             let peer = directory.find(Name { job: JobId(job), rank: rank as u32 });
-            peer.ok_or_else(|| {
-                error!(Comm, "the other group holds a process of a job that this one has not met")
-            })
+            peer.ok_or_else(|| error!(Comm, "the other group's leader names an unknown process"))
         };
-        bridge.swap(&ours, count).await?.into_iter().map(find).collect()
+        theirs.into_iter().map(find).collect()
     }
 
     /// Joins the two groups, with the one that passes `high` last.

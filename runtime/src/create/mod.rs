@@ -2,6 +2,7 @@
 
 mod groups;
 mod inter;
+mod kinds;
 pub(crate) mod talk;
 mod topology;
 
@@ -15,6 +16,7 @@ use convoy_core::task::Task;
 use convoy_core::{Result, ensure};
 pub use groups::Party;
 pub use inter::Leaders;
+pub use kinds::Kinship;
 pub use topology::Edge;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -55,25 +57,6 @@ impl Process {
     ) -> Result<Option<Rc<Comm>>> {
         let shape = self.split_shape(comm, colour, key)?;
         self.derive(comm, shape.map(|shape| Shape { hints, ..shape }))
-    }
-
-    /// The ranks of each host.
-    pub fn split_by_host(
-        &self,
-        comm: &Rc<Comm>,
-        key: i32,
-        hints: Info,
-    ) -> Result<Option<Rc<Comm>>> {
-        let directory = self.engine().directory();
-        let here = directory.host(directory.me());
-        // A host's colour is the place of its first rank, in an order that both groups share.
-        let mut everyone: Vec<_> = comm.group().peers().collect();
-        if let Some(remote) = &comm.shape().remote {
-            everyone.extend(remote.peers());
-            everyone.sort_by_key(|&peer| directory.name(peer));
-        }
-        let first = everyone.iter().position(|&peer| directory.host(peer) == here);
-        self.split(comm, first.map(|place| place as u32), key, hints)
     }
 
     /// `MPI_Comm_create`: every rank of `comm` calls it.

@@ -10,7 +10,9 @@ use convoy_core::comm::CommId;
 use convoy_core::datatype::{Datatype, Primitive};
 use convoy_core::info::Info;
 use convoy_core::op::{Builtin, Op};
-use convoy_core::{Result, ensure};
+use convoy_core::{Class, Error, Result, ensure, error};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use zerocopy::IntoBytes;
 
 /// Every rank's `value`, in order.
@@ -20,20 +22,55 @@ pub async fn gather_all<T: Plain>(team: &Team, value: T) -> Result<Vec<T>> {
     Ok(whole.decode())
 }
 
-/// At rank 0, every rank's text, one after another.
-pub async fn gather_texts(team: &Team, text: &str) -> Result<Option<String>> {
-    let lengths = gather_all(team, text.len()).await?;
-    if team.rank() != 0 {
-        team.send(&Buffer::encode(text.as_bytes())?, 0).await;
+/// At `root`, every rank's bytes.
+pub async fn gather_bytes(team: &Team, root: usize, own: &[u8]) -> Result<Option<Vec<Vec<u8>>>> {
+    let lengths = gather_all(team, own.len()).await?;
+    if team.rank() != root {
+        team.send(&Buffer::encode(own)?, root).await;
         return Ok(None);
     }
-    let mut all = text.to_owned();
-    for (rank, &len) in lengths.iter().enumerate().skip(1) {
-        let theirs = Buffer::scratch(len)?;
+    let mut all = vec![Vec::new(); team.size()];
+    all[root] = own.into();
+    for rank in (0..team.size()).filter(|&rank| rank != root) {
+        let theirs = Buffer::scratch(lengths[rank])?;
         team.receive(&theirs, rank).await;
-        all += &String::from_utf8_lossy(&theirs.to_vec());
+        all[rank] = theirs.to_vec();
     }
     Ok(Some(all))
+}
+
+/// At rank 0, every rank's text, one after another.
+pub async fn gather_texts(team: &Team, text: &str) -> Result<Option<String>> {
+    let all = gather_bytes(team, 0, text.as_bytes()).await?;
+    Ok(all.map(|all| String::from_utf8_lossy(&all.concat()).into_owned()))
+}
+
+/// A value or an error, as bytes.
+pub fn pack<T: Serialize>(outcome: &Result<T>) -> Vec<u8> {
+    let plain = outcome.as_ref().map_err(|error| (error.class() as usize, error.to_string()));
+    postcard::to_stdvec(&plain).expect("it is plain data")
+}
+
+pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let plain: Result<T, (usize, String)> = postcard::from_bytes(bytes).map_err(|cause| {
+        error!(Other, "cannot understand another process ({cause}); run one version of Convoy")
+    })?;
+    plain.map_err(|(class, text)| Error::new(*Class::ALL.get(class).unwrap_or(&Class::Other), text))
+}
+
+/// Has `root` do some work, and gives every rank the outcome.
+pub async fn proclaim<T: Serialize + DeserializeOwned>(
+    team: &Team,
+    root: usize,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let own = if team.rank() == root { pack(&work()) } else { Vec::new() };
+    let len = Buffer::encode(&[own.len()])?;
+    bcast::binomial(team, &len, root).await?;
+    let bytes =
+        if team.rank() == root { Buffer::encode(&own)? } else { Buffer::scratch(len.decode()[0])? };
+    bcast::binomial(team, &bytes, root).await?;
+    unpack(&bytes.to_vec())
 }
 
 /// Two groups, whose leaders can talk to each other.
@@ -59,6 +96,12 @@ impl Bridge {
         }
         bcast::binomial(&self.local, &theirs, self.leader).await?;
         Ok(theirs.decode())
+    }
+
+    /// [`Bridge::swap`], for a list whose length only its leader knows.
+    pub async fn swap_list<T: Plain>(&self, ours: &[T]) -> Result<Vec<T>> {
+        let count = self.swap(&[ours.len()], 1).await?[0];
+        self.swap(ours, count).await
     }
 }
 
@@ -110,7 +153,7 @@ impl Ballot {
             fingerprint == !complement,
             NotSame,
             "the ranks of the new communicator have different coll parameters; a control variable \
-             of scope ALL_EQ must be written with the same value on every rank"
+             of scope ALL_EQ must be written with the same value on every rank, of every job"
         );
         ensure!(
             preference == !opposite || (preference, opposite) == (0, 0),

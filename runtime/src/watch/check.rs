@@ -188,7 +188,7 @@ impl Operation {
     }
 }
 
-/// Ranks are those of `MPI_COMM_WORLD`, as in all of Convoy's reports.
+/// Ranks are those of `MPI_COMM_WORLD`, as in all of Convoy's reports. Other jobs' come after them.
 fn describe(direction: &str, Traffic { peer, envelope, size }: Traffic) -> String {
     let peer = match peer {
         Pattern::ANY_SOURCE => "any rank".to_owned(),

@@ -1,6 +1,7 @@
 //! Records calls and messages for `mpi_profile` and `mpi_trace`, and has rank 0 write the files.
 
 use std::cell::RefCell;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
@@ -25,6 +26,8 @@ pub struct Profiler {
     /// When this rank left a barrier, which is the same moment on every host, give or take.
     epoch: Instant,
     bands: Bands,
+    /// Messages to other jobs are in no band.
+    ranks: usize,
     span_limit: usize,
     recording: RefCell<Recording>,
 }
@@ -75,7 +78,8 @@ impl Profiler {
     pub(super) fn start(process: &Process, settings: Settings) -> Result<Option<Self>> {
         let world = process.world();
         let open = |path: Option<PathBuf>, parameter| {
-            path.map(|path| Output::open(path, parameter, world.rank() == 0)).transpose()
+            let open = |path| Output::open(own_path(process, path), parameter, world.rank() == 0);
+            path.map(open).transpose()
         };
         let (page, timeline) = (open(settings.profile, "profile")?, open(settings.trace, "trace")?);
         if page.is_none() && timeline.is_none() {
@@ -89,6 +93,7 @@ impl Profiler {
             timeline,
             epoch: Instant::now(),
             bands: Bands::new(world.size()),
+            ranks: world.size(),
             span_limit: settings.trace_limit / world.size(),
             recording: RefCell::default(),
         }))
@@ -114,7 +119,9 @@ impl Profiler {
             let (record, sent) =
                 (&mut self.recording.borrow_mut().record, Tally::one(message.size as u64));
             *record.sizes.entry(size_class(message.size)).or_default() += sent;
-            *record.sent.entry(self.bands.of(message.peer.index())).or_default() += sent;
+            if message.peer.index() < self.ranks {
+                *record.sent.entry(self.bands.of(message.peer.index())).or_default() += sent;
+            }
         }
     }
 
@@ -156,6 +163,16 @@ impl Profiler {
         }
         Ok(())
     }
+}
+
+/// A spawned job has its parent's parameters, so it puts its id before the file's extension.
+fn own_path(process: &Process, path: PathBuf) -> PathBuf {
+    if process.engine().rte().parent_port().is_none() {
+        return path;
+    }
+    let mut extension = OsString::from(format!("{:016x}", process.placement().job.id.0));
+    extension.extend(path.extension().into_iter().flat_map(|own| [".".as_ref(), own]));
+    path.with_extension(extension)
 }
 
 /// The program, without its folder, and its arguments.

@@ -156,33 +156,6 @@ fn comm_split(comm: Comm, color: i32, key: i32, newcomm: Out<Comm>) -> Result<()
 }
 
 #[mpi]
-fn comm_split_type(
-    comm: Comm,
-    split_type: i32,
-    key: i32,
-    info: Hints,
-    newcomm: Out<Comm>,
-) -> Result<()> {
-    let by_host = match split_type {
-        abi::COMM_TYPE_SHARED => true,
-        abi::COMM_TYPE_HW_GUIDED | abi::COMM_TYPE_RESOURCE_GUIDED => {
-            info.0.get("mpi_hw_resource_type") == Some("mpi_shared_memory")
-        }
-        abi::COMM_TYPE_HW_UNGUIDED | abi::UNDEFINED => false,
-        _ => bail!(
-            Arg,
-            "{split_type} is no type of split; pass an MPI_COMM_TYPE_ constant or MPI_UNDEFINED"
-        ),
-    };
-    let made = if by_host {
-        mpi().split_by_host(comm.core(), key, info.0)
-    } else {
-        mpi().split(comm.core(), None, key, info.0)
-    };
-    newcomm.set_child(&comm, made)
-}
-
-#[mpi]
 fn intercomm_create(
     local_comm: Comm,
     local_leader: i32,
@@ -258,13 +231,6 @@ fn intercomm_merge(intercomm: Comm, high: bool, newintracomm: Out<Comm>) -> Resu
 #[mpi]
 fn comm_free(comm: InOut<Comm>) -> Result<()> {
     comm.get()?.free().map(|()| comm.set_raw(abi::COMM_NULL))
-}
-
-/// No job has a parent, since none is spawned.
-#[mpi]
-fn comm_get_parent(parent: Out<Comm>) -> Result<()> {
-    parent.set_raw(abi::COMM_NULL);
-    Ok(())
 }
 
 #[mpi]

@@ -19,12 +19,6 @@ fn get_library_version(version: StrOut, resultlen: Out<usize>) -> Result<()> {
 }
 
 #[mpi(anytime)]
-fn abi_get_version(abi_major: Out<i32>, abi_minor: Out<i32>) -> Result<()> {
-    abi_major.set(abi::ABI_VERSION)?;
-    abi_minor.set(abi::ABI_SUBVERSION)
-}
-
-#[mpi(anytime)]
 fn get_processor_name(name: StrOut, resultlen: Out<usize>) -> Result<()> {
     resultlen.set(name.set(&convoy_rte::system::host_name(), abi::MAX_PROCESSOR_NAME as usize)?)
 }

@@ -3,6 +3,7 @@
 //! `#[mpi]` makes the C entry points, and `mpi.h` is made from the same signatures. Parameters
 //! have the standard's names.
 
+mod abi_queries;
 mod attribute;
 mod buffered;
 pub mod collective;
@@ -11,10 +12,12 @@ mod completion;
 pub mod conversion;
 pub mod datatype;
 mod decoding;
+mod dynamic;
 mod environment;
 pub mod error;
 mod file;
 mod group;
+mod hardware;
 mod info;
 mod init;
 mod op;

@@ -18,7 +18,7 @@ use convoy_core::{Error, Result, error};
 pub use pointer::{CountOut, InOut, Out};
 pub use scalar::{Aint, Bytes, Count, Large, Offset, Raw};
 pub use status::{StatusEdit, StatusIn, StatusOut, StatusesOut};
-pub use text::{Argv, ArgvPointer, Str, StrOut};
+pub use text::{Argv, ArgvPointer, Argvs, RootStr, Str, StrOut};
 
 /// The name of a parameter in the standard, for messages.
 pub type Name = &'static str;

@@ -1,7 +1,7 @@
 //! C strings.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, OsStr, c_char};
+use std::ffi::{CStr, OsStr, OsString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::NonNull;
@@ -57,6 +57,39 @@ impl FromC for Str {
 
 /// `char **`
 pub type Argv = super::Array<Str>;
+
+impl Argv {
+    /// The strings before the null pointer. `MPI_ARGV_NULL` has none.
+    pub fn words(&self) -> Result<Vec<OsString>> {
+        let mut count = 0;
+        while !self.is_null() && !self.raw(count + 1)?[count].is_null() {
+            count += 1;
+        }
+        Ok(self.get(count)?.iter().map(|word| word.path().into()).collect())
+    }
+}
+
+/// `char ***`
+pub type Argvs = super::Array<Argv>;
+
+/// `const char *` that only the root looks at.
+pub struct RootStr(*const c_char, Name);
+
+impl RootStr {
+    pub fn get(&self) -> Result<Str> {
+        non_null(self.0, self.1).map(Str)
+    }
+}
+
+impl CType for RootStr {
+    type Raw = *const c_char;
+}
+
+impl FromC for RootStr {
+    unsafe fn from_c(raw: *const c_char, name: Name) -> Result<Self> {
+        Ok(Self(raw, name))
+    }
+}
 
 /// `char *`, which may be null if nothing is written to it.
 pub struct StrOut(Memory, Name);

@@ -42,6 +42,8 @@ pub struct Attachment {
 pub struct Comms {
     pub world: Comm,
     pub myself: Comm,
+    /// It names nothing once the program has freed it.
+    pub parent: Handle,
     table: RefCell<Table<Comm>>,
 }
 
@@ -54,10 +56,15 @@ impl Comms {
             comm.name.replace(name.to_owned());
             comm
         };
+        let mut table = Table::new(Kind::Comm);
+        let parent = process.take_parent().and_then(|core| {
+            table.insert_with(|handle| predefined(&core, handle, "MPI_COMM_PARENT")).ok()
+        });
         Self {
+            parent: parent.unwrap_or(abi::COMM_NULL),
             world: predefined(process.world(), abi::COMM_WORLD, "MPI_COMM_WORLD"),
             myself: predefined(process.myself(), abi::COMM_SELF, "MPI_COMM_SELF"),
-            table: RefCell::new(Table::new(Kind::Comm)),
+            table: RefCell::new(table),
         }
     }
 

@@ -10,6 +10,7 @@ mod checking;
 mod cluster;
 mod collectives;
 mod components;
+mod dynamic;
 mod errors;
 mod events;
 mod faults;

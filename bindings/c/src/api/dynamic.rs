@@ -1,0 +1,165 @@
+//! Dynamic processes: spawning, ports and names.
+
+use std::ffi::OsString;
+use std::iter::repeat_n;
+use std::os::fd::BorrowedFd;
+
+use convoy_core::{Class, info};
+use convoy_runtime::{Spawned, Wish};
+
+use super::prelude::*;
+use crate::errors::code_of;
+
+fn root_of(comm: &Comm, root: i32) -> Result<usize> {
+    let size = comm.intra()?.size();
+    let rank = usize::try_from(root).ok().filter(|&rank| rank < size);
+    rank.ok_or_else(|| comm.no_such_rank(Class::Root, root))
+}
+
+fn wish(command: &Str, arguments: Vec<OsString>, maxprocs: i32, info: Raw<Hints>) -> Result<Wish> {
+    ensure!(maxprocs > 0, Arg, "maxprocs is {maxprocs}; a program needs at least one process");
+    Ok(Wish {
+        command: [command.path().into()].into_iter().chain(arguments).collect(),
+        ranks: maxprocs as u32,
+        info: info.get()?.0.iter().map(|(key, value)| (key.into(), value.into())).collect(),
+    })
+}
+
+fn spawn(
+    (comm, root): (&Comm, i32),
+    intercomm: Out<Comm>,
+    errcodes: ArrayMut<i32>,
+    programs: impl FnOnce() -> Result<Vec<Wish>>,
+) -> Result<()> {
+    intercomm.set_raw(abi::COMM_NULL);
+    let Spawned { comm: made, counts } =
+        mpi().spawn(comm.core(), root_of(comm, root)?, programs)?;
+    if !errcodes.is_null() {
+        let missing = made.as_ref().err().map_or(abi::ERR_SPAWN, code_of);
+        let codes = |&(asked, started): &(u32, u32)| {
+            repeat_n(abi::SUCCESS, started as usize)
+                .chain(repeat_n(missing, (asked - started) as usize))
+        };
+        errcodes.set(usize::MAX, counts.iter().flat_map(codes))?;
+    }
+    intercomm.set_child(comm, made.map(Some))
+}
+
+#[mpi]
+fn comm_spawn(
+    command: RootStr,
+    argv: Argv,
+    maxprocs: i32,
+    info: Raw<Hints>,
+    root: i32,
+    comm: Comm,
+    intercomm: Out<Comm>,
+    array_of_errcodes: ArrayMut<i32>,
+) -> Result<()> {
+    spawn((&comm, root), intercomm, array_of_errcodes, || {
+        Ok(vec![wish(&command.get()?, argv.words()?, maxprocs, info)?])
+    })
+}
+
+#[mpi]
+fn comm_spawn_multiple(
+    count: i32,
+    array_of_commands: Argv,
+    array_of_argv: Argvs,
+    array_of_maxprocs: Array<i32>,
+    array_of_info: Array<Raw<Hints>>,
+    root: i32,
+    comm: Comm,
+    intercomm: Out<Comm>,
+    array_of_errcodes: ArrayMut<i32>,
+) -> Result<()> {
+    spawn((&comm, root), intercomm, array_of_errcodes, || {
+        ensure!(count > 0, Arg, "count is {count}; a spawn needs at least one program");
+        let count = count as usize;
+        let (commands, infos) = (array_of_commands.get(count)?, array_of_info.get(count)?);
+        let argvs = if array_of_argv.is_null() { Vec::new() } else { array_of_argv.get(count)? };
+        let program = |place: usize| {
+            let arguments = argvs.get(place).map_or(Ok(Vec::new()), Argv::words)?;
+            wish(&commands[place], arguments, array_of_maxprocs.raw(count)?[place], infos[place])
+        };
+        (0..count).map(program).collect()
+    })
+}
+
+#[mpi]
+fn comm_get_parent(parent: Out<Comm>) -> Result<()> {
+    parent.set_raw(Comm::find(mpi().comms.parent).map_or(abi::COMM_NULL, |comm| comm.handle()));
+    Ok(())
+}
+
+#[mpi]
+fn open_port(_info: Hints, port_name: StrOut) -> Result<()> {
+    port_name.set("", 1)?;
+    port_name.set(&mpi().open_port()?, abi::MAX_PORT_NAME as usize).map(drop)
+}
+
+#[mpi]
+fn close_port(port_name: Str) -> Result<()> {
+    mpi().close_port(&port_name.get())
+}
+
+fn port_and_hints(port_name: RootStr, info: Raw<Hints>) -> Result<(String, info::Info)> {
+    Ok((port_name.get()?.get().into(), info.get()?.0))
+}
+
+#[mpi]
+fn comm_accept(
+    port_name: RootStr,
+    info: Raw<Hints>,
+    root: i32,
+    comm: Comm,
+    newcomm: Out<Comm>,
+) -> Result<()> {
+    let made = mpi().accept(comm.core(), root_of(&comm, root)?, || port_and_hints(port_name, info));
+    newcomm.set_child(&comm, made.map(Some))
+}
+
+#[mpi]
+fn comm_connect(
+    port_name: RootStr,
+    info: Raw<Hints>,
+    root: i32,
+    comm: Comm,
+    newcomm: Out<Comm>,
+) -> Result<()> {
+    let made =
+        mpi().connect(comm.core(), root_of(&comm, root)?, || port_and_hints(port_name, info));
+    newcomm.set_child(&comm, made.map(Some))
+}
+
+#[mpi]
+fn comm_join(fd: i32, intercomm: Out<Comm>) -> Result<()> {
+    ensure!(fd >= 0, Arg, "{fd} is no descriptor; pass a connected socket");
+    // SAFETY: the program keeps its socket open for the call. Any other number only fails.
+    let socket = unsafe { BorrowedFd::borrow_raw(fd) };
+    intercomm.set_child(&mpi().comms.for_stray_errors(), mpi().join(socket).map(Some))
+}
+
+#[mpi]
+fn comm_disconnect(comm: InOut<Comm>) -> Result<()> {
+    let leaving = comm.get()?;
+    leaving.free()?;
+    comm.set_raw(abi::COMM_NULL);
+    mpi().disconnect(leaving.core())
+}
+
+#[mpi]
+fn publish_name(service_name: Str, _info: Hints, port_name: Str) -> Result<()> {
+    mpi().publish_name(&service_name.get(), &port_name.get())
+}
+
+#[mpi]
+fn unpublish_name(service_name: Str, _info: Hints, port_name: Str) -> Result<()> {
+    mpi().unpublish_name(&service_name.get(), &port_name.get())
+}
+
+#[mpi]
+fn lookup_name(service_name: Str, info: Hints, port_name: StrOut) -> Result<()> {
+    let port = mpi().lookup_name(&service_name.get(), &info.0)?;
+    port_name.set(&port, abi::MAX_PORT_NAME as usize).map(drop)
+}

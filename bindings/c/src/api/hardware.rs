@@ -1,0 +1,62 @@
+//! A process's hardware, and splitting communicators by it.
+
+use convoy_core::info;
+use convoy_runtime::Kinship;
+use convoy_runtime::hardware::{Binding, Confinement, Resource};
+
+use super::prelude::*;
+
+const RESOURCE_KEY: &str = "mpi_hw_resource_type";
+
+#[mpi]
+fn get_hw_resource_info(hw_info: Out<Info>) -> Result<()> {
+    let (binding, mut facts) = (Binding::current(), info::Info::new());
+    for resource in Resource::ALL {
+        match binding.confinement(resource) {
+            Confinement::Unknown => {}
+            Confinement::Several => facts.set(&resource.uri(), "false")?,
+            Confinement::Within(_) => facts.set(&resource.uri(), "true")?,
+        }
+    }
+    hw_info.set(facts.into())
+}
+
+#[mpi]
+fn comm_split_type(
+    comm: Comm,
+    split_type: i32,
+    key: i32,
+    info: Raw<Hints>,
+    newcomm: Out<Comm>,
+) -> Result<()> {
+    let Hints(hints) = info.get()?;
+    let made = mpi().split_by(comm.core(), kinship(split_type, &hints)?, key, hints);
+    if let Ok((Some(_), Some(resource))) = &made
+        && split_type == abi::COMM_TYPE_HW_UNGUIDED
+        && let Some(info) = Info::find(info.0)
+    {
+        info.0.lock().set(RESOURCE_KEY, &resource.uri())?;
+    }
+    newcomm.set_child(&comm, made.map(|(core, _)| core))
+}
+
+/// A resource or a set that does not exist gives `MPI_COMM_NULL`, and is no error.
+fn kinship(split_type: i32, hints: &info::Info) -> Result<Kinship> {
+    let resource = hints.get(RESOURCE_KEY).and_then(Resource::named).map(Kinship::Resource);
+    let set = || match hints.get("mpi_pset_name")?.to_ascii_lowercase().as_str() {
+        "mpi://world" => Some(Kinship::Job),
+        "mpi://self" => Some(Kinship::Process),
+        _ => None,
+    };
+    Ok(match split_type {
+        abi::COMM_TYPE_SHARED => Kinship::Resource(Resource::Machine),
+        abi::COMM_TYPE_HW_GUIDED => resource.unwrap_or(Kinship::None),
+        abi::COMM_TYPE_RESOURCE_GUIDED => resource.or_else(set).unwrap_or(Kinship::None),
+        abi::COMM_TYPE_HW_UNGUIDED => Kinship::Unguided,
+        abi::UNDEFINED => Kinship::None,
+        _ => bail!(
+            Arg,
+            "{split_type} is no type of split; pass an MPI_COMM_TYPE_ constant or MPI_UNDEFINED"
+        ),
+    })
+}

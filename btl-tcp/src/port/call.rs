@@ -1,0 +1,129 @@
+//! The caller's side of a port.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use convoy_core::{Error, Result, bail, ensure, error};
+use rustix::event::PollFlags;
+
+use super::name::{Name, network};
+use super::{Answer, Knock, MESSAGE_LIMIT, await_any, deadline, receive_message, send_message};
+use crate::address::{self, Local};
+use crate::handshake::{Arriving, Challenge, Message, PairKey, fresh_nonce};
+use crate::settings::Settings;
+use crate::socket::Socket;
+
+/// Waits for the port's owner to accept, gives it `ours`, and returns its message.
+pub fn call(
+    settings: &Settings,
+    name: &str,
+    ours: &[u8],
+    timeout: Option<Duration>,
+) -> Result<Vec<u8>> {
+    let (name, patience) = (Name::parse(name)?, Patience { timeout, until: deadline(timeout) });
+    let socket = reach(settings, &name, &patience)?;
+    let is_chosen = || rustix::io::ioctl_fionread(&socket).is_ok_and(|bytes| bytes > 0);
+    if let Err(why) = await_any([(socket.as_fd(), PollFlags::IN)], patience.until)
+        && !is_chosen()
+    {
+        return Err(patience.explain(&why));
+    }
+    let swapped = receive_message(&socket, MESSAGE_LIMIT)
+        .and_then(|theirs| send_message(&socket, ours).map(|()| theirs));
+    swapped.map_err(|why| error!(Port, "the port was closed before it accepted this call ({why})"))
+}
+
+struct Patience {
+    timeout: Option<Duration>,
+    until: Option<Instant>,
+}
+
+impl Patience {
+    fn explain(&self, why: &io::Error) -> Error {
+        match self.timeout.filter(|_| why.kind() == ErrorKind::TimedOut) {
+            Some(time) => error!(
+                Port,
+                "the port's owner did not call MPI_Comm_accept in {} s; the info key `timeout` or \
+                 the parameter mpi_connect_timeout allows longer",
+                time.as_secs_f64()
+            ),
+            None => error!(Port, "cannot wait for the port's owner: {why}"),
+        }
+    }
+}
+
+/// Tries all the addresses at once, and answers the first listener that proves to be the port.
+fn reach(settings: &Settings, name: &Name, patience: &Patience) -> Result<Socket> {
+    let routes = Local::find(settings)?.routes(name.endpoints.clone(), name.network == network());
+    ensure!(
+        !routes.is_empty(),
+        Port,
+        "the port is at [{}], where this host cannot call: loopback serves only one host, and both \
+         need addresses of one family; check btl_tcp_if_include and btl_tcp_disable_family",
+        String::from_utf8_lossy(&address::encode(&name.endpoints))
+    );
+    let (key, unreachable_at) = (PairKey::new(&name.secret), Instant::now() + settings.patience());
+    let mut attempts: Vec<_> = routes.iter().map(|&to| Attempt::begin(to, settings)).collect();
+    loop {
+        for place in 0..attempts.len() {
+            let Ok(attempt) = &mut attempts[place] else { continue };
+            match attempt.advance(&key, unreachable_at) {
+                Ok(()) => return Ok(attempts.swap_remove(place).expect("it was Ok above").socket),
+                Err(why) if why.kind() == ErrorKind::WouldBlock => {}
+                Err(why) => attempts[place] = Err(why),
+            }
+        }
+        let live = || attempts.iter().flatten();
+        if live().next().is_none() {
+            let errors = routes.iter().zip(attempts.iter().filter_map(|it| it.as_ref().err()));
+            let tried: String = errors.map(|(to, why)| format!("\n  {to}: {why}")).collect();
+            bail!(Port, "the port has been closed, or its process has ended or is cut off:{tried}");
+        }
+        let connecting = live().any(|attempt| !attempt.has_knocked).then_some(unreachable_at);
+        let wake_at = patience.until.into_iter().chain(connecting).min();
+        if let Err(why) = await_any(live().map(|it| (it.socket.as_fd(), it.awaits())), wake_at)
+            && (wake_at == patience.until || why.kind() != ErrorKind::TimedOut)
+        {
+            return Err(patience.explain(&why));
+        }
+    }
+}
+
+struct Attempt {
+    socket: Socket,
+    knock: Knock,
+    has_knocked: bool,
+    arriving: Arriving,
+}
+
+impl Attempt {
+    fn begin(to: SocketAddr, settings: &Settings) -> io::Result<Self> {
+        let (socket, knock) = (Socket::connect(to, settings)?, Knock(fresh_nonce()?));
+        Ok(Self { socket, knock, has_knocked: false, arriving: Arriving::default() })
+    }
+
+    fn awaits(&self) -> PollFlags {
+        if self.has_knocked { PollFlags::IN } else { PollFlags::OUT }
+    }
+
+    /// Fails with `WouldBlock` until it has answered a challenge.
+    fn advance(&mut self, key: &PairKey, unreachable_at: Instant) -> io::Result<()> {
+        if !self.has_knocked {
+            self.knock.send(&self.socket).map_err(|why| match why.kind() {
+                ErrorKind::WouldBlock if Instant::now() >= unreachable_at => {
+                    io::Error::new(ErrorKind::TimedOut, "no answer (btl_tcp_connect_timeout)")
+                }
+                _ => why,
+            })?;
+            self.has_knocked = true;
+        }
+        let challenge: Challenge = self.arriving.receive(&self.socket)?;
+        let proofs = key.proofs(&self.knock, &challenge.nonce);
+        if proofs.listener != challenge.proof {
+            return Err(io::Error::new(ErrorKind::InvalidData, "answered by another port"));
+        }
+        Answer(proofs.caller.into()).send(&self.socket)
+    }
+}

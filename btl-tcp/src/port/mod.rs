@@ -1,0 +1,106 @@
+//! Ports, at which two processes that share nothing but a name swap one message each.
+//!
+//! The caller sends a [`Knock`], the listener a `Challenge` and the caller an [`Answer`], by which
+//! each proves that it knows the name's secret. The listener then chooses a caller by sending its
+//! message, and the caller's own message binds both. Every call here blocks its thread.
+
+mod call;
+mod name;
+mod serve;
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+pub use call::call;
+pub use name::network;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags};
+pub use serve::Port;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::handshake::{Message, Nonce, Proof, Tag};
+
+/// The most bytes in a message.
+pub const MESSAGE_LIMIT: usize = 256 << 20;
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Knock(Nonce);
+
+impl Message for Knock {
+    const TAG: Tag = *b"convoy1K";
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Answer(Proof);
+
+impl Message for Answer {
+    const TAG: Tag = *b"convoy1A";
+}
+
+/// Sleeps until one of `files` is ready or a signal comes. Fails with `TimedOut` at the deadline.
+fn await_any<'a>(
+    files: impl IntoIterator<Item = (BorrowedFd<'a>, PollFlags)>,
+    deadline: Option<Instant>,
+) -> io::Result<()> {
+    let mut polled: Vec<_> =
+        files.into_iter().map(|(file, flags)| PollFd::from_borrowed_fd(file, flags)).collect();
+    let left = deadline.map(|due| due.saturating_duration_since(Instant::now()));
+    match poll(&mut polled, left.and_then(|left| Timespec::try_from(left).ok()).as_ref()) {
+        Ok(0) => Err(ErrorKind::TimedOut.into()),
+        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+fn deadline(timeout: Option<Duration>) -> Option<Instant> {
+    Instant::now().checked_add(timeout?)
+}
+
+/// Writes a message and its length to a socket of any kind.
+pub fn send_message(socket: impl AsFd, message: &[u8]) -> io::Result<()> {
+    let whole = [&(message.len() as u64).to_le_bytes(), message].concat();
+    let mut rest = whole.as_slice();
+    while !rest.is_empty() {
+        match rustix::net::send(&socket, rest, SendFlags::NOSIGNAL) {
+            Ok(count) => rest = &rest[count..],
+            Err(Errno::AGAIN | Errno::INTR) => await_any([(socket.as_fd(), PollFlags::OUT)], None)?,
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(())
+}
+
+/// Reads what [`send_message`] wrote, and nothing beyond it.
+pub fn receive_message(socket: impl AsFd, limit: usize) -> io::Result<Vec<u8>> {
+    let fill = |mut rest: &mut [u8]| {
+        while !rest.is_empty() {
+            match rustix::net::recv(&socket, &mut *rest, RecvFlags::empty()) {
+                Ok((0, _)) => {
+                    return Err(io::Error::new(
+                        ErrorKind::UnexpectedEof,
+                        "closed by the other end",
+                    ));
+                }
+                Ok((count, _)) => rest = &mut rest[count..],
+                Err(Errno::AGAIN | Errno::INTR) => {
+                    await_any([(socket.as_fd(), PollFlags::IN)], None)?
+                }
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(())
+    };
+    let mut length = [0; size_of::<u64>()];
+    fill(&mut length)?;
+    let length = u64::from_le_bytes(length);
+    if length > limit as u64 {
+        let why = format!("the other end announced {length} bytes, and the limit is {limit}");
+        return Err(io::Error::new(ErrorKind::InvalidData, why));
+    }
+    let mut message = vec![0; length as usize];
+    fill(&mut message).map(|()| message)
+}

@@ -1,0 +1,97 @@
+//! A port's name: `convoy:`, its secret, its network, a checksum, `@`, and its endpoints.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
+
+use convoy_core::rte::Secret;
+use convoy_core::{Result, error};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::address;
+
+const SCHEME: &str = "convoy:";
+/// So many keep a name within `MPI_MAX_PORT_NAME`, and within an info value.
+const ENDPOINTS: usize = 16;
+
+pub type Network = [u8; 8];
+
+/// Equal for processes that loopback joins: those of one running kernel and network namespace.
+pub fn network() -> Network {
+    let boot = std::fs::read("/proc/sys/kernel/random/boot_id")
+        .unwrap_or_else(|_| rustix::system::uname().nodename().to_bytes().into());
+    let namespace = std::fs::read_link("/proc/self/ns/net").unwrap_or_default();
+    digest(&[&boot, namespace.as_os_str().as_bytes()])
+}
+
+fn digest<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
+    let hash = blake3::hash(&parts.concat());
+    std::array::from_fn(|place| hash.as_bytes()[place])
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Token {
+    secret: [u8; 32],
+    network: Network,
+    /// A port answers only inside `MPI_Comm_accept`, so only this finds a mangled name at once.
+    checksum: [u8; 4],
+}
+
+pub struct Name {
+    pub secret: Secret,
+    pub network: Network,
+    pub endpoints: Vec<SocketAddr>,
+}
+
+impl Name {
+    pub fn parse(text: &str) -> Result<Self> {
+        let read = || {
+            let (token, endpoints) = text.trim().strip_prefix(SCHEME)?.split_once('@')?;
+            let Token { secret, network, checksum } =
+                Token::read_from_bytes(&hex::decode(token).ok()?).ok()?;
+            let is_whole = checksum == digest(&[&secret, &network, endpoints.as_bytes()]);
+            let endpoints = address::decode(endpoints.as_bytes()).filter(|_| is_whole)?;
+            Some(Self { secret: Secret(secret), network, endpoints })
+        };
+        read().ok_or_else(|| {
+            // The rest may hold a secret.
+            let start: String = text.chars().take(SCHEME.len() + 8).collect();
+            error!(
+                Port,
+                "the name that begins {start:?} is not one that MPI_Open_port gave; pass that on \
+                 whole and unchanged"
+            )
+        })
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { secret: Secret(secret), network, endpoints } = self;
+        let endpoints = address::encode(&endpoints[..endpoints.len().min(ENDPOINTS)]);
+        let checksum = digest(&[secret, network, &endpoints]);
+        let token = Token { secret: *secret, network: *network, checksum };
+        let endpoints = String::from_utf8_lossy(&endpoints);
+        write!(f, "{SCHEME}{}@{endpoints}", hex::encode(token.as_bytes()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_name_fits_and_no_part_of_it_passes_for_a_name() {
+        let longest = "[fd00:1111:2222:3333:4444:5555:6666:7777]:65535".parse().unwrap();
+        let name =
+            Name { secret: Secret([7; 32]), network: network(), endpoints: vec![longest; 40] };
+        let text = name.to_string();
+        assert!(text.len() < 1024);
+        assert_eq!(Name::parse(&text).unwrap().endpoints, [longest; ENDPOINTS]);
+        for place in 0..text.len() {
+            assert!(Name::parse(&text[..place]).is_err());
+            assert!(Name::parse(&format!("{}{}", &text[..place], &text[place + 1..])).is_err());
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The listener's side of a port.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use convoy_core::rte::Secret;
+use convoy_core::{Result, ensure, error};
+use mio::net::TcpListener;
+use parking_lot::Mutex;
+use rustix::event::PollFlags;
+use rustix::net::Shutdown;
+
+use super::name::{Name, network};
+use super::{Answer, Knock, MESSAGE_LIMIT, await_any, deadline, receive_message, send_message};
+use crate::address::Local;
+use crate::handshake::{Arriving, Challenge, Message, PairKey, fresh_nonce};
+use crate::listen::{Listening, listen};
+use crate::settings::Settings;
+use crate::socket::Socket;
+
+/// The most callers that are held before they have knocked. Beyond that the oldest is dropped.
+const SILENT: usize = 64;
+
+pub struct Port {
+    name: String,
+    key: PairKey,
+    listeners: Vec<TcpListener>,
+    /// In order of arrival. Those that one `accept` leaves wait for the next.
+    callers: Mutex<VecDeque<Caller>>,
+}
+
+struct Caller {
+    socket: Socket,
+    arriving: Arriving,
+    /// The proof that it has been challenged to give.
+    owes: Option<blake3::Hash>,
+}
+
+impl Port {
+    pub fn open(settings: &Settings) -> Result<Self> {
+        let Listening { listeners, endpoints } = listen(&Local::find(settings)?.chosen, settings)?;
+        ensure!(
+            !listeners.is_empty(),
+            Port,
+            "this host has no address to listen on; check btl_tcp_if_exclude and \
+             btl_tcp_disable_family, and that the interface lo is up"
+        );
+        let secret = fresh_nonce().map_err(|why| error!(Port, "cannot draw a secret: {why}"))?;
+        let name = Name { secret: Secret(secret), network: network(), endpoints };
+        let key = PairKey::new(&name.secret);
+        Ok(Self { name: name.to_string(), key, listeners, callers: Mutex::default() })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Stops listening, which also ends an `accept` in another thread.
+    pub fn shut(&self) {
+        for listener in &self.listeners {
+            // It fails only if it has been shut already.
+            let _ = rustix::net::shutdown(listener, Shutdown::Both);
+        }
+    }
+
+    /// Gives `ours` to the first caller that knows the name, and returns that caller's message.
+    pub fn accept(&self, ours: &[u8], timeout: Option<Duration>) -> Result<Vec<u8>> {
+        self.serve(ours, timeout).map_err(|why| match (why.kind(), timeout) {
+            (ErrorKind::TimedOut, Some(time)) => {
+                error!(Port, "no process connected to the port in {} s", time.as_secs_f64())
+            }
+            (ErrorKind::InvalidInput, _) => error!(Port, "another thread has closed the port"),
+            _ => error!(Port, "cannot accept a connection at the port: {why}"),
+        })
+    }
+
+    fn serve(&self, ours: &[u8], timeout: Option<Duration>) -> io::Result<Vec<u8>> {
+        let (deadline, mut callers) = (deadline(timeout), self.callers.lock());
+        loop {
+            for _ in 0..callers.len() {
+                let Some(mut caller) = callers.pop_front() else { break };
+                let swapped = caller.prove(&self.key).and_then(|()| {
+                    send_message(&caller.socket, ours)?;
+                    receive_message(&caller.socket, MESSAGE_LIMIT)
+                });
+                match swapped {
+                    Ok(theirs) => return Ok(theirs),
+                    Err(why) if why.kind() == ErrorKind::WouldBlock => callers.push_back(caller),
+                    // It has given up, or never knew the name.
+                    Err(_) => {}
+                }
+            }
+            let listeners = self.listeners.iter().map(AsFd::as_fd);
+            let all = listeners.chain(callers.iter().map(|caller| caller.socket.as_fd()));
+            await_any(all.map(|file| (file, PollFlags::IN)), deadline)?;
+            self.listeners.iter().try_for_each(|listener| take_call(listener, &mut callers))?;
+        }
+    }
+}
+
+/// Takes one call, if there is any. The others stay with the kernel, where they cost no descriptor.
+fn take_call(listener: &TcpListener, callers: &mut VecDeque<Caller>) -> io::Result<()> {
+    let socket = match Socket::accept(listener) {
+        Ok(socket) => socket,
+        Err(why) if matches!(why.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => {
+            return Ok(());
+        }
+        Err(why) => return Err(why),
+    };
+    let mut silent = (0..callers.len()).filter(|&place| callers[place].owes.is_none());
+    if let Some(oldest) = silent.next().filter(|_| silent.count() >= SILENT) {
+        callers.remove(oldest);
+    }
+    callers.push_back(Caller { socket, arriving: Arriving::default(), owes: None });
+    Ok(())
+}
+
+impl Caller {
+    /// Fails with `WouldBlock` until the caller has proved that it knows the name.
+    fn prove(&mut self, key: &PairKey) -> io::Result<()> {
+        if self.owes.is_none() {
+            let (knock, nonce) = (self.arriving.receive::<Knock>(&self.socket)?, fresh_nonce()?);
+            let proofs = key.proofs(&knock, &nonce);
+            Challenge { nonce, proof: proofs.listener.into() }.send(&self.socket)?;
+            self.owes = Some(proofs.caller);
+        }
+        let Answer(proof) = self.arriving.receive(&self.socket)?;
+        if self.owes == Some(proof.into()) { Ok(()) } else { Err(ErrorKind::InvalidData.into()) }
+    }
+}

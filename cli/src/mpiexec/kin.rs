@@ -1,0 +1,72 @@
+//! What mpiexec does for a job's dynamic processes: it spawns jobs, and keeps published names.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use convoy_rte::wire::{Errand, Lineage, Load, Order, Spawn};
+use convoy_rte::{Names, system};
+
+use super::brood::Brood;
+use super::job::Job;
+use super::spawned::Heritage;
+use crate::Result;
+use crate::node::Node;
+use crate::node::protocol::{Down, Launch, Petitioner};
+
+pub struct Kin {
+    pub brood: Brood,
+    /// How many of this job's ranks run each program, and on each host.
+    pub counts: Vec<u32>,
+    pub load: Load,
+    lineage: Lineage,
+    names: Names,
+}
+
+impl Kin {
+    pub fn new(job: &Job) -> io::Result<Self> {
+        let lineage = match &job.options.descent {
+            Some(descent) => descent.lineage.clone(),
+            None => Lineage::founder(u64::from_ne_bytes(system::random()?), 0),
+        };
+        let (names, counts) = (Names::new(lineage.family), vec![0; job.programs.len()]);
+        Ok(Self { brood: Brood::default(), counts, load: Load::new(), lineage, names })
+    }
+
+    pub fn enrol(&mut self, launch: &Launch) {
+        let mut load = BTreeMap::<_, u32>::new();
+        for plan in &launch.ranks {
+            self.counts[plan.program as usize] += 1;
+            *load.entry(plan.host as usize).or_default() += 1;
+        }
+        let named = |(host, ranks): (usize, _)| (launch.host_names[host].clone(), ranks);
+        self.load = load.into_iter().map(named).collect();
+        self.lineage.universe_size = launch.universe_size;
+    }
+
+    pub fn serve(&mut self, job: &Job, node: &mut Node, from: Petitioner, errand: Errand) {
+        let answer = match errand {
+            Errand::Name(errand) => self.names.serve(errand),
+            Errand::Spawn(spawn) => {
+                let order = self.order(job, spawn);
+                let started =
+                    order.and_then(|order| self.brood.start(node.registry(), order, from));
+                // If it starts, the brood answers.
+                let Err(reason) = started else { return };
+                Err(reason)
+            }
+        };
+        node.obey(Down::Answer { to: from, answer });
+    }
+
+    fn order(&self, job: &Job, spawn: Spawn) -> Result<Order> {
+        let ancestors = job.options.descent.iter().flat_map(|descent| &descent.load);
+        let heritage = postcard::to_stdvec(&Heritage::of(job))
+            .map_err(|_| "a path among mpiexec's options is not UTF-8, and cannot be passed on")?;
+        Ok(Order {
+            spawn,
+            lineage: self.lineage.child(self.brood.begun + 1),
+            load: ancestors.chain(&self.load).chain(self.brood.load()).cloned().collect(),
+            heritage: Some(heritage),
+        })
+    }
+}

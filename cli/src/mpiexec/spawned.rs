@@ -1,0 +1,174 @@
+//! The launcher of a spawned job, whose options come from `MPI_Comm_spawn` and from its parent's.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use convoy_rte::wire::{self, Lineage, Load, News, Order, Spawn, Wish};
+use serde::{Deserialize, Serialize};
+
+use super::head::Head;
+use super::job::Job;
+use super::options::{Export, Options, Section, StdinTarget, Style};
+use super::{parent, table};
+use crate::Result;
+use crate::node::limits;
+use crate::node::outbox::frame;
+use crate::plan::hostfile::{Entry, Slots};
+use crate::plan::soft::Soft;
+use crate::text::count;
+use crate::topology::Level;
+
+/// The info keys that are other spellings of mpiexec's options.
+const KEYS_AS_OPTIONS: [(&str, &str); 10] = [
+    ("host", "--host"),
+    ("hosts", "--host"),
+    ("add-host", "--host"),
+    ("hostfile", "--hostfile"),
+    ("add-hostfile", "--hostfile"),
+    ("wdir", "--wdir"),
+    ("map_by", "--map-by"),
+    ("rank_by", "--rank-by"),
+    ("bind_to", "--bind-to"),
+    ("npernode", "--npernode"),
+];
+
+/// What a spawned job has that another has not.
+pub struct Descent {
+    pub parent_port: String,
+    pub lineage: Lineage,
+    pub load: Load,
+    /// The parent's hosts, if an mpiexec knows them.
+    pub pool: Option<Vec<Entry>>,
+    /// The spawning rank's.
+    pub directory: PathBuf,
+}
+
+/// The options that hold for all of a family of jobs.
+#[derive(Serialize, Deserialize)]
+pub struct Heritage {
+    pool: Vec<Entry>,
+    exports: Vec<Export>,
+    export_all: bool,
+    mca: Vec<(String, String)>,
+    tune: Vec<PathBuf>,
+    prefix: Option<PathBuf>,
+    style: Style,
+    no_oversubscription: bool,
+    no_local: bool,
+    use_threads: bool,
+}
+
+impl Heritage {
+    pub fn of(Job { options, allocation, policy, .. }: &Job) -> Self {
+        let entry = |share: &crate::plan::hosts::Share| {
+            let host = allocation.hosts[share.host as usize].clone();
+            let slots = share.slots.map_or(Slots::Cores, Slots::Count);
+            Entry { name: host.name, user: host.user, slots, max_slots: share.max_slots }
+        };
+        Self {
+            pool: allocation.pool.iter().map(entry).collect(),
+            exports: options.exports.clone(),
+            export_all: options.export_all,
+            mca: options.mca.clone(),
+            tune: options.tune.clone(),
+            prefix: options.prefix.clone(),
+            style: options.style.clone(),
+            no_oversubscription: policy.no_oversubscription,
+            no_local: policy.no_local,
+            use_threads: policy.use_threads,
+        }
+    }
+
+    /// Returns the pool.
+    fn pass_to(self, options: &mut Options) -> Vec<Entry> {
+        let Self { no_oversubscription, no_local, use_threads, .. } = self;
+        table::change(options, move |policy| {
+            policy.no_oversubscription = no_oversubscription;
+            (policy.no_local, policy.use_threads) = (no_local, use_threads);
+        });
+        (options.exports, options.export_all) = (self.exports, self.export_all);
+        (options.mca, options.tune) = (self.mca, self.tune);
+        (options.prefix, options.style) = (self.prefix, self.style);
+        // The first job's time limit covers the family.
+        options.timeout = Some(0);
+        self.pool
+    }
+}
+
+pub fn run(arguments: &[OsString]) -> Result<u8> {
+    if arguments != [OsString::from(wire::VERSION.to_string())] {
+        return Err(format!("{} is for the MPI library of this release", wire::SPAWNED_FLAG));
+    }
+    let no_order = |cause| format!("cannot read the order to spawn a job: {cause}");
+    let mut tie = parent::tie().map_err(no_order)?;
+    let order: Order = tie.receive().map_err(no_order)?.ok_or("no order came to spawn a job")?;
+    let plan = || {
+        let job = Job::describe(options(order)?)?;
+        job.hosts_to_reach().map(|others| (job, others))
+    };
+    match plan() {
+        Ok((job, others)) => Head::start(job, others, Some(tie))
+            .and_then(Head::run)
+            .map_err(|it| limits::explain(&it)),
+        Err(reason) => {
+            tie.close_with(frame(&News::Refused(reason)));
+            Ok(1)
+        }
+    }
+}
+
+fn options(Order { spawn, lineage, load, heritage }: Order) -> Result<Options> {
+    let Spawn { programs, port, directory, variables } = spawn;
+    let (mut options, directory) = (Options::default(), PathBuf::from(directory));
+    let heritage = heritage.map(|bytes| postcard::from_bytes::<Heritage>(&bytes)).transpose();
+    let heritage = heritage.map_err(|cause| format!("cannot read mpiexec's options: {cause}"))?;
+    let pool = heritage.map(|heritage| heritage.pass_to(&mut options));
+    options.exports.retain(|(name, _)| variables.iter().all(|(other, _)| other != name));
+    options.exports.extend(variables.into_iter().map(|(name, value)| (name, Some(value))));
+    options.stdin = StdinTarget::Nobody;
+    options.style.job = Some(lineage.number.clone());
+    // The parents' ranks have shared the CPUs out already.
+    table::change(&mut options, |policy| policy.bind_to = Some(Level::Host));
+    for wish in programs {
+        add_program(&mut options, wish, &directory)?;
+    }
+    options.descent = Some(Descent { parent_port: port, lineage, load, pool, directory });
+    Ok(options)
+}
+
+fn add_program(options: &mut Options, wish: Wish, directory: &Path) -> Result<()> {
+    let Wish { command, ranks, info } = wish;
+    if command.first().is_none_or(|program| program.is_empty()) {
+        return Err("a program's name is empty".into());
+    }
+    options.section = Section { command, count: Some(ranks), ..Section::default() };
+    for (key, value) in &info {
+        apply_key(options, key, value)
+            .map_err(|problem| format!("the info key {key}: {problem}"))?;
+    }
+    let mut section = std::mem::take(&mut options.section);
+    let files = section.hosts.files.iter_mut().map(|(file, _)| file);
+    for path in files.chain(&mut section.directory).chain(&mut section.search) {
+        *path = directory.join(&path);
+    }
+    options.sections.push(section);
+    Ok(())
+}
+
+/// A key that is not known is passed over, as the standard asks.
+fn apply_key(options: &mut Options, key: &str, value: &str) -> Result<()> {
+    let mut apply = |option, value: &str| (table::find(option)?.apply)(options, &[value.into()]);
+    match (key, KEYS_AS_OPTIONS.iter().find(|(known, _)| *known == key)) {
+        (_, Some(&(_, option))) => apply(option, value)?,
+        ("path", _) => options.section.search.extend(std::env::split_paths(value)),
+        ("soft", _) => options.section.soft = Some(Soft::parse(value)?),
+        ("appnum", _) => options.section.app_number = Some(count(value, 0)?),
+        ("env", _) => {
+            let lines = value.lines().filter(|line| !line.is_empty());
+            let assignments = lines.map(|line| super::options::split_assignment(line.as_ref()));
+            options.section.exports.extend(assignments);
+        }
+        _ => {}
+    }
+    Ok(())
+}

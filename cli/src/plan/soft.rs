@@ -1,0 +1,46 @@
+//! The numbers of ranks that a spawn's `soft` key allows.
+
+use crate::Result;
+
+/// Each run is its least number, its greatest, and a stride.
+#[derive(Clone, Debug)]
+pub struct Soft(Vec<[i64; 3]>);
+
+impl Soft {
+    /// Reads `a`, `a:b` and `a:b:c`, with commas between.
+    pub fn parse(text: &str) -> Result<Self> {
+        let run = |triplet: &str| {
+            let numbers = triplet.split(':').map(|it| it.trim().parse::<i32>().ok().map(i64::from));
+            let (first, last, stride) = match numbers.collect::<Option<Vec<_>>>()?[..] {
+                [only] => (only, only, 1),
+                [first, last] => (first, last, 1),
+                [first, last, stride] if stride != 0 => (first, last, stride),
+                _ => return None,
+            };
+            let reached = first + (last - first) / stride * stride;
+            let leads_there = (last - first) * stride.signum() >= 0;
+            leads_there.then(|| [first.min(reached), first.max(reached), stride.abs()])
+        };
+        let runs: Option<_> = text.split(',').map(run).collect();
+        runs.map(Self).ok_or_else(|| format!("{text:?} is not a list such as 1,4:8,16:64:16"))
+    }
+
+    /// The greatest number up to `most` for which there is `room`, or else the least.
+    pub fn choose(&self, most: u32, room: u32) -> Result<u32> {
+        let greatest = |limit: i64| {
+            let below = |&[least, greatest, stride]: &[i64; 3]| {
+                (least <= limit).then(|| least + (greatest.min(limit) - least) / stride * stride)
+            };
+            self.0.iter().filter_map(below).max()
+        };
+        let least_above_zero = |&[least, greatest, stride]: &[i64; 3]| {
+            let first = least.max((least - 1).rem_euclid(stride) + 1);
+            (first <= greatest.min(most.into())).then_some(first)
+        };
+        let fitting = greatest(most.min(room).into()).filter(|&count| count > 0);
+        let chosen = fitting.or_else(|| self.0.iter().filter_map(least_above_zero).min());
+        chosen
+            .map(|count| count as u32)
+            .ok_or_else(|| format!("the info key soft allows no number of ranks from 1 to {most}"))
+    }
+}

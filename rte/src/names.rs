@@ -1,0 +1,174 @@
+//! Published names, as files that only their user can read.
+//!
+//! Files reach the jobs of every host that shares the user's home. Each is named by its service and
+//! its publisher's family, and is locked while that lives, so that one left by a crash is known.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustix::fs::{FlockOperation, flock};
+use rustix::process::geteuid;
+
+use crate::system;
+use crate::wire::{Answer, Fruit, NameErrand};
+
+/// More than a host's name and a port's take.
+const ENTRY_LIMIT: u64 = 4096;
+
+/// One launcher's or one rank's access to the names. Dropping it withdraws those that it published.
+pub struct Names {
+    family: u64,
+    published: Vec<(PathBuf, File)>,
+}
+
+impl Names {
+    pub fn new(family: u64) -> Self {
+        Self { family, published: Vec::new() }
+    }
+
+    pub fn serve(&mut self, errand: NameErrand) -> Answer {
+        let port = match errand {
+            NameErrand::Publish { service, port } => self.publish(&service, &port).map(|()| port),
+            NameErrand::Unpublish { service, port } => {
+                self.unpublish(&service, &port).map(|()| port)
+            }
+            NameErrand::Lookup { service, family_only } => self.lookup(&service, family_only),
+        };
+        port.map(Fruit::Port)
+    }
+
+    fn publish(&mut self, service: &str, port: &str) -> Result<(), String> {
+        let taken = || format!("this job has published {service:?} already; unpublish it first");
+        if self.own_entry(service).is_some() {
+            return Err(taken());
+        }
+        let mut failures = String::new();
+        for folder in folders() {
+            let path = folder.join(self.file_name(service));
+            match create(&folder, &path, port) {
+                Ok(file) => {
+                    self.published.push((path, file));
+                    return Ok(());
+                }
+                Err(cause) if cause.kind() == ErrorKind::AlreadyExists && path.exists() => {
+                    return Err(taken());
+                }
+                Err(cause) => failures += &format!("\n  {}: {cause}", folder.display()),
+            }
+        }
+        Err(format!(
+            "cannot publish {service:?}; set HOME or TMPDIR to a folder of yours:{failures}"
+        ))
+    }
+
+    fn unpublish(&mut self, service: &str, port: &str) -> Result<(), String> {
+        let entry = self.own_entry(service).filter(|entry| entry.port == port);
+        let Entry { path, .. } =
+            entry.ok_or_else(|| format!("this job has not published that port as {service:?}"))?;
+        fs::remove_file(&path)
+            .map_err(|cause| format!("cannot remove {}: {cause}", path.display()))?;
+        self.published.retain(|(other, _)| *other != path);
+        Ok(())
+    }
+
+    fn lookup(&self, service: &str, family_only: bool) -> Result<String, String> {
+        let start = stem(service);
+        let newest_of_any_family = || {
+            let files = readable_folders().flat_map(fs::read_dir).flatten().flatten();
+            let named = files.filter(|it| it.file_name().to_string_lossy().starts_with(&start));
+            named.filter_map(|file| Entry::read(file.path())).max_by_key(|entry| entry.written)
+        };
+        let found =
+            self.own_entry(service).or_else(|| (!family_only).then(newest_of_any_family)?);
+        found.map(|entry| entry.port).ok_or_else(|| match family_only {
+            true => format!("this job has not published {service:?}"),
+            false => format!(
+                "no running job of yours has published {service:?}; one that was started on another \
+                 host must share this home folder"
+            ),
+        })
+    }
+
+    fn file_name(&self, service: &str) -> String {
+        format!("{}.{:016x}", stem(service), self.family)
+    }
+
+    fn own_entry(&self, service: &str) -> Option<Entry> {
+        readable_folders().find_map(|folder| Entry::read(folder.join(self.file_name(service))))
+    }
+}
+
+impl Drop for Names {
+    fn drop(&mut self) {
+        for (path, file) in &self.published {
+            // Another process of the family may have withdrawn the name, and published it anew.
+            if file.metadata().ok().map(|it| it.ino()) == path.metadata().ok().map(|it| it.ino()) {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+}
+
+struct Entry {
+    path: PathBuf,
+    port: String,
+    written: SystemTime,
+}
+
+impl Entry {
+    /// Removes an entry whose publisher has died.
+    fn read(path: PathBuf) -> Option<Self> {
+        let (file, mut text) = (File::open(&path).ok()?, String::new());
+        (&file).take(ENTRY_LIMIT).read_to_string(&mut text).ok()?;
+        let (host, port) = text.split_once('\n')?;
+        // Some file systems keep locks to their host, so another's lock proves nothing.
+        if host == system::host_name()
+            && flock(&file, FlockOperation::NonBlockingLockShared).is_ok()
+        {
+            let _ = fs::remove_file(path);
+            return None;
+        }
+        Some(Self { port: port.into(), written: file.metadata().ok()?.modified().ok()?, path })
+    }
+}
+
+/// The entry appears whole and locked, or not at all.
+fn create(folder: &Path, path: &Path, port: &str) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    if !is_private(folder) {
+        return Err(io::Error::other("another user owns it, or may write to it"));
+    }
+    let draft = folder.join(format!("draft.{}", hex::encode(system::random::<8>()?)));
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    // Where there are no locks, a reader can take none either, and so believes the entry.
+    let _ = flock(&file, FlockOperation::NonBlockingLockExclusive);
+    let linked = write!(file, "{}\n{port}", system::host_name())
+        .and_then(|()| file.sync_data())
+        .and_then(|()| fs::hard_link(&draft, path));
+    let removed = fs::remove_file(draft);
+    linked.and(removed).map(|()| file)
+}
+
+/// A service's name may hold anything.
+fn stem(service: &str) -> String {
+    hex::encode(&blake3::hash(service.as_bytes()).as_bytes()[..16])
+}
+
+/// The better one first.
+fn folders() -> impl Iterator<Item = PathBuf> {
+    let home = std::env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
+    let spare = std::env::temp_dir().join(format!("convoy-names-{}", geteuid().as_raw()));
+    home.map(|home| home.join(".convoy/names")).into_iter().chain([spare])
+}
+
+fn readable_folders() -> impl Iterator<Item = PathBuf> {
+    folders().filter(|folder| is_private(folder))
+}
+
+fn is_private(folder: &Path) -> bool {
+    let is_ours = |it: fs::Metadata| it.uid() == geteuid().as_raw() && it.mode() & 0o022 == 0;
+    folder.symlink_metadata().is_ok_and(is_ours)
+}

@@ -1,0 +1,96 @@
+//! Splitting a communicator by what its processes share.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use convoy_core::Result;
+use convoy_core::coll::Form;
+use convoy_core::comm::Comm;
+use convoy_core::info::Info;
+use convoy_core::peer::Peer;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::talk::{self, Bridge};
+use crate::Process;
+use crate::hardware::{Binding, Confinement, Resource};
+
+/// What the members of each new communicator have in common.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kinship {
+    /// This process joins none.
+    None,
+    Resource(Resource),
+    /// The largest resource that not all of them share.
+    Unguided,
+    Job,
+    Process,
+}
+
+/// For each [`Resource`], which of its host's holds a process, or -1. A process that takes no part
+/// is not even in a machine.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Whereabouts([i32; Resource::ALL.len()]);
+
+impl Whereabouts {
+    fn of_this_process(kinship: Kinship) -> Self {
+        let binding = Binding::current();
+        Self(Resource::ALL.map(|resource| {
+            let matters = [Kinship::Unguided, Kinship::Resource(resource)].contains(&kinship);
+            match matters.then(|| binding.confinement(resource)) {
+                Some(Confinement::Within(part)) => part as i32,
+                _ => -1,
+            }
+        }))
+    }
+}
+
+impl Process {
+    /// Also gives the resource that was split by.
+    pub fn split_by(
+        &self,
+        comm: &Rc<Comm>,
+        kinship: Kinship,
+        key: i32,
+        hints: Info,
+    ) -> Result<(Option<Rc<Comm>>, Option<Resource>)> {
+        let (directory, ours) = (self.engine().directory(), Whereabouts::of_this_process(kinship));
+        let (me, everyone) = (directory.me(), self.whereabouts(comm, ours)?);
+        let part = |(peer, Whereabouts(parts)): &(Peer, Whereabouts), resource: Resource| {
+            Some((directory.host(*peer), u32::try_from(parts[resource as usize]).ok()?))
+        };
+        let resource = match kinship {
+            Kinship::Resource(resource) => Some(resource),
+            Kinship::Unguided => {
+                let present = || everyone.iter().filter(|it| part(it, Resource::Machine).is_some());
+                let pieces =
+                    |resource| present().map(|it| part(it, resource)).collect::<HashSet<_>>().len();
+                Resource::ALL.into_iter().find(|&resource| pieces(resource) > 1)
+            }
+            Kinship::None | Kinship::Job | Kinship::Process => None,
+        };
+        let is_kin = |other: &(Peer, Whereabouts)| match (kinship, resource) {
+            (_, Some(resource)) => {
+                part(&(me, ours), resource).is_some_and(|own| Some(own) == part(other, resource))
+            }
+            (Kinship::Job, _) => !directory.is_stranger(other.0),
+            (Kinship::Process, _) => other.0 == me,
+            _ => false,
+        };
+        let colour = everyone.iter().position(is_kin).map(|place| place as u32);
+        Ok((self.split(comm, colour, key, hints)?, resource))
+    }
+
+    /// In an order that both groups of an intercommunicator share.
+    fn whereabouts(&self, comm: &Rc<Comm>, ours: Whereabouts) -> Result<Vec<(Peer, Whereabouts)>> {
+        let team = comm.next_team(Form::Blocking);
+        let local = self.block_on(talk::gather_all(&team.local(), ours))?;
+        let mut everyone: Vec<_> = comm.group().peers().zip(local.iter().copied()).collect();
+        if let Some(remote) = &comm.shape().remote {
+            let theirs = self.block_on(Bridge::of(&team).swap(&local, remote.size()))?;
+            everyone.extend(remote.peers().zip(theirs));
+            everyone.sort_by_key(|&(peer, _)| self.engine().directory().name(peer));
+        }
+        Ok(everyone)
+    }
+}

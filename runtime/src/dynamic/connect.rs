@@ -1,0 +1,143 @@
+//! Ports, and the meeting of two groups at one.
+
+use std::os::fd::BorrowedFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use convoy_btl_tcp::port::{self, Port};
+use convoy_core::coll::Form;
+use convoy_core::comm::Comm;
+use convoy_core::info::Info;
+use convoy_core::{Result, ensure, error};
+use serde::{Deserialize, Serialize};
+
+use super::introduce::Introduction;
+use crate::Process;
+use crate::create::talk::{self, Bridge};
+
+/// `MPI_MAX_PORT_NAME`
+const NAME_LIMIT: usize = 1024;
+
+/// A group, as its leader presents it.
+#[derive(Serialize, Deserialize)]
+struct Delegation {
+    members: Vec<Introduction>,
+    leader: usize,
+    /// With the other group's, it tells this meeting's messages from another's.
+    nonce: u32,
+}
+
+impl Process {
+    pub fn open_port(&self) -> Result<String> {
+        let port = Arc::new(Port::open(&self.tcp_settings())?);
+        self.affairs.ports.borrow_mut().push(port.clone());
+        Ok(port.name().into())
+    }
+
+    pub fn close_port(&self, name: &str) -> Result<()> {
+        let port = self.port(name)?;
+        self.affairs.ports.borrow_mut().retain(|other| !Arc::ptr_eq(other, &port));
+        port.shut();
+        Ok(())
+    }
+
+    fn port(&self, name: &str) -> Result<Arc<Port>> {
+        let ports = self.affairs.ports.borrow();
+        ports.iter().find(|port| port.name() == name.trim()).cloned().ok_or_else(|| {
+            error!(Port, "this process has no open port of that name; only its opener may use one")
+        })
+    }
+
+    fn tcp_settings(&self) -> convoy_btl_tcp::Settings {
+        convoy_btl_tcp::Settings::read(self.registry())
+    }
+
+    /// Only `root` asks for the port's name and the hints.
+    pub fn accept(
+        &self,
+        comm: &Rc<Comm>,
+        root: usize,
+        arguments: impl FnOnce() -> Result<(String, Info)>,
+    ) -> Result<Rc<Comm>> {
+        self.meet(comm, root, |ours| {
+            let (name, hints) = arguments()?;
+            let (port, timeout) = (self.port(&name)?, timeout(&hints, 0)?);
+            self.aside(|| port.accept(ours, timeout))?
+        })
+    }
+
+    /// As for [`Process::accept`].
+    pub fn connect(
+        &self,
+        comm: &Rc<Comm>,
+        root: usize,
+        arguments: impl FnOnce() -> Result<(String, Info)>,
+    ) -> Result<Rc<Comm>> {
+        self.meet(comm, root, |ours| {
+            let (name, hints) = arguments()?;
+            let timeout = timeout(&hints, self.settings().connect_timeout)?;
+            let settings = self.tcp_settings();
+            self.aside(|| port::call(&settings, &name, ours, timeout))?
+        })
+    }
+
+    /// Meets the process at the other end of a connected socket, and leaves nothing unread in it.
+    pub fn join(&self, socket: BorrowedFd<'_>) -> Result<Rc<Comm>> {
+        let ours = self.open_port()?;
+        let swap = || {
+            port::send_message(socket, ours.as_bytes())?;
+            port::receive_message(socket, NAME_LIMIT)
+        };
+        let joined = self.aside(swap).and_then(|theirs| {
+            let theirs = theirs.map_err(|cause| {
+                error!(Arg, "no process answers with MPI_Comm_join on that socket: {cause}")
+            })?;
+            match String::from_utf8_lossy(&theirs).into_owned() {
+                theirs if theirs > ours => {
+                    // The other end calls at once, unless it cannot.
+                    let (port, patience) = (self.port(&ours)?, self.settings().connect_timeout);
+                    let timeout = timeout(&Info::new(), patience)?;
+                    self.meet(self.myself(), 0, |ours| self.aside(|| port.accept(ours, timeout))?)
+                }
+                theirs => self.connect(self.myself(), 0, || Ok((theirs, Info::new()))),
+            }
+        });
+        self.close_port(&ours).and(joined)
+    }
+
+    /// At `root`, `swap` gives a message to the other group's leader, and returns that one's.
+    fn meet(
+        &self,
+        comm: &Rc<Comm>,
+        root: usize,
+        swap: impl FnOnce(&[u8]) -> Result<Vec<u8>>,
+    ) -> Result<Rc<Comm>> {
+        let local = comm.next_team(Form::Blocking);
+        let members = self.introduce(&local, root);
+        let negotiate = || {
+            let nonce = convoy_rte::system::random().map_or(0, u32::from_ne_bytes);
+            let ours = Delegation { members: members?, leader: root, nonce };
+            let theirs: Delegation = talk::unpack(&swap(&talk::pack(&Ok(ours)))?)?;
+            ensure!(theirs.leader < theirs.members.len(), Port, "the other group has no leader");
+            Ok(Delegation { nonce: nonce ^ theirs.nonce, ..theirs })
+        };
+        let Delegation { members, leader, nonce } =
+            self.block_on(talk::proclaim(&local, root, negotiate))?;
+        let remote = Rc::new(self.admit(members)?);
+        let across = self.team_without_comm(nonce.into()).among(remote.clone(), local.rank());
+        let across = (local.rank() == root).then_some((across, leader));
+        self.conclude_across(&Bridge { local, leader: root, across }, remote, Info::new())
+    }
+}
+
+/// Zero seconds is no limit.
+fn timeout(hints: &Info, default_seconds: u32) -> Result<Option<Duration>> {
+    let parse = |text: &str| {
+        let time = text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+        time.ok_or_else(|| error!(InfoValue, "the info key `timeout` is {text:?}; give seconds"))
+    };
+    let time =
+        hints.get("timeout").map_or(Ok(Duration::from_secs(default_seconds.into())), parse)?;
+    Ok(Some(time).filter(|time| !time.is_zero()))
+}

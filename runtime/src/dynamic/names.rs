@@ -1,0 +1,46 @@
+//! Publishing ports under names.
+
+use convoy_core::info::Info;
+use convoy_core::{Class, Error, Result, ensure, error};
+use convoy_rte::wire::{Errand, Fruit, NameErrand};
+
+use crate::Process;
+
+/// The most bytes in the name of a service or a port: `MPI_MAX_PORT_NAME`, less C's terminator.
+const LONGEST: usize = 1023;
+
+impl Process {
+    pub fn publish_name(&self, service: &str, port: &str) -> Result<()> {
+        let (service, port) = (checked(service, Class::Service)?, checked(port, Class::Port)?);
+        self.name_errand(Class::Service, NameErrand::Publish { service, port }).map(drop)
+    }
+
+    pub fn unpublish_name(&self, service: &str, port: &str) -> Result<()> {
+        let (service, port) = (checked(service, Class::Service)?, checked(port, Class::Port)?);
+        self.name_errand(Class::Service, NameErrand::Unpublish { service, port }).map(drop)
+    }
+
+    pub fn lookup_name(&self, service: &str, hints: &Info) -> Result<String> {
+        let (service, family_only) =
+            (checked(service, Class::Name)?, hints.get("range") == Some("nspace"));
+        let port = self.name_errand(Class::Name, NameErrand::Lookup { service, family_only })?;
+        ensure!(port.len() <= LONGEST, Name, "what was published there is no port's name");
+        Ok(port)
+    }
+
+    fn name_errand(&self, class: Class, errand: NameErrand) -> Result<String> {
+        let office = self.office();
+        match self.aside(|| office.run(Errand::Name(errand)))? {
+            Ok(Fruit::Port(port)) => Ok(port),
+            Ok(Fruit::Spawned(_)) => Err(error!(Intern, "mpiexec answered another question")),
+            Err(reason) => Err(Error::new(class, reason)),
+        }
+    }
+}
+
+fn checked(name: &str, class: Class) -> Result<String> {
+    match name.len() {
+        1..=LONGEST => Ok(name.into()),
+        len => Err(Error::new(class, format_args!("a name has 1 to {LONGEST} bytes, not {len}"))),
+    }
+}

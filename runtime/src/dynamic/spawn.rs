@@ -1,0 +1,83 @@
+//! Starting another job, and being started by one.
+
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+
+use convoy_core::coll::Form;
+use convoy_core::comm::Comm;
+use convoy_core::info::Info;
+use convoy_core::{Class, Error, Result, error};
+pub use convoy_rte::wire::Wish;
+use convoy_rte::wire::{Errand, Fruit, PARAMETER_FAMILIES, Spawn};
+
+use crate::Process;
+use crate::create::talk;
+
+/// What a spawn came to, on every rank of the parents.
+pub struct Spawned {
+    pub comm: Result<Rc<Comm>>,
+    /// For each program, how many ranks were asked for and how many were started.
+    pub counts: Vec<(u32, u32)>,
+}
+
+impl Process {
+    /// Only `root` asks what to start. An error here is in the arguments.
+    pub fn spawn(
+        &self,
+        comm: &Rc<Comm>,
+        root: usize,
+        programs: impl FnOnce() -> Result<Vec<Wish>>,
+    ) -> Result<Spawned> {
+        let (team, mut port) = (comm.next_team(Form::Blocking), None);
+        let mut wishes = Vec::new();
+        let count = || {
+            wishes = programs()?;
+            Ok(wishes.iter().map(|wish| wish.ranks).collect())
+        };
+        let asked: Vec<u32> = self.block_on(talk::proclaim(&team, root, count))?;
+        let launch = || self.launch(wishes, port.insert(self.open_port()?));
+        let started = self.block_on(talk::proclaim(&team, root, launch));
+        let met = started.and_then(|started| {
+            let comm =
+                self.accept(comm, root, || Ok((port.clone().unwrap_or_default(), Info::new())))?;
+            Ok((comm, started))
+        });
+        port.map(|port| self.close_port(&port)).transpose()?;
+        let (comm, started) = match met {
+            Ok((comm, started)) => (Ok(comm), started),
+            Err(error) => (Err(error), vec![0; asked.len()]),
+        };
+        Ok(Spawned { comm, counts: asked.into_iter().zip(started).collect() })
+    }
+
+    /// Returns when the new ranks have all called `MPI_Init`, with how many run each program.
+    fn launch(&self, programs: Vec<Wish>, port: &str) -> Result<Vec<u32>> {
+        let directory = std::env::current_dir()
+            .map_err(|cause| error!(Spawn, "cannot find the working directory: {cause}"))?;
+        let variables = std::env::vars_os().filter(|(name, _)| {
+            PARAMETER_FAMILIES.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
+        });
+        let (port, directory, variables) = (port.into(), directory.into(), variables.collect());
+        let (office, spawn) = (self.office(), Spawn { programs, port, directory, variables });
+        match self.aside(|| office.run(Errand::Spawn(spawn)))? {
+            Ok(Fruit::Spawned(counts)) => Ok(counts),
+            Ok(Fruit::Port(_)) => Err(error!(Intern, "mpiexec answered another question")),
+            Err(reason) => Err(Error::new(Class::Spawn, reason)),
+        }
+    }
+
+    /// A step of starting MPI.
+    pub(crate) fn meet_parents(&self) -> Result<()> {
+        let Some(port) = self.engine().rte().parent_port() else { return Ok(()) };
+        let parent = self.connect(self.world(), 0, || Ok((port.into(), Info::new())));
+        let parent =
+            parent.map_err(|error| error.context("cannot join the job that spawned this"))?;
+        self.affairs.parent.set(Some(parent));
+        Ok(())
+    }
+
+    /// The intercommunicator to those who spawned this job, for the first caller.
+    pub fn take_parent(&self) -> Option<Rc<Comm>> {
+        self.affairs.parent.take()
+    }
+}
