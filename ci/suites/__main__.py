@@ -19,9 +19,7 @@ from .job import Launcher, Outcome
 from .report import Report
 from .testlist import Test
 
-DIRECTORIES = (
-    "attr coll comm datatype errhan errors group info init io mpi_t part pt2pt rma spawn threads topo"
-)
+DIRECTORIES = "attr coll comm datatype errhan errors group info init io mpi_t part pt2pt rma spawn threads topo"
 SAMPLE_STRIDE = 16
 
 
@@ -50,9 +48,7 @@ def restart_with_only_loopback() -> None:
     os.execvp("unshare", ["unshare", *as_root, "--net", "sh", "-c", script, "sh", *sys.orig_argv])
 
 
-def run_mpich(
-    tests: list[Test], launcher: Launcher, options: argparse.Namespace, report: Report
-) -> None:
+def run_mpich(tests: list[Test], launcher: Launcher, options: argparse.Namespace, report: Report) -> None:
     one_large_test = threading.Lock()
 
     def attempt(case: tuple[Test, str]) -> Outcome | None:
@@ -68,9 +64,7 @@ def run_mpich(
             report.add(test, fabric, outcome)
 
 
-def run_mpi4py(
-    names: list[str], launcher: Launcher, options: argparse.Namespace, report: Report
-) -> None:
+def run_mpi4py(names: list[str], launcher: Launcher, options: argparse.Namespace, report: Report) -> None:
     suite = mpi4py.Suite(launcher.prefix)
     modules = [name.partition("/")[2] for name in names]
     if "" in modules:

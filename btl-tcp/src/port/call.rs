@@ -64,7 +64,7 @@ fn reach(settings: &Settings, name: &Name, patience: &Patience) -> Result<Socket
          need addresses of one family; check btl_tcp_if_include and btl_tcp_disable_family",
         String::from_utf8_lossy(&address::encode(&name.endpoints))
     );
-    let (key, unreachable_at) = (PairKey::new(&name.secret), Instant::now() + settings.patience());
+    let (key, unreachable_at) = (name.key(), Instant::now() + settings.patience());
     let mut attempts: Vec<_> = routes.iter().map(|&to| Attempt::begin(to, settings)).collect();
     loop {
         for place in 0..attempts.len() {

@@ -9,10 +9,11 @@ use convoy_core::{Result, error};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::address;
+use crate::handshake::{PairKey, fresh_nonce};
 
 const SCHEME: &str = "convoy:";
-/// So many keep a name within `MPI_MAX_PORT_NAME`, and within an info value.
-const ENDPOINTS: usize = 16;
+/// MPICH's `MPI_MAX_PORT_NAME` is the least of any ABI's. Endpoints that do not fit are left out.
+const LONGEST: usize = 255;
 
 pub type Network = [u8; 8];
 
@@ -32,19 +33,28 @@ fn digest<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Token {
-    secret: [u8; 32],
+    secret: [u8; 16],
     network: Network,
     /// A port answers only inside `MPI_Comm_accept`, so only this finds a mangled name at once.
     checksum: [u8; 4],
 }
 
 pub struct Name {
-    pub secret: Secret,
+    pub secret: [u8; 16],
     pub network: Network,
     pub endpoints: Vec<SocketAddr>,
 }
 
 impl Name {
+    pub fn new(endpoints: Vec<SocketAddr>) -> Result<Self> {
+        let random = fresh_nonce().map_err(|why| error!(Port, "cannot draw a secret: {why}"))?;
+        Ok(Self { secret: digest(&[&random]), network: network(), endpoints })
+    }
+
+    pub fn key(&self) -> PairKey {
+        PairKey::new(&Secret(digest(&[&self.secret])))
+    }
+
     pub fn parse(text: &str) -> Result<Self> {
         let read = || {
             let (token, endpoints) = text.trim().strip_prefix(SCHEME)?.split_once('@')?;
@@ -52,7 +62,7 @@ impl Name {
                 Token::read_from_bytes(&hex::decode(token).ok()?).ok()?;
             let is_whole = checksum == digest(&[&secret, &network, endpoints.as_bytes()]);
             let endpoints = address::decode(endpoints.as_bytes()).filter(|_| is_whole)?;
-            Some(Self { secret: Secret(secret), network, endpoints })
+            Some(Self { secret, network, endpoints })
         };
         read().ok_or_else(|| {
             // The rest may hold a secret.
@@ -68,8 +78,10 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { secret: Secret(secret), network, endpoints } = self;
-        let endpoints = address::encode(&endpoints[..endpoints.len().min(ENDPOINTS)]);
+        let Self { secret, network, endpoints } = self;
+        let room = LONGEST - SCHEME.len() - 2 * size_of::<Token>() - "@".len();
+        let lists = (1..=endpoints.len()).map(|count| address::encode(&endpoints[..count]));
+        let endpoints = lists.take_while(|list| list.len() <= room).last().unwrap_or_default();
         let checksum = digest(&[secret, network, &endpoints]);
         let token = Token { secret: *secret, network: *network, checksum };
         let endpoints = String::from_utf8_lossy(&endpoints);
@@ -84,11 +96,10 @@ mod tests {
     #[test]
     fn the_longest_name_fits_and_no_part_of_it_passes_for_a_name() {
         let longest = "[fd00:1111:2222:3333:4444:5555:6666:7777]:65535".parse().unwrap();
-        let name =
-            Name { secret: Secret([7; 32]), network: network(), endpoints: vec![longest; 40] };
+        let name = Name { secret: [7; 16], network: network(), endpoints: vec![longest; 40] };
         let text = name.to_string();
-        assert!(text.len() < 1024);
-        assert_eq!(Name::parse(&text).unwrap().endpoints, [longest; ENDPOINTS]);
+        assert!(text.len() <= LONGEST);
+        assert_eq!(Name::parse(&text).unwrap().endpoints, [longest; 4]);
         for place in 0..text.len() {
             assert!(Name::parse(&text[..place]).is_err());
             assert!(Name::parse(&format!("{}{}", &text[..place], &text[place + 1..])).is_err());

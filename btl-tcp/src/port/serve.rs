@@ -5,14 +5,13 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use convoy_core::rte::Secret;
 use convoy_core::{Result, ensure, error};
 use mio::net::TcpListener;
 use parking_lot::Mutex;
 use rustix::event::PollFlags;
 use rustix::net::Shutdown;
 
-use super::name::{Name, network};
+use super::name::Name;
 use super::{Answer, Knock, MESSAGE_LIMIT, await_any, deadline, receive_message, send_message};
 use crate::address::Local;
 use crate::handshake::{Arriving, Challenge, Message, PairKey, fresh_nonce};
@@ -47,10 +46,8 @@ impl Port {
             "this host has no address to listen on; check btl_tcp_if_exclude and \
              btl_tcp_disable_family, and that the interface lo is up"
         );
-        let secret = fresh_nonce().map_err(|why| error!(Port, "cannot draw a secret: {why}"))?;
-        let name = Name { secret: Secret(secret), network: network(), endpoints };
-        let key = PairKey::new(&name.secret);
-        Ok(Self { name: name.to_string(), key, listeners, callers: Mutex::default() })
+        let name = Name::new(endpoints)?;
+        Ok(Self { name: name.to_string(), key: name.key(), listeners, callers: Mutex::default() })
     }
 
     pub fn name(&self) -> &str {

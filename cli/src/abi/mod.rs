@@ -17,7 +17,7 @@ use crate::{Result, answer, own_path, prefix_of, shell};
 type Variables = Vec<(OsString, OsString)>;
 
 /// Carries `--abi` to each host.
-pub const VARIABLE: &str = "CONVOY_ABI";
+pub const VARIABLE: &str = convoy_rte::wire::ABI_VARIABLE;
 
 /// For a program in which no MPI library shows, such as a script. If it loads MPICH or Open MPI
 /// after all, each rank would run as a job of its own. Given these, both stop and show the value.

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use convoy_core::mca::{self, COMMAND_LINE_VARIABLE, Registry, Sources, TUNE_VARIABLE};
-use convoy_rte::wire::PARAMETER_FAMILIES;
+use convoy_rte::wire::FORWARDED_FAMILIES;
 use convoy_rte::{DEFAULT_REMOTE_SHELL, MappingSettings, RemoteSettings, SlurmSettings, system};
 
 use super::options::{Export, Options, Section, parse_seconds};
@@ -168,7 +168,7 @@ fn program(
         let is_in = |families: &[&str]| {
             families.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
         };
-        is_in(&PARAMETER_FAMILIES) || (options.export_all && !is_in(&LOCAL_FAMILIES))
+        is_in(&FORWARDED_FAMILIES) || (options.export_all && !is_in(&LOCAL_FAMILIES))
     };
     Ok(Program {
         command: section.command.clone(),

@@ -21,8 +21,9 @@ pub const VERSION: u32 = 3;
 pub const AGENT_VARIABLE: &str = "CONVOY_AGENT";
 pub const RANK_VARIABLE: &str = "CONVOY_RANK";
 pub const SIZE_VARIABLE: &str = "OMPI_COMM_WORLD_SIZE";
-/// How the variables that set parameters begin.
-pub const PARAMETER_FAMILIES: [&str; 2] = ["CONVOY_MCA_", "OMPI_MCA_"];
+pub const ABI_VARIABLE: &str = "CONVOY_ABI";
+/// How the variables begin that always reach other hosts, and spawned jobs.
+pub const FORWARDED_FAMILIES: [&str; 3] = ["CONVOY_MCA_", "OMPI_MCA_", ABI_VARIABLE];
 
 /// The most bytes in one rank's card.
 pub const MAX_CARD: usize = 64 << 10;

@@ -1,7 +1,7 @@
 //! Publishing ports under names.
 
 use convoy_core::info::Info;
-use convoy_core::{Class, Error, Result, ensure, error};
+use convoy_core::{Class, Error, Result, error};
 use convoy_rte::wire::{Errand, Fruit, NameErrand};
 
 use crate::Process;
@@ -23,9 +23,7 @@ impl Process {
     pub fn lookup_name(&self, service: &str, hints: &Info) -> Result<String> {
         let (service, family_only) =
             (checked(service, Class::Name)?, hints.get("range") == Some("nspace"));
-        let port = self.name_errand(Class::Name, NameErrand::Lookup { service, family_only })?;
-        ensure!(port.len() <= LONGEST, Name, "what was published there is no port's name");
-        Ok(port)
+        self.name_errand(Class::Name, NameErrand::Lookup { service, family_only })
     }
 
     fn name_errand(&self, class: Class, errand: NameErrand) -> Result<String> {

@@ -8,7 +8,7 @@ use convoy_core::comm::Comm;
 use convoy_core::info::Info;
 use convoy_core::{Class, Error, Result, error};
 pub use convoy_rte::wire::Wish;
-use convoy_rte::wire::{Errand, Fruit, PARAMETER_FAMILIES, Spawn};
+use convoy_rte::wire::{Errand, FORWARDED_FAMILIES, Fruit, Spawn};
 
 use crate::Process;
 use crate::create::talk;
@@ -55,7 +55,7 @@ impl Process {
         let directory = std::env::current_dir()
             .map_err(|cause| error!(Spawn, "cannot find the working directory: {cause}"))?;
         let variables = std::env::vars_os().filter(|(name, _)| {
-            PARAMETER_FAMILIES.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
+            FORWARDED_FAMILIES.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
         });
         let (port, directory, variables) = (port.into(), directory.into(), variables.collect());
         let (office, spawn) = (self.office(), Spawn { programs, port, directory, variables });

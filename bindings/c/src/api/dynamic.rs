@@ -161,5 +161,7 @@ fn unpublish_name(service_name: Str, _info: Hints, port_name: Str) -> Result<()>
 #[mpi]
 fn lookup_name(service_name: Str, info: Hints, port_name: StrOut) -> Result<()> {
     let port = mpi().lookup_name(&service_name.get(), &info.0)?;
-    port_name.set(&port, abi::MAX_PORT_NAME as usize).map(drop)
+    let room = abi::MAX_PORT_NAME as usize;
+    ensure!(port.len() < room, Name, "what was published there is longer than MPI_MAX_PORT_NAME");
+    port_name.set(&port, room).map(drop)
 }

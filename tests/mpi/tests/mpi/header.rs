@@ -17,11 +17,11 @@ fn ours() -> String {
 }
 
 /// MPICH's `mpi_abi.h`, which `ci/test` installs.
-fn reference() -> Option<String> {
+pub fn reference() -> Option<String> {
     read_to_string(std::env::var_os("CONVOY_REFERENCE_HEADER")?).ok()
 }
 
-const NO_REFERENCE: &str = "CONVOY_REFERENCE_HEADER does not name MPICH's mpi_abi.h";
+pub const NO_REFERENCE: &str = "CONVOY_REFERENCE_HEADER does not name MPICH's mpi_abi.h";
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
@@ -40,6 +40,15 @@ pub fn prototypes() -> Vec<Prototype> {
     let prototypes: Vec<_> = ours().lines().filter_map(parse).collect();
     assert!(prototypes.len() > 600, "found only {} prototypes", prototypes.len());
     prototypes
+}
+
+/// The names of the functions that the reference declares.
+pub fn standard_functions(reference: &str) -> BTreeSet<String> {
+    let lines =
+        reference.lines().filter(|line| line.contains(");") && !line.starts_with("typedef"));
+    let text: String = lines.map(as_the_forum_has_it).collect();
+    let names = text.lines().filter_map(|line| words(line.split_once('(')?.0).last());
+    names.filter(|name| name.starts_with("MPI_")).map(String::from).collect()
 }
 
 /// The macros that have a value, and the enumerators.

@@ -135,7 +135,9 @@ fn file_set_info(fh: File, info: Hints) -> Result<()> {
 
 #[mpi]
 fn file_get_info(fh: File, info_used: Out<Info>) -> Result<()> {
-    info_used.set(fh.core.hints()?.into())
+    let mut used = fh.core.hints()?;
+    used.update(&Info::of_memory_kinds()?);
+    info_used.set(used.into())
 }
 
 #[mpi]

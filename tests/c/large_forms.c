@@ -1,0 +1,2 @@
+#define LARGE
+#include "forms.c"
