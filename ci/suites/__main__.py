@@ -53,7 +53,7 @@ def run_mpich(tests: list[Test], launcher: Launcher, options: argparse.Namespace
 
     def attempt(case: tuple[Test, str]) -> Outcome | None:
         test, fabric = case
-        if test.gigabytes > options.memory:
+        if test.gigabytes > options.memory or report.is_pointless(test):
             return None
         with one_large_test if test.gigabytes else nullcontext():
             return launcher.run(test, fabric)

@@ -69,7 +69,8 @@ class Tree:
             self.unpack()
             tools = [f"CC={self.mpicc}", f"MPICC={self.mpicc}", f"MPIEXEC={self.mpiexec}"]
             require(self.root, "configure", ["./configure", *CONFIGURE, *tools])
-            require(self.root, "dtpools", self.make("dtpools"))
+            # The .dtp lists spend most of their time in it, filling and checking buffers.
+            require(self.root, "dtpools", [*self.make("dtpools"), "CFLAGS=-O2 -w"])
             require(self.root, "util", self.make("util"))
             stamp.touch()
 

@@ -17,6 +17,8 @@ GRACE_SECONDS = 15
 RENAMED = {"MPIR_CVAR_CH4_COMM_CONNECT_TIMEOUT": "CONVOY_MCA_mpi_connect_timeout"}
 # Our mpiexec would refuse it, and the tests that give it would take that for the failure they want.
 HYDRAS_OWN = ["-disable-auto-cleanup"]
+# Where MPI_UNIVERSE_SIZE leaves no room, the tests of spawning pass without doing anything.
+SPARE_SLOTS = ["--host", "localhost:64"]
 
 
 @dataclass
@@ -56,10 +58,14 @@ class Launcher:
         variables = [f"{RENAMED.get(name, name)}={value}" for name, _, value in assignments]
         return [
             *self.mpiexec(fabric, limit, variables),
+            *(SPARE_SLOTS if "spawn" in test.directory and not self.arguments_name_hosts() else []),
             *(word for word in test.all("mpiexecarg") if word not in HYDRAS_OWN),
             *("-n", str(test.ranks), str(self.tree.root / test.program)),
             *test.all("arg"),
         ]
+
+    def arguments_name_hosts(self) -> bool:
+        return any("host" in word for word in self.arguments)
 
     def mpiexec(self, fabric: str, limit: int, variables: list[str]) -> list[str]:
         libraries = filter(None, [str(self.prefix / "lib"), os.environ.get("LD_LIBRARY_PATH")])

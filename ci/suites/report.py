@@ -19,10 +19,16 @@ class Report:
         self.rows: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self.failures: list[str] = []
 
+    def is_pointless(self, test: Test) -> bool:
+        """Whether it is listed as one that would only take long to fail."""
+        return self.expected.get(test.program, "").startswith("not run:")
+
     def add(self, test: Test, fabric: str, outcome: Outcome | None) -> None:
-        """Counts a test. It has no outcome if it needs too much memory to run."""
+        """Counts a test. It has no outcome if it was not run."""
         listed = self.expected.get(test.program) or self.expected.get(f"{test.program}:{fabric}")
-        if outcome is None:
+        if outcome is None and listed:
+            column, detail = "expected", listed
+        elif outcome is None:
             column, detail = "skipped", f"needs {test.gigabytes} GB"
         elif outcome.fault is None and listed:
             column, detail = "failed", UNLIST

@@ -293,6 +293,17 @@ HANDLER(Comm) HANDLER(File) HANDLER(Session) HANDLER(Win)
         CHECK(found == made && raised == code);                           \
     } while (0)
 
+static void forgive(MPI_Comm *comm, int *code, ...) { *code = MPI_SUCCESS; }
+
+CASE(a_handler_can_change_what_the_call_returns) {
+    MPI_Errhandler handler;
+    MPI_Comm grid = WORLD;
+    MPI_Comm_create_errhandler(forgive, &handler);
+    MPI_Comm_set_errhandler(WORLD, handler);
+    SUCCEEDS(MPI_Cart_create(WORLD, 1, (int[]){size + 1}, (int[]){0}, 0, &grid));
+    CHECK(grid == MPI_COMM_NULL);
+}
+
 CASE(error_classes_are_added_raised_and_removed) {
     int class, code;
     MPI_Add_error_class(&class);

@@ -52,7 +52,8 @@ impl<T: HasErrhandler> Subject for InOut<T> {
 #[derive(Clone, Copy)]
 pub struct Verdict {
     code: c_int,
-    returned: c_int,
+    /// A program that calls a handler by itself has not failed.
+    is_failure: bool,
     handler: Option<(ErrhandlerFunction, Handle)>,
 }
 
@@ -76,11 +77,10 @@ impl Verdict {
                 mpi.abort(code, &format!("{function} failed with {}: {error}", class_name(code)))
             }
         };
-        // A program that calls a handler by itself has not failed.
-        let returned = if function.ends_with("_call_errhandler") { abi::SUCCESS } else { code };
-        Self { code, returned, handler }
+        Self { code, is_failure: !function.ends_with("_call_errhandler"), handler }
     }
 
+    /// The call returns the code as the handler leaves it, as in MPICH and Open MPI.
     pub fn carry_out(mut self) -> c_int {
         if let Some((function, handle)) = self.handler {
             // A word serves as a file's handle, and its low half as a narrower one.
@@ -89,7 +89,7 @@ impl Verdict {
             // SAFETY: the program gave this function as an error handler.
             unsafe { function(&raw mut word, &raw mut self.code) };
         }
-        self.returned
+        if self.is_failure { self.code } else { abi::SUCCESS }
     }
 }
 

@@ -92,7 +92,7 @@ impl Job {
         Ok(Launch {
             id: u64::from_ne_bytes(random().map_err(no_randomness)?),
             secret: random().map_err(no_randomness)?,
-            universe_size: descent.map_or(0, |it| it.lineage.universe_size).max(universe_size),
+            universe_size: descent.map_or(universe_size, |it| it.universe_size(seats.len())),
             parent_port: descent.map(|descent| descent.parent_port.clone()),
             host_names: hosts.iter().map(|host| host.name.clone()).collect(),
             crowded,

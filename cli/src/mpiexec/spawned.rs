@@ -43,6 +43,15 @@ pub struct Descent {
     pub directory: PathBuf,
 }
 
+impl Descent {
+    /// The parent's, unless the family has outgrown that with these `ranks`.
+    pub fn universe_size(&self, ranks: usize) -> u32 {
+        let running =
+            self.load.iter().map(|&(_, others)| others).fold(ranks as u32, u32::saturating_add);
+        self.lineage.universe_size.max(running).min(i32::MAX as u32)
+    }
+}
+
 /// The options that hold for all of a family of jobs.
 #[derive(Serialize, Deserialize)]
 pub struct Heritage {

@@ -85,6 +85,7 @@ fn cart_create(
     _reorder: bool,
     comm_cart: Out<Comm>,
 ) -> Result<()> {
+    comm_cart.set_raw(abi::COMM_NULL);
     let grid = new_grid(&comm_old, ndims, &dims, &periods)?;
     let (size, hints) = (grid.size(), info::Info::new());
     comm_cart.set_child(

@@ -35,6 +35,7 @@ cases! { "objects":
     requests_and_statuses_can_be_looked_at on 2,
     datatypes_have_names_and_sizes on 1,
     attributes_are_kept_and_deleted on 1,
+    a_handler_can_change_what_the_call_returns on 1,
     error_classes_are_added_raised_and_removed on 1,
     sessions_list_their_sets on 2,
     files_tell_their_state on 2,
