@@ -182,7 +182,30 @@ static void round_trips(int count) {
     for (int turn = 0; turn < 2 * count; turn++, leads = !leads) pass(&message, 8, turn);
 }
 
-static void ping_pong(void) { round_trips(500); }
+static long packets(void) {
+    long sum = 0, count;
+    for (int i = 0; i < 2; i++) {
+        char path[80];
+        snprintf(path, sizeof path, "/sys/class/infiniband/rxe0/ports/1/hw_counters/%s_pkts", i ? "sent" : "rcvd");
+        FILE *file = fopen(path, "r");
+        CHECK(file && fscanf(file, "%ld", &count) == 1 && fclose(file) == 0);
+        sum += count;
+    }
+    return sum;
+}
+
+/* Prints the packets that Soft-RoCE moves for 1,000 messages. The pauses let the kernel renew its
+ * counts, and keep the packets of meeting and parting out of them. */
+static void packet_count(void) {
+    round_trips(100);
+    usleep(300000);
+    long before = packets();
+    if (leads) usleep(300000);
+    round_trips(500);
+    usleep(300000);
+    if (rank == 0) printf("packets %ld\n", packets() - before);
+    round_trips(1);
+}
 
 static void counts(void) {
     round_trips(20);
@@ -260,7 +283,7 @@ int main(int argc, char **argv) {
 #define NAMED(program) {#program, program}
     static const struct { const char *name; void (*run)(void); } programs[] = {
         NAMED(short_sizes), NAMED(middle_sizes), NAMED(all_sizes), NAMED(strided), NAMED(collectives),
-        NAMED(threads), NAMED(forks), NAMED(remaps), NAMED(ping_pong), NAMED(counts),
+        NAMED(threads), NAMED(forks), NAMED(remaps), NAMED(packet_count), NAMED(counts),
         NAMED(allocated), NAMED(one_sided), NAMED(link_down), NAMED(killed), {NULL, NULL}};
     int provided;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
-from . import mpi4py, testlist
+from . import guests, mpi4py, testlist
 from .build import Tree
 from .job import Launcher, Outcome
 from .report import Report
@@ -38,6 +38,7 @@ def parse_arguments() -> argparse.Namespace:
     add("-j", "--jobs", type=int, default=1, help="how many tests run at once (1)")
     add("--build-only", action="store_true", help="build the programs and stop")
     add("--this-network", action="store_true", help="make no namespace, as in a cluster or guest")
+    add("--guests", action="store_true", help="run over verbs, between two emulated guests")
     add("-v", "--verbose", action="store_true", help="print a line for every test")
     return parser.parse_intermixed_args()
 
@@ -53,7 +54,8 @@ def run_mpich(tests: list[Test], launcher: Launcher, options: argparse.Namespace
 
     def attempt(case: tuple[Test, str]) -> Outcome | None:
         test, fabric = case
-        if test.gigabytes > options.memory or report.is_pointless(test):
+        too_heavy = test.gigabytes > options.memory or (options.guests and not guests.is_light(test))
+        if too_heavy or report.is_pointless(test):
             return None
         with one_large_test if test.gigabytes else nullcontext():
             return launcher.run(test, fabric)
@@ -95,14 +97,17 @@ def main() -> int:
     if options.quick:
         small = [test for test in tests if not test.gigabytes and not test.one("timeLimit")]
         tests = small[::SAMPLE_STRIDE]
-    if not options.this_network and not options.build_only:
-        restart_with_only_loopback()
-    tree.build(test.program for test in tests)
+    if not (options.guests and options.this_network):
+        tree.build(test.program for test in tests)
     if options.build_only:
         return 0
+    if not options.this_network:
+        (guests.restart_there if options.guests else restart_with_only_loopback)()
 
     settings = [word for setting in options.mca for word in ("--mca", *setting)]
     arguments = settings + shlex.split(options.mpiexec_args)
+    if options.guests:
+        options.fabric, arguments = "verbs", arguments + guests.MPIEXEC_ARGUMENTS
     launcher, report = Launcher(prefix, tree, arguments, options.time_limit), Report(options.verbose)
     run_mpich(tests, launcher, options, report)
     if pythons:
