@@ -27,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="ci/conformance", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="coll, 'coll/red*', mpi4py or mpi4py/spawn (all)")
-    add("--fabric", default="sm,tcp", help="the BTLs to run over, one by one (default: sm,tcp)")
+    add("--fabric", default="sm,tcp", help="the BTLs to run over in turn; sm+tcp mixes (sm,tcp)")
     add("--mca", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="a setting")
     add("--mpiexec-args", default="", metavar="WORDS", help="as in --mpiexec-args='--host a,b'")
     add("--lists", default="testlist,testlist.dtp", help="MPICH's lists (testlist,testlist.dtp)")
@@ -93,7 +93,7 @@ def main() -> int:
         tree.configure()
     if pythons:
         mpi4py.Suite(prefix).build()
-    tests = testlist.select(tree.root, directories, options.lists.split(","))
+    tests = testlist.select(tree.root, directories, ["testlist"] if options.guests else options.lists.split(","))
     if options.quick:
         small = [test for test in tests if not test.gigabytes and not test.one("timeLimit")]
         tests = small[::SAMPLE_STRIDE]

@@ -10,8 +10,8 @@ from .testlist import Test
 MPIEXEC_ARGUMENTS = ["--host", "node0:8,node1:8", "--map-by", "node", "--bind-to", "none"]
 HOURS = 2
 
-# Each moves gigabytes or millions of messages. The guests have 2 GiB and move about 10 MB a second.
-TOO_HEAVY: set[str] = set()
+# Each moves hundreds of megabytes or a million messages, and the guests move about 5 MB a second.
+TOO_HEAVY = {f"pt2pt/{name}" for name in ("huge_anysrc", "manylmt", "probe_unexp", "sendflood", "sendself")}
 
 
 def is_light(test: Test) -> bool:

@@ -72,7 +72,7 @@ class Launcher:
         variables = [f"LD_LIBRARY_PATH={':'.join(libraries)}", *variables]
         return [
             str(self.prefix / "bin/mpiexec"),
-            *("--timeout", str(limit), "--mca", "btl", f"self,{fabric}"),
+            *("--timeout", str(limit), "--mca", "btl", ",".join(["self", *fabric.split("+")])),
             *(word for variable in variables for word in ("-x", variable)),
             *self.arguments,
         ]

@@ -29,7 +29,7 @@ class Report:
         if outcome is None and listed:
             column, detail = "expected", listed
         elif outcome is None:
-            column, detail = "skipped", f"needs {test.gigabytes} GB"
+            column, detail = "skipped", f"needs {test.gigabytes} GB" if test.gigabytes else "too slow here"
         elif outcome.fault is None and listed:
             column, detail = "failed", UNLIST
         elif outcome.fault is None:

@@ -217,7 +217,7 @@ impl State {
         let operation = &mut self.operations[id];
         (operation.peer, operation.envelope, operation.size) =
             (from, opening.envelope, opening.size);
-        self.links.of(from).tally.count(Flow::Received, opening.size);
+        self.links.tally(from, Flow::Received, opening.size);
         self.tell(|| Notice::Matched(opening.traffic(from)));
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::tally::{Tallies, Tally};
+use super::tally::{Flow, Tallies, Tally};
 use super::wire::Frame;
 use crate::btl::Limits;
 use crate::peer::Peer;
@@ -83,21 +83,24 @@ impl Links {
             .filter_map(|(peer, link)| Some((peer, link.as_ref()?.route?)))
     }
 
-    #[inline]
     pub fn of(&mut self, peer: Peer) -> &mut Link {
-        if self.get(peer).is_none() {
-            self.open(peer);
-        }
-        self.by_peer[peer.index()].as_deref_mut().expect("the link has just been opened")
-    }
-
-    #[cold]
-    fn open(&mut self, peer: Peer) {
         if self.by_peer.len() <= peer.index() {
             self.by_peer.resize_with(peer.index() + 1, || None);
         }
-        let link = Link { tally: self.tallies.open(), ..Link::default() };
-        self.by_peer[peer.index()] = Some(Box::new(link));
+        let open = || Box::new(Link { tally: self.tallies.open(), ..Link::default() });
+        self.by_peer[peer.index()].get_or_insert_with(open)
+    }
+
+    #[inline(always)]
+    pub fn tally(&mut self, peer: Peer, flow: Flow, size: usize) {
+        #[cold]
+        fn first(links: &mut Links, peer: Peer, flow: Flow, size: usize) {
+            links.of(peer).tally.count(flow, size);
+        }
+        match self.get(peer) {
+            Some(link) => link.tally.count(flow, size),
+            None => first(self, peer, flow, size),
+        }
     }
 
     /// The link to a peer, for a caller that is about to queue work on it.

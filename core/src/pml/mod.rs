@@ -169,7 +169,7 @@ impl Pml {
         mode: Mode,
     ) -> Option<Ticket> {
         let Route { btl, limits, .. } = self.route(to);
-        self.state.links.of(to).tally.count(envelope.flow(), data.len());
+        self.state.links.tally(to, envelope.flow(), data.len());
         let long = data.len() > limits.eager;
         let gettable = data.region().filter(|_| long && limits.get > 0);
         let key = gettable.and_then(|region| self.btls[btl].1.register(to, region));

@@ -103,7 +103,7 @@ impl Pml {
 
     /// Every message that has arrived and has no receive.
     pub fn kept(&self) -> Vec<Traffic> {
-        self.state.unexpected.all().map(Message::traffic).collect()
+        self.state.unexpected.iter().map(Message::traffic).collect()
     }
 
     /// Like [`Pml::transport`], for a peer that there may be no need to reach.

@@ -112,10 +112,6 @@ impl Unexpected {
         self.messages.iter().find(|(_, message)| is_it(message)).map(|(id, _)| id as u32)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Message> {
-        self.messages.iter().map(|(_, message)| message)
-    }
-
     /// A context's queued messages, in order of arrival.
     pub fn in_context(&self, context: Context) -> impl Iterator<Item = (u32, &Message)> {
         let with_message = |id: u32| (id, &self.messages[id as usize]);
