@@ -211,14 +211,24 @@ impl Buffer {
     }
 
     /// Copies as many of the first bytes of `source` as fit.
+    #[inline(always)]
     pub fn copy_from(&self, source: &Self) {
         let len = self.len.min(source.len);
+        if self.scattering().is_some() || source.scattering().is_some() {
+            self.convert_from(source, len);
+        } else if self.address != source.address {
+            // SAFETY: both are in one piece, and at least this long.
+            unsafe { copy(source.address, self.address, len) }
+        }
+    }
+
+    #[inline(never)]
+    fn convert_from(&self, source: &Self, len: usize) {
         // SAFETY: each region is valid, and the reference to it ends with the call that takes it.
         unsafe {
             match (source.region_of(0..len), self.region_of(0..len)) {
                 _ if self.aliases(source) => {}
-                (Some(from), Some(to)) => copy(from.cast().as_ptr(), to.cast().as_ptr(), len),
-                (Some(from), None) => self.write(0, from.as_ref()),
+                (Some(from), _) => self.write(0, from.as_ref()),
                 (None, Some(mut to)) => source.read(0, to.as_mut()),
                 (None, None) => self.repack_from(source, len),
             }

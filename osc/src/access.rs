@@ -3,18 +3,18 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use convoy_core::Result;
 use convoy_core::buffer::Buffer;
 use convoy_core::datatype::{Datatype, Primitive};
-use convoy_core::op::{Builtin, Op};
-use convoy_core::{Result, error};
+use convoy_core::op::{Builtin, Kernel};
 
 /// The data that an access names at its target.
-pub struct Target {
+pub struct Target<'a> {
     pub rank: usize,
     /// In the target's displacement units.
     pub displacement: i64,
     pub count: usize,
-    pub datatype: Rc<Datatype>,
+    pub datatype: &'a Rc<Datatype>,
 }
 
 /// Each buffer is as long as the target's data.
@@ -23,8 +23,7 @@ pub enum Access {
     Get(Buffer),
     /// Fetches the old data into `result`, unless that is empty. `MPI_NO_OP` has no `origin`.
     Accumulate {
-        op: Builtin,
-        primitive: Primitive,
+        update: Update,
         origin: Buffer,
         result: Buffer,
     },
@@ -33,6 +32,15 @@ pub enum Access {
         compare: Buffer,
         result: Buffer,
     },
+}
+
+/// A predefined operation on elements of a predefined type.
+#[derive(Clone, Copy)]
+pub struct Update {
+    pub op: Builtin,
+    pub primitive: Primitive,
+    /// There need be none for `MPI_REPLACE`, for `MPI_NO_OP`, or where there is no data.
+    pub kernel: Option<Kernel>,
 }
 
 /// Some bytes of the packed data of elements that begin `offset` bytes into a target's memory.
@@ -66,19 +74,20 @@ impl Place<'_> {
 }
 
 impl Access {
+    #[inline(always)]
     pub(crate) fn is_atomic(&self) -> bool {
         !matches!(self, Self::Put(_) | Self::Get(_))
     }
 
     /// Carries it out on memory that this process can reach. The caller sees to atomicity.
-    #[inline]
-    pub(crate) fn apply(&self, target: &Buffer, arithmetic: &Arithmetic) -> Result<()> {
+    #[inline(always)]
+    pub(crate) fn apply(&self, target: &Buffer) -> Result<()> {
         match self {
             Self::Put(origin) => target.copy_from(origin),
             Self::Get(origin) => origin.copy_from(target),
-            Self::Accumulate { op, primitive, origin, result } => {
+            Self::Accumulate { update, origin, result } => {
                 result.copy_from(target);
-                arithmetic.accumulate(*op, *primitive, origin, target)?;
+                update.apply(origin, target)?;
             }
             Self::CompareAndSwap { origin, compare, result } => {
                 // The result may be the same memory as either of the others.
@@ -100,62 +109,40 @@ fn word(buffer: &Buffer) -> [u8; 16] {
     word
 }
 
-/// The predefined operations and types, each made when it is first needed.
-pub(crate) struct Arithmetic {
-    ops: [std::cell::OnceCell<Rc<Op>>; Builtin::ALL.len()],
-    types: [std::cell::OnceCell<Rc<Datatype>>; Primitive::ALL.len()],
-}
-
-impl Default for Arithmetic {
-    fn default() -> Self {
-        Self { ops: Default::default(), types: std::array::from_fn(|_| Default::default()) }
-    }
-}
-
-impl Arithmetic {
+impl Update {
     /// Small enough for two to stay in the first-level cache.
     const STAGE_BYTES: usize = 8 << 10;
 
-    pub fn datatype(&self, primitive: Primitive) -> &Rc<Datatype> {
-        self.types[primitive as usize].get_or_init(|| Datatype::primitive(primitive))
+    #[inline(always)]
+    fn apply(self, origin: &Buffer, target: &Buffer) -> Result<()> {
+        match (self.op, self.kernel) {
+            (Builtin::Replace, _) => target.copy_from(origin),
+            (Builtin::NoOp, _) | (_, None) => {}
+            (_, Some(kernel)) if combine(kernel, origin, target) => {}
+            (_, Some(kernel)) => return self.apply_in_stages(kernel, origin, target),
+        }
+        Ok(())
     }
 
-    fn accumulate(
-        &self,
-        op: Builtin,
-        primitive: Primitive,
-        origin: &Buffer,
-        target: &Buffer,
-    ) -> Result<()> {
-        match op {
-            Builtin::NoOp => return Ok(()),
-            Builtin::Replace => {
-                target.copy_from(origin);
-                return Ok(());
-            }
-            _ => {}
-        }
-        let reducer = self.ops[op as usize]
-            .get_or_init(|| Op::builtin(op))
-            .reducer(self.datatype(primitive))?;
-        let combine = |origin: &Buffer, target: &Buffer| {
-            let (from, to) = origin.region().zip(target.region())?;
-            let to = to.cast::<u8>().as_ptr();
-            // SAFETY: the two are equally long, and the result replaces exactly one of them.
-            Some(unsafe { reducer.combine(from.cast().as_ptr(), to, to, target.len()) })
-        };
-        if let Some(result) = combine(origin, target) {
-            return result;
-        }
-        let step = Self::STAGE_BYTES / reducer.unit() * reducer.unit();
+    fn apply_in_stages(self, kernel: Kernel, origin: &Buffer, target: &Buffer) -> Result<()> {
+        let step = Self::STAGE_BYTES / self.primitive.size() * self.primitive.size();
         for start in (0..target.len()).step_by(step) {
             let bytes = start..target.len().min(start + step);
             let (part, staged) = (target.slice(bytes.clone()), origin.slice(bytes).duplicate()?);
             let sum = part.duplicate()?;
-            combine(&staged, &sum)
-                .ok_or_else(|| error!(Intern, "scratch memory is not contiguous"))??;
+            assert!(combine(kernel, &staged, &sum), "a duplicate is in one piece");
             part.copy_from(&sum);
         }
         Ok(())
     }
+}
+
+/// Does nothing, and says so, unless both are in one piece.
+#[inline(always)]
+fn combine(kernel: Kernel, origin: &Buffer, target: &Buffer) -> bool {
+    let Some((from, to)) = origin.region().zip(target.region()) else { return false };
+    let to = to.cast::<u8>().as_ptr();
+    // SAFETY: the two are equally long, and the result replaces exactly one of them.
+    unsafe { kernel(from.cast().as_ptr(), to, to, target.len()) };
+    true
 }

@@ -24,9 +24,9 @@ pub enum Epoch {
     Started(FxHashSet<usize>),
     /// Never empty.
     Locked(FxHashMap<usize, Hold>),
-    /// A target is locked when it is first accessed.
     LockedAll {
-        checks: bool,
+        /// Whether some targets are locked only when they are first accessed.
+        lazily: bool,
         holds: FxHashMap<usize, Hold>,
     },
 }
@@ -54,8 +54,15 @@ impl Epoch {
     }
 
     /// Checks that `rank` may be accessed, and says whether its lock must be taken first.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, rank: usize) -> Result<bool> {
+        match self {
+            Self::Fenced { used: true } | Self::LockedAll { lazily: false, .. } => Ok(false),
+            _ => self.admit_by_rank(rank),
+        }
+    }
+
+    fn admit_by_rank(&mut self, rank: usize) -> Result<bool> {
         match self {
             Self::Closed => bail!(
                 RmaSync,
@@ -74,24 +81,26 @@ impl Epoch {
                 RmaSync,
                 "rank {rank} is not locked; call MPI_Win_lock first"
             ),
-            Self::LockedAll { checks, holds } => {
-                return Ok(*checks && holds.get(&rank).is_none_or(|hold| *hold == Hold::Acquiring));
+            Self::LockedAll { lazily, holds } => {
+                return Ok(*lazily && holds.get(&rank).is_none_or(|hold| *hold == Hold::Acquiring));
             }
         }
         Ok(false)
     }
 
     /// Checks that a flush of one target, or of all, is allowed.
-    #[inline]
+    #[inline(always)]
     pub fn check_passive(&self, rank: Option<usize>) -> Result<()> {
-        match (self, rank) {
-            (Self::LockedAll { .. }, _) | (Self::Locked(_), None) => Ok(()),
-            (Self::Locked(holds), Some(rank)) if holds.contains_key(&rank) => Ok(()),
-            _ => bail!(
-                RmaSync,
-                "this needs a lock on its target; call MPI_Win_lock or MPI_Win_lock_all first"
-            ),
-        }
+        if let Self::LockedAll { .. } = self { Ok(()) } else { self.check_locked(rank) }
+    }
+
+    fn check_locked(&self, rank: Option<usize>) -> Result<()> {
+        ensure!(
+            matches!(self, Self::Locked(holds) if rank.is_none_or(|rank| holds.contains_key(&rank))),
+            RmaSync,
+            "this needs a lock on its target; call MPI_Win_lock or MPI_Win_lock_all first"
+        );
+        Ok(())
     }
 
     pub fn holds(&mut self) -> Option<&mut FxHashMap<usize, Hold>> {

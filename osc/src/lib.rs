@@ -16,7 +16,7 @@ mod pt2pt;
 mod sm;
 mod window;
 
-pub use access::{Access, Target};
+pub use access::{Access, Target, Update};
 use convoy_core::mca::{Component, ComponentList};
 pub use memory::Part;
 pub use window::{Flavour, LockKind, Window};

@@ -1,6 +1,7 @@
 //! Synchronisation in which the target takes no part: locks and flushes.
 
 use convoy_core::{Result, bail, ensure};
+use smallvec::smallvec;
 
 use crate::epoch::{Epoch, Hold};
 use crate::window::Module;
@@ -40,7 +41,8 @@ impl Window {
 
     pub async fn lock_all(&self, checks: bool) -> Result<()> {
         self.epochs.borrow().access.check_closed()?;
-        self.epochs.borrow_mut().access = Epoch::LockedAll { checks, holds: Default::default() };
+        let lazily = checks && matches!(self.module, Module::Pt2pt(_));
+        self.epochs.borrow_mut().access = Epoch::LockedAll { lazily, holds: Default::default() };
         // Memory that the program can load and store by itself must be locked at once.
         let reachable = (0..self.comm.size()).filter(|&rank| checks && self.is_mapped(rank));
         for rank in reachable {
@@ -62,20 +64,33 @@ impl Window {
         result
     }
 
-    /// Completes the accesses to one target or to all: at the origin only if `local`.
-    pub async fn flush(&self, rank: Option<usize>, local: bool) -> Result<()> {
+    /// Completes the accesses to one target or to all: at the origin only if `local`. If it returns
+    /// a future, that does so.
+    #[inline(always)]
+    pub fn flush(
+        &self,
+        rank: Option<usize>,
+        local: bool,
+    ) -> Result<Option<impl Future<Output = Result<()>>>> {
         self.epochs.borrow().access.check_passive(rank)?;
-        match (&self.module, rank) {
-            (Module::Sm(_), _) if local => {}
-            (Module::Pt2pt(pt2pt), _) if local => {
-                for rank in rank.map_or_else(|| pt2pt.busy_targets(), |rank| vec![rank]) {
-                    pt2pt.finish_locally(rank).await;
-                }
+        let pt2pt = match &self.module {
+            Module::Pt2pt(pt2pt) => pt2pt,
+            Module::Sm(_) if local => return Ok(None),
+            Module::Sm(sm) => {
+                sm.flush();
+                return Ok(None);
             }
-            (_, Some(rank)) => self.complete_at(rank).await?,
-            (_, None) => self.complete_all().await?,
-        }
-        Ok(())
+        };
+        Ok(Some(async move {
+            let ranks = rank.map_or_else(|| pt2pt.busy_targets(), |rank| smallvec![rank]);
+            if !local {
+                return pt2pt.flush(&ranks).await;
+            }
+            for rank in ranks {
+                pt2pt.finish_locally(rank).await;
+            }
+            Ok(())
+        }))
     }
 
     /// Takes the lock that `MPI_Win_lock_all` has put off, unless another thread is doing so.

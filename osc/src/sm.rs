@@ -9,7 +9,7 @@ use convoy_core::buffer::Buffer;
 use convoy_core::comm::Comm;
 use convoy_core::pml::Mode;
 
-use crate::access::{Access, Arithmetic};
+use crate::access::Access;
 use crate::{LockKind, tag};
 
 /// What the ranks share about each target, at the start of the mapping.
@@ -30,7 +30,7 @@ const EXCLUSIVE: u64 = u64::MAX;
 pub struct Sm {
     comm: Rc<Comm>,
     controls: *const Control,
-    arithmetic: Arithmetic,
+    ranks: usize,
 }
 
 impl Sm {
@@ -42,26 +42,26 @@ impl Sm {
     /// # Safety
     /// `mapping` is shared by the ranks, begins with [`Sm::overhead`] zeros, and outlives the result.
     pub unsafe fn new(comm: Rc<Comm>, mapping: *mut u8) -> Self {
-        Self { comm, controls: mapping.cast(), arithmetic: Arithmetic::default() }
+        Self { ranks: comm.size(), comm, controls: mapping.cast() }
     }
 
     #[inline]
     fn control(&self, rank: usize) -> &Control {
-        assert!(rank < self.comm.size());
+        assert!(rank < self.ranks);
         // SAFETY: the mapping holds a control for each rank, and a control holds only atomics.
         unsafe { &*self.controls.add(rank) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn access(&self, access: &Access, rank: usize, target: &Buffer) -> Result<()> {
         if !access.is_atomic() {
-            return access.apply(target, &self.arithmetic);
+            return access.apply(target);
         }
         let held = &self.control(rank).accumulating;
         while held.swap(1, Acquire) != 0 {
             wait_briefly(|| held.load(Relaxed) == 0);
         }
-        let result = access.apply(target, &self.arithmetic);
+        let result = access.apply(target);
         held.store(0, Release);
         result
     }
@@ -103,7 +103,7 @@ impl Sm {
         if target.holders.fetch_sub(share, SeqCst) != share || target.waiters.load(SeqCst) == 0 {
             return;
         }
-        for waiter in 0..self.comm.size() {
+        for waiter in 0..self.ranks {
             if self
                 .control(waiter)
                 .waits_for

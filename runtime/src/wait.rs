@@ -123,14 +123,20 @@ impl Process {
         false
     }
 
-    /// For a call that is usually work, but in whose loops programs also wait for each other: serves
-    /// the other ranks, and now and then lets one have the CPU.
-    #[inline]
-    pub fn keep_company(&self) {
+    /// For a call that is usually work, but in whose loops programs also wait for each other. It
+    /// serves the other ranks, `eagerly` or now and then, and more rarely lets one have the CPU.
+    #[inline(always)]
+    pub fn keep_company(&self, eagerly: bool) {
+        #[inline(never)]
+        fn serve(process: &Process, errands: u8) {
+            if !process.engine().progress() && errands == 0 {
+                process.waiter.give_way();
+            }
+        }
         let errands = self.waiter.errands.get().wrapping_add(1);
         self.waiter.errands.set(errands);
-        if !self.engine().progress() && errands == 0 {
-            self.waiter.give_way();
+        if eagerly || errands.is_multiple_of(16) {
+            serve(self, errands);
         }
     }
 

@@ -3,6 +3,7 @@
 //! Puts and gets pass the server by where they can, and accumulates never do.
 
 mod direct;
+mod predefined;
 mod server;
 mod wire;
 
@@ -21,7 +22,7 @@ use zerocopy::IntoBytes;
 
 use self::direct::Direct;
 use self::server::Server;
-use self::wire::{Head, Run, Verb};
+use self::wire::{Head, Request, Run, Sequel, Verb};
 use crate::access::{Access, Place};
 use crate::memory::Exposed;
 use crate::{LockKind, Part, tag};
@@ -46,6 +47,8 @@ pub struct Pt2pt {
     targets: RefCell<FxHashMap<usize, Traffic>>,
     /// Counts requests, which it gives their numbers and their answers' tags.
     requests: Cell<u64>,
+    /// The latest request, if it is a short write: a flush or an unlock often follows and can ride on it.
+    held: Cell<Option<Request>>,
 }
 
 impl Pt2pt {
@@ -58,7 +61,8 @@ impl Pt2pt {
         // SAFETY: as the caller promises.
         let task = unsafe { Server::task(comm.clone(), own.base, exposed) };
         let server = Cell::new(Some(comm.engine().tasks().spawn(task)));
-        Ok(Self { comm, server, direct, targets: RefCell::default(), requests: Cell::new(0) })
+        let (targets, requests, held) = Default::default();
+        Ok(Self { comm, server, direct, targets, requests, held })
     }
 
     /// When no rank has anything left to ask.
@@ -67,7 +71,7 @@ impl Pt2pt {
             return Ok(());
         };
         self.direct.close(&self.comm);
-        self.request(self.comm.rank(), self.head(Verb::Stop), &[], &[])?;
+        self.post(Request::new(self.comm.rank(), self.head(Verb::Stop), &[], &[])?, Mode::Standard);
         engine.until(|| engine.tasks().is_over(&server)).await;
         engine.tasks().release(server);
         self.finish_locally(self.comm.rank()).await;
@@ -110,8 +114,11 @@ impl Pt2pt {
     }
 
     fn access_in_pieces(&self, access: &Access, place: &Place<'_>) -> Result<()> {
-        let unit =
-            if let Access::Accumulate { primitive, .. } = access { primitive.size() } else { 1 };
+        let unit = if let Access::Accumulate { update, .. } = access {
+            update.primitive.size()
+        } else {
+            1
+        };
         let mut start = 0;
         while start < place.len {
             let (runs, len) = piece(place, start, unit);
@@ -125,10 +132,10 @@ impl Pt2pt {
                 Access::Get(into) => {
                     self.fetch(place.rank, self.head(Verb::Get), &runs, &[], part(into))
                 }
-                Access::Accumulate { op, primitive, origin, result } => {
+                Access::Accumulate { update, origin, result } => {
                     let head = |verb| Head {
-                        op: *op as u8,
-                        primitive: *primitive as u8,
+                        op: update.op as u8,
+                        primitive: update.primitive as u8,
                         ..self.head(verb)
                     };
                     if result.is_empty() {
@@ -158,27 +165,28 @@ impl Pt2pt {
 
     pub async fn lock(&self, rank: usize, kind: LockKind) -> Result<()> {
         let verb = if kind == LockKind::Exclusive { Verb::LockExclusive } else { Verb::LockShared };
-        self.comm.engine().transfer(self.ask(rank, verb)?).await;
+        let request = Request::new(rank, self.head(verb), &[], &[])?;
+        self.comm.engine().transfer(self.ask(request, Buffer::EMPTY, Mode::Standard)).await;
         Ok(())
     }
 
     pub async fn unlock(&self, rank: usize) -> Result<()> {
         // The target must not give the lock away while it is still sending what was got from it.
-        self.finish_locally(rank).await;
-        self.confirm(&[rank], Verb::Unlock).await
+        self.await_transfers(rank).await;
+        self.confirm(&[rank], Sequel::Unlock).await
     }
 
     /// The targets with which something is unfinished.
-    pub fn busy_targets(&self) -> Vec<usize> {
+    pub fn busy_targets(&self) -> SmallVec<[usize; 4]> {
         self.targets.borrow().keys().copied().collect()
     }
 
     /// Completes every access so far to these targets, there as well as here.
     pub async fn flush(&self, ranks: &[usize]) -> Result<()> {
-        self.confirm(ranks, Verb::Flush).await
+        self.confirm(ranks, Sequel::Flush).await
     }
 
-    async fn confirm(&self, ranks: &[usize], verb: Verb) -> Result<()> {
+    async fn confirm(&self, ranks: &[usize], sequel: Sequel) -> Result<()> {
         let (mut answers, mut strayed) = (SmallVec::<[_; 1]>::new(), None);
         for &rank in ranks {
             let unconfirmed = self
@@ -186,8 +194,20 @@ impl Pt2pt {
                 .borrow()
                 .get(&rank)
                 .is_some_and(|traffic| traffic.written > traffic.confirmed);
-            if unconfirmed || verb == Verb::Unlock {
-                answers.push((rank, self.requests.get(), self.ask(rank, verb)?));
+            if unconfirmed || sequel == Sequel::Unlock {
+                let mut request = match self.held.take() {
+                    Some(held) if held.rank == rank => held,
+                    other => {
+                        self.held.set(other);
+                        Request::new(rank, self.head(Verb::Nothing), &[], &[])?
+                    }
+                };
+                request.head.sequel = sequel;
+                answers.push((
+                    rank,
+                    self.requests.get(),
+                    self.ask(request, Buffer::EMPTY, Mode::Standard),
+                ));
             }
         }
         for (rank, number, ticket) in answers {
@@ -210,12 +230,18 @@ impl Pt2pt {
     }
 
     pub async fn finish_locally(&self, rank: usize) {
-        let mark = self.mark();
+        self.release_held();
+        self.await_transfers(rank).await;
+    }
+
+    async fn await_transfers(&self, rank: usize) {
+        let mark = self.requests.get();
         self.comm.engine().until(|| self.has_finished_locally(rank, mark)).await;
     }
 
-    /// Stands for every access so far.
+    /// Stands for every access so far, all of which are then on their way.
     pub fn mark(&self) -> u64 {
+        self.release_held();
         self.requests.get()
     }
 
@@ -247,16 +273,25 @@ impl Pt2pt {
         Head::new(verb, tag::FIRST_ANSWER + 2 * (self.next_number() % TAGS) as i32 + way)
     }
 
-    /// Sends a request that has no data, and returns the receive of its answer.
-    fn ask(&self, rank: usize, verb: Verb) -> Result<Ticket> {
-        let head = self.head(verb);
-        self.request(rank, head, &[], &[])?;
-        Ok(self.expect(rank, head, Buffer::EMPTY))
+    /// Sends a request, and returns the receive of its answer.
+    fn ask(&self, request: Request, into: Buffer, mode: Mode) -> Ticket {
+        let answer = self.comm.pattern(Some(request.rank), Some(request.head.tag));
+        self.post(request, mode);
+        self.comm.engine().pml().receive(into, answer)
     }
 
     fn write(&self, rank: usize, head: Head, runs: &[Run], data: &[Buffer]) -> Result<()> {
+        /// A longer write gains more by leaving at once.
+        const LONGEST_HELD: usize = 1 << 10;
+        let request = Request::new(rank, head, runs, data)?;
         self.with_traffic(rank, |traffic| traffic.written = self.requests.get());
-        self.request(rank, head, runs, data)
+        if head.verb != Verb::LongPut && request.message.len() <= LONGEST_HELD {
+            self.release_held();
+            self.held.set(Some(request));
+        } else {
+            self.post(request, Mode::Burst);
+        }
+        Ok(())
     }
 
     fn fetch(
@@ -267,28 +302,21 @@ impl Pt2pt {
         data: &[Buffer],
         into: Buffer,
     ) -> Result<()> {
-        self.request(rank, head, runs, data)?;
-        let len = into.len();
-        self.track(rank, Some(self.expect(rank, head, into)), len);
+        let (len, request) = (into.len(), Request::new(rank, head, runs, data)?);
+        self.track(rank, Some(self.ask(request, into, Mode::Burst)), len);
         Ok(())
     }
 
-    fn expect(&self, rank: usize, head: Head, into: Buffer) -> Ticket {
-        self.comm.engine().pml().receive(into, self.comm.pattern(Some(rank), Some(head.tag)))
-    }
-
-    fn request(&self, rank: usize, head: Head, runs: &[Run], data: &[Buffer]) -> Result<()> {
-        let (head, mut at) =
-            (Head { runs: runs.len() as u64, ..head }, size_of::<Head>() + size_of_val(runs));
-        let request = Buffer::scratch(at + data.iter().map(Buffer::len).sum::<usize>())?;
-        request.write(0, head.as_bytes());
-        request.write(size_of::<Head>(), runs.as_bytes());
-        for part in data {
-            request.slice(at..at + part.len()).copy_from(part);
-            at += part.len();
+    fn release_held(&self) {
+        if let Some(held) = self.held.take() {
+            self.post(held, Mode::Burst);
         }
-        self.track(rank, self.comm.send(&request, rank, tag::REQUEST, Mode::Burst), request.len());
-        Ok(())
+    }
+
+    fn post(&self, Request { rank, head, message }: Request, mode: Mode) {
+        self.release_held();
+        message.write(0, head.as_bytes());
+        self.track(rank, self.comm.send(&message, rank, tag::REQUEST, mode), message.len());
     }
 
     fn track(&self, rank: usize, ticket: Option<Ticket>, len: usize) {

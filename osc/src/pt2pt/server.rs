@@ -14,8 +14,9 @@ use convoy_core::task::Task;
 use convoy_core::{Result, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::wire::{self, Head, Run, Verb};
-use crate::access::{Access, Arithmetic};
+use super::predefined::Predefined;
+use super::wire::{self, Head, Run, Sequel, Verb};
+use crate::access::Access;
 use crate::memory::Exposed;
 use crate::{LockKind, tag};
 
@@ -23,7 +24,7 @@ pub struct Server {
     comm: Rc<Comm>,
     base: *mut u8,
     exposed: Rc<Exposed>,
-    arithmetic: Arithmetic,
+    predefined: Predefined,
     lock: Rc<std::cell::RefCell<Lock>>,
     /// For each origin, its long puts that may not have landed.
     landing: FxHashMap<usize, Vec<Ticket>>,
@@ -35,9 +36,9 @@ impl Server {
     /// # Safety
     /// What is `exposed` is valid from `base` on.
     pub unsafe fn task(comm: Rc<Comm>, base: *mut u8, exposed: Rc<Exposed>) -> Task {
-        let (pool, (arithmetic, lock, landing, strayed)) =
+        let (pool, (predefined, lock, landing, strayed)) =
             (comm.engine().pool(), Default::default());
-        let server = Box::new(Self { comm, base, exposed, arithmetic, lock, landing, strayed });
+        let server = Box::new(Self { comm, base, exposed, predefined, lock, landing, strayed });
         Task::new(pool, || server.run())
     }
 
@@ -69,8 +70,11 @@ impl Server {
                 Verb::LockExclusive => {
                     self.lock.borrow_mut().ask(&self.comm, origin, head.tag, LockKind::Exclusive)
                 }
-                Verb::Flush | Verb::Unlock => self.flush(origin, head)?,
+                Verb::Nothing => {}
                 _ => self.access(origin, head, runs, data)?,
+            }
+            if head.sequel != Sequel::None {
+                self.flush(origin, head)?;
             }
         }
     }
@@ -96,22 +100,20 @@ impl Server {
         let len = target.len();
         let fetches = matches!(head.verb, Verb::FetchAndAccumulate | Verb::CompareAndSwap);
         let result = if fetches { Buffer::scratch(len)? } else { Buffer::EMPTY };
-        let op = Builtin::ALL.get(usize::from(head.op)).copied();
-        let primitive = Primitive::ALL.get(usize::from(head.primitive)).copied();
-        let access = match (head.verb, op.zip(primitive)) {
+        let access = match (head.verb, self.predefined.update(head.op, head.primitive)) {
             (Verb::Put, _) if data.len() == len => Access::Put(data),
             (Verb::CompareAndSwap, _) if data.len() == 2 * len && len <= 16 => {
                 let (origin, compare) = (data.slice(0..len), data.slice(len..2 * len));
                 Access::CompareAndSwap { origin, compare, result: result.clone() }
             }
-            (Verb::Accumulate | Verb::FetchAndAccumulate, Some((op, primitive)))
-                if op == Builtin::NoOp || data.len() == len =>
+            (Verb::Accumulate | Verb::FetchAndAccumulate, Some(update))
+                if update.op == Builtin::NoOp || data.len() == len =>
             {
-                Access::Accumulate { op, primitive, origin: data, result: result.clone() }
+                Access::Accumulate { update, origin: data, result: result.clone() }
             }
             _ => return Err(garbled(origin)),
         };
-        access.apply(target, &self.arithmetic)?;
+        access.apply(target)?;
         if fetches {
             answer(&self.comm, origin, head.tag, &result);
         }
@@ -130,7 +132,7 @@ impl Server {
             }));
         }
         let (displacements, lengths) = runs.iter().map(|run| (run.offset, run.len as i64)).unzip();
-        let old = self.arithmetic.datatype(Primitive::Byte).clone();
+        let old = self.predefined.datatype(Primitive::Byte).clone();
         let layout =
             Datatype::new(Recipe::Hindexed { lengths, displacements, old }, Form::LargeCount)?;
         // SAFETY: every run is exposed.
@@ -150,7 +152,7 @@ impl Server {
         let (comm, lock) = (self.comm.clone(), self.lock.clone());
         let conclude = move || {
             answer(&comm, origin, head.tag, &verdict);
-            if head.verb != Verb::Flush {
+            if head.sequel == Sequel::Unlock {
                 lock.borrow_mut().release(&comm);
             }
         };

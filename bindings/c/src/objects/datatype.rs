@@ -199,6 +199,7 @@ impl Deref for Datatype {
 impl Object for Datatype {
     const KIND: Kind = Kind::Datatype;
 
+    #[inline]
     fn find(handle: Handle) -> Option<Self> {
         let Datatypes { predefined, table, .. } = &mpi().datatypes;
         predefined

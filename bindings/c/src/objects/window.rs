@@ -85,9 +85,9 @@ impl Win {
     }
 
     /// Checks the rank of a target. None is `MPI_PROC_NULL`.
-    #[inline]
+    #[inline(always)]
     pub fn target(&self, rank: i32) -> Result<Option<usize>> {
-        let size = self.core.comm().size();
+        let size = self.core.parts().len();
         match rank as usize {
             index if index < size => Ok(Some(index)),
             _ if rank == abi::PROC_NULL => Ok(None),
@@ -112,7 +112,7 @@ impl Deref for Win {
 impl Object for Win {
     const KIND: Kind = Kind::Win;
 
-    #[inline]
+    #[inline(always)]
     fn find(handle: Handle) -> Option<Self> {
         mpi().windows.0.borrow_mut().get(handle).cloned()
     }

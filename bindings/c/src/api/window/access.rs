@@ -4,7 +4,7 @@ use convoy_core::buffer::Buffer;
 use convoy_core::datatype::{self, Primitive};
 use convoy_core::op::Builtin;
 use convoy_core::request::{self, Activity};
-use convoy_osc::{Access, Target};
+use convoy_osc::{Access, Target, Update};
 
 use crate::api::prelude::*;
 
@@ -19,7 +19,7 @@ struct Aim<'a> {
 }
 
 impl<'a> Aim<'a> {
-    #[inline]
+    #[inline(always)]
     fn new(
         rank: i32,
         displacement: Aint,
@@ -37,39 +37,43 @@ impl<'a> Aim<'a> {
     }
 
     /// `len` is how much moves, which as in a message may be less than its destination holds.
-    #[inline]
-    fn begin(self, access: &Access, len: usize) -> Result<()> {
+    #[inline(always)]
+    fn begin(self, access: Access, len: usize) -> Result<()> {
+        #[cold]
+        fn lock_first(locking: impl Future<Output = Result<()>>) -> Result<()> {
+            mpi().block_on(locking)
+        }
         let (Some(rank), window) = (self.rank, &self.win.core) else { return Ok(()) };
         if let Some(locking) = window.admit(rank)? {
-            mpi().block_on(locking)?;
+            lock_first(locking)?;
         }
-        let datatype = self.datatype.get().clone();
-        window.access(
-            access,
-            &Target { rank, displacement: self.displacement, count: self.count, datatype },
-            len,
-        )
+        let (displacement, count, datatype) = (self.displacement, self.count, self.datatype.get());
+        window.access(access, &Target { rank, displacement, count, datatype }, len)
     }
 
-    /// The predefined type that `op` works on, of which `others` must be made too.
-    fn operands(&self, op: Op, others: &[&Datatype]) -> Result<(Builtin, Primitive)> {
-        let builtin =
-            op.0.as_builtin()
-                .ok_or_else(|| error!(Op, "an accumulate takes only predefined operations"))?;
+    /// Binds `op` to the target's predefined type, of which `others` must be made too.
+    fn update(&self, op: Op, others: &[&Datatype]) -> Result<Update> {
+        let builtin = predefined(&op)?;
         // With no data, the datatypes say nothing.
         if self.len() == 0 {
-            return Ok((builtin, Primitive::Byte));
+            return Ok(Update { op: builtin, primitive: Primitive::Byte, kernel: None });
         }
-        op.0.reducer(self.datatype.get())?;
+        let kernel = op.0.reducer(self.datatype.get())?.kernel();
         let primitive = self.datatype.homogeneous();
         let alike =
             others.iter().all(|other| other.size() == 0 || other.homogeneous() == primitive);
         let suited = alike && (primitive.is_some() || builtin.is_one_sided());
         ensure!(suited, Type, "the datatypes of an accumulate must be made of one predefined type");
-        Ok((builtin, primitive.unwrap_or(Primitive::Byte)))
+        Ok(Update { op: builtin, primitive: primitive.unwrap_or(Primitive::Byte), kernel })
     }
 }
 
+#[inline(always)]
+fn predefined(op: &Op) -> Result<Builtin> {
+    op.0.as_builtin().ok_or_else(|| error!(Op, "an accumulate takes only predefined operations"))
+}
+
+#[inline(always)]
 fn check_fits(len: usize, room: usize) -> Result<()> {
     ensure!(
         len <= room,
@@ -94,6 +98,7 @@ fn with_request(
 }
 
 #[mpi]
+#[inline]
 fn put(
     origin_addr: In,
     origin_count: Count,
@@ -108,7 +113,7 @@ fn put(
     let data = origin_addr.elements(origin_count.get()?, &origin_datatype)?;
     let len = data.len();
     check_fits(len, aim.len())?;
-    aim.begin(&Access::Put(data), len)
+    aim.begin(Access::Put(data), len)
 }
 
 #[mpi]
@@ -138,6 +143,7 @@ fn rput(
 }
 
 #[mpi]
+#[inline]
 fn get(
     origin_addr: Memory,
     origin_count: Count,
@@ -151,7 +157,7 @@ fn get(
     let aim = Aim::new(target_rank, target_disp, target_count, target_datatype, &win)?;
     let (into, len) = (origin_addr.elements(origin_count.get()?, &origin_datatype)?, aim.len());
     check_fits(len, into.len())?;
-    aim.begin(&Access::Get(into.slice(0..len)), len)
+    aim.begin(Access::Get(into.slice(0..len)), len)
 }
 
 #[mpi]
@@ -193,12 +199,12 @@ fn accumulate(
     win: Win,
 ) -> Result<()> {
     let aim = Aim::new(target_rank, target_disp, target_count, target_datatype, &win)?;
-    let (op, primitive) = aim.operands(op, &[&origin_datatype])?;
-    ensure!(op != Builtin::NoOp, Op, "MPI_NO_OP is only for accumulates that fetch");
+    let update = aim.update(op, &[&origin_datatype])?;
+    ensure!(update.op != Builtin::NoOp, Op, "MPI_NO_OP is only for accumulates that fetch");
     let origin = origin_addr.elements(origin_count.get()?, &origin_datatype)?;
     let len = origin.len();
     check_fits(len, aim.len())?;
-    aim.begin(&Access::Accumulate { op, primitive, origin, result: Buffer::EMPTY }, len)
+    aim.begin(Access::Accumulate { update, origin, result: Buffer::EMPTY }, len)
 }
 
 #[mpi]
@@ -245,18 +251,18 @@ fn get_accumulate(
     win: Win,
 ) -> Result<()> {
     let aim = Aim::new(target_rank, target_disp, target_count, target_datatype, &win)?;
-    let (op, primitive, origin, len) = if op.0.as_builtin() == Some(Builtin::NoOp) {
-        let (op, primitive) = aim.operands(op, &[&result_datatype])?;
-        (op, primitive, Buffer::EMPTY, aim.len())
+    let (update, origin, len) = if op.0.as_builtin() == Some(Builtin::NoOp) {
+        let update = aim.update(op, &[&result_datatype])?;
+        (update, Buffer::EMPTY, aim.len())
     } else {
-        let (op, primitive) = aim.operands(op, &[&result_datatype, &origin_datatype.get()?])?;
+        let update = aim.update(op, &[&result_datatype, &origin_datatype.get()?])?;
         let origin = origin_addr.typed(origin_count, origin_datatype)?;
         let len = origin.len();
-        (op, primitive, origin, len)
+        (update, origin, len)
     };
     let result = result_addr.elements(result_count.get()?, &result_datatype)?;
     check_fits(len, aim.len().min(result.len()))?;
-    aim.begin(&Access::Accumulate { op, primitive, origin, result: result.slice(0..len) }, len)
+    aim.begin(Access::Accumulate { update, origin, result: result.slice(0..len) }, len)
 }
 
 #[mpi]
@@ -303,26 +309,19 @@ fn fetch_and_op(
     op: Op,
     win: Win,
 ) -> Result<()> {
-    ensure!(
-        datatype.homogeneous().is_some_and(|one| one.size() == datatype.size()),
-        Type,
-        "MPI_Fetch_and_op takes only a predefined datatype"
-    );
-    let (one, raw) = (Count(1), Raw::new(datatype.handle()));
-    get_accumulate(
-        origin_addr,
-        one,
-        raw,
-        result_addr,
-        one,
-        datatype.clone(),
-        target_rank,
-        target_disp,
-        one,
-        datatype,
-        op,
-        win,
-    )
+    let primitive = datatype.homogeneous().filter(|one| one.size() == datatype.size());
+    let primitive = primitive
+        .ok_or_else(|| error!(Type, "MPI_Fetch_and_op takes only a predefined datatype"))?;
+    let update =
+        Update { op: predefined(&op)?, primitive, kernel: op.0.reducer(datatype.get())?.kernel() };
+    let origin = if update.op == Builtin::NoOp {
+        Buffer::EMPTY
+    } else {
+        origin_addr.elements(1, &datatype)?
+    };
+    let (result, len) = (result_addr.elements(1, &datatype)?, datatype.size());
+    Aim::new(target_rank, target_disp, Count(1), datatype, &win)?
+        .begin(Access::Accumulate { update, origin, result }, len)
 }
 
 #[mpi]
@@ -351,5 +350,5 @@ fn compare_and_swap(
         result: one(result_addr)?,
     };
     let len = datatype.size();
-    Aim::new(target_rank, target_disp, Count(1), datatype, &win)?.begin(&access, len)
+    Aim::new(target_rank, target_disp, Count(1), datatype, &win)?.begin(access, len)
 }

@@ -18,11 +18,20 @@ fn asserts(assert: i32, allowed: &[i32]) -> Result<bool> {
 }
 
 /// Runs a step of a passive epoch. Programs wait for each other in loops of these.
-#[inline]
+#[inline(never)]
 fn passively(step: impl Future<Output = Result<()>>) -> Result<()> {
     mpi().block_on(step)?;
-    mpi().keep_company();
+    mpi().keep_company(true);
     Ok(())
+}
+
+#[inline(always)]
+fn flush(win: &Win, rank: Option<usize>, local: bool) -> Result<()> {
+    let Some(step) = win.core.flush(rank, local)? else {
+        mpi().keep_company(false);
+        return Ok(());
+    };
+    passively(step)
 }
 
 #[mpi]
@@ -95,23 +104,25 @@ fn win_unlock_all(win: Win) -> Result<()> {
 }
 
 #[mpi]
+#[inline(always)]
 fn win_flush(rank: i32, win: Win) -> Result<()> {
-    win.target(rank)?.map_or(Ok(()), |rank| passively(win.core.flush(Some(rank), false)))
+    let Some(rank) = win.target(rank)? else { return Ok(()) };
+    flush(&win, Some(rank), false)
 }
 
 #[mpi]
 fn win_flush_all(win: Win) -> Result<()> {
-    passively(win.core.flush(None, false))
+    flush(&win, None, false)
 }
 
 #[mpi]
 fn win_flush_local(rank: i32, win: Win) -> Result<()> {
-    win.target(rank)?.map_or(Ok(()), |rank| passively(win.core.flush(Some(rank), true)))
+    win.target(rank)?.map_or(Ok(()), |rank| flush(&win, Some(rank), true))
 }
 
 #[mpi]
 fn win_flush_local_all(win: Win) -> Result<()> {
-    passively(win.core.flush(None, true))
+    flush(&win, None, true)
 }
 
 #[mpi]

@@ -1,0 +1,35 @@
+//! The predefined operations and types that requests name, each made when it is first needed.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use convoy_core::datatype::{Datatype, Primitive};
+use convoy_core::op::{Builtin, Op};
+
+use crate::Update;
+
+pub struct Predefined {
+    ops: [OnceCell<Rc<Op>>; Builtin::ALL.len()],
+    types: [OnceCell<Rc<Datatype>>; Primitive::ALL.len()],
+}
+
+impl Default for Predefined {
+    fn default() -> Self {
+        Self { ops: Default::default(), types: std::array::from_fn(|_| OnceCell::new()) }
+    }
+}
+
+impl Predefined {
+    pub fn datatype(&self, primitive: Primitive) -> &Rc<Datatype> {
+        self.types[primitive as usize].get_or_init(|| Datatype::primitive(primitive))
+    }
+
+    /// From places in `Builtin::ALL` and `Primitive::ALL`, if that operation takes that type.
+    pub fn update(&self, op: u8, primitive: u8) -> Option<Update> {
+        let (&op, &primitive) =
+            Builtin::ALL.get(usize::from(op)).zip(Primitive::ALL.get(usize::from(primitive)))?;
+        let operation = self.ops[op as usize].get_or_init(|| Op::builtin(op));
+        let kernel = operation.reducer(self.datatype(primitive)).ok()?.kernel();
+        Some(Update { op, primitive, kernel })
+    }
+}
