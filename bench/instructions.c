@@ -19,6 +19,7 @@ static int rank;
 static long values[MESSAGES];
 static MPI_Request requests[MESSAGES];
 static atomic_int *turn;
+static MPI_Win win;
 
 static void isend(void) {
     for (int i = 0; i < MESSAGES; i++) MPI_Isend(values + i, 1, MPI_LONG, 1, 0, WORLD, requests + i);
@@ -40,11 +41,23 @@ static void recv(void) {
     for (int i = 0; i < MESSAGES; i++) MPI_Recv(values + i, 1, MPI_LONG, 0, 0, WORLD, MPI_STATUS_IGNORE);
 }
 
+static void put(void) {
+    for (int i = 0; i < MESSAGES; i++) MPI_Put(values + i, 1, MPI_LONG, 1, 0, 1, MPI_LONG, win), MPI_Win_flush(1, win);
+}
+
+static void fetch_and_op(void) {
+    long one = 1;
+    for (int i = 0; i < MESSAGES; i++) MPI_Fetch_and_op(&one, values + i, MPI_LONG, 1, 0, MPI_SUM, win), MPI_Win_flush(1, win);
+}
+
 static const struct phase {
     const char *name;
     int rank;
     void (*run)(void);
-} PHASES[] = {{"irecv", 1, irecv}, {"isend", 0, isend}, {"waitall", 1, waitall}, {"send", 0, send}, {"recv", 1, recv}};
+} PHASES[] = {
+    {"irecv", 1, irecv}, {"isend", 0, isend}, {"waitall", 1, waitall}, {"send", 0, send},
+    {"recv", 1, recv},   {"put", 0, put},     {"fetch-op", 0, fetch_and_op},
+};
 enum { PHASE_COUNT = sizeof PHASES / sizeof *PHASES };
 
 __attribute__((noipa)) void measured(void (*run)(void)) { run(); }
@@ -66,15 +79,15 @@ static void start_every_counter(void) {
 }
 
 int main(int argc, char **argv) {
-    MPI_Win win;
     MPI_Aint size;
     int unit;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     if (argc > 2) start_every_counter();
-    MPI_Win_allocate_shared(sizeof *turn, 1, MPI_INFO_NULL, WORLD, &turn, &win);
+    MPI_Win_allocate_shared(sizeof(long), 1, MPI_INFO_NULL, WORLD, &turn, &win);
     *turn = 0;
     MPI_Win_shared_query(win, 0, &size, &unit, &turn);
+    MPI_Win_lock_all(0, win);
     MPI_Barrier(WORLD);
     for (int step = 0; step < (WARMING_ROUNDS + ROUNDS) * PHASE_COUNT; step++) {
         const struct phase *phase = &PHASES[step % PHASE_COUNT];
@@ -86,6 +99,7 @@ int main(int argc, char **argv) {
     }
     while (*turn != (WARMING_ROUNDS + ROUNDS) * PHASE_COUNT) usleep(200);
     if (rank == 0) printf("%d\n", ROUNDS * MESSAGES);
+    MPI_Win_unlock_all(win);
     MPI_Win_free(&win);
     return MPI_Finalize();
 }
