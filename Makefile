@@ -21,17 +21,25 @@ VERBS ?= $(shell pkg-config --exists libibverbs librdmacm 2>/dev/null && \
 VERBS_PACKAGES := pkgconf libibverbs-dev librdmacm-dev libclang-dev
 # Which C libraries to build. `ABIS=standard` leaves out those for MPICH's and Open MPI's binaries.
 ABIS ?= standard mpich openmpi
-COMMANDS := mpiexec mpirun mpicc mpicxx mpic++
+# `FORTRAN=no` leaves out the Fortran modules, and the libraries' entry points for Fortran.
+FORTRAN ?= yes
+COMMANDS := mpiexec mpirun mpicc mpicxx mpic++ mpifort mpif90 mpif77
 
 .PHONY: all demo install test test-verbs lint conformance bench clean
 
 all:
-	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy $(ABIS:%=-p convoy-c-%) --lib
+	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy $(ABIS:%=-p convoy-c-%) --lib \
+		$(if $(filter no,$(FORTRAN)),--no-default-features)
 	@install -d $(TREE)/bin $(TREE)/include $(TREE)/lib/pkgconfig
 	@install -C $(BUILT)/convoy $(TREE)/bin/convoy
 	@for command in $(COMMANDS); do ln -sf convoy $(TREE)/bin/$$command; done
 	@$(CARGO) run --quiet -p convoy-signatures -- bindings/c/src/api $(BUILT)/generated
 	@CC="$(CC)" bindings/install $(BUILT) $(TREE) $(ABIS)
+ifeq ($(FORTRAN),no)
+	@rm -f $(TREE)/include/mpif.h $(TREE)/include/*.mod $(TREE)/lib/libconvoy_fortran.a
+else
+	@bindings/fortran/install $(BUILT) $(TREE)
+endif
 	@sed 's/@VERSION@/$(VERSION)/' bindings/c/convoy.pc.in >$(TREE)/lib/pkgconfig/convoy.pc
 	@for name in mpi mpi-c; do ln -sf convoy.pc $(TREE)/lib/pkgconfig/$$name.pc; done
 	@install -C -m 644 plugin/include/convoy_btl.h $(TREE)/include/convoy_btl.h
@@ -51,7 +59,7 @@ install: all
 	cp -RP --remove-destination $(TREE)/. "$(DESTDIR)$(PREFIX)"
 
 test:
-	ci/install-packages $(VERBS_PACKAGES)
+	ci/install-packages $(VERBS_PACKAGES) gfortran
 	$(MAKE) all
 	CONVOY_PREFIX=$(TREE) ci/test
 	CONVOY_PREFIX=$(TREE) ci/test-verbs
@@ -66,6 +74,7 @@ lint:
 conformance: all
 	CONVOY_PREFIX=$(TREE) ci/conformance $(ARGS)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/large-jobs)
+	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/binaries)
 
 bench: all
 	bench/compare --convoy $(TREE) --fabric sm $(ARGS); sm=$$?; \

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
-from . import guests, mpi4py, testlist
+from . import fortran, guests, mpi4py, testlist
 from .build import Tree
 from .job import Launcher, Outcome
 from .report import Report
@@ -47,6 +47,14 @@ def restart_with_only_loopback() -> None:
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
     script = 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@" --this-network'
     os.execvp("unshare", ["unshare", *as_root, "--net", "sh", "-c", script, "sh", *sys.orig_argv])
+
+
+def choose(tree: Tree, names: list[str], options: argparse.Namespace) -> list[Test]:
+    if names:
+        tree.configure()
+    tests = testlist.select(tree.root, names, ["testlist"] if options.guests else options.lists.split(","))
+    small = [test for test in tests if not test.gigabytes and not test.one("timeLimit")]
+    return small[::SAMPLE_STRIDE] if options.quick else tests
 
 
 def run_mpich(tests: list[Test], launcher: Launcher, options: argparse.Namespace, report: Report) -> None:
@@ -84,21 +92,18 @@ def main() -> int:
     if not (prefix / "include/mpi.h").exists():
         raise SystemExit("set CONVOY_PREFIX to an installation, or run `make conformance`")
 
-    names = options.names or [*DIRECTORIES.split(), mpi4py.NAME]
+    names = options.names or [*DIRECTORIES.split(), *fortran.DIRECTORIES, mpi4py.NAME]
     pythons = [name for name in names if name.partition("/")[0] == mpi4py.NAME]
-    directories = [name for name in names if name not in pythons]
-    # Both are fetched while there is still a network.
-    tree = Tree(prefix)
-    if directories:
-        tree.configure()
+    fortrans = [name for name in names if name.partition("/")[0] in fortran.DIRECTORIES]
+    directories = [name for name in names if name not in pythons + fortrans]
+    # All are fetched while there is still a network.
+    trees = {Tree(prefix): directories, fortran.FortranTree(prefix): fortrans}
+    chosen = {tree: choose(tree, names, options) for tree, names in trees.items()}
     if pythons:
         mpi4py.Suite(prefix).build()
-    tests = testlist.select(tree.root, directories, ["testlist"] if options.guests else options.lists.split(","))
-    if options.quick:
-        small = [test for test in tests if not test.gigabytes and not test.one("timeLimit")]
-        tests = small[::SAMPLE_STRIDE]
     if not (options.guests and options.this_network):
-        tree.build(test.program for test in tests)
+        for tree, tests in chosen.items():
+            tree.build(test.program for test in tests)
     if options.build_only:
         return 0
     if not options.this_network:
@@ -108,8 +113,10 @@ def main() -> int:
     arguments = settings + shlex.split(options.mpiexec_args)
     if options.guests:
         options.fabric, arguments = "verbs", arguments + guests.MPIEXEC_ARGUMENTS
-    launcher, report = Launcher(prefix, tree, arguments, options.time_limit), Report(options.verbose)
-    run_mpich(tests, launcher, options, report)
+    report = Report(options.verbose)
+    for tree, tests in chosen.items():
+        launcher = Launcher(prefix, tree, arguments, options.time_limit)
+        run_mpich(tests, launcher, options, report)
     if pythons:
         run_mpi4py(pythons, launcher, options, report)
     report.summarise()

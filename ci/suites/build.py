@@ -19,6 +19,8 @@ from . import debian
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "convoy"
 TREES = CACHE / "mpich-suite"
+# Starting libtool takes several times as long as the link that it then runs.
+LINKER = Path(__file__).with_name("link-without-libtool")
 
 # File, pattern and replacement, for the places where the suite strays from MPI 5.0.
 EDITS = [
@@ -67,12 +69,20 @@ class Tree:
                 return
             print(f"Configuring MPICH's suite in {self.root}", flush=True)
             self.unpack()
-            tools = [f"CC={self.mpicc}", f"MPICC={self.mpicc}", f"MPIEXEC={self.mpiexec}"]
-            require(self.root, "configure", ["./configure", *CONFIGURE, *tools])
-            # The .dtp lists spend most of their time in it, filling and checking buffers.
-            require(self.root, "dtpools", [*self.make("dtpools"), "CFLAGS=-O2 -w"])
-            require(self.root, "util", self.make("util"))
+            for step, command in self.steps().items():
+                require(self.root, step, command)
             stamp.touch()
+
+    def steps(self) -> dict[str, list[str]]:
+        return {
+            "configure": ["./configure", *CONFIGURE, *self.tools()],
+            # The .dtp lists spend most of their time in it, filling and checking buffers.
+            "dtpools": [*self.make("dtpools"), "CFLAGS=-O2 -w"],
+            "util": self.make("util"),
+        }
+
+    def tools(self) -> list[str]:
+        return [f"CC={self.mpicc}", f"MPICC={self.mpicc}", f"MPIEXEC={self.mpiexec}"]
 
     def build(self, programs: Iterable[str]) -> None:
         """Builds those that are missing. One that fails leaves its reason in `build_log`."""
@@ -103,9 +113,7 @@ class Tree:
 
     def make(self, directory: str) -> list[str]:
         jobs = len(os.sched_getaffinity(0))
-        # Starting libtool takes several times as long as the link that it then runs.
-        linker = Path(__file__).with_name("link-without-libtool")
-        link = [] if directory in ("dtpools", "util") else [f"LINK={linker} $(CC) $(LDFLAGS) -o $@"]
+        link = [] if directory in ("dtpools", "util") else [f"LINK={LINKER} $(CC) $(LDFLAGS) -o $@"]
         where = str(self.root / directory)
         return ["make", "-s", f"-j{jobs}", "-C", where, f"CC={self.mpicc}", *link]
 

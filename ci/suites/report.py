@@ -14,7 +14,7 @@ TRANSCRIPT_LINES = 12
 
 class Report:
     def __init__(self, verbose: bool) -> None:
-        self.expected = expected_failures("mpich")
+        self.expected = expected_failures("mpich") | expected_failures("mpich-fortran")
         self.verbose = verbose
         self.rows: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self.failures: list[str] = []

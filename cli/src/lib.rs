@@ -37,6 +37,7 @@ Usage: convoy COMMAND [ARGUMENTS]
   doctor   Check that hosts are ready for jobs, and say how to fix them
   cc       Compile and link a C program (mpicc)
   c++      Compile and link a C++ program (mpicxx)
+  fortran  Compile and link a Fortran program (mpifort)
   env      Print the settings that put Convoy under a binary: `convoy env --abi mpich`
   tune     Measure on your hosts, and write settings that beat the defaults
   info     Show the components and the parameters
@@ -66,12 +67,14 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
         ("mpiexec" | "mpirun", _) => mpiexec::run(arguments),
         ("mpicc", _) => wrapper::run(Language::C, arguments),
         ("mpicxx" | "mpic++" | "mpiCC", _) => wrapper::run(Language::Cxx, arguments),
+        ("mpifort" | "mpif90" | "mpif77", _) => wrapper::run(Language::Fortran, arguments),
         (_, Some("run")) => mpiexec::run(&arguments[1..]),
         (_, Some("ps")) => inquiry::ps(&arguments[1..]),
         (_, Some("why")) => inquiry::why(&arguments[1..]),
         (_, Some("doctor")) => doctor::run(&arguments[1..]),
         (_, Some("cc")) => wrapper::run(Language::C, &arguments[1..]),
         (_, Some("c++")) => wrapper::run(Language::Cxx, &arguments[1..]),
+        (_, Some("fortran")) => wrapper::run(Language::Fortran, &arguments[1..]),
         (_, Some("env")) => abi::env(&arguments[1..]),
         (_, Some("tune")) => tune::run(&arguments[1..]),
         (_, Some("info")) => info::run(&arguments[1..]),

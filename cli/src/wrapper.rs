@@ -1,4 +1,4 @@
-//! The compiler wrappers, mpicc and mpicxx.
+//! The compiler wrappers, mpicc, mpicxx and mpifort.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +9,8 @@ use std::process::Command;
 use crate::{Result, VERSION, answer, own_path, prefix_of, shell};
 
 const LIBRARY: &str = "mpi_abi";
+/// The code of the Fortran modules.
+const MODULES: &str = "convoy_fortran";
 const NO_LINKING: [&str; 6] = ["-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"];
 const QUESTIONS: &str = "compile, link, command, incdirs, libdirs, libs or version";
 
@@ -16,6 +18,7 @@ const QUESTIONS: &str = "compile, link, command, incdirs, libdirs, libs or versi
 pub enum Language {
     C,
     Cxx,
+    Fortran,
 }
 
 impl Language {
@@ -24,6 +27,7 @@ impl Language {
         match self {
             Self::C => ("CC", "cc"),
             Self::Cxx => ("CXX", "c++"),
+            Self::Fortran => ("FC", "gfortran"),
         }
     }
 }
@@ -31,7 +35,18 @@ impl Language {
 pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
     let binary = own_path()?;
     let (include, lib) = (prefix_of(&binary).join("include"), prefix_of(&binary).join("lib"));
-    let (compile, link) = (vec![joined("-I", &include)], link_flags(&lib));
+    let (mut compile, mut libraries) = (vec![joined("-I", &include)], vec![LIBRARY]);
+    if let Language::Fortran = language {
+        if !include.join("mpif.h").exists() {
+            return Err("this Convoy was built with FORTRAN=no; build it again without that".into());
+        }
+        // With mpif.h, a program passes buffers of several types to one routine.
+        compile.push("-fallow-argument-mismatch".into());
+        if lib.join(format!("lib{MODULES}.a")).exists() {
+            libraries.insert(0, MODULES);
+        }
+    }
+    let link = link_flags(&lib, &libraries);
 
     let (mut chosen, mut question, mut passed) = (None, None, Vec::new());
     for argument in arguments {
@@ -45,7 +60,9 @@ pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
             ("show-compile-info", "") => question = Some("compile".to_owned()),
             ("show-link-info", "") => question = Some("link".to_owned()),
             ("showme", part) => question = Some(part.to_owned()),
-            ("cc" | "cxx", compiler) if !compiler.is_empty() => chosen = Some(compiler.to_owned()),
+            ("cc" | "cxx" | "fc" | "f77" | "f90", compiler) if !compiler.is_empty() => {
+                chosen = Some(compiler.to_owned())
+            }
             _ => passed.push(argument.clone()),
         }
     }
@@ -74,7 +91,7 @@ pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
         Some("command") => show(&compiler),
         Some("incdirs") => show(&[include.into()]),
         Some("libdirs") => show(&[lib.into()]),
-        Some("libs") => answer(LIBRARY),
+        Some("libs") => answer(libraries.join(" ")),
         Some("version") => answer(format!("Convoy {VERSION}")),
         Some(other) => Err(format!("--showme:{other} is not known; ask for {QUESTIONS}")),
     }
@@ -93,14 +110,15 @@ fn compiler(language: Language, chosen: Option<String>) -> Result<Vec<OsString>>
     Ok(vec![default.into()])
 }
 
-fn link_flags(lib: &Path) -> Vec<OsString> {
+fn link_flags(lib: &Path, libraries: &[&str]) -> Vec<OsString> {
     // `-Wl,` would split the path at a comma.
     let rpath = if lib.as_os_str().as_bytes().contains(&b',') {
         vec!["-Xlinker".into(), joined("-rpath=", lib)]
     } else {
         vec![joined("-Wl,-rpath,", lib)]
     };
-    [vec![joined("-L", lib)], rpath, vec![joined("-l", LIBRARY)]].concat()
+    [vec![joined("-L", lib)], rpath, libraries.iter().map(|name| joined("-l", name)).collect()]
+        .concat()
 }
 
 fn joined(flag: &str, value: impl AsRef<OsStr>) -> OsString {

@@ -135,3 +135,47 @@ macro_rules! status_accessors {
     };
 }
 use status_accessors;
+
+/// The addresses of the variables in common blocks that Fortran passes for its special constants.
+pub struct Sentinels {
+    pub bottom: *const u8,
+    pub in_place: *const u8,
+    pub buffer_automatic: *const u8,
+    pub status_ignore: *const u8,
+    pub statuses_ignore: *const u8,
+    pub errcodes_ignore: *const u8,
+    pub unweighted: *const u8,
+    pub weights_empty: *const u8,
+    pub argv_null: *const u8,
+    pub argvs_null: *const u8,
+}
+
+/// The address so many bytes into a common block.
+pub const fn within<Block>(block: *const Block, offset: usize) -> *const u8 {
+    block.cast::<u8>().wrapping_add(offset)
+}
+
+/// Exports Fortran common blocks, each with its type. A program's own copy takes the place of one.
+#[macro_export]
+macro_rules! common_blocks {
+    ($($name:ident: $type:ty),+ $(,)?) => {$(
+        // SAFETY: a block holds only integers or characters.
+        #[unsafe(no_mangle)]
+        static mut $name: $type = unsafe { std::mem::zeroed() };
+    )+};
+}
+
+/// Exports the variables by which C knows Fortran's `MPI_STATUS_IGNORE` and `MPI_STATUSES_IGNORE`.
+#[macro_export]
+macro_rules! status_sentinels_for_c {
+    () => {
+        #[unsafe(no_mangle)]
+        static mut MPI_F_STATUS_IGNORE: *const u8 = SENTINELS.status_ignore;
+        #[unsafe(no_mangle)]
+        static mut MPI_F_STATUSES_IGNORE: *const u8 = SENTINELS.statuses_ignore;
+        #[unsafe(no_mangle)]
+        static mut MPI_F08_STATUS_IGNORE: *const u8 = SENTINELS.status_ignore;
+        #[unsafe(no_mangle)]
+        static mut MPI_F08_STATUSES_IGNORE: *const u8 = SENTINELS.statuses_ignore;
+    };
+}

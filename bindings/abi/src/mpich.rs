@@ -47,6 +47,8 @@ pub fn handle_from_word(word: usize) -> Handle {
 
 pub const BOUND_MARKERS: Option<[Handle; 2]> = Some([LB, UB]);
 
+pub const FORTRAN_KEY_OFFSET: i32 = 1;
+
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Status {

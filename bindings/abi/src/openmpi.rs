@@ -15,6 +15,8 @@ pub const ABI: Abi = Abi {
     ],
 };
 
+pub const FORTRAN_KEY_OFFSET: i32 = 0;
+
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Status {

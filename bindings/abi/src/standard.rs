@@ -46,6 +46,9 @@ pub const fn handle_from_word(word: usize) -> Handle {
 /// `MPI_LB` and `MPI_UB`, which MPI 3.0 removed.
 pub const BOUND_MARKERS: Option<[Handle; 2]> = None;
 
+/// By how much Fortran's predefined attribute keys exceed C's.
+pub const FORTRAN_KEY_OFFSET: i32 = 0;
+
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Status {

@@ -54,7 +54,7 @@ pub struct Verdict {
     code: c_int,
     /// A program that calls a handler by itself has not failed.
     is_failure: bool,
-    handler: Option<(ErrhandlerFunction, Handle)>,
+    handler: Option<(ErrhandlerFunction, usize)>,
 }
 
 impl Verdict {
@@ -72,7 +72,9 @@ impl Verdict {
         CODES.lock().latest.insert(code, format!("{function}: {error}"));
         let handler = match blame.errhandler {
             Errhandler::Return => None,
-            Errhandler::User(handler) => Some((handler.function, blame.handle)),
+            Errhandler::User(handler) => {
+                Some((handler.function, handler.language.word(blame.handle)))
+            }
             Errhandler::Fatal | Errhandler::Abort => {
                 mpi.abort(code, &format!("{function} failed with {}: {error}", class_name(code)))
             }
@@ -82,10 +84,7 @@ impl Verdict {
 
     /// The call returns the code as the handler leaves it, as in MPICH and Open MPI.
     pub fn carry_out(mut self) -> c_int {
-        if let Some((function, handle)) = self.handler {
-            // A word serves as a file's handle, and its low half as a narrower one.
-            const { assert!(cfg!(target_endian = "little")) };
-            let mut word = abi::handle_to_word(handle);
+        if let Some((function, mut word)) = self.handler {
             // SAFETY: the program gave this function as an error handler.
             unsafe { function(&raw mut word, &raw mut self.code) };
         }

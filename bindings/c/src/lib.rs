@@ -1,5 +1,8 @@
 //! The C bindings. Each of three leaf crates compiles them for one ABI, which its build script names.
 
+// Some items serve only the Fortran entry points, and some of those only `mpi_f08`.
+#![cfg_attr(not(all(feature = "fortran", abi = "standard")), allow(dead_code))]
+
 #[cfg_attr(abi = "standard", path = "../../abi/src/linked/standard.rs")]
 #[cfg_attr(abi = "mpich", path = "../../abi/src/linked/mpich.rs")]
 #[cfg_attr(abi = "openmpi", path = "../../abi/src/linked/openmpi.rs")]
@@ -8,6 +11,9 @@ mod api;
 mod args;
 mod entry;
 mod errors;
+#[cfg(feature = "fortran")]
+mod fortran;
+mod language;
 mod objects;
 #[cfg(not(abi = "standard"))]
 mod peers;

@@ -1,9 +1,11 @@
 //! `#[mpi]`, which makes the C entry points of a typed Rust function.
 //!
 //! The function's parameter types convert and check its arguments. The attribute adds the `MPI_`
-//! and `PMPI_` symbols, the `_c` twins where a type has a large form, and the call through `entry`,
+//! and `PMPI_` symbols, the `_c` twins where a type has a large form, Fortran's symbols, and the call through `entry`,
 //! which takes the lock, catches panics and runs the error handler. `convoy_signatures::Style`
 //! lists its arguments. This crate is internal: its API may change in any release.
+
+mod fortran;
 
 use convoy_signatures::{Function, Parameter, Style};
 use proc_macro2::{Ident, TokenStream};
@@ -45,16 +47,21 @@ fn entry_points(item: &ItemFn, style: Style, function: &Function) -> TokenStream
     let [public, profiling] =
         ["MPI_", "PMPI_"].map(|prefix| format_ident!("{prefix}{}", function.name));
     let signature = quote!((#(#names: #types),*) -> #output);
+    let language = function.takes_language();
+    let told = language.then(|| quote!(arg_language: crate::language::Language,));
+    let from_c = language.then(|| quote!(crate::language::Language::C,));
+    let fortran = fortran::entry_points(function);
     // Neither symbol calls the other, so a tool that replaces one sees only the program's calls.
     quote! {
         #[allow(non_snake_case, clippy::too_many_arguments, clippy::undocumented_unsafe_blocks)]
         const _: () = {
             #[inline(never)]
-            unsafe extern "C-unwind" fn enter #signature { #body }
+            unsafe extern "C-unwind" fn enter(#told #(#names: #types),*) -> #output { #body }
             #[unsafe(no_mangle)]
-            unsafe extern "C-unwind" fn #public #signature { unsafe { enter(#(#names),*) } }
+            unsafe extern "C-unwind" fn #public #signature { unsafe { enter(#from_c #(#names),*) } }
             #[unsafe(no_mangle)]
-            unsafe extern "C-unwind" fn #profiling #signature { unsafe { enter(#(#names),*) } }
+            unsafe extern "C-unwind" fn #profiling #signature { unsafe { enter(#from_c #(#names),*) } }
+            #fortran
         };
     }
 }
@@ -117,6 +124,7 @@ fn raw_type(parameter: &Parameter, function: &Function) -> TokenStream {
 fn conversion(parameter: &Parameter, function: &Function) -> TokenStream {
     let (rust, local, name) = (owned(parameter), local(parameter), parameter.c_name());
     let convert = match &parameter.c {
+        None if parameter.is_language() => return quote!(),
         None if function.large => return quote!(let #local = #rust::LargeCount;),
         None => return quote!(let #local = #rust::Int;),
         Some(c) if c.widens && function.large => quote!(crate::args::Widening > ::from_large),

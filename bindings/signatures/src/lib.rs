@@ -1,8 +1,9 @@
 //! Reads the signature of an `#[mpi]` function, and says which C functions it stands for.
 //!
-//! The attribute makes the entry points from this, and the `convoy-header` program makes `mpi.h`.
+//! The attribute makes the entry points from this, and `convoy-generate` makes the headers.
 //! This crate is internal: its API may change in any release.
 
+pub mod fortran;
 mod types;
 
 use quote::ToTokens;
@@ -40,18 +41,23 @@ impl Style {
 pub struct Parameter {
     pub name: Ident,
     pub rust: Type,
-    /// None for a `Form`, which tells the function whether its `_c` twin was called.
+    /// None for a `Form`, which tells the function whether its `_c` twin was called, and for a
+    /// `Language`, which tells it who called.
     pub c: Option<CType>,
 }
 
 impl Parameter {
     fn new(name: Ident, rust: Type) -> Result<Self> {
-        let c = if rust.to_token_stream().to_string() == "Form" {
+        let c = if ["Form", "Language"].contains(&rust.to_token_stream().to_string().as_str()) {
             None
         } else {
             Some(CType::of(&rust)?)
         };
         Ok(Self { name, rust, c })
+    }
+
+    pub fn is_language(&self) -> bool {
+        self.c.is_none() && self.name == "language"
     }
 
     /// As the standard spells it.
@@ -72,6 +78,12 @@ pub struct Function {
     pub value: Option<CType>,
     /// For a collective: the function of `api::collective` that runs this form of it.
     pub runner: Option<&'static str>,
+}
+
+impl Function {
+    pub fn takes_language(&self) -> bool {
+        self.parameters.iter().any(Parameter::is_language)
+    }
 }
 
 /// The C functions that a Rust function stands for.

@@ -1,6 +1,7 @@
 //! What MPICH's ABI has the library export, beside its functions.
 
 pub use convoy_abi::mpich::*;
+use convoy_abi::{Sentinels, within};
 
 #[unsafe(no_mangle)]
 static MPI_UNWEIGHTED: usize = UNWEIGHTED;
@@ -8,3 +9,23 @@ static MPI_UNWEIGHTED: usize = UNWEIGHTED;
 static MPI_WEIGHTS_EMPTY: usize = WEIGHTS_EMPTY;
 #[unsafe(no_mangle)]
 static MPI_T_PVAR_ALL_HANDLES: usize = T_PVAR_ALL_HANDLES;
+
+convoy_abi::common_blocks! {
+    mpipriv1_: [i32; 7], mpipriv2_: [i32; 6], mpiprivc_: [u8; 2], mpifcmb5_: i32, mpifcmb9_: i32,
+    mpifcmba_: i32,
+}
+
+pub const SENTINELS: Sentinels = Sentinels {
+    bottom: within(&raw const mpipriv1_, 0),
+    in_place: within(&raw const mpipriv1_, 4),
+    buffer_automatic: within(&raw const mpifcmba_, 0),
+    status_ignore: within(&raw const mpipriv1_, 8),
+    statuses_ignore: within(&raw const mpipriv2_, 0),
+    errcodes_ignore: within(&raw const mpipriv2_, 20),
+    unweighted: within(&raw const mpifcmb5_, 0),
+    weights_empty: within(&raw const mpifcmb9_, 0),
+    argv_null: within(&raw const mpiprivc_, 1),
+    argvs_null: within(&raw const mpiprivc_, 0),
+};
+
+convoy_abi::status_sentinels_for_c!();

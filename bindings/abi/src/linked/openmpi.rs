@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 pub use convoy_abi::openmpi::*;
+use convoy_abi::{Sentinels, within};
 
 /// The address of a predefined object, or a key with a bit set that no address has. It is compared
 /// and never followed, so a wild one is an error and not a crash.
@@ -77,6 +78,7 @@ objects! {
         C_COMPLEX = ompi_mpi_c_complex, SHORT_FLOAT = ompi_mpi_short_float,
         C_SHORT_FLOAT_COMPLEX = ompi_mpi_c_short_float_complex,
         CXX_SHORT_FLOAT_COMPLEX = ompi_mpi_cxx_sfltcplex,
+        LONG_DOUBLE_COMPLEX = ompi_mpi_ldblcplex,
     }
     OP_NULL of 2048 {
         OP_NULL = ompi_mpi_op_null, MAX = ompi_mpi_op_max, MIN = ompi_mpi_op_min,
@@ -99,6 +101,28 @@ objects! {
 }
 
 convoy_abi::in_engine_order!();
+
+convoy_abi::common_blocks! {
+    mpi_fortran_bottom_: i32, mpi_fortran_in_place_: i32, mpi_fortran_errcodes_ignore_: i32,
+    mpi_fortran_status_ignore_: [i32; 6], mpi_fortran_statuses_ignore_: [i32; 6],
+    mpi_fortran_unweighted_: i32, mpi_fortran_weights_empty_: i32, mpi_fortran_argv_null_: u8,
+    mpi_fortran_argvs_null_: u8,
+}
+
+pub const SENTINELS: Sentinels = Sentinels {
+    bottom: within(&raw const mpi_fortran_bottom_, 0),
+    in_place: within(&raw const mpi_fortran_in_place_, 0),
+    buffer_automatic: std::ptr::dangling(),
+    status_ignore: within(&raw const mpi_fortran_status_ignore_, 0),
+    statuses_ignore: within(&raw const mpi_fortran_statuses_ignore_, 0),
+    errcodes_ignore: within(&raw const mpi_fortran_errcodes_ignore_, 0),
+    unweighted: within(&raw const mpi_fortran_unweighted_, 0),
+    weights_empty: within(&raw const mpi_fortran_weights_empty_, 0),
+    argv_null: within(&raw const mpi_fortran_argv_null_, 0),
+    argvs_null: within(&raw const mpi_fortran_argvs_null_, 0),
+};
+
+convoy_abi::status_sentinels_for_c!();
 
 pub const BOUND_MARKERS: Option<[Handle; 2]> = Some([LB, UB]);
 

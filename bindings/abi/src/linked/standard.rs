@@ -1,3 +1,24 @@
 //! What the standard ABI has the library export, beside its functions.
 
 pub use convoy_abi::standard::*;
+use convoy_abi::{Sentinels, within};
+
+/// The linker warns if a program's block is more aligned than ours, as gfortran's is for AVX-512.
+#[repr(C, align(64))]
+struct Block<const BYTES: usize>([u8; BYTES]);
+
+// `bindings/fortran/mpif.h.in` lays these out.
+convoy_abi::common_blocks!(convoy_sentinels_: Block<128>, convoy_text_sentinels_: Block<64>);
+
+pub const SENTINELS: Sentinels = Sentinels {
+    bottom: within(&raw const convoy_sentinels_, 64),
+    in_place: within(&raw const convoy_sentinels_, 68),
+    buffer_automatic: within(&raw const convoy_sentinels_, 72),
+    status_ignore: within(&raw const convoy_sentinels_, 0),
+    statuses_ignore: within(&raw const convoy_sentinels_, 32),
+    errcodes_ignore: within(&raw const convoy_sentinels_, 76),
+    unweighted: within(&raw const convoy_sentinels_, 80),
+    weights_empty: within(&raw const convoy_sentinels_, 84),
+    argv_null: within(&raw const convoy_text_sentinels_, 0),
+    argvs_null: within(&raw const convoy_text_sentinels_, 1),
+};

@@ -12,7 +12,7 @@ type TypeCopyFunction = CopyFunction;
 type TypeDeleteFunction = DeleteFunction;
 
 /// C gets the address of a predefined attribute's value, so each needs a place that lasts.
-fn predefined(key: c_int) -> Option<Memory> {
+fn predefined(key: c_int) -> Option<Value> {
     static PLACES: [AtomicI32; 7] = [const { AtomicI32::new(0) }; 7];
     let (place, value) = match key {
         abi::TAG_UB => (0, c_int::MAX),
@@ -25,12 +25,17 @@ fn predefined(key: c_int) -> Option<Memory> {
         _ => return None,
     };
     PLACES[place].store(value, Ordering::Relaxed);
-    Some(Memory(PLACES[place].as_ptr().cast()))
+    Some(Value::kept_in(&PLACES[place], value as isize))
 }
 
-pub(super) fn report(value: Option<Memory>, attribute_val: Memory, flag: Out<bool>) -> Result<()> {
+pub(super) fn report(
+    language: Language,
+    value: Option<Value>,
+    attribute_val: Memory,
+    flag: Out<bool>,
+) -> Result<()> {
     ensure!(attribute_val != Memory::NULL, Arg, "the argument attribute_val is a null pointer");
-    value.map_or(Ok(()), |value| attribute_val.write(value, "attribute_val"))?;
+    value.as_ref().map_or(Ok(()), |value| value.store(language, attribute_val, "attribute_val"))?;
     flag.set(value.is_some())
 }
 
@@ -41,6 +46,7 @@ pub(super) fn free_key(key: InOut<i32>, owner: Kind) -> Result<()> {
 
 #[mpi]
 fn comm_create_keyval(
+    language: Language,
     comm_copy_attr_fn: CommCopyFunction,
     comm_delete_attr_fn: CommDeleteFunction,
     comm_keyval: Out<i32>,
@@ -48,6 +54,7 @@ fn comm_create_keyval(
 ) -> Result<()> {
     comm_keyval.set(mpi().keyvals.create(
         Kind::Comm,
+        language,
         comm_copy_attr_fn,
         comm_delete_attr_fn,
         extra_state,
@@ -60,22 +67,32 @@ fn comm_free_keyval(comm_keyval: InOut<i32>) -> Result<()> {
 }
 
 #[mpi]
-fn comm_set_attr(comm: Comm, comm_keyval: i32, attribute_val: Memory) -> Result<()> {
-    comm.attributes.set(comm.handle(), mpi().keyvals.get(comm_keyval, Kind::Comm)?, attribute_val)
+fn comm_set_attr(
+    language: Language,
+    comm: Comm,
+    comm_keyval: i32,
+    attribute_val: Memory,
+) -> Result<()> {
+    comm.attributes.set(
+        comm.handle(),
+        mpi().keyvals.get(comm_keyval, Kind::Comm)?,
+        Value::passed(language, attribute_val)?,
+    )
 }
 
 #[mpi]
 fn comm_get_attr(
+    language: Language,
     comm: Comm,
     comm_keyval: i32,
     attribute_val: Memory,
     flag: Out<bool>,
 ) -> Result<()> {
-    let value = match predefined(comm_keyval) {
+    let value = match predefined(language.predefined_key(comm_keyval)) {
         None => comm.attributes.get(&*mpi().keyvals.get(comm_keyval, Kind::Comm)?),
         value => value,
     };
-    report(value, attribute_val, flag)
+    report(language, value, attribute_val, flag)
 }
 
 #[mpi]
@@ -85,6 +102,7 @@ fn comm_delete_attr(comm: Comm, comm_keyval: i32) -> Result<()> {
 
 #[mpi]
 fn type_create_keyval(
+    language: Language,
     type_copy_attr_fn: TypeCopyFunction,
     type_delete_attr_fn: TypeDeleteFunction,
     type_keyval: Out<i32>,
@@ -92,6 +110,7 @@ fn type_create_keyval(
 ) -> Result<()> {
     type_keyval.set(mpi().keyvals.create(
         Kind::Datatype,
+        language,
         type_copy_attr_fn,
         type_delete_attr_fn,
         extra_state,
@@ -104,19 +123,26 @@ fn type_free_keyval(type_keyval: InOut<i32>) -> Result<()> {
 }
 
 #[mpi]
-fn type_set_attr(datatype: Datatype, type_keyval: i32, attribute_val: Memory) -> Result<()> {
+fn type_set_attr(
+    language: Language,
+    datatype: Datatype,
+    type_keyval: i32,
+    attribute_val: Memory,
+) -> Result<()> {
     let keyval = mpi().keyvals.get(type_keyval, Kind::Datatype)?;
-    datatype.attributes().set(datatype.handle(), keyval, attribute_val)
+    datatype.attributes().set(datatype.handle(), keyval, Value::passed(language, attribute_val)?)
 }
 
 #[mpi]
 fn type_get_attr(
+    language: Language,
     datatype: Datatype,
     type_keyval: i32,
     attribute_val: Memory,
     flag: Out<bool>,
 ) -> Result<()> {
     report(
+        language,
         datatype.attributes().get(&*mpi().keyvals.get(type_keyval, Kind::Datatype)?),
         attribute_val,
         flag,
@@ -134,12 +160,13 @@ fn type_delete_attr(datatype: Datatype, type_keyval: i32) -> Result<()> {
 
 #[mpi]
 fn keyval_create(
+    language: Language,
     copy_fn: CommCopyFunction,
     delete_fn: CommDeleteFunction,
     keyval: Out<i32>,
     extra_state: Memory,
 ) -> Result<()> {
-    comm_create_keyval(copy_fn, delete_fn, keyval, extra_state)
+    comm_create_keyval(language, copy_fn, delete_fn, keyval, extra_state)
 }
 
 #[mpi]
@@ -148,13 +175,19 @@ fn keyval_free(keyval: InOut<i32>) -> Result<()> {
 }
 
 #[mpi]
-fn attr_put(comm: Comm, keyval: i32, attribute_val: Memory) -> Result<()> {
-    comm_set_attr(comm, keyval, attribute_val)
+fn attr_put(language: Language, comm: Comm, keyval: i32, attribute_val: Memory) -> Result<()> {
+    comm_set_attr(language, comm, keyval, attribute_val)
 }
 
 #[mpi]
-fn attr_get(comm: Comm, keyval: i32, attribute_val: Memory, flag: Out<bool>) -> Result<()> {
-    comm_get_attr(comm, keyval, attribute_val, flag)
+fn attr_get(
+    language: Language,
+    comm: Comm,
+    keyval: i32,
+    attribute_val: Memory,
+    flag: Out<bool>,
+) -> Result<()> {
+    comm_get_attr(language, comm, keyval, attribute_val, flag)
 }
 
 #[mpi]

@@ -322,6 +322,7 @@ fn request_free(request: InOut<Request>) -> Result<()> {
 
 #[mpi]
 fn grequest_start(
+    language: Language,
     query_fn: QueryFunction,
     free_fn: FreeFunction,
     cancel_fn: CancelFunction,
@@ -333,6 +334,7 @@ fn grequest_start(
         free: free_fn,
         cancel: cancel_fn,
         state: extra_state,
+        language,
         complete: Cell::new(false),
         abandoned: Cell::new(false),
     }))

@@ -9,10 +9,13 @@ type CommErrhandlerFunction = Option<ErrhandlerFunction>;
 
 #[mpi]
 pub(crate) fn comm_create_errhandler(
+    language: Language,
     comm_errhandler_fn: CommErrhandlerFunction,
     errhandler: Out<Errhandler>,
 ) -> Result<()> {
-    errhandlers().create(comm_errhandler_fn, Kind::Comm).map(|handle| errhandler.set_raw(handle))
+    errhandlers()
+        .create(comm_errhandler_fn, language, Kind::Comm)
+        .map(|handle| errhandler.set_raw(handle))
 }
 
 #[mpi]

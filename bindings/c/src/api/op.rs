@@ -5,8 +5,8 @@ use convoy_core::buffer::Buffer;
 use super::prelude::*;
 
 #[mpi]
-fn op_create(user_fn: UserFunction, commute: bool, op: Out<Op>) -> Result<()> {
-    op.set(Op::user(user_fn, commute))
+fn op_create(language: Language, user_fn: UserFunction, commute: bool, op: Out<Op>) -> Result<()> {
+    op.set(Op::user(user_fn, language, commute))
 }
 
 #[mpi]

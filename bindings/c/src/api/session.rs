@@ -100,12 +100,13 @@ fn group_from_session_pset(session: Session, pset_name: Str, newgroup: Out<Group
 
 #[mpi(anytime)]
 fn session_create_errhandler(
+    language: Language,
     session_errhandler_fn: SessionErrhandlerFunction,
     errhandler: Out<Errhandler>,
 ) -> Result<()> {
     let _guard = lock::enter();
     errhandlers()
-        .create(session_errhandler_fn, Kind::Session)
+        .create(session_errhandler_fn, language, Kind::Session)
         .map(|handle| errhandler.set_raw(handle))
 }
 

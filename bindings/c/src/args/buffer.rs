@@ -23,6 +23,10 @@ impl Memory {
         self.0.expose_provenance()
     }
 
+    pub fn from_address(address: usize) -> Self {
+        Self(std::ptr::with_exposed_provenance_mut(address))
+    }
+
     pub const NULL: Self = Self(std::ptr::null_mut());
 
     #[inline]

@@ -10,7 +10,8 @@ use convoy_runtime::lock;
 use super::Kind;
 use super::table::Counted;
 use crate::abi::{self, Handle};
-use crate::args::{Memory, passed_as_is};
+use crate::args::{Memory, Name, passed_as_is};
+use crate::language::{Language, call_fortran};
 use crate::state;
 
 /// Null, the ABI's constant for duplicating the value, or a function.
@@ -22,6 +23,53 @@ pub type DeleteFunction =
 
 passed_as_is!(CopyFunction, DeleteFunction);
 
+/// An attribute's value. One that Fortran set is an integer, whose address C gets.
+#[derive(Clone)]
+pub struct Value {
+    for_c: Memory,
+    for_fortran: isize,
+    _integer: Option<Rc<isize>>,
+}
+
+impl Value {
+    pub fn address(address: Memory) -> Self {
+        Self { for_c: address, for_fortran: address.address() as isize, _integer: None }
+    }
+
+    /// That of a predefined attribute, which lies in `place`.
+    pub fn kept_in<T>(place: &T, integer: isize) -> Self {
+        let for_c = Memory(std::ptr::from_ref(place).cast_mut().cast());
+        Self { for_c, for_fortran: integer, _integer: None }
+    }
+
+    /// What a program or a copy function has given, as `Language::read` gives it.
+    fn new(language: Language, word: Memory) -> Self {
+        if language == Language::C {
+            return Self::address(word);
+        }
+        let integer = Rc::new(word.address() as isize);
+        Self { _integer: Some(integer.clone()), ..Self::kept_in(&*integer, *integer) }
+    }
+
+    pub fn passed(language: Language, argument: Memory) -> Result<Self> {
+        language.read(argument, "attribute_val").map(|word| Self::new(language, word))
+    }
+
+    fn seen_from(&self, language: Language) -> Memory {
+        match language {
+            Language::C => self.for_c,
+            _ => Memory::from_address(self.for_fortran as usize),
+        }
+    }
+
+    pub fn store(&self, language: Language, place: Memory, name: Name) -> Result<()> {
+        match language {
+            Language::Fortran77 => place.write(self.for_fortran as c_int, name),
+            _ => place.write(self.seen_from(language), name),
+        }
+    }
+}
+
 pub struct Keyval {
     key: c_int,
     /// The kind of object that it is for.
@@ -29,6 +77,8 @@ pub struct Keyval {
     copy: CopyFunction,
     delete: DeleteFunction,
     state: Memory,
+    /// That of the callbacks.
+    language: Language,
 }
 
 pub struct Keyvals(Counted<Keyval>);
@@ -55,11 +105,20 @@ impl Keyvals {
     pub fn create(
         &self,
         owner: Kind,
+        language: Language,
         copy: CopyFunction,
         delete: DeleteFunction,
         state: Memory,
     ) -> Result<c_int> {
-        let make = |handle| Keyval { key: abi::handle_to_int(handle), owner, copy, delete, state };
+        let state = language.read(state, "extra_state")?;
+        let make = |handle| Keyval {
+            key: abi::handle_to_int(handle),
+            owner,
+            copy,
+            delete,
+            state,
+            language,
+        };
         self.0.insert_with(make).map(abi::handle_to_int)
     }
 
@@ -84,23 +143,45 @@ impl Keyvals {
 }
 
 impl Keyval {
-    fn copy(&self, object: Handle, value: Memory) -> Result<Option<Memory>> {
-        let Some(copy) = self.copy else { return Ok(None) };
+    fn copy(&self, object: Handle, value: Value) -> Result<Option<Value>> {
+        let Self { copy: Some(copy), key, state, language, .. } = *self else { return Ok(None) };
         if copy as usize == abi::DUP_FN {
             return Ok(Some(value));
         }
-        let (mut copied, mut flag) = (Memory::NULL, 0);
+        let (old, mut new, mut flag) = (value.seen_from(language), Memory::NULL, 0);
         // SAFETY: the program gave this function for such arguments.
         let code = lock::unlocked(|| unsafe {
-            copy(object, self.key, self.state, value, &mut copied, &mut flag)
+            match language {
+                Language::C => copy(object, key, state, old, &mut new, &mut flag),
+                _ => call_fortran!(
+                    copy,
+                    &language.word(object),
+                    &key,
+                    &state,
+                    &old,
+                    &raw mut new,
+                    &raw mut flag
+                ),
+            }
         });
-        succeeded(code, "an attribute's copy function").map(|()| (flag != 0).then_some(copied))
+        succeeded(code, "an attribute's copy function")?;
+        if language == Language::Fortran77 {
+            new = Memory::from_address(new.address() as c_int as usize);
+        }
+        // A value that is handed on stays what it was to the other language too.
+        Ok((flag != 0).then(|| if new == old { value } else { Value::new(language, new) }))
     }
 
-    fn delete(&self, object: Handle, value: Memory) -> Result<()> {
-        let Some(delete) = self.delete else { return Ok(()) };
+    fn delete(&self, object: Handle, value: &Value) -> Result<()> {
+        let Self { delete: Some(delete), key, state, language, .. } = *self else { return Ok(()) };
+        let value = value.seen_from(language);
         // SAFETY: the program gave this function for such arguments.
-        let code = lock::unlocked(|| unsafe { delete(object, self.key, value, self.state) });
+        let code = lock::unlocked(|| unsafe {
+            match language {
+                Language::C => delete(object, key, value, state),
+                _ => call_fortran!(delete, &language.word(object), &key, &value, &state),
+            }
+        });
         succeeded(code, "an attribute's delete function")
     }
 }
@@ -122,14 +203,15 @@ pub(super) fn succeeded(code: c_int, callback: &str) -> Result<()> {
 /// In the order in which they were set. Callbacks may change the list, so it is never borrowed
 /// across one.
 #[derive(Default)]
-pub struct Attributes(RefCell<Vec<(Rc<Keyval>, Memory)>>);
+pub struct Attributes(RefCell<Vec<(Rc<Keyval>, Value)>>);
 
 impl Attributes {
-    pub fn get(&self, keyval: &Keyval) -> Option<Memory> {
-        self.0.borrow().iter().find(|(other, _)| other.key == keyval.key).map(|&(_, value)| value)
+    pub fn get(&self, keyval: &Keyval) -> Option<Value> {
+        let attributes = self.0.borrow();
+        attributes.iter().find(|(other, _)| other.key == keyval.key).map(|(_, value)| value.clone())
     }
 
-    pub fn set(&self, object: Handle, keyval: Rc<Keyval>, value: Memory) -> Result<()> {
+    pub fn set(&self, object: Handle, keyval: Rc<Keyval>, value: Value) -> Result<()> {
         self.delete(object, &keyval)?;
         self.0.borrow_mut().push((keyval, value));
         Ok(())
@@ -138,7 +220,7 @@ impl Attributes {
     /// If the callback fails, the attribute stays.
     pub fn delete(&self, object: Handle, keyval: &Keyval) -> Result<()> {
         let Some(value) = self.get(keyval) else { return Ok(()) };
-        keyval.delete(object, value)?;
+        keyval.delete(object, &value)?;
         self.0.borrow_mut().retain(|(other, _)| other.key != keyval.key);
         Ok(())
     }

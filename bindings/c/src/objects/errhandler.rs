@@ -9,6 +9,7 @@ use super::table::Counted;
 use super::{Kind, Object};
 use crate::abi::{self, Handle};
 use crate::args::{IntoC, passed_as_is};
+use crate::language::Language;
 
 pub type ErrhandlerFunction = unsafe extern "C-unwind" fn(*mut usize, *mut c_int, ...);
 
@@ -24,6 +25,7 @@ pub enum Errhandler {
 
 pub struct UserHandler {
     pub function: ErrhandlerFunction,
+    pub language: Language,
     /// The kind of object that it is for.
     owner: Kind,
     handle: Handle,
@@ -47,10 +49,15 @@ pub fn errhandlers() -> &'static Errhandlers {
 }
 
 impl Errhandlers {
-    pub fn create(&self, function: Option<ErrhandlerFunction>, owner: Kind) -> Result<Handle> {
+    pub fn create(
+        &self,
+        function: Option<ErrhandlerFunction>,
+        language: Language,
+        owner: Kind,
+    ) -> Result<Handle> {
         let function =
             function.ok_or_else(|| error!(Arg, "the handler's function is a null pointer"))?;
-        self.0.insert_with(|handle| UserHandler { function, owner, handle })
+        self.0.insert_with(|handle| UserHandler { function, language, owner, handle })
     }
 
     /// A predefined handler may be freed, since `MPI_Comm_get_errhandler` returns it.

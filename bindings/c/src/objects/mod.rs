@@ -12,11 +12,12 @@ mod message;
 mod op;
 mod request;
 mod session;
+pub mod staged;
 mod table;
 mod watched;
 mod window;
 
-pub use attributes::{Attributes, CopyFunction, DeleteFunction, Keyvals};
+pub use attributes::{Attributes, CopyFunction, DeleteFunction, Keyvals, Value};
 pub use comm::{Attachment, Comm, Comms};
 use convoy_core::{Class, Error, Result};
 pub use datatype::{Datatype, Datatypes};
@@ -90,10 +91,15 @@ impl Kind {
         }
     }
 
+    #[inline(always)]
+    pub fn null(self) -> Handle {
+        self.facts().2
+    }
+
     /// The handle of this kind that an integer stands for.
     #[inline(always)]
     pub fn handle_of(self, int: i32) -> Handle {
-        abi::handle_from_int(int, self.facts().2)
+        abi::handle_from_int(int, self.null())
     }
 
     /// Says what is wrong with a handle that names nothing of this kind.

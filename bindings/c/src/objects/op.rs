@@ -11,6 +11,7 @@ use super::table::Table;
 use super::{Datatype, Kind, Object};
 use crate::abi::{self, Handle};
 use crate::args::{IntoC, Name, Widening, null_pointer};
+use crate::language::Language;
 use crate::state::mpi;
 
 pub struct Op(pub Rc<op::Op>);
@@ -37,9 +38,11 @@ impl Ops {
 }
 
 impl Op {
-    pub fn user(function: UserFunction, commutes: bool) -> Self {
+    pub fn user(function: UserFunction, language: Language, commutes: bool) -> Self {
         let call = move |input, inout, count, datatype: &Rc<datatype::Datatype>| {
-            let call = |handle| function.call(input, inout, count, handle, datatype.extent());
+            let call = |handle| {
+                function.call(input, inout, count, language.word(handle), datatype.extent())
+            };
             Datatype::lend(datatype, call).expect("a handle is left for a user's operation");
         };
         Self(op::Op::user(Box::new(call), commutes))
@@ -72,7 +75,7 @@ impl IntoC for Op {
     }
 }
 
-type Callback<Count> = unsafe extern "C-unwind" fn(*const u8, *mut u8, *mut Count, *mut Handle);
+type Callback<Count> = unsafe extern "C-unwind" fn(*const u8, *mut u8, *mut Count, *mut usize);
 
 #[derive(Clone, Copy)]
 pub enum UserFunction {
@@ -81,7 +84,7 @@ pub enum UserFunction {
 }
 
 impl UserFunction {
-    fn call(self, input: *const u8, inout: *mut u8, count: usize, datatype: Handle, extent: isize) {
+    fn call(self, input: *const u8, inout: *mut u8, count: usize, datatype: usize, extent: isize) {
         match self {
             // SAFETY: the program gave this function for such arguments.
             Self::Large(function) => unsafe {

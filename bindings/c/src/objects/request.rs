@@ -9,11 +9,13 @@ use convoy_core::{Result, error};
 use convoy_runtime::{lock, watch};
 
 use super::attributes::succeeded;
+use super::staged::Staged;
 use super::table::Table;
 use super::{Comm, File, Kind};
 use crate::abi::{self, Handle, handle_to_word as word};
 use crate::args::{CType, IntoC, Memory, Out, StatusOut};
-use crate::errors::HasErrhandler;
+use crate::errors::{Blame, HasErrhandler};
+use crate::language::{Language, call_fortran};
 use crate::state::mpi;
 
 /// Stands for every send that was complete when it began, so that those cost no table entry.
@@ -30,7 +32,25 @@ enum Origin {
     File(File),
     Partitioned(Comm, Rc<Partitions>),
     Generalized(Rc<Generalized>),
+    /// Any other, whose operation works on copies of the program's buffers.
+    Staged(Box<(Origin, Vec<Staged>)>),
     Nowhere,
+}
+
+impl Origin {
+    fn blame(&self) -> Option<Blame> {
+        match self {
+            Self::Comm(comm) | Self::Partitioned(comm, _) => Some(comm.blame()),
+            Self::File(file) => Some(file.blame()),
+            Self::Staged(staged) => staged.0.blame(),
+            Self::Generalized(_) | Self::Nowhere => None,
+        }
+    }
+
+    #[inline(always)]
+    fn staged(&mut self) -> &mut [Staged] {
+        if let Self::Staged(staged) = self { &mut staged.1 } else { &mut [] }
+    }
 }
 
 pub struct Partitions {
@@ -44,7 +64,9 @@ pub struct Generalized {
     pub query: Option<unsafe extern "C-unwind" fn(Memory, StatusOut) -> c_int>,
     pub free: Option<unsafe extern "C-unwind" fn(Memory) -> c_int>,
     pub cancel: Option<unsafe extern "C-unwind" fn(Memory, c_int) -> c_int>,
+    /// From Fortran it is the address of the program's variable, which callbacks may change.
     pub state: Memory,
+    pub language: Language,
     pub complete: Cell<bool>,
     /// The program has freed its handle, which it still needs to complete the operation.
     pub abandoned: Cell<bool>,
@@ -77,6 +99,13 @@ impl Request {
 
     pub fn on_file(activity: Activity, file: File) -> Self {
         Self { core: request::Request::once(activity), origin: Origin::File(file) }
+    }
+
+    /// An operation that is under way goes on.
+    fn release(self) {
+        if let Some(activity) = self.core.activity {
+            activity.release(mpi().engine());
+        }
     }
 
     pub fn generalized(generalized: Generalized) -> Self {
@@ -139,11 +168,12 @@ fn is_checked() -> bool {
     watch::is_on() && mpi().checker().is_some()
 }
 
-pub struct RequestTable(RefCell<Table<Request>>);
+/// With those that the program has freed, and whose copies of buffers may still be in use.
+pub struct RequestTable(RefCell<Table<Request>>, RefCell<Vec<Request>>);
 
 impl RequestTable {
     pub fn new() -> Self {
-        Self(RefCell::new(Table::new(Kind::Request)))
+        Self(RefCell::new(Table::new(Kind::Request)), RefCell::default())
     }
 
     /// Looks at a request. `look` runs none of the program's code.
@@ -188,7 +218,10 @@ impl RequestTable {
     /// Completes a request if it is of the commonest kinds and has ended well, and says whether.
     #[inline(always)]
     pub fn complete_quickly(&self, slot: &Cell<Handle>, status: StatusOut) -> bool {
-        let received = |request: &mut Request| request.core.take_received(mpi().engine());
+        let received = |request: &mut Request| match request.origin {
+            Origin::Comm(_) => request.core.take_received(mpi().engine()),
+            _ => None,
+        };
         let ending = match slot.get() {
             handle if handle == SENT => Status::Empty,
             _ if is_checked() => return false,
@@ -208,8 +241,10 @@ impl RequestTable {
             return Ok(());
         }
         let handle = slot.get();
-        let take =
-            |request: &mut Request| (request.core.activity.take(), request.core.is_persistent());
+        let take = |request: &mut Request| {
+            request.origin.staged().iter_mut().for_each(Staged::write_back);
+            (request.core.activity.take(), request.core.is_persistent())
+        };
         let (activity, persistent) =
             if handle == abi::REQUEST_NULL { (None, true) } else { self.with(handle, take)? };
         let Some(activity) = activity else {
@@ -240,6 +275,7 @@ impl RequestTable {
         }
         mpi().checker().inspect(|checker| checker.request_ended(word(handle)));
         let peek = |request: &mut Request| {
+            request.origin.staged().iter_mut().for_each(Staged::write_back);
             request.core.activity.as_ref().map(|activity| activity.peek(mpi().engine()))
         };
         let (ending, result) = self.with(handle, peek)?.unwrap_or((Status::Empty, Ok(())));
@@ -249,8 +285,13 @@ impl RequestTable {
     }
 
     pub fn start(&self, handle: Handle) -> Result<()> {
-        let started =
-            self.with(handle, |request| request.core.starter())?.and_then(|starter| starter());
+        let ready = |request: &mut Request| {
+            request
+                .core
+                .starter()
+                .inspect(|_| request.origin.staged().iter_mut().for_each(Staged::refresh))
+        };
+        let started = self.with(handle, ready)?.and_then(|starter| starter());
         let activity = started.inspect_err(|_| self.blame(handle))?;
         mpi().checker().inspect(|checker| checker.request_began(word(handle)));
         self.with(handle, |request| request.core.activity = Some(activity))
@@ -284,10 +325,26 @@ impl RequestTable {
         }
         mpi().checker().inspect(|checker| checker.request_ended(word(handle)));
         let request = self.0.borrow_mut().remove(handle);
-        if let Some(activity) = request.and_then(|request| request.core.activity) {
-            activity.release(mpi().engine());
+        match request {
+            Some(request @ Request { origin: Origin::Staged(_), .. }) => {
+                self.1.borrow_mut().push(request)
+            }
+            Some(request) => request.release(),
+            None => {}
         }
         generalized.map_or(Ok(()), |generalized| generalized.free())
+    }
+
+    /// Has a request keep the copies that its operation works on. One that is over needs none.
+    pub fn hold(&self, handle: Handle, staged: Vec<Staged>) {
+        let _ = self.with(handle, |request| {
+            let origin = std::mem::replace(&mut request.origin, Origin::Nowhere);
+            request.origin = Origin::Staged(Box::new((origin, staged)));
+        });
+        let is_over = |request: &mut Request| {
+            request.core.activity.as_ref().is_none_or(|activity| activity.is_over(mpi().engine()))
+        };
+        self.1.borrow_mut().extract_if(.., is_over).for_each(Request::release);
     }
 
     pub fn complete_generalized(&self, handle: Handle) -> Result<()> {
@@ -319,11 +376,7 @@ impl RequestTable {
 
     #[cold]
     fn blame(&self, handle: Handle) {
-        let blame = |request: &mut Request| match &request.origin {
-            Origin::Comm(comm) | Origin::Partitioned(comm, _) => Some(comm.blame()),
-            Origin::File(file) => Some(file.blame()),
-            Origin::Generalized(_) | Origin::Nowhere => None,
-        };
+        let blame = |request: &mut Request| request.origin.blame();
         mpi().blamed.replace(self.0.borrow_mut().get(handle).and_then(blame));
     }
 }
@@ -333,7 +386,13 @@ impl Generalized {
     fn query(&self, status: StatusOut) -> Result<()> {
         let Some(query) = self.query else { return Ok(()) };
         // SAFETY: the program gave this function for such arguments.
-        let code = status.lend(|status| lock::unlocked(|| unsafe { query(self.state, status) }));
+        let ask = |status: StatusOut| unsafe {
+            match self.language {
+                Language::C => query(self.state, status),
+                _ => call_fortran!(query, self.state, status),
+            }
+        };
+        let code = status.lend(|status| lock::unlocked(|| ask(status)));
         succeeded(code, "a generalized request's query function")
     }
 
@@ -341,16 +400,24 @@ impl Generalized {
     fn free(&self) -> Result<()> {
         let Some(free) = self.free else { return Ok(()) };
         // SAFETY: the program gave this function for such an argument.
-        succeeded(
-            lock::unlocked(|| unsafe { free(self.state) }),
-            "a generalized request's free function",
-        )
+        let code = lock::unlocked(|| unsafe {
+            match self.language {
+                Language::C => free(self.state),
+                _ => call_fortran!(free, self.state),
+            }
+        });
+        succeeded(code, "a generalized request's free function")
     }
 
     fn cancel(&self) -> Result<()> {
         let (Some(cancel), complete) = (self.cancel, self.complete.get()) else { return Ok(()) };
         // SAFETY: the program gave this function for such arguments.
-        let code = lock::unlocked(|| unsafe { cancel(self.state, complete.into()) });
+        let code = lock::unlocked(|| unsafe {
+            match self.language {
+                Language::C => cancel(self.state, complete.into()),
+                _ => call_fortran!(cancel, self.state, &c_int::from(complete)),
+            }
+        });
         succeeded(code, "a generalized request's cancel function")
     }
 }

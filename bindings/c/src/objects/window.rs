@@ -10,7 +10,7 @@ use convoy_core::info::Info;
 use convoy_osc::{Flavour, Window};
 
 use super::table::Table;
-use super::{Attributes, Errhandler, Kind, Object};
+use super::{Attributes, Errhandler, Kind, Object, Value};
 use crate::abi::{self, Handle};
 use crate::args::Memory;
 use crate::errors::{Blame, HasErrhandler};
@@ -70,18 +70,18 @@ impl Windows {
 }
 
 impl Win {
-    pub fn predefined_attribute(&self, key: c_int) -> Option<Memory> {
-        fn address<T>(value: &T) -> *mut u8 {
-            std::ptr::from_ref(value).cast_mut().cast()
-        }
-        Some(Memory(match key {
-            abi::WIN_BASE => self.core.parts()[self.core.comm().rank()].base,
-            abi::WIN_SIZE => address(&self.size),
-            abi::WIN_DISP_UNIT => address(&self.unit),
-            abi::WIN_CREATE_FLAVOR => address(&self.flavour),
-            abi::WIN_MODEL => address(&self.model),
+    pub fn predefined_attribute(&self, key: c_int) -> Option<Value> {
+        let int = |place: &c_int| Value::kept_in(place, *place as isize);
+        Some(match key {
+            abi::WIN_BASE => {
+                Value::address(Memory(self.core.parts()[self.core.comm().rank()].base))
+            }
+            abi::WIN_SIZE => Value::kept_in(&self.size, self.size),
+            abi::WIN_DISP_UNIT => int(&self.unit),
+            abi::WIN_CREATE_FLAVOR => int(&self.flavour),
+            abi::WIN_MODEL => int(&self.model),
             _ => return None,
-        }))
+        })
     }
 
     /// Checks the rank of a target. None is `MPI_PROC_NULL`.

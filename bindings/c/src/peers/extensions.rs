@@ -68,6 +68,9 @@ mod openmpi {
 
     no_gpu!(MPIX_Query_cuda_support MPIX_Query_rocm_support);
 
+    // Open MPI 5 has it, and the standard does not.
+    unsupported!(MPI_Session_set_info PMPI_Session_set_info);
+
     // Open MPI 4's mpi.h makes every C++ program import these parts of the C++ bindings.
     unsupported! {
         ompi_mpi_cxx_op_intercept ompi_op_set_cxx_callback _ZN3MPI4CommC2Ev _ZN3MPI3Win4FreeEv

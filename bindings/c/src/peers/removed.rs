@@ -13,8 +13,12 @@ fn address(location: In, address: Out<Aint>) -> Result<()> {
 }
 
 #[mpi]
-fn errhandler_create(function: CommErrhandlerFunction, errhandler: Out<Errhandler>) -> Result<()> {
-    error::comm_create_errhandler(function, errhandler)
+fn errhandler_create(
+    language: Language,
+    function: CommErrhandlerFunction,
+    errhandler: Out<Errhandler>,
+) -> Result<()> {
+    error::comm_create_errhandler(language, function, errhandler)
 }
 
 #[mpi]

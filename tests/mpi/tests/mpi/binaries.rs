@@ -86,13 +86,18 @@ fn open_mpis_handles_have_the_integers_of_its_fortran_header() {
 }
 
 #[test]
-fn exported_objects_have_the_peers_sizes() {
+fn we_export_what_the_peers_headers_name_at_the_peers_sizes() {
     require_peers!();
     let text = r#"objects() { nm -DS --defined-only "$@" | awk '$3 ~ /[BDR]/ { print $4, $2 }' | sort -u; }
+        names() { nm -D --defined-only -j "$1" | sort; }
         for pair in mpich:libmpi.so.12 openmpi:libmpi.so.40; do
             peer=$PEERS/${pair%:*} library=lib/${pair#*:}
             join <(objects "$PREFIX/$library") <(objects "$peer/$library" "$peer"/lib/libmpi{fort,_mpifh}.so 2>/dev/null) |
                 awk '$2 != $3 { print "wrong size:", $0 } END { if (NR < 3) print "compared too few" }'
+            cc -E -dD -DMPICH_SUPPRESS_PROTOTYPES -I"$peer/include" "$peer/include/mpi.h" |
+                grep -oE '\b(P?MPI_|OMPI_C_|ompi_mpi_|ompi_request_|ompi_message_)\w+' | sort -u |
+                grep -v '^MPI_.*_FN' >declared # macros in C, and symbols only for other Fortran compilers
+            names "$peer/$library" | comm -12 - declared | comm -23 - <(names "$PREFIX/$library")
         done"#;
     script(text).run().prints("");
 }

@@ -14,6 +14,7 @@ mod dynamic;
 mod errors;
 mod events;
 mod faults;
+mod fortran;
 mod functions;
 mod header;
 mod info;

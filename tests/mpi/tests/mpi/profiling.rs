@@ -8,7 +8,7 @@ use crate::header::{Prototype, prototypes};
 #[test]
 fn the_library_exports_just_what_the_header_declares_and_each_in_both_names() {
     let listing = Script::new(r#"nm -D --defined-only -j "$PREFIX/lib/libmpi_abi.so.1""#).run();
-    let is_for_c = |name: &&str| *name != convoy_abi::MARK;
+    let is_for_c = |name: &&str| name.contains("MPI_");
     let exported: BTreeSet<_> =
         listing.output().lines().filter(is_for_c).map(String::from).collect();
     let declared = prototypes().into_iter().map(|prototype| prototype.name).collect();

@@ -3,7 +3,7 @@
 
 mod blocks;
 mod movement;
-mod neighbour;
+pub mod neighbour;
 mod reduction;
 
 use convoy_core::Class;

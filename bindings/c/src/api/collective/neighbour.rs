@@ -6,7 +6,7 @@ use super::blocks::{even, mixed, varying};
 use crate::api::prelude::*;
 
 /// How many neighbours this rank receives from, and how many it sends to.
-fn degrees(comm: &Comm) -> Result<(usize, usize)> {
+pub fn degrees(comm: &Comm) -> Result<(usize, usize)> {
     let Some(topology) = &comm.core().shape().topology else {
         bail!(Topology, "the communicator has no topology, and so no neighbours");
     };

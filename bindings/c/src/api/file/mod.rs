@@ -233,10 +233,13 @@ fn with_errhandler(
 
 #[mpi]
 fn file_create_errhandler(
+    language: Language,
     file_errhandler_fn: FileErrhandlerFunction,
     errhandler: Out<Errhandler>,
 ) -> Result<()> {
-    errhandlers().create(file_errhandler_fn, Kind::File).map(|handle| errhandler.set_raw(handle))
+    errhandlers()
+        .create(file_errhandler_fn, language, Kind::File)
+        .map(|handle| errhandler.set_raw(handle))
 }
 
 #[mpi]

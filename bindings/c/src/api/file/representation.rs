@@ -10,6 +10,7 @@ use convoy_io::{Data, Representation};
 use super::without_file;
 use crate::abi::Handle;
 use crate::api::prelude::*;
+use crate::language::call_fortran;
 
 type ExtentFunction = Option<unsafe extern "C-unwind" fn(Handle, *mut Aint, Memory) -> c_int>;
 type Converter<Count> =
@@ -43,9 +44,30 @@ struct Registered {
     write: Conversion,
     extent: unsafe extern "C-unwind" fn(Handle, *mut Aint, Memory) -> c_int,
     state: Memory,
+    language: Language,
 }
 
 impl Registered {
+    /// # Safety
+    /// The arguments are such as the program gave the function for.
+    unsafe fn call<Count>(
+        &self,
+        function: Converter<Count>,
+        user: *mut u8,
+        datatype: Handle,
+        items: Count,
+        file: *mut u8,
+    ) -> c_int {
+        let (word, position) = (self.language.word(datatype), 0 as Offset);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.language {
+                Language::C => function(user, datatype, items, file, position, self.state),
+                _ => call_fortran!(function, user, &word, &items, file, &position, &self.state),
+            }
+        }
+    }
+
     /// With no function, `copy` moves the bytes between the program's memory and the file's.
     fn convert(
         &self,
@@ -69,11 +91,11 @@ impl Registered {
                 Conversion::Plain(function) => {
                     let items = items.into_c()?;
                     Datatype::lend(datatype, |handle| {
-                        function(user, handle, items, file, 0, self.state)
+                        self.call(function, user, handle, items, file)
                     })?
                 }
                 Conversion::Large(function) => Datatype::lend(datatype, |handle| {
-                    function(user, handle, items as i64, file, 0, self.state)
+                    self.call(function, user, handle, items as i64, file)
                 })?,
             }
         };
@@ -90,7 +112,14 @@ impl Representation for Registered {
     fn size_of(&self, primitive: Primitive) -> Result<usize> {
         let mut extent = 0;
         // SAFETY: the program gave the function for such arguments.
-        let ask = |handle| unsafe { (self.extent)(handle, &mut extent, self.state) };
+        let ask = |handle| unsafe {
+            match self.language {
+                Language::C => (self.extent)(handle, &mut extent, self.state),
+                language => {
+                    call_fortran!(self.extent, &language.word(handle), &raw mut extent, &self.state)
+                }
+            }
+        };
         let code = Datatype::lend(Datatype::predefined(primitive).get(), ask)?;
         let size = usize::try_from(extent).ok().filter(|_| code == abi::SUCCESS);
         size.ok_or_else(|| {
@@ -124,6 +153,7 @@ pub(super) fn named(name: &str) -> Result<Option<Rc<dyn Representation>>> {
 
 #[mpi]
 fn register_datarep(
+    language: Language,
     datarep: Str,
     read_conversion_fn: Conversion,
     write_conversion_fn: Conversion,
@@ -147,7 +177,8 @@ fn register_datarep(
             read: read_conversion_fn,
             write: write_conversion_fn,
             extent,
-            state: extra_state,
+            state: language.read(extra_state, "extra_state")?,
+            language,
         };
         mpi().files.representations.borrow_mut().insert(name, Rc::new(registered));
         Ok(())

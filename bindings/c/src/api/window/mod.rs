@@ -177,10 +177,13 @@ fn win_get_info(win: Win, info_used: Out<Info>) -> Result<()> {
 
 #[mpi]
 fn win_create_errhandler(
+    language: Language,
     win_errhandler_fn: WinErrhandlerFunction,
     errhandler: Out<Errhandler>,
 ) -> Result<()> {
-    errhandlers().create(win_errhandler_fn, Kind::Win).map(|handle| errhandler.set_raw(handle))
+    errhandlers()
+        .create(win_errhandler_fn, language, Kind::Win)
+        .map(|handle| errhandler.set_raw(handle))
 }
 
 #[mpi]
@@ -200,6 +203,7 @@ fn win_call_errhandler(_win: Win, errorcode: i32) -> Result<()> {
 
 #[mpi]
 fn win_create_keyval(
+    language: Language,
     win_copy_attr_fn: WinCopyFunction,
     win_delete_attr_fn: WinDeleteFunction,
     win_keyval: Out<i32>,
@@ -207,6 +211,7 @@ fn win_create_keyval(
 ) -> Result<()> {
     win_keyval.set(mpi().keyvals.create(
         Kind::Win,
+        language,
         win_copy_attr_fn,
         win_delete_attr_fn,
         extra_state,
@@ -219,17 +224,32 @@ fn win_free_keyval(win_keyval: InOut<i32>) -> Result<()> {
 }
 
 #[mpi]
-fn win_set_attr(win: Win, win_keyval: i32, attribute_val: Memory) -> Result<()> {
-    win.attributes.set(win.handle, mpi().keyvals.get(win_keyval, Kind::Win)?, attribute_val)
+fn win_set_attr(
+    language: Language,
+    win: Win,
+    win_keyval: i32,
+    attribute_val: Memory,
+) -> Result<()> {
+    win.attributes.set(
+        win.handle,
+        mpi().keyvals.get(win_keyval, Kind::Win)?,
+        Value::passed(language, attribute_val)?,
+    )
 }
 
 #[mpi]
-fn win_get_attr(win: Win, win_keyval: i32, attribute_val: Memory, flag: Out<bool>) -> Result<()> {
-    let value = match win.predefined_attribute(win_keyval) {
+fn win_get_attr(
+    language: Language,
+    win: Win,
+    win_keyval: i32,
+    attribute_val: Memory,
+    flag: Out<bool>,
+) -> Result<()> {
+    let value = match win.predefined_attribute(language.predefined_key(win_keyval)) {
         None => win.attributes.get(&*mpi().keyvals.get(win_keyval, Kind::Win)?),
         value => value,
     };
-    report(value, attribute_val, flag)
+    report(language, value, attribute_val, flag)
 }
 
 #[mpi]

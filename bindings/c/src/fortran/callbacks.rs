@@ -1,0 +1,54 @@
+//! The predefined callbacks, which in Fortran are subroutines that a program can also call.
+
+use std::ffi::c_int;
+
+use super::Ref;
+use crate::abi;
+
+/// Defines copy functions, which hand on a value of this type, or with `()` nothing.
+macro_rules! copy_functions {
+    ($value:ty: $($name:ident)+) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(_: Ref, _: Ref, _: Ref, old: Ref, new: Ref, flag: Ref, ierror: Ref) {
+            // SAFETY: see the parent module.
+            unsafe {
+                new.set(old.value::<$value>());
+                flag.set(c_int::from(size_of::<$value>() > 0));
+                ierror.report(abi::SUCCESS);
+            }
+        }
+    )+};
+}
+
+macro_rules! delete_functions {
+    ($($name:ident)+) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(_: Ref, _: Ref, _: Ref, _: Ref, ierror: Ref) {
+            // SAFETY: see the parent module.
+            unsafe { ierror.report(abi::SUCCESS) }
+        }
+    )+};
+}
+
+/// Defines what only stands for the lack of a conversion, and so fails if it is called.
+macro_rules! conversion_functions {
+    ($($name:ident)+) => {
+        $(#[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(_: Ref, _: Ref, _: Ref, _: Ref, _: Ref, _: Ref, ierror: Ref) {
+            // SAFETY: see the parent module.
+            unsafe { ierror.report(abi::ERR_CONVERSION) }
+        })+
+
+        pub fn null_conversions() -> [*const u8; 2] {
+            [$($name as *const u8),+]
+        }
+    };
+}
+
+copy_functions!(c_int: mpi_dup_fn_);
+copy_functions!(isize: mpi_comm_dup_fn_ mpi_type_dup_fn_ mpi_win_dup_fn_);
+copy_functions!(():
+    mpi_null_copy_fn_ mpi_comm_null_copy_fn_ mpi_type_null_copy_fn_ mpi_win_null_copy_fn_);
+delete_functions!(
+    mpi_null_delete_fn_ mpi_comm_null_delete_fn_ mpi_type_null_delete_fn_ mpi_win_null_delete_fn_);
+conversion_functions!(mpi_conversion_fn_null_ mpi_conversion_fn_null_c_);

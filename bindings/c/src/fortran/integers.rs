@@ -1,0 +1,85 @@
+//! Integers whose value or width differs between Fortran and C.
+
+use std::ffi::c_int;
+
+use super::Ref;
+use crate::abi;
+
+/// Places in an array of requests, which Fortran counts from 1.
+pub struct Indices {
+    first: Ref,
+    /// Where the call stores how many there are. None if there is one.
+    count: Option<Ref>,
+}
+
+impl Indices {
+    #[inline]
+    pub unsafe fn at(first: Ref, count: Option<Ref>) -> Self {
+        // SAFETY: see the parent module. A call that fails may store nothing there.
+        unsafe { count.unwrap_or(first).set(abi::UNDEFINED) };
+        Self { first, count }
+    }
+
+    #[inline]
+    pub fn pointer(&mut self) -> *mut c_int {
+        self.first.0.cast()
+    }
+
+    #[inline]
+    pub unsafe fn store(&self, first: Ref) {
+        // SAFETY: see the parent module.
+        unsafe {
+            for index in (0..self.count.map_or(1, |count| count.count())).map(|at| first.at(at)) {
+                if let from_zero @ 0.. = index.value::<c_int>() {
+                    index.set(from_zero + 1);
+                }
+            }
+        }
+    }
+}
+
+/// The length of a string, in which C counts the terminator. In both, 0 asks only for the length.
+pub struct Length(c_int);
+
+impl Length {
+    pub unsafe fn of(argument: Ref) -> Self {
+        // SAFETY: see the parent module.
+        let length: c_int = unsafe { argument.value() };
+        Self(length.saturating_add((length > 0).into()))
+    }
+
+    pub fn pointer(&mut self) -> *mut c_int {
+        &raw mut self.0
+    }
+
+    pub unsafe fn store(&self, argument: Ref) {
+        // SAFETY: see the parent module.
+        unsafe { argument.set(self.0 - c_int::from(self.0 > 0)) }
+    }
+}
+
+/// Addresses that MPI-1 keeps in default integers. Their differences are right if they fit.
+#[cfg(not(abi = "standard"))]
+pub struct Addresses(Vec<i64>);
+
+#[cfg(not(abi = "standard"))]
+impl Addresses {
+    pub unsafe fn of(array: Ref, count: c_int) -> Self {
+        // SAFETY: see the parent module.
+        let read = |at| unsafe { array.at(at as usize).value::<c_int>() };
+        Self((0..count).map(read).map(i64::from).collect())
+    }
+
+    pub fn room() -> Self {
+        Self(vec![0])
+    }
+
+    pub fn pointer(&mut self) -> *mut i64 {
+        self.0.as_mut_ptr()
+    }
+
+    pub unsafe fn store(&self, argument: Ref) {
+        // SAFETY: see the parent module.
+        unsafe { argument.set(self.0[0] as c_int) }
+    }
+}

@@ -1,0 +1,170 @@
+//! The buffers of `mpi_f08`, which come with a descriptor and need not be contiguous.
+
+use std::ffi::c_int;
+
+use convoy_core::datatype::{Form, Recipe};
+use convoy_core::{Result, ensure};
+use convoy_runtime::lock;
+
+use super::Ref;
+use crate::abi::{self, Handle};
+use crate::args::{Count, Memory};
+use crate::objects::staged::{Section, Staged};
+use crate::objects::{Datatype, Kind, Object};
+use crate::{entry, state};
+
+/// How gfortran has passed an array of assumed rank since version 8. Its dimensions follow.
+#[repr(C)]
+struct Descriptor {
+    first: Ref,
+    _offset: isize,
+    size: usize,
+    _version: c_int,
+    rank: u8,
+    _type_and_attribute: [u8; 3],
+    /// The unit of the strides. It exceeds `size` where the elements are parts of larger ones.
+    span: isize,
+}
+
+#[repr(C)]
+struct Dimension {
+    stride: isize,
+    lower: isize,
+    upper: isize,
+}
+
+/// The first element of a buffer, and its section if it is not contiguous.
+#[inline]
+unsafe fn examine(buffer: Ref) -> (Memory, Option<Section>) {
+    let descriptor = buffer.0.cast::<Descriptor>();
+    // SAFETY: see the parent module.
+    let (&Descriptor { first, size, span, .. }, dimensions) = unsafe {
+        let dimensions = descriptor.add(1).cast::<Dimension>();
+        (&*descriptor, std::slice::from_raw_parts(dimensions, (*descriptor).rank.into()))
+    };
+    // The last extent of an array of assumed size is negative. Such an array is contiguous.
+    let shape = dimensions.iter().map(|&Dimension { stride, lower, upper }| {
+        ((upper - lower + 1).max(0) as usize, stride * span.max(size as isize))
+    });
+    let follow = |bytes: isize, (extent, stride)| {
+        (extent == 1 || stride == bytes).then_some(bytes * extent as isize)
+    };
+    let is_contiguous = shape.clone().try_fold(size as isize, follow).is_some()
+        || shape.clone().any(|(extent, _)| extent == 0);
+    let first = first.buffer();
+    (first, (!is_contiguous).then(|| Section { first, size, dimensions: shape.collect() }))
+}
+
+/// What a call needs for its buffers that are not contiguous.
+#[derive(Default)]
+pub struct Sections {
+    staged: Vec<Staged>,
+    datatypes: Vec<Datatype>,
+}
+
+/// Makes a call, and leaves its copies with the request that it makes, if it makes one.
+pub unsafe fn with_sections(
+    name: &'static str,
+    request: Option<Ref>,
+    call: &mut dyn FnMut(&mut Sections) -> Result<c_int>,
+) -> c_int {
+    let mut sections = Sections::default();
+    let outcome = call(&mut sections);
+    if !sections.staged.is_empty() || !sections.datatypes.is_empty() {
+        let made = request.filter(|_| matches!(outcome, Ok(abi::SUCCESS)));
+        // SAFETY: see the parent module.
+        sections.finish(made.map(|request| unsafe { request.handle(Kind::Request) }));
+    }
+    outcome.unwrap_or_else(|error| entry::anytime(name, || Err(error)))
+}
+
+impl Sections {
+    pub unsafe fn first(&self, buffer: Ref) -> Memory {
+        // SAFETY: see the parent module.
+        unsafe { buffer.value::<Descriptor>() }.first.buffer()
+    }
+
+    pub unsafe fn contiguous(&self, buffer: Ref) -> Result<Memory> {
+        // SAFETY: see the parent module.
+        let (first, section) = unsafe { examine(buffer) };
+        ensure!(section.is_none(), Buffer, "this function takes only a contiguous array");
+        Ok(first)
+    }
+
+    pub unsafe fn stage(&mut self, buffer: Ref, is_written: bool) -> Result<Memory> {
+        // SAFETY: see the parent module.
+        let (first, section) = unsafe { examine(buffer) };
+        let Some(section) = section else { return Ok(first) };
+        // SAFETY: the copy ends with the call, or with the call's request.
+        let mut staged = unsafe { Staged::new(section, is_written) }?;
+        let memory = staged.memory();
+        self.staged.push(staged);
+        Ok(memory)
+    }
+
+    /// The address, count and datatype that stand for `count` items in a buffer.
+    pub unsafe fn describe(
+        &mut self,
+        buffer: Ref,
+        count: i64,
+        datatype: Ref,
+    ) -> Result<(Memory, i64, Handle)> {
+        // SAFETY: see the parent module.
+        let ((first, section), handle) =
+            unsafe { (examine(buffer), datatype.handle(Kind::Datatype)) };
+        let Some(section) = section.filter(|_| count != 0) else {
+            return Ok((first, count, handle));
+        };
+        let _guard = lock::enter();
+        state::running().ok_or_else(state::not_running)?;
+        let (item, count) = (Datatype::resolve(handle)?, Count(count).get()?);
+        let size = item.size();
+        let is_dense = item.extent() == size as isize && item.lb() == 0 && item.true_lb() == 0;
+        ensure!(
+            is_dense && size > 0 && section.size.is_multiple_of(size),
+            Type,
+            "one-sided calls take an array section that is not contiguous only with the datatype \
+             of its elements"
+        );
+        let room = section.len() * (section.size / size);
+        ensure!(count <= room, Count, "the count is {count}, and the array section holds {room}");
+        let items =
+            |element| (0..section.size).step_by(size).map(move |at| element as i64 + at as i64);
+        let displacements = section.offsets().flat_map(items).take(count).collect();
+        let recipe = Recipe::HindexedBlock { length: 1, displacements, old: item.get().clone() };
+        let whole = Datatype::derive(recipe, Form::Int).inspect(Datatype::commit)?;
+        let handle = whole.handle();
+        self.datatypes.push(whole);
+        Ok((first, 1, handle))
+    }
+
+    #[cold]
+    fn finish(self, request: Option<Handle>) {
+        let _guard = lock::enter();
+        let Self { mut staged, datatypes } = self;
+        let Some(mpi) = state::running() else { return };
+        for datatype in datatypes {
+            datatype.release().expect("it has no attribute whose deletion could fail");
+        }
+        if !request.is_some_and(|request| mpi.requests.is_pending(request)) {
+            staged.iter_mut().for_each(Staged::write_back);
+        }
+        if let Some(request) = request {
+            mpi.requests.hold(request, staged);
+        }
+    }
+}
+
+macro_rules! sizeof {
+    ($($name:ident)+) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(variable: Ref, size: Ref, ierror: Ref) {
+            // SAFETY: see the parent module.
+            unsafe {
+                size.set(variable.value::<Descriptor>().size as c_int);
+                ierror.report(abi::SUCCESS);
+            }
+        }
+    )+};
+}
+sizeof!(mpi_sizeof_ pmpi_sizeof_);

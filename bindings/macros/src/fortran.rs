@@ -1,0 +1,221 @@
+//! The Fortran entry points of a function. Each converts its arguments with the bindings' `fortran`
+//! module, and calls the `enter` that C's entry points call.
+
+use convoy_signatures::Function;
+use convoy_signatures::fortran::{Argument, Intent, Role, Routine, Section};
+use proc_macro2::{Ident, TokenStream};
+use quote::{format_ident, quote};
+
+pub fn entry_points(function: &Function) -> TokenStream {
+    let Some(routine) = Routine::of(function) else { return quote!() };
+    let is_detached = |argument: &Argument| argument.role == Role::Detached;
+    let f08_differs = routine.has_buffer() || routine.passed().any(is_detached);
+    let (mut items, mut target) = (quote!(), format_ident!("from_mpif"));
+    if routine.is_in_mpif() {
+        items.extend(Shim::new(&routine, false).define(&target));
+        items.extend(symbols(&routine, &function.name, &target, quote!()));
+    }
+    if let Some(name) = routine.f08_name() {
+        let native = quote!(#[cfg(abi = "standard")]);
+        if f08_differs || !routine.is_in_mpif() {
+            target = format_ident!("from_f08");
+            let shim = Shim::new(&routine, true).define(&target);
+            items.extend(quote!(#native #shim));
+        }
+        items.extend(symbols(&routine, &name, &target, native));
+    }
+    quote!(#[cfg(feature = "fortran")] const _: () = { use crate::fortran; #items };)
+}
+
+/// The public and the profiling name, as gfortran spells them.
+fn symbols(routine: &Routine, name: &str, target: &Ident, condition: TokenStream) -> TokenStream {
+    let (signature, names) = signature(routine);
+    let define = |prefix| {
+        let symbol = format_ident!("{prefix}_{}_", name.to_lowercase());
+        quote! {
+            #condition
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn #symbol #signature { unsafe { #target(#(#names),*) } }
+        }
+    };
+    ["mpi", "pmpi"].map(define).into_iter().collect()
+}
+
+fn signature(routine: &Routine) -> (TokenStream, Vec<Ident>) {
+    let mut references: Vec<_> = routine.passed().map(|argument| given(&argument.name)).collect();
+    references.extend(routine.has_ierror().then(|| given("ierror")));
+    let lengths: Vec<_> = routine.passed().filter(|it| it.has_length()).map(length).collect();
+    let output = routine.function.value.as_ref().map(|value| match value.plain.as_str() {
+        "double @" => quote!(-> f64),
+        _ => quote!(-> i64),
+    });
+    let signature = quote!((#(#references: fortran::Ref,)* #(#lengths: usize),*) #output);
+    (signature, [references, lengths].concat())
+}
+
+fn given(name: &str) -> Ident {
+    format_ident!("f_{name}")
+}
+
+fn length(argument: &Argument) -> Ident {
+    format_ident!("length_of_{}", argument.name)
+}
+
+/// The statements before and after the call, and the call's arguments.
+struct Shim<'a> {
+    routine: &'a Routine<'a>,
+    is_f08: bool,
+    before: TokenStream,
+    passed: Vec<TokenStream>,
+    after: TokenStream,
+}
+
+impl<'a> Shim<'a> {
+    fn new(routine: &'a Routine<'a>, is_f08: bool) -> Self {
+        let mut shim =
+            Self { routine, is_f08, before: quote!(), passed: Vec::new(), after: quote!() };
+        while let Some(argument) = routine.arguments.get(shim.passed.len()) {
+            match argument {
+                Some(argument) => shim.add(argument),
+                None => shim.passed.push(quote!(::std::mem::zeroed())),
+            }
+        }
+        shim
+    }
+
+    fn define(self, name: &Ident) -> TokenStream {
+        let Self { routine, before, passed, after, .. } = &self;
+        let (signature, _) = signature(routine);
+        let language = routine.function.takes_language().then(|| match routine.is_narrow() {
+            true => quote!(crate::language::Language::Fortran77,),
+            false => quote!(crate::language::Language::Fortran,),
+        });
+        let mut code = quote!({ #before let code = enter(#language #(#passed),*); #after code });
+        if self.is_f08 && routine.has_buffer() {
+            let name = format!("MPI_{}", routine.function.name);
+            let request = match routine.has("request") {
+                true => quote!(Some(f_request)),
+                false => quote!(None),
+            };
+            code = quote!(fortran::with_sections(#name, #request, &mut |sections| Ok(#code)));
+        }
+        let body = match &routine.function.value {
+            _ if routine.has_ierror() => quote!(f_ierror.report(#code)),
+            Some(_) => quote!(enter(#(#passed),*)),
+            None => quote!(#code;),
+        };
+        quote! {
+            #[inline(never)]
+            #[allow(unused_variables, clippy::let_and_return)]
+            unsafe extern "C-unwind" fn #name #signature { unsafe { #body } }
+        }
+    }
+
+    fn add(&mut self, argument: &Argument) {
+        let (given, held) = (given(&argument.name), format_ident!("held_{}", argument.name));
+        let (length, reads, writes) =
+            (length(argument), argument.intent != Intent::Out, argument.intent != Intent::In);
+        let by_value = !argument.is_array && !writes && !self.is_pointer_in_c();
+        let commands = commands();
+        let mut hold = |make: TokenStream| {
+            self.before.extend(quote!(let mut #held = #make;));
+            if writes {
+                self.after.extend(quote!(#held.store(#given);));
+            }
+            quote!(#held.pointer())
+        };
+        let passed = match &argument.role {
+            Role::Integer(_) | Role::Logical if by_value => quote!(#given.value()),
+            Role::NarrowAddress if by_value => quote!(#given.value::<i32>().into()),
+            Role::NarrowAddress if writes => hold(quote!(fortran::Addresses::room())),
+            Role::NarrowAddress => hold(quote!(fortran::Addresses::of(#given, f_count.value()))),
+            Role::Index => {
+                let count = if argument.is_array { quote!(Some(f_outcount)) } else { quote!(None) };
+                hold(quote!(fortran::Indices::at(#given, #count)))
+            }
+            Role::Length => hold(quote!(fortran::Length::of(#given))),
+            Role::Handle(kind) => {
+                let kind = format_ident!("{kind}");
+                let kind = quote!(crate::objects::Kind::#kind);
+                if argument.is_array {
+                    let count = handles_in(self.routine, argument, self.is_f08);
+                    hold(quote!(fortran::Handles::of(#given, #kind, #count, #reads)))
+                } else if writes {
+                    hold(quote!(fortran::Place::of(#given, #kind, #reads)))
+                } else {
+                    quote!(#given.handle(#kind))
+                }
+            }
+            Role::Text if writes => hold(quote!(fortran::Room::of(#length))),
+            Role::Text => {
+                let keeps_indent = ["comm_name", "type_name", "win_name", "string"];
+                let keeps_indent = keeps_indent.contains(&argument.name.as_str());
+                hold(quote!(fortran::Text::of(#given, #length, #keeps_indent)))
+            }
+            Role::Arguments => hold(
+                quote!(fortran::Words::arguments(#given, #length, fortran::is_root(f_root, f_comm))),
+            ),
+            Role::Commands => hold(quote!(fortran::Words::commands(#given, #length, #commands))),
+            Role::ArgumentTable => hold(quote!(fortran::Table::of(#given, #length, #commands))),
+            Role::Detached if !self.is_f08 => {
+                self.before.extend(quote!(let mut #held = 0_usize;));
+                quote!(crate::args::Memory((&raw mut #held).cast()))
+            }
+            Role::Buffer(section) if self.is_f08 => match section {
+                Section::Staged => quote!(sections.stage(#given, #writes)?),
+                Section::First => quote!(sections.first(#given)),
+                Section::Refused => quote!(sections.contiguous(#given)?),
+                Section::Described => return self.describe(&given, &held),
+            },
+            Role::Buffer(_) => quote!(#given.buffer()),
+            Role::Status => quote!(#given.status()),
+            Role::Weights => quote!(#given.weights()),
+            Role::ErrorCodes => quote!(#given.error_codes()),
+            Role::Callback(_) => quote!(#given.callback()),
+            Role::Integer(_) | Role::Logical | Role::Ranges | Role::Pointer | Role::Detached => {
+                quote!(#given.pointer())
+            }
+        };
+        self.passed.push(passed);
+    }
+
+    /// Of the next argument. An attribute is one, and the function reads it as its language says.
+    fn is_pointer_in_c(&self) -> bool {
+        let mut types = self.routine.function.parameters.iter().filter_map(|it| it.c.as_ref());
+        types.nth(self.passed.len()).is_some_and(|c| c.plain.contains('*'))
+    }
+
+    /// Adds a buffer, with the count and the datatype that follow it.
+    fn describe(&mut self, buffer: &Ident, held: &Ident) {
+        let following = self.routine.arguments[self.passed.len() + 1..].iter().flatten();
+        let [count, datatype, ..] = &Vec::from_iter(following.map(|it| given(&it.name)))[..] else {
+            panic!("a count and a datatype follow a one-sided buffer");
+        };
+        let width = if self.routine.function.large { quote!(i64) } else { quote!(i32) };
+        let make = quote!(sections.describe(#buffer, #count.value::<#width>() as i64, #datatype));
+        self.before.extend(quote!(let #held = #make?;));
+        self.passed.extend([quote!(#held.0), quote!(#held.1 as #width), quote!(#held.2)]);
+    }
+}
+
+/// How many commands `MPI_Comm_spawn_multiple` was given. Only its root's count means anything.
+fn commands() -> TokenStream {
+    quote!(if fortran::is_root(f_root, f_comm) { f_count.count() } else { 0 })
+}
+
+/// The length of an array of handles.
+fn handles_in(routine: &Routine, array: &Argument, is_f08: bool) -> TokenStream {
+    let neighbours = routine.function.name.contains("eighbor_");
+    match array.name.as_str() {
+        "sendtypes" if neighbours => quote!(fortran::degrees(f_comm).1),
+        "recvtypes" if neighbours => quote!(fortran::degrees(f_comm).0),
+        "sendtypes" if is_f08 => quote!(fortran::partners(f_comm, sections.first(f_sendbuf))),
+        "sendtypes" => quote!(fortran::partners(f_comm, f_sendbuf.buffer())),
+        "recvtypes" => quote!(fortran::partners(f_comm, crate::args::Memory::NULL)),
+        "array_of_info" => commands(),
+        "array_of_datatypes" => quote!(fortran::children(f_datatype)),
+        _ if routine.has("incount") => quote!(f_incount.count()),
+        _ if routine.function.large => quote!(f_count.value::<i64>().max(0) as usize),
+        _ => quote!(f_count.count()),
+    }
+}

@@ -1,0 +1,227 @@
+//! How Fortran passes each parameter of a C function.
+//!
+//! The attribute makes the Fortran entry points from this, and the generator makes the modules.
+
+use quote::ToTokens;
+
+use crate::{Function, Parameter};
+
+/// The functions of MPI-1 whose Fortran forms keep addresses and attributes in default integers.
+#[rustfmt::skip]
+const NARROW: [&str; 10] = [
+    "Address", "Attr_get", "Attr_put", "Keyval_create", "Type_extent", "Type_hindexed",
+    "Type_hvector", "Type_lb", "Type_struct", "Type_ub",
+];
+
+pub const HANDLES: [&str; 11] = [
+    "Comm",
+    "Datatype",
+    "Errhandler",
+    "File",
+    "Group",
+    "Info",
+    "Message",
+    "Op",
+    "Request",
+    "Session",
+    "Win",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    In,
+    Out,
+    InOut,
+}
+
+/// What becomes of an array section that is not contiguous, which `mpi_f08` can pass as a buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Section {
+    /// It is copied, and the copy lasts as long as the operation.
+    Staged,
+    /// A datatype describes it, in place of the count and datatype that follow. A one-sided call has
+    /// no request that could hold a copy.
+    Described,
+    /// Only its first element matters.
+    First,
+    Refused,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Role {
+    /// With the constant for its kind, unless that is the default.
+    Integer(Option<&'static str>),
+    /// An `MPI_Aint` in C, and a default integer in Fortran.
+    NarrowAddress,
+    /// Fortran counts it from 1.
+    Index,
+    /// Of a string, and in C one more for the terminator.
+    Length,
+    Logical,
+    Ranges,
+    Weights,
+    ErrorCodes,
+    /// With its kind, such as `Comm`.
+    Handle(&'static str),
+    Status,
+    Text,
+    /// An array of strings that a blank one ends.
+    Arguments,
+    Commands,
+    /// A row of arguments for each command.
+    ArgumentTable,
+    Buffer(Section),
+    /// Where the address of new memory goes.
+    Pointer,
+    /// Where the address of a detached buffer goes. Only `mpi_f08` gets it.
+    Detached,
+    /// With the name of its interface.
+    Callback(String),
+}
+
+#[derive(Clone)]
+pub struct Argument {
+    /// As Fortran spells it.
+    pub name: String,
+    pub role: Role,
+    pub intent: Intent,
+    pub is_array: bool,
+}
+
+impl Argument {
+    /// Whether gfortran passes a length for it, after all the others.
+    pub fn has_length(&self) -> bool {
+        matches!(self.role, Role::Text | Role::Arguments | Role::Commands | Role::ArgumentTable)
+    }
+}
+
+/// The Fortran form of a C function.
+pub struct Routine<'a> {
+    pub function: &'a Function,
+    /// One for each parameter of the C function, and None where Fortran lacks it.
+    pub arguments: Vec<Option<Argument>>,
+}
+
+impl<'a> Routine<'a> {
+    /// None for a function that only C has.
+    pub fn of(function: &'a Function) -> Option<Self> {
+        let name = &function.name;
+        let converts =
+            ["_toint", "_fromint", "2c", "2f", "2f08"].iter().any(|end| name.ends_with(end));
+        if converts || name.starts_with("T_") {
+            return None;
+        }
+        let passed = function.parameters.iter().filter(|parameter| parameter.c.is_some());
+        Some(Self { function, arguments: passed.map(|it| argument(function, it)).collect() })
+    }
+
+    pub fn passed(&self) -> impl Iterator<Item = &Argument> {
+        self.arguments.iter().flatten()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.passed().any(|argument| argument.name == name)
+    }
+
+    pub fn has_buffer(&self) -> bool {
+        self.passed().any(|argument| matches!(argument.role, Role::Buffer(_)))
+    }
+
+    pub fn has_ierror(&self) -> bool {
+        self.function.value.is_none() && self.function.name != "Pcontrol"
+    }
+
+    pub fn is_narrow(&self) -> bool {
+        NARROW.contains(&self.function.name.as_str())
+    }
+
+    /// Whether `mpif.h` and `use mpi` have it. They lack large counts.
+    pub fn is_in_mpif(&self) -> bool {
+        !self.function.name.ends_with("_c")
+    }
+
+    /// Its specific name in `mpi_f08`, without the prefix, if it is there.
+    pub fn f08_name(&self) -> Option<String> {
+        let name = &self.function.name;
+        let obsolete = self.is_narrow() || ["Attr_delete", "Keyval_free"].contains(&name.as_str());
+        // `MPI_Aint` and `MPI_Count` are one kind, so some twins would be the same routine.
+        let widens = |parameter: &Parameter| parameter.c.as_ref().is_some_and(|c| c.widens);
+        let redundant = self.function.large && !self.function.parameters.iter().any(widens);
+        let suffix = if self.has_buffer() { "f08ts" } else { "f08" };
+        (!obsolete && !redundant).then(|| format!("{name}_{suffix}"))
+    }
+}
+
+fn argument(function: &Function, parameter: &Parameter) -> Option<Argument> {
+    let rust = parameter.rust.to_token_stream().to_string();
+    let words: Vec<_> = rust.split(['&', '<', '>', ' ']).filter(|word| !word.is_empty()).collect();
+    let (&base, wrappers) = words.split_last()?;
+    let c = parameter.c.as_ref()?.declare("", function.large);
+    let name = parameter.c_name();
+    let narrow = NARROW.contains(&function.name.as_str());
+
+    let role = match (base, name.as_str()) {
+        (_, "argc") | ("ArgvPointer", _) => return None,
+        ("Argv", _) if function.name == "Info_create_env" => return None,
+        ("Argv", "array_of_commands") => Role::Commands,
+        ("Argv", _) => Role::Arguments,
+        ("Argvs", _) => Role::ArgumentTable,
+        (_, "extra_state" | "attribute_val") => Role::Integer((!narrow).then_some("ADDRESS")),
+        (_, "logical_true" | "logical_false") | ("bool", _) => Role::Logical,
+        (_, "baseptr") => Role::Pointer,
+        (_, "buffer_addr") => Role::Detached,
+        (_, "array_of_errcodes") => Role::ErrorCodes,
+        (_, "buflen" | "pset_len") => Role::Length,
+        (_, "indx" | "array_of_indices")
+            if function.name.ends_with("any") || function.name.ends_with("some") =>
+        {
+            Role::Index
+        }
+        ("In" | "Memory", _) => Role::Buffer(section(function, &name)),
+        ("Range", _) => Role::Ranges,
+        ("Weights" | "WeightsOut", _) => Role::Weights,
+        _ if c.contains("MPI_Status") => Role::Status,
+        _ if c.contains("char") => Role::Text,
+        _ if c.contains("_function") => Role::Callback(c.trim_end_matches([' ', '*']).into()),
+        _ if c.contains("MPI_Aint") && narrow => Role::NarrowAddress,
+        _ if c.contains("MPI_Aint") => Role::Integer(Some("ADDRESS")),
+        _ if c.contains("MPI_Offset") => Role::Integer(Some("OFFSET")),
+        _ if c.contains("MPI_Count") => Role::Integer(Some("COUNT")),
+        _ => {
+            let kind = HANDLES.into_iter().find(|kind| c.contains(&format!("MPI_{kind} ")));
+            kind.map_or(Role::Integer(None), Role::Handle)
+        }
+    };
+    let wrapped = |wrapper| wrappers.contains(&wrapper);
+    let is_read_too = ["position", "dims"].contains(&name.as_str()) && function.name != "Cart_get";
+    let intent = match base {
+        _ if c.starts_with("const") || role == Role::Ranges => Intent::In,
+        _ if wrapped("InOut") || is_read_too => Intent::InOut,
+        "Memory" if matches!(role, Role::Buffer(_)) => Intent::InOut,
+        "Memory" if function.name.contains("_get") || function.name.contains("get_") => Intent::Out,
+        "Memory" if matches!(role, Role::Pointer | Role::Detached) => Intent::Out,
+        "Requests" | "StatusEdit" => Intent::InOut,
+        _ if wrapped("Out") || wrapped("ArrayMut") || base.ends_with("Out") => Intent::Out,
+        _ => Intent::In,
+    };
+    let is_array = c.contains('[') || base == "StatusesOut";
+    Some(Argument { name: name.replace("indx", "index"), role, intent, is_array })
+}
+
+fn section(function: &Function, buffer: &str) -> Section {
+    let name = function.name.trim_end_matches("_c");
+    let one_element = ["Fetch_and_op", "Compare_and_swap"].contains(&name);
+    let only_named = ["Get_address", "Address", "Free_mem", "Win_detach"].contains(&name);
+    if one_element || only_named || name.ends_with("_end") {
+        Section::First
+    } else if buffer.ends_with("_addr") {
+        Section::Described
+    } else if buffer == "base"
+        || name.contains("attach")
+        || ["Psend_init", "Precv_init"].contains(&name)
+    {
+        Section::Refused
+    } else {
+        Section::Staged
+    }
+}

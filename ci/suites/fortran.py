@@ -1,0 +1,39 @@
+"""The Fortran directories of MPICH's suite, in a tree of their own since they need gfortran."""
+
+import hashlib
+from pathlib import Path
+
+from .build import CONFIGURE, LINKER, Tree
+
+DIRECTORIES = ["f77", "f90", "f08"]
+
+
+class FortranTree(Tree):
+    """The configured suite for one set of headers and modules."""
+
+    def __init__(self, prefix: Path) -> None:
+        super().__init__(prefix)
+        self.modules = [prefix / "include" / name for name in ("mpif.h", "mpi.mod", "mpi_f08.mod")]
+        built = b"".join(file.read_bytes() for file in self.modules if file.exists())
+        self.root = self.root.with_name(f"{self.root.name}-{hashlib.sha256(built).hexdigest()[:12]}")
+        self.mpifort = prefix / "bin/mpifort"
+
+    def steps(self) -> dict[str, list[str]]:
+        if not all(file.exists() for file in self.modules):
+            raise SystemExit("the Fortran tests need a Convoy that was built with gfortran")
+        options = [option for option in CONFIGURE if option != "--disable-fortran"]
+        options += ["--enable-fortran=all", "FFLAGS=-O0 -w", "FCFLAGS=-O0 -w"]
+        tools = [f"{name}={self.mpifort}" for name in ("F77", "FC", "MPIF77", "MPIFC")]
+        libraries = [f"libmtest_{name}.la" for name in (*DIRECTORIES, "single")]
+        # Outside MPICH's own build, configure leaves this library empty.
+        libraries.append("am_libmtest_f08_la_OBJECTS=mtest_f08.lo")
+        return {
+            "configure": ["./configure", *options, *self.tools(), *tools],
+            "dtpools": self.make("dtpools"),
+            "util": [*self.make("util"), *libraries],
+        }
+
+    def make(self, directory: str) -> list[str]:
+        command = [*super().make(directory), f"F77={self.mpifort}", f"FC={self.mpifort}"]
+        link = f"{LINKER} {self.mpifort} $(LDFLAGS) -o $@"
+        return command if directory in ("dtpools", "util") else [*command, f"F77LINK={link}", f"FCLINK={link}"]
