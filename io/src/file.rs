@@ -30,6 +30,8 @@ pub struct File {
     /// The file's own, which the program never sees.
     comm: Rc<Comm>,
     pub(crate) storage: Storage,
+    /// As the program gave it.
+    name: String,
     pub(crate) mode: Mode,
     view: RefCell<Rc<View>>,
     /// In etypes.
@@ -79,6 +81,7 @@ impl File {
         let start = if append { size } else { 0 };
         let file = Self {
             storage,
+            name: path.to_string_lossy().into(),
             mode,
             view: RefCell::new(Rc::new(View::whole()?)),
             position: Cell::new(start),
@@ -178,7 +181,7 @@ impl File {
     pub fn hints(&self) -> Result<Info> {
         let mut hints = self.plan.get().hints()?;
         // A name that is too long for a value is left out.
-        let _ = hints.set("filename", &self.storage.path().to_string_lossy());
+        let _ = hints.set("filename", &self.name);
         Ok(hints)
     }
 

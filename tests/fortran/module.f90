@@ -60,13 +60,18 @@ contains
   end subroutine
 
   subroutine files
-    integer :: file, first
+    integer :: file, first, info
+    character(8) :: name
+    logical :: found
     call MPI_Register_datarep('negated', negate, MPI_CONVERSION_FN_NULL, four_bytes, 6_8, ierror)
     call MPI_File_open(MPI_COMM_WORLD, 'data  ', MPI_MODE_CREATE + MPI_MODE_RDWR, MPI_INFO_NULL, file, ierror)
     call MPI_File_set_view(file, 4_8 * rank, MPI_INTEGER, MPI_INTEGER, 'negated', MPI_INFO_NULL, ierror)
     call MPI_File_write_at(file, 0_8, rank + 1, 1, MPI_INTEGER, MPI_STATUS_IGNORE, ierror)
     call MPI_File_read_at(file, 0_8, first, 1, MPI_INTEGER, MPI_STATUS_IGNORE, ierror)
     if (ierror /= MPI_SUCCESS .or. first /= -rank - 1) error stop 'data representation'
+    call MPI_File_get_info(file, info, ierror)
+    call MPI_Info_get(info, 'filename', len(name), name, found, ierror)
+    if (name /= 'data') error stop 'the name of the file'
     call MPI_File_close(file, ierror)
   end subroutine
 
