@@ -47,8 +47,10 @@ pub async fn butterfly(team: &Team, call: &ReduceScatter) -> Result<()> {
 pub async fn pairwise(team: &Team, call: &ReduceScatter) -> Result<()> {
     let ReduceScatter { send, receive, reducer, .. } = call;
     let own = part(call, send, team.rank());
-    // In place, the receive buffer holds the parts of others until they have left.
-    let out = if send.aliases(receive) { &own } else { receive };
+    // In place, the receive buffer holds the parts of others until they have left, and programs
+    // count on what lies beyond the result staying as it is.
+    let spare = send.aliases(receive).then(|| Buffer::scratch(own.len())).transpose()?;
+    let out = spare.as_ref().unwrap_or(receive);
     let mut mine = &own;
     for distance in 1..team.size() {
         let to = team.ahead(distance);

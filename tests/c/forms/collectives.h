@@ -65,6 +65,8 @@ CASE(collectives_reduce) {
     IN_EACH_FORM(Reduce_scatter_block, Ireduce_scatter_block, 1, sum_below(size, rank), given, got, 1, MPI_INT, op, WORLD)
     TWIN(Reduce_local)(given, got, 1, MPI_INT, op);
     CHECK_EQ(got[0], sum_below(size, rank) + given[0]);
+    TWIN(Reduce_scatter_block)(MPI_IN_PLACE, given, 1, MPI_INT, MPI_SUM, WORLD);
+    for (int i = 0; i < size; i++) CHECK_EQ(given[i], i ? GIVEN(rank, i) : sum_below(size, rank));
     MPI_Op_free(&op);
 }
 

@@ -240,8 +240,8 @@ fn comm_set_name(comm: Comm, comm_name: Str) -> Result<()> {
 }
 
 #[mpi]
-fn comm_get_name(comm: Comm, comm_name: StrOut, resultlen: Out<usize>) -> Result<()> {
-    resultlen.set(comm_name.set(&comm.name.borrow(), abi::MAX_OBJECT_NAME as usize)?)
+fn comm_get_name(comm: Raw<Comm>, comm_name: StrOut, resultlen: Out<usize>) -> Result<()> {
+    comm.tell_name(|comm| comm.name.borrow().clone(), comm_name, resultlen)
 }
 
 #[mpi]

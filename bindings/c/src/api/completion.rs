@@ -312,7 +312,10 @@ fn startall(count: i32, array_of_requests: Requests) -> Result<()> {
 
 #[mpi]
 fn cancel(request: InOut<Request>) -> Result<()> {
-    mpi().requests.cancel(request.raw())
+    mpi().requests.cancel(request.raw())?;
+    // Programs expect to see at once how the cancelling of a send to their own rank has ended.
+    mpi().engine().settle();
+    Ok(())
 }
 
 #[mpi]

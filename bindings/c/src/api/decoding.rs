@@ -52,8 +52,8 @@ fn type_set_name(datatype: Datatype, type_name: Str) -> Result<()> {
 }
 
 #[mpi]
-fn type_get_name(datatype: Datatype, type_name: StrOut, resultlen: Out<usize>) -> Result<()> {
-    resultlen.set(type_name.set(&datatype.name().borrow(), abi::MAX_OBJECT_NAME as usize)?)
+fn type_get_name(datatype: Raw<Datatype>, type_name: StrOut, resultlen: Out<usize>) -> Result<()> {
+    datatype.tell_name(|datatype| datatype.name().borrow().clone(), type_name, resultlen)
 }
 
 fn combiner_of(datatype: &Datatype) -> i32 {

@@ -65,6 +65,15 @@ macro_rules! parameters {
 }
 parameters!(Comm, Datatype, Errhandler, Group, Hints, Info, Op, Session, Win);
 
+impl<T: Object> Raw<T> {
+    /// Stores an object's name. Since MPI 4.1 the null handle has one too.
+    pub fn tell_name(self, of: fn(&T) -> String, into: StrOut, length: Out<usize>) -> Result<()> {
+        let (.., null, null_name) = T::KIND.facts();
+        let name = if self.0 == null { null_name.into() } else { of(&self.get()?) };
+        length.set(into.set(&name, crate::abi::MAX_OBJECT_NAME as usize)?)
+    }
+}
+
 impl Kind {
     /// The class of its errors, what it is called, its null handle, and what that is called.
     #[inline(always)]

@@ -10,7 +10,7 @@ macro_rules! forms {
         mod $module {
             cases! { $program:
                 collectives_move_data on 3,
-                collectives_reduce on 3,
+                collectives_reduce on 2 & 3,
                 collectives_reach_neighbours on 3,
                 messages_go_in_every_mode on 3,
                 communicators_and_sessions_have_buffers_of_their_own on 2,

@@ -126,8 +126,7 @@ fn win_shared_query(
         "a dynamic window has no memory to share"
     );
     let parts = win.core.parts();
-    let first_with_memory =
-        || (0..parts.len()).find(|&rank| win.core.is_mapped(rank) && parts[rank].size > 0);
+    let first_with_memory = || parts.iter().position(|part| part.size > 0);
     let rank = win.target(rank)?.or_else(first_with_memory).unwrap_or(0);
     size.set(if win.core.is_mapped(rank) { parts[rank].size as Aint } else { 0 })?;
     disp_unit.set(parts[rank].unit)?;
@@ -156,8 +155,8 @@ fn win_set_name(win: Win, win_name: Str) -> Result<()> {
 }
 
 #[mpi]
-fn win_get_name(win: Win, win_name: StrOut, resultlen: Out<usize>) -> Result<()> {
-    resultlen.set(win_name.set(&win.name.borrow(), abi::MAX_OBJECT_NAME as usize)?)
+fn win_get_name(win: Raw<Win>, win_name: StrOut, resultlen: Out<usize>) -> Result<()> {
+    win.tell_name(|win| win.name.borrow().clone(), win_name, resultlen)
 }
 
 #[mpi]
