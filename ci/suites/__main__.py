@@ -53,7 +53,7 @@ def choose(tree: Tree, names: list[str], options: argparse.Namespace) -> list[Te
     if names:
         tree.configure()
     tests = testlist.select(tree.root, names, ["testlist"] if options.guests else options.lists.split(","))
-    small = [test for test in tests if not test.gigabytes and not test.one("timeLimit")]
+    small = [test for test in tests if test.is_small]
     return small[::SAMPLE_STRIDE] if options.quick else tests
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from .build import CACHE, locked, require
 from .job import GRACE_SECONDS, Launcher, execute
+from .testlist import NOT_RUN, expected_failures
 
 NAME = "mpi4py"
 RELEASE = "mpi4py-4.1.2"
@@ -84,6 +85,7 @@ class Suite:
             *("--output-filename", str(logs), "-n", str(ranks)),
             *(self.python, "test/main.py", "--verbose", "--no-builddir"),
             *(word for module in modules for word in ("-i", rf"^test_{module}\.py$")),
+            *(word for test in not_run() for word in ("-x", test)),
         ]
         status, output = execute(command, self.root, TIME_LIMIT + GRACE_SECONDS)
         tally = Tally()
@@ -96,6 +98,10 @@ class Suite:
 
     def logs(self, ranks: int, fabric: str) -> Path:
         return self.root / "logs" / f"{fabric}-{ranks}"
+
+
+def not_run() -> list[str]:
+    return [test for test, reason in expected_failures(NAME).items() if reason.startswith(NOT_RUN)]
 
 
 def read(text: str, tally: Tally) -> None:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from . import mpi4py
 from .job import Outcome
-from .testlist import EXPECTED_FAILURES, Test, expected_failures
+from .testlist import EXPECTED_FAILURES, NOT_RUN, Test, expected_failures
 
 COLUMNS = ("passed", "failed", "expected", "skipped")
 UNLIST = f"passes; take it off its list in {EXPECTED_FAILURES}"
@@ -20,8 +20,7 @@ class Report:
         self.failures: list[str] = []
 
     def is_pointless(self, test: Test) -> bool:
-        """Whether it is listed as one that would only take long to fail."""
-        return self.expected.get(test.program, "").startswith("not run:")
+        return self.expected.get(test.program, "").startswith(NOT_RUN)
 
     def add(self, test: Test, fabric: str, outcome: Outcome | None) -> None:
         """Counts a test. It has no outcome if it was not run."""
@@ -51,7 +50,8 @@ class Report:
     def add_mpi4py(self, tally: mpi4py.Tally, ranks: int, fabric: str, whole: bool) -> None:
         """Counts one run, which is of the `whole` suite or of some of its modules."""
         name, skips = f"{mpi4py.NAME} -n {ranks}", tally.skipped.total()
-        listed = expected_failures(mpi4py.NAME).keys()
+        left_out = mpi4py.not_run()
+        listed = expected_failures(mpi4py.NAME).keys() - left_out
         faults = sorted(tally.failed - listed) + ([tally.fault] if tally.fault else [])
         if whole and not tally.fault:
             faults += [f"{test} {UNLIST}" for test in sorted(listed - tally.failed)]
@@ -60,7 +60,7 @@ class Report:
         self.rows[fabric, name].update(
             passed=max(tally.ran - skips - len(tally.failed), 0),
             failed=len(faults),
-            expected=len(tally.failed & listed),
+            expected=len(tally.failed & listed) + whole * len(left_out),
             skipped=skips,
         )
         self.failures += [f"{'failed':9} {fabric:5} {name}: {fault}" for fault in faults]

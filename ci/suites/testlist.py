@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 EXPECTED_FAILURES = Path(__file__).resolve().parents[2] / "tests/conformance"
+# Begins the reason of a test that would take long to fail, or would take others with it.
+NOT_RUN = "not run:"
 
 
 @dataclass
@@ -26,6 +28,12 @@ class Test:
     @property
     def gigabytes(self) -> float:
         return float(self.one("mem") or 0)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether nothing in its line suggests that it takes long."""
+        slow = ("-testsize", "4194304", "TIMEOUT")
+        return not (self.gigabytes or self.one("timeLimit") or any(it in str(self) for it in slow))
 
     def all(self, key: str) -> list[str]:
         return self.options.get(key, [])

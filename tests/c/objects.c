@@ -216,6 +216,10 @@ CASE(requests_and_statuses_can_be_looked_at) {
     MPI_Send(&size, 1, MPI_INT, 0, 0, MPI_COMM_SELF);
     MPI_Waitsome(2, requests, &number, places, statuses), CHECK(number == 1 && places[0] == 0 && values[0] == size);
 
+    MPI_Issend(&size, 1, MPI_INT, 0, 0, MPI_COMM_SELF, requests);
+    MPI_Cancel(requests);
+    MPI_Test(requests, &flag, status), MPI_Test_cancelled(status, &number), CHECK(flag && number);
+
     MPI_Status_set_source(status, 5), MPI_Status_set_tag(status, 6), MPI_Status_set_error(status, 7);
     MPI_Status_get_source(status, &number), CHECK(number == 5 && status->MPI_SOURCE == 5);
     MPI_Status_get_tag(status, &number), CHECK(number == 6 && status->MPI_TAG == 6);
@@ -241,6 +245,9 @@ CASE(datatypes_have_names_and_sizes) {
     MPI_Type_get_true_extent_x(type, &lower, &extent), CHECK(lower == 0 && extent == 2);
     MPI_Type_set_name(type, "sparse");
     MPI_Type_get_name(type, text, &number), CHECK(number == 6 && !strcmp(text, "sparse"));
+    MPI_Type_get_name(MPI_DATATYPE_NULL, text, &number), CHECK(!strcmp(text, "MPI_DATATYPE_NULL"));
+    MPI_Comm_get_name(MPI_COMM_NULL, text, &number), CHECK(!strcmp(text, "MPI_COMM_NULL"));
+    MPI_Win_get_name(MPI_WIN_NULL, text, &number), CHECK(!strcmp(text, "MPI_WIN_NULL"));
     ROUND_TRIP(Type, type);
     ROUND_TRIP(Op, MPI_MAXLOC);
     MPI_Type_create_f90_integer(10, &type), MPI_Type_size(type, &number), CHECK(number == 8);
@@ -312,6 +319,7 @@ CASE(error_classes_are_added_raised_and_removed) {
     FAILS(code, class, "our own");
     RAISES(Comm, WORLD, code);
     return_errors();
+    FAILS(MPI_Win_call_errhandler(MPI_WIN_NULL, code), MPI_ERR_WIN, "MPI_WIN_NULL");
     CHECK(MPI_Remove_error_class(class) != MPI_SUCCESS);
     SUCCEEDS(MPI_Remove_error_string(code));
     MPI_Error_string(code, text, &number), CHECK(number == 0);

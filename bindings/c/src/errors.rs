@@ -79,7 +79,8 @@ impl Verdict {
                 mpi.abort(code, &format!("{function} failed with {}: {error}", class_name(code)))
             }
         };
-        Self { code, is_failure: !function.ends_with("_call_errhandler"), handler }
+        let was_asked_for = function.ends_with("_call_errhandler") && error.user_code().is_some();
+        Self { code, is_failure: !was_asked_for, handler }
     }
 
     /// The call returns the code as the handler leaves it, as in MPICH and Open MPI.

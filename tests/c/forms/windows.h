@@ -34,9 +34,12 @@ CASE(windows_of_each_flavour_take_every_access) {
         if (flavour == 2) TWIN(Win_allocate_shared)(sizeof own, sizeof own, MPI_INFO_NULL, WORLD, &cell, &win);
         access_cell(win);
         CHECK_EQ(*cell, PREVIOUS);
+        MPI_Aint bytes;
+        Displacement unit;
+        MPI_Barrier(WORLD);
+        TWIN(Win_shared_query)(win, MPI_PROC_NULL, &bytes, &unit, &neighbours);
+        CHECK(!bytes || *neighbours == size - 1);
         if (flavour == 2) {
-            MPI_Aint bytes;
-            Displacement unit;
             TWIN(Win_shared_query)(win, NEXT, &bytes, &unit, &neighbours);
             CHECK(bytes == sizeof own && unit == sizeof own && *neighbours == rank);
         }

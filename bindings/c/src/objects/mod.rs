@@ -35,6 +35,7 @@ pub use watched::WatchedCall;
 pub use window::{Win, Windows};
 
 use crate::abi::{self, Handle};
+use crate::args::{Out, Raw, StrOut};
 
 /// What a handle of some kind names.
 pub trait Object: Sized {
