@@ -58,14 +58,15 @@ def choose(tree: Tree, names: list[str], options: argparse.Namespace) -> list[Te
 
 
 def run_mpich(tests: list[Test], launcher: Launcher, options: argparse.Namespace, report: Report) -> None:
-    one_large_test = threading.Lock()
+    one_at_a_time = threading.Lock()
 
     def attempt(case: tuple[Test, str]) -> Outcome | None:
         test, fabric = case
         too_heavy = test.gigabytes > options.memory or (options.guests and not guests.is_light(test))
         if too_heavy or report.is_pointless(test):
             return None
-        with one_large_test if test.gigabytes else nullcontext():
+        # The tests of I/O all give their files the same few names.
+        with one_at_a_time if test.gigabytes or test.directory == "io" else nullcontext():
             return launcher.run(test, fabric)
 
     cases = [(test, fabric) for fabric in options.fabric.split(",") for test in tests]
