@@ -74,13 +74,13 @@ impl Place<'_> {
 }
 
 impl Access {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_atomic(&self) -> bool {
         !matches!(self, Self::Put(_) | Self::Get(_))
     }
 
     /// Carries it out on memory that this process can reach. The caller sees to atomicity.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn apply(&self, target: &Buffer) -> Result<()> {
         match self {
             Self::Put(origin) => target.copy_from(origin),
@@ -113,7 +113,7 @@ impl Update {
     /// Small enough for two to stay in the first-level cache.
     const STAGE_BYTES: usize = 8 << 10;
 
-    #[inline(always)]
+    #[inline]
     fn apply(self, origin: &Buffer, target: &Buffer) -> Result<()> {
         match (self.op, self.kernel) {
             (Builtin::Replace, _) => target.copy_from(origin),
@@ -138,7 +138,7 @@ impl Update {
 }
 
 /// Does nothing, and says so, unless both are in one piece.
-#[inline(always)]
+#[inline]
 fn combine(kernel: Kernel, origin: &Buffer, target: &Buffer) -> bool {
     let Some((from, to)) = origin.region().zip(target.region()) else { return false };
     let to = to.cast::<u8>().as_ptr();

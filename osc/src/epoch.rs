@@ -53,16 +53,19 @@ impl Epoch {
         bail!(RmaSync, "an access epoch is open on the window; end it with {closer} first")
     }
 
-    /// Checks that `rank` may be accessed, and says whether its lock must be taken first.
+    /// Whether [`Epoch::admit`] would succeed, and leave nothing to do.
     #[inline(always)]
-    pub fn admit(&mut self, rank: usize) -> Result<bool> {
+    pub fn is_open_to(&self, rank: usize) -> bool {
         match self {
-            Self::Fenced { used: true } | Self::LockedAll { lazily: false, .. } => Ok(false),
-            _ => self.admit_by_rank(rank),
+            Self::Fenced { used: true } | Self::LockedAll { lazily: false, .. } => true,
+            Self::Started(targets) => targets.contains(&rank),
+            Self::Locked(holds) => holds.contains_key(&rank),
+            _ => false,
         }
     }
 
-    fn admit_by_rank(&mut self, rank: usize) -> Result<bool> {
+    /// Checks that `rank` may be accessed, and says whether its lock must be taken first.
+    pub fn admit(&mut self, rank: usize) -> Result<bool> {
         match self {
             Self::Closed => bail!(
                 RmaSync,

@@ -19,6 +19,7 @@ mod window;
 pub use access::{Access, Target, Update};
 use convoy_core::mca::{Component, ComponentList};
 pub use memory::Part;
+pub use sm::Spot;
 pub use window::{Flavour, LockKind, Window};
 
 convoy_core::parameters! {

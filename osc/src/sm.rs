@@ -5,8 +5,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
 use convoy_core::Result;
-use convoy_core::buffer::Buffer;
+use convoy_core::buffer::{Buffer, copy};
 use convoy_core::comm::Comm;
+use convoy_core::op::Kernel;
 use convoy_core::pml::Mode;
 
 use crate::access::Access;
@@ -26,6 +27,55 @@ struct Control {
 }
 
 const EXCLUSIVE: u64 = u64::MAX;
+
+impl Control {
+    #[inline(always)]
+    fn atomically<T>(&self, access: impl FnOnce() -> T) -> T {
+        while self.accumulating.swap(1, Acquire) != 0 {
+            wait_briefly(|| self.accumulating.load(Relaxed) == 0);
+        }
+        let result = access();
+        self.accumulating.store(0, Release);
+        result
+    }
+}
+
+/// Some bytes of a target, in one piece, that may be accessed now.
+pub struct Spot<'a> {
+    control: &'a Control,
+    address: *mut u8,
+    len: usize,
+}
+
+impl Spot<'_> {
+    /// # Safety
+    /// `origin` has as many bytes.
+    #[inline(always)]
+    pub unsafe fn put(self, origin: *const u8) {
+        // SAFETY: as the caller promises.
+        unsafe { copy(origin, self.address, self.len) }
+    }
+
+    /// # Safety
+    /// `result` has as many bytes.
+    #[inline(always)]
+    pub unsafe fn get(&self, result: *mut u8) {
+        // SAFETY: as the caller promises.
+        unsafe { copy(self.address, result, self.len) }
+    }
+
+    /// # Safety
+    /// `result` has as many bytes, which are whole elements for `kernel`. So has `origin`, if
+    /// `kernel` reads it.
+    #[inline(always)]
+    pub unsafe fn fetch_and_update(self, kernel: Kernel, origin: *const u8, result: *mut u8) {
+        // SAFETY: as the caller promises, and the kernel's result replaces one of its operands.
+        self.control.atomically(|| unsafe {
+            self.get(result);
+            kernel(origin, self.address, self.address, self.len);
+        });
+    }
+}
 
 pub struct Sm {
     comm: Rc<Comm>,
@@ -52,18 +102,19 @@ impl Sm {
         unsafe { &*self.controls.add(rank) }
     }
 
-    #[inline(always)]
     pub fn access(&self, access: &Access, rank: usize, target: &Buffer) -> Result<()> {
-        if !access.is_atomic() {
-            return access.apply(target);
+        if access.is_atomic() {
+            self.control(rank).atomically(|| access.apply(target))
+        } else {
+            access.apply(target)
         }
-        let held = &self.control(rank).accumulating;
-        while held.swap(1, Acquire) != 0 {
-            wait_briefly(|| held.load(Relaxed) == 0);
-        }
-        let result = access.apply(target);
-        held.store(0, Release);
-        result
+    }
+
+    /// # Safety
+    /// The `len` bytes at `address` are in the part of `rank`.
+    #[inline(always)]
+    pub unsafe fn spot(&self, rank: usize, address: *mut u8, len: usize) -> Spot<'_> {
+        Spot { control: self.control(rank), address, len }
     }
 
     /// A shared lock is granted whenever nobody holds an exclusive one. Were it to queue behind

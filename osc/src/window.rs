@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use convoy_core::buffer::Buffer;
 use convoy_core::coll::{Call, Form, Team};
 use convoy_core::comm::Comm;
 use convoy_core::mca::Registry;
@@ -16,7 +15,7 @@ use crate::epoch::Epochs;
 use crate::mapping::Mapping;
 use crate::memory::{Exposed, Part};
 use crate::pt2pt::Pt2pt;
-use crate::sm::Sm;
+use crate::sm::{Sm, Spot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavour {
@@ -160,37 +159,26 @@ impl Window {
     }
 
     /// Checks that the epoch allows an access to `rank`. If it returns a future, that must run first.
-    #[inline(always)]
+    #[inline]
     pub fn admit(&self, rank: usize) -> Result<Option<impl Future<Output = Result<()>>>> {
         let deferred = self.epochs.borrow_mut().access.admit(rank)?;
         Ok(deferred.then(|| self.acquire_deferred(rank)))
     }
 
+    /// The way past [`Window::admit`] and [`Window::access`] for `len` bytes in one piece, if this
+    /// process can load and store them now. With `None`, those two do the access or say why not.
+    #[inline(always)]
+    pub fn spot(&self, rank: usize, displacement: usize, len: usize) -> Option<Spot<'_>> {
+        let (Module::Sm(sm), part) = (&self.module, self.parts.get(rank)?) else { return None };
+        let first = displacement.checked_mul(part.unit)?;
+        let usable =
+            first.checked_add(len)? <= part.size && self.epochs.borrow().access.is_open_to(rank);
+        // SAFETY: the bytes lie inside that rank's part, which is mapped.
+        usable.then(|| unsafe { sm.spot(rank, part.base.add(first), len) })
+    }
+
     /// Begins an access that has been admitted, to the first `len` bytes of the target's data.
-    #[inline(always)]
-    pub fn access(&self, access: Access, target: &Target<'_>, len: usize) -> Result<()> {
-        if let Module::Sm(sm) = &self.module
-            && let Some(memory) = self.mapped_run(target, len)
-        {
-            return sm.access(&access, target.rank, &memory);
-        }
-        self.access_anywhere(access, target, len)
-    }
-
-    /// The memory of a target that is in one piece and in range, in a window that is all mapped.
-    #[inline(always)]
-    fn mapped_run(&self, target: &Target<'_>, len: usize) -> Option<Buffer> {
-        let (Target { displacement, count, datatype, .. }, part) =
-            (target, &self.parts[target.rank]);
-        let first = usize::try_from(*displacement).ok()?.checked_mul(part.unit)?;
-        let first = first.checked_add_signed(datatype.run(*count)?)?;
-        let end = first.checked_add(count.checked_mul(datatype.size())?)?;
-        // SAFETY: the bytes lie inside the part.
-        (end <= part.size).then(|| unsafe { Buffer::bytes(part.base.wrapping_add(first), len) })
-    }
-
-    #[inline(never)]
-    fn access_anywhere(&self, access: Access, target: &Target<'_>, len: usize) -> Result<()> {
+    pub fn access(&self, access: &Access, target: &Target<'_>, len: usize) -> Result<()> {
         let (Target { rank, displacement, count, datatype }, part) =
             (target, &self.parts[target.rank]);
         if len == 0 {
@@ -208,9 +196,9 @@ impl Window {
             Module::Sm(sm) => {
                 // SAFETY: the span lies inside the part, which is mapped.
                 let memory = unsafe { place.buffer(part.base) }?;
-                sm.access(&access, *rank, &memory.slice(0..len))
+                sm.access(access, *rank, &memory.slice(0..len))
             }
-            Module::Pt2pt(pt2pt) => pt2pt.access(&access, &place),
+            Module::Pt2pt(pt2pt) => pt2pt.access(access, &place),
         }
     }
 

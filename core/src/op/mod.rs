@@ -6,13 +6,14 @@ mod location;
 mod select;
 mod user;
 
+use std::cell::Cell;
 use std::fmt;
 use std::rc::Rc;
 
 pub use kernel::Kernel;
 
 use crate::Result;
-use crate::datatype::Datatype;
+use crate::datatype::{Datatype, Primitive};
 
 /// A predefined operation.
 ///
@@ -77,6 +78,8 @@ pub type UserFunction = Box<dyn Fn(*const u8, *mut u8, usize, &Rc<Datatype>)>;
 pub struct Op {
     action: Action,
     commutes: bool,
+    /// The last predefined type that it was bound to, which is usually the next too.
+    latest: Cell<Option<(Primitive, Kernel)>>,
 }
 
 enum Action {
@@ -86,11 +89,15 @@ enum Action {
 
 impl Op {
     pub fn builtin(builtin: Builtin) -> Rc<Self> {
-        Rc::new(Self { action: Action::Builtin(builtin), commutes: !builtin.is_one_sided() })
+        Rc::new(Self {
+            action: Action::Builtin(builtin),
+            commutes: !builtin.is_one_sided(),
+            latest: Cell::new(None),
+        })
     }
 
     pub fn user(function: UserFunction, commutes: bool) -> Rc<Self> {
-        Rc::new(Self { action: Action::User(function), commutes })
+        Rc::new(Self { action: Action::User(function), commutes, latest: Cell::new(None) })
     }
 
     #[inline]
@@ -111,7 +118,16 @@ impl Op {
     pub fn reducer(self: &Rc<Self>, datatype: &Rc<Datatype>) -> Result<Reducer> {
         let (method, unit) = match self.action {
             Action::Builtin(builtin) => {
-                let (kernel, unit) = select::kernel(builtin, datatype)?;
+                let (kernel, unit) = match (self.latest.get(), datatype.named()) {
+                    (Some((last, kernel)), Some(named)) if last == named => {
+                        (kernel, datatype.size())
+                    }
+                    (_, named) => {
+                        let selected = select::kernel(builtin, datatype)?;
+                        self.latest.set(named.map(|named| (named, selected.0)));
+                        selected
+                    }
+                };
                 (Method::Kernel(kernel), unit)
             }
             Action::User(_) => (Method::User(self.clone(), datatype.clone()), datatype.size()),

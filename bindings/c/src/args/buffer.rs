@@ -34,6 +34,12 @@ impl Memory {
         self.0.addr() == abi::IN_PLACE
     }
 
+    /// Neither `MPI_BOTTOM` nor `MPI_IN_PLACE`.
+    #[inline(always)]
+    pub fn is_ordinary(self) -> bool {
+        self != Self::NULL && !self.is_in_place()
+    }
+
     /// The `count` elements of `datatype` here.
     #[inline(always)]
     pub fn typed(self, count: Count, datatype: Raw<Datatype>) -> Result<Buffer> {
@@ -55,7 +61,7 @@ impl Memory {
     #[inline(always)]
     pub fn elements_at(self, offset: i64, count: usize, datatype: &Datatype) -> Result<Buffer> {
         datatype.check_committed()?;
-        if (self == Self::NULL || self.is_in_place()) && count > 0 && datatype.size() > 0 {
+        if !self.is_ordinary() && count > 0 && datatype.size() > 0 {
             self.check_special(offset, datatype)?;
         }
         // SAFETY: the standard has the program keep the memory for as long as the operation lasts.

@@ -172,6 +172,7 @@ impl Datatype {
         self.0.committed.set(true);
     }
 
+    #[inline]
     pub fn is_committed(&self) -> bool {
         self.0.committed.get()
     }

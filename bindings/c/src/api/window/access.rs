@@ -4,7 +4,7 @@ use convoy_core::buffer::Buffer;
 use convoy_core::datatype::{self, Primitive};
 use convoy_core::op::Builtin;
 use convoy_core::request::{self, Activity};
-use convoy_osc::{Access, Target, Update};
+use convoy_osc::{Access, Spot, Target, Update};
 
 use crate::api::prelude::*;
 
@@ -19,7 +19,7 @@ struct Aim<'a> {
 }
 
 impl<'a> Aim<'a> {
-    #[inline(always)]
+    #[inline]
     fn new(
         rank: i32,
         displacement: Aint,
@@ -37,18 +37,38 @@ impl<'a> Aim<'a> {
     }
 
     /// `len` is how much moves, which as in a message may be less than its destination holds.
-    #[inline(always)]
-    fn begin(self, access: Access, len: usize) -> Result<()> {
-        #[cold]
-        fn lock_first(locking: impl Future<Output = Result<()>>) -> Result<()> {
-            mpi().block_on(locking)
-        }
+    #[inline]
+    fn begin(self, access: &Access, len: usize) -> Result<()> {
         let (Some(rank), window) = (self.rank, &self.win.core) else { return Ok(()) };
         if let Some(locking) = window.admit(rank)? {
-            lock_first(locking)?;
+            mpi().block_on(locking)?;
         }
         let (displacement, count, datatype) = (self.displacement, self.count, self.datatype.get());
         window.access(access, &Target { rank, displacement, count, datatype }, len)
+    }
+
+    #[inline(never)]
+    fn put(self, origin: In, count: Count, datatype: &Datatype) -> Result<()> {
+        let data = origin.elements(count.get()?, datatype)?;
+        let len = data.len();
+        check_fits(len, self.len())?;
+        self.begin(&Access::Put(data), len)
+    }
+
+    #[inline(never)]
+    fn get(self, origin: Memory, count: Count, datatype: &Datatype) -> Result<()> {
+        let (into, len) = (origin.elements(count.get()?, datatype)?, self.len());
+        check_fits(len, into.len())?;
+        self.begin(&Access::Get(into.slice(0..len)), len)
+    }
+
+    #[inline(never)]
+    fn fetch_and_update(self, update: Update, origin: In, result: Memory) -> Result<()> {
+        let one = |memory: Memory| memory.elements(1, &self.datatype);
+        let origin = if update.op == Builtin::NoOp { Buffer::EMPTY } else { one(origin)? };
+        let (access, len) =
+            (Access::Accumulate { update, origin, result: one(result)? }, self.len());
+        self.begin(&access, len)
     }
 
     /// Binds `op` to the target's predefined type, of which `others` must be made too.
@@ -68,12 +88,12 @@ impl<'a> Aim<'a> {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn predefined(op: &Op) -> Result<Builtin> {
     op.0.as_builtin().ok_or_else(|| error!(Op, "an accumulate takes only predefined operations"))
 }
 
-#[inline(always)]
+#[inline]
 fn check_fits(len: usize, room: usize) -> Result<()> {
     ensure!(
         len <= room,
@@ -81,6 +101,24 @@ fn check_fits(len: usize, room: usize) -> Result<()> {
         "the access moves {len} bytes, and their destination has room for {room}"
     );
     Ok(())
+}
+
+/// The target of the commonest access, which needs only loads and stores: elements of a gapless type
+/// that the origin's are of too. Any other, and any that is wrong, goes by way of an [`Aim`].
+#[inline(always)]
+fn spot<'a>(
+    count: Count,
+    datatype: &Datatype,
+    rank: i32,
+    displacement: Aint,
+    win: &'a Win,
+) -> Option<Spot<'a>> {
+    let count = usize::try_from(count.0).ok()?;
+    if datatype.run(count) != Some(0) || !datatype.is_committed() {
+        return None;
+    }
+    let len = count.checked_mul(datatype.size())?;
+    win.core.spot(rank as usize, displacement.try_into().ok()?, len)
 }
 
 /// Begins an access, and stores a request that ends when its buffers are the program's again.
@@ -98,7 +136,7 @@ fn with_request(
 }
 
 #[mpi]
-#[inline]
+#[inline(always)]
 fn put(
     origin_addr: In,
     origin_count: Count,
@@ -109,11 +147,16 @@ fn put(
     target_datatype: Datatype,
     win: Win,
 ) -> Result<()> {
+    if (origin_count.0, origin_datatype.handle()) == (target_count.0, target_datatype.handle())
+        && origin_addr.is_ordinary()
+        && let Some(spot) = spot(target_count, &target_datatype, target_rank, target_disp, &win)
+    {
+        // SAFETY: the program passed as many such elements there.
+        unsafe { spot.put(origin_addr.0) };
+        return Ok(());
+    }
     let aim = Aim::new(target_rank, target_disp, target_count, target_datatype, &win)?;
-    let data = origin_addr.elements(origin_count.get()?, &origin_datatype)?;
-    let len = data.len();
-    check_fits(len, aim.len())?;
-    aim.begin(Access::Put(data), len)
+    aim.put(origin_addr, origin_count, &origin_datatype)
 }
 
 #[mpi]
@@ -143,7 +186,7 @@ fn rput(
 }
 
 #[mpi]
-#[inline]
+#[inline(always)]
 fn get(
     origin_addr: Memory,
     origin_count: Count,
@@ -154,10 +197,16 @@ fn get(
     target_datatype: Datatype,
     win: Win,
 ) -> Result<()> {
+    if (origin_count.0, origin_datatype.handle()) == (target_count.0, target_datatype.handle())
+        && origin_addr.is_ordinary()
+        && let Some(spot) = spot(target_count, &target_datatype, target_rank, target_disp, &win)
+    {
+        // SAFETY: the program passed as many such elements there.
+        unsafe { spot.get(origin_addr.0) };
+        return Ok(());
+    }
     let aim = Aim::new(target_rank, target_disp, target_count, target_datatype, &win)?;
-    let (into, len) = (origin_addr.elements(origin_count.get()?, &origin_datatype)?, aim.len());
-    check_fits(len, into.len())?;
-    aim.begin(Access::Get(into.slice(0..len)), len)
+    aim.get(origin_addr, origin_count, &origin_datatype)
 }
 
 #[mpi]
@@ -204,7 +253,7 @@ fn accumulate(
     let origin = origin_addr.elements(origin_count.get()?, &origin_datatype)?;
     let len = origin.len();
     check_fits(len, aim.len())?;
-    aim.begin(Access::Accumulate { update, origin, result: Buffer::EMPTY }, len)
+    aim.begin(&Access::Accumulate { update, origin, result: Buffer::EMPTY }, len)
 }
 
 #[mpi]
@@ -262,7 +311,7 @@ fn get_accumulate(
     };
     let result = result_addr.elements(result_count.get()?, &result_datatype)?;
     check_fits(len, aim.len().min(result.len()))?;
-    aim.begin(Access::Accumulate { update, origin, result: result.slice(0..len) }, len)
+    aim.begin(&Access::Accumulate { update, origin, result: result.slice(0..len) }, len)
 }
 
 #[mpi]
@@ -312,16 +361,18 @@ fn fetch_and_op(
     let primitive = datatype.homogeneous().filter(|one| one.size() == datatype.size());
     let primitive = primitive
         .ok_or_else(|| error!(Type, "MPI_Fetch_and_op takes only a predefined datatype"))?;
-    let update =
-        Update { op: predefined(&op)?, primitive, kernel: op.0.reducer(datatype.get())?.kernel() };
-    let origin = if update.op == Builtin::NoOp {
-        Buffer::EMPTY
-    } else {
-        origin_addr.elements(1, &datatype)?
-    };
-    let (result, len) = (result_addr.elements(1, &datatype)?, datatype.size());
-    Aim::new(target_rank, target_disp, Count(1), datatype, &win)?
-        .begin(Access::Accumulate { update, origin, result }, len)
+    let (builtin, kernel) = (predefined(&op)?, op.0.reducer(datatype.get())?.kernel());
+    if let Some(kernel) = kernel
+        && (origin_addr.is_ordinary() || builtin == Builtin::NoOp)
+        && result_addr.is_ordinary()
+        && let Some(spot) = spot(Count(1), &datatype, target_rank, target_disp, &win)
+    {
+        // SAFETY: the program passed one such element at each.
+        unsafe { spot.fetch_and_update(kernel, origin_addr.0, result_addr.0) };
+        return Ok(());
+    }
+    let aim = Aim::new(target_rank, target_disp, Count(1), datatype, &win)?;
+    aim.fetch_and_update(Update { op: builtin, primitive, kernel }, origin_addr, result_addr)
 }
 
 #[mpi]
@@ -350,5 +401,5 @@ fn compare_and_swap(
         result: one(result_addr)?,
     };
     let len = datatype.size();
-    Aim::new(target_rank, target_disp, Count(1), datatype, &win)?.begin(access, len)
+    Aim::new(target_rank, target_disp, Count(1), datatype, &win)?.begin(&access, len)
 }
