@@ -73,6 +73,7 @@ lint:
 
 conformance: all
 	CONVOY_PREFIX=$(TREE) ci/conformance $(ARGS)
+	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/conformance-components)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/large-jobs)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/binaries)
 
