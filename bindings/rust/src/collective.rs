@@ -1,0 +1,238 @@
+//! Collective operations.
+
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::*;
+use convoy_core::request::Activity;
+use convoy_core::{Class, ensure};
+
+use crate::view::{reading, width, writing};
+use crate::{Comm, Op, Pod, Request, Result};
+
+type Checked<T> = convoy_core::Result<T>;
+
+/// The ranks must agree on the root, the operation and the lengths. `mpiexec --check` finds those
+/// that do not.
+impl<'job> Comm<'job> {
+    /// Returns once every rank has called it.
+    pub fn barrier(&self) -> Result<()> {
+        self.blocking(&"MPI_Barrier", || Ok(Call::Barrier))
+    }
+
+    /// Replaces every rank's `data` with the root's.
+    pub fn broadcast<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
+        // SAFETY: a blocking call is over before the borrow ends.
+        self.blocking(&"MPI_Bcast", || self.broadcast_of(unsafe { writing(data) }, root))
+    }
+
+    /// Replaces each element of the root's `data` with the combination of that element of every rank.
+    pub fn reduce<T: Pod>(&self, data: &mut [T], op: Op<T>, root: usize) -> Result<()> {
+        self.blocking(&"MPI_Reduce", || {
+            // SAFETY: a blocking call is over before the borrow ends.
+            let (send, reducer) = (unsafe { writing(data) }, self.job.reducers.of(op)?);
+            let receive = if root == self.rank() { send.clone() } else { Buffer::EMPTY };
+            Ok(Call::Reduce(Reduce { send, receive, reducer, root: self.root(root)? }))
+        })
+    }
+
+    /// Does as [`reduce`](Self::reduce), for every rank. All get the same bits.
+    pub fn allreduce<T: Pod>(&self, data: &mut [T], op: Op<T>) -> Result<()> {
+        // SAFETY: a blocking call is over before the borrow ends.
+        let data = unsafe { writing(data) };
+        self.blocking(&"MPI_Allreduce", || self.reduction_of(data, op).map(Call::Allreduce))
+    }
+
+    /// Does as [`allreduce`](Self::allreduce), over this rank and those below it.
+    pub fn scan<T: Pod>(&self, data: &mut [T], op: Op<T>) -> Result<()> {
+        // SAFETY: a blocking call is over before the borrow ends.
+        let data = unsafe { writing(data) };
+        self.blocking(&"MPI_Scan", || self.reduction_of(data, op).map(Call::Scan))
+    }
+
+    /// Fills the root's `all` with every rank's `part`, in order. The other ranks' `all` is not used.
+    ///
+    /// ```
+    /// convoy::run(|world| {
+    ///     let mut all = vec![0; if world.rank() == 0 { world.size() } else { 0 }];
+    ///     world.gather(&[world.rank()], &mut all, 0)?;
+    ///     assert!(all.iter().enumerate().all(|(rank, &value)| value == rank));
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn gather<T: Pod>(&self, part: &[T], all: &mut [T], root: usize) -> Result<()> {
+        // SAFETY: a blocking call is over before the borrows end.
+        let (send, all) = unsafe { (reading(part), writing(all)) };
+        self.blocking(&"MPI_Gather", || {
+            let receive =
+                if root == self.rank() { self.even::<T>(all, part.len())? } else { Blocks::NONE };
+            Ok(Call::Gather(Gather { send, receive, root: self.root(root)? }))
+        })
+    }
+
+    /// Deals the root's `all` out to every rank's `part`, in order. The other ranks' `all` is not used.
+    pub fn scatter<T: Pod>(&self, all: &[T], part: &mut [T], root: usize) -> Result<()> {
+        // SAFETY: a blocking call is over before the borrows end.
+        let (each, all, receive) = unsafe { (part.len(), reading(all), writing(part)) };
+        self.blocking(&"MPI_Scatter", || {
+            let send = if root == self.rank() { self.even::<T>(all, each)? } else { Blocks::NONE };
+            Ok(Call::Scatter(Scatter { send, receive, root: self.root(root)? }))
+        })
+    }
+
+    /// Does as [`gather`](Self::gather), for every rank.
+    pub fn allgather<T: Pod>(&self, part: &[T], all: &mut [T]) -> Result<()> {
+        // SAFETY: a blocking call is over before the borrows end.
+        let (send, all) = unsafe { (reading(part), writing(all)) };
+        self.blocking(&"MPI_Allgather", || {
+            Ok(Call::Allgather(Allgather { send, receive: self.even::<T>(all, part.len())? }))
+        })
+    }
+
+    /// Does as [`allgather`](Self::allgather), where rank `r` has `lens[r]` elements.
+    ///
+    /// ```
+    /// convoy::run(|world| {
+    ///     let (part, mut lens) = (vec![1u8; world.rank() + 1], vec![0; world.size()]);
+    ///     world.allgather(&[part.len()], &mut lens)?;
+    ///     let mut all = vec![0; lens.iter().sum()];
+    ///     world.allgatherv(&part, &mut all, &lens)?;
+    ///     assert!(all.iter().all(|&value| value == 1));
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn allgatherv<T: Pod>(&self, part: &[T], all: &mut [T], lens: &[usize]) -> Result<()> {
+        // SAFETY: a blocking call is over before the borrows end.
+        let (send, all) = unsafe { (reading(part), writing(all)) };
+        self.blocking(&"MPI_Allgatherv", || {
+            let (receive, own) = (self.uneven::<T>(all, lens)?, part.len());
+            let listed = lens[self.rank()];
+            ensure!(
+                own == listed,
+                Count,
+                "this rank's part has {own} elements, and is listed with {listed}"
+            );
+            Ok(Call::Allgatherv(Allgather { send, receive }))
+        })
+    }
+
+    /// Sends each rank its equal share of `data`, and fills `buffer` with every rank's share for this one.
+    pub fn alltoall<T: Pod>(&self, data: &[T], buffer: &mut [T]) -> Result<()> {
+        // SAFETY: a blocking call is over before the borrows end.
+        let (each, data, buffer) =
+            unsafe { (data.len() / self.size(), reading(data), writing(buffer)) };
+        self.blocking(&"MPI_Alltoall", || {
+            let (send, receive) = (self.even::<T>(data, each)?, self.even::<T>(buffer, each)?);
+            Ok(Call::Alltoall(Alltoall { send: Some(send), receive }))
+        })
+    }
+
+    /// Does as [`alltoall`](Self::alltoall), where rank `r` is sent `data_lens[r]` elements, and
+    /// `buffer_lens[r]` come from it.
+    pub fn alltoallv<T: Pod>(
+        &self,
+        data: &[T],
+        data_lens: &[usize],
+        buffer: &mut [T],
+        buffer_lens: &[usize],
+    ) -> Result<()> {
+        // SAFETY: a blocking call is over before the borrows end.
+        let (data, buffer) = unsafe { (reading(data), writing(buffer)) };
+        self.blocking(&"MPI_Alltoallv", || {
+            let send = Some(self.uneven::<T>(data, data_lens)?);
+            Ok(Call::Alltoallv(Alltoall { send, receive: self.uneven::<T>(buffer, buffer_lens)? }))
+        })
+    }
+
+    /// Starts a [`barrier`](Self::barrier).
+    pub fn ibarrier(&self) -> Result<Request<'job, ()>> {
+        self.nonblocking(&"MPI_Ibarrier", (), |()| Ok(Call::Barrier))
+    }
+
+    /// Starts a [`broadcast`](Self::broadcast). The request gives `data` back.
+    pub fn ibroadcast<T: Pod>(&self, data: Vec<T>, root: usize) -> Result<Request<'job, Vec<T>>> {
+        // SAFETY: the request keeps the vector until the call is over, or for ever.
+        self.nonblocking(&"MPI_Ibcast", data, |data| {
+            self.broadcast_of(unsafe { writing(data) }, root)
+        })
+    }
+
+    /// Starts an [`allreduce`](Self::allreduce). The request gives `data` back.
+    ///
+    /// ```
+    /// convoy::run(|world| {
+    ///     let request = world.iallreduce(vec![1.0; 1000], convoy::Op::SUM)?;
+    ///     while !request.test() { /* compute */ }
+    ///     assert_eq!(request.wait()?[999], world.size() as f64);
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn iallreduce<T: Pod>(&self, data: Vec<T>, op: Op<T>) -> Result<Request<'job, Vec<T>>> {
+        self.nonblocking(&"MPI_Iallreduce", data, |data| {
+            // SAFETY: the request keeps the vector until the call is over, or for ever.
+            self.reduction_of(unsafe { writing(data) }, op).map(Call::Allreduce)
+        })
+    }
+
+    fn blocking(
+        &self,
+        name: &'static &'static str,
+        call: impl FnOnce() -> Checked<Call>,
+    ) -> Result<()> {
+        self.job.call(name, || {
+            let call = call()?;
+            self.compare(Form::Blocking, Some(&call))?;
+            self.job.process.block_on(self.core.collective(Form::Blocking, &call)?)
+        })
+    }
+
+    fn nonblocking<T>(
+        &self,
+        name: &'static &'static str,
+        mut owned: T,
+        call: impl FnOnce(&mut T) -> Checked<Call>,
+    ) -> Result<Request<'job, T>> {
+        self.job.call(name, || {
+            let call = call(&mut owned)?;
+            self.compare(Form::Nonblocking, Some(&call))?;
+            let task =
+                self.core.engine().tasks().spawn(self.core.collective(Form::Nonblocking, &call)?);
+            Ok(Request::new(self, Activity::Task(task), owned, |owned, _| Ok(owned)))
+        })
+    }
+
+    fn root(&self, root: usize) -> Checked<Root> {
+        self.member(root, Class::Root).map(Root::Rank)
+    }
+
+    fn broadcast_of(&self, data: Buffer, root: usize) -> Checked<Call> {
+        Ok(Call::Bcast(Bcast { data, root: self.root(root)? }))
+    }
+
+    fn reduction_of<T: Pod>(&self, data: Buffer, op: Op<T>) -> Checked<Allreduce> {
+        Ok(Allreduce { send: data.clone(), receive: data, reducer: self.job.reducers.of(op)? })
+    }
+
+    /// Cuts a buffer into `each` elements for every rank.
+    fn even<T: Pod>(&self, whole: Buffer, each: usize) -> Checked<Blocks> {
+        let (len, size) = (whole.len() / width::<T>(), self.size());
+        ensure!(
+            each.checked_mul(size) == Some(len),
+            Count,
+            "a slice has {len} elements, where {each} are needed for each of {size} ranks"
+        );
+        Ok(Blocks::Even { whole, each: each * width::<T>() })
+    }
+
+    fn uneven<T: Pod>(&self, whole: Buffer, lens: &[usize]) -> Checked<Blocks> {
+        let (len, size) = (whole.len() / width::<T>(), self.size());
+        ensure!(lens.len() == size, Count, "{} lengths are given for {size} ranks", lens.len());
+        let sum = lens.iter().fold(0, |sum: usize, &len| sum.saturating_add(len));
+        ensure!(sum == len, Count, "a slice has {len} elements, and its lengths add up to {sum}");
+        let mut end = 0;
+        let block = |len| {
+            let start = end;
+            end += len * width::<T>();
+            whole.slice(start..end)
+        };
+        Ok(Blocks::Listed(lens.iter().copied().map(block).collect()))
+    }
+}

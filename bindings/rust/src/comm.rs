@@ -1,0 +1,117 @@
+//! Communicators.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+
+use convoy_core::coll::Form;
+use convoy_core::info::Info;
+use convoy_core::{Class, ensure};
+
+use crate::Result;
+use crate::job::Job;
+
+type Core = Rc<convoy_core::comm::Comm>;
+
+/// Some of the job's ranks, numbered from 0, whose messages meet no other communicator's.
+///
+/// Every rank of a communicator must make its collective calls, and make them in the same order.
+pub struct Comm<'job> {
+    pub(crate) job: &'job Job,
+    /// Dropped under the lock.
+    pub(crate) core: ManuallyDrop<Core>,
+}
+
+impl<'job> Comm<'job> {
+    pub(crate) fn new(job: &'job Job, core: Core) -> Self {
+        Self { job, core: ManuallyDrop::new(core) }
+    }
+
+    /// This process's number.
+    pub fn rank(&self) -> usize {
+        self.core.rank()
+    }
+
+    /// How many ranks there are.
+    pub fn size(&self) -> usize {
+        self.core.size()
+    }
+
+    /// A new communicator of the same ranks, as a library needs for its own messages. Collective.
+    pub fn duplicate(&self) -> Result<Self> {
+        self.make(&"MPI_Comm_dup", || self.job.process.private_duplicate(&self.core))
+    }
+
+    /// The ranks that give the same `color`, in order of `key` and then of rank. Collective.
+    ///
+    /// ```
+    /// convoy::run(|world| {
+    ///     let row = world.split(world.rank() / 4, 0)?;
+    ///     assert_eq!(row.rank(), world.rank() % 4);
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn split(&self, color: usize, key: usize) -> Result<Self> {
+        self.make(&"MPI_Comm_split", || {
+            let most = i32::MAX as usize;
+            ensure!(color.max(key) <= most, Arg, "a color or a key may be at most {most}");
+            let part =
+                self.job.process.split(&self.core, Some(color as u32), key as i32, Info::new());
+            Ok(part?.expect("a rank with a color has a part"))
+        })
+    }
+
+    /// The ranks that are on this rank's host. Collective.
+    pub fn split_by_host(&self) -> Result<Self> {
+        self.make(&"MPI_Comm_split_type", || {
+            let part = self.job.process.split_by_host(&self.core, 0, Info::new());
+            Ok(part?.expect("every rank has a host"))
+        })
+    }
+
+    /// Ends the whole job at once, with this exit status and message.
+    pub fn abort(&self, status: u8, message: &str) -> ! {
+        self.job.abort(status.into(), message)
+    }
+
+    fn make(
+        &self,
+        name: &'static &'static str,
+        make: impl FnOnce() -> convoy_core::Result<Core>,
+    ) -> Result<Self> {
+        self.job.call(name, || {
+            self.compare(Form::Blocking, None)?;
+            Ok(Self::new(self.job, make()?))
+        })
+    }
+
+    /// Under `mpiexec --check`, compares a collective call with the other ranks'.
+    pub(crate) fn compare(
+        &self,
+        form: Form,
+        call: Option<&convoy_core::coll::Call>,
+    ) -> convoy_core::Result<()> {
+        let process = &self.job.process;
+        process.checker().map_or(Ok(()), |checker| checker.meet(process, &self.core, form, call))
+    }
+
+    /// Fails with `class` unless there is such a rank.
+    pub(crate) fn member(&self, rank: usize, class: Class) -> convoy_core::Result<usize> {
+        let last = self.size() - 1;
+        let absent = || format!("there is no rank {rank}; the communicator's are 0 to {last}");
+        if rank <= last { Ok(rank) } else { Err(convoy_core::Error::new(class, absent())) }
+    }
+}
+
+impl Drop for Comm<'_> {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again.
+        self.job.locked(|| unsafe { ManuallyDrop::drop(&mut self.core) });
+    }
+}
+
+impl fmt::Debug for Comm<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Comm").field("rank", &self.rank()).field("size", &self.size()).finish()
+    }
+}

@@ -1,0 +1,90 @@
+//! Nonblocking operations.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+
+use convoy_core::request::{Activity, Status};
+
+use crate::{Comm, Result};
+
+/// Turns what an operation owned into its result.
+type Conclude<T> = fn(T, Status) -> convoy_core::Result<T>;
+
+/// An operation that is under way, and gives a `T` when it is over.
+///
+/// It owns the operation's buffer until then, so nothing else can touch it or free it:
+///
+/// ```compile_fail,E0382
+/// convoy::run(|world| {
+///     let mut buffer = vec![0; 4];
+///     std::mem::forget(world.ireceive(buffer, 0, 0)?);
+///     buffer[0] = 1;
+///     Ok(())
+/// });
+/// ```
+///
+/// Dropping it cancels a receive that has not matched, and waits for anything else. Forgetting it
+/// leaks the buffer, and the operation goes on.
+#[must_use = "dropping a request cancels it, or waits for it"]
+pub struct Request<'job, T> {
+    /// A communicator discards its messages when it goes.
+    comm: Comm<'job>,
+    /// The operation and what it uses, until it is over.
+    pending: Option<(Activity, ManuallyDrop<T>)>,
+    conclude: Conclude<T>,
+}
+
+impl<'job, T> Request<'job, T> {
+    /// For a caller that holds the lock. `owned` holds the memory that `activity` uses, on the heap.
+    pub(crate) fn new(
+        comm: &Comm<'job>,
+        activity: Activity,
+        owned: T,
+        conclude: Conclude<T>,
+    ) -> Self {
+        let comm = Comm::new(comm.job, Rc::clone(&comm.core));
+        Self { comm, pending: Some((activity, ManuallyDrop::new(owned))), conclude }
+    }
+
+    /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
+    pub fn test(&self) -> bool {
+        let (job, process) = (self.comm.job, &self.comm.job.process);
+        let is_over =
+            || self.pending.iter().all(|(activity, _)| activity.is_over(process.engine()));
+        job.call(&"MPI_Test", || Ok(process.poll_unless(is_over))).is_ok_and(|is_over| is_over)
+    }
+
+    /// Waits until the operation is over.
+    pub fn wait(mut self) -> Result<T> {
+        self.finish().expect("only a wait or a drop ends a request")
+    }
+
+    fn finish(&mut self) -> Option<Result<T>> {
+        let (activity, owned) = self.pending.take()?;
+        Some(self.comm.job.call(&"MPI_Wait", || {
+            let (status, result) = self.comm.job.process.wait_for(activity);
+            let owned = ManuallyDrop::into_inner(owned);
+            result.and_then(|()| (self.conclude)(owned, status))
+        }))
+    }
+}
+
+impl<T> Drop for Request<'_, T> {
+    fn drop(&mut self) {
+        // A wait could keep a panic from ending the job, so the buffer is leaked.
+        if std::thread::panicking() {
+            return std::mem::forget(self.pending.take());
+        }
+        if let Some((Activity::Receive(ticket), _)) = &self.pending {
+            self.comm.job.locked(|| self.comm.job.process.engine().pml().cancel(ticket));
+        }
+        self.finish();
+    }
+}
+
+impl<T> fmt::Debug for Request<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").finish_non_exhaustive()
+    }
+}
