@@ -45,17 +45,33 @@ impl Card {
         Ok(())
     }
 
-    /// A damaged card has no entries from the damage on.
     pub fn get(&self, key: &str) -> Option<&[u8]> {
+        self.entries().find_map(|(name, value)| (name == key.as_bytes()).then_some(value))
+    }
+
+    /// A copy that lacks one entry, and takes no more memory than it needs.
+    pub fn without(&self, key: &str) -> Self {
+        let mut start = 0;
+        for (name, value) in self.entries() {
+            let end = start + 2 * size_of::<u16>() + name.len() + value.len();
+            if name == key.as_bytes() {
+                return Self([&self.0[..start], &self.0[end..]].concat());
+            }
+            start = end;
+        }
+        self.clone()
+    }
+
+    /// A damaged card has no entries from the damage on.
+    fn entries(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut rest = self.0.as_slice();
-        let mut field = || {
+        let mut field = move || {
             let (len, tail) = rest.split_first_chunk()?;
             let (field, tail) = tail.split_at_checked(u16::from_le_bytes(*len).into())?;
             rest = tail;
             Some(field)
         };
-        std::iter::from_fn(|| field().zip(field()))
-            .find_map(|(name, value)| (name == key.as_bytes()).then_some(value))
+        std::iter::from_fn(move || field().zip(field()))
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -198,6 +214,7 @@ mod tests {
         card.insert("tcp", b"address").unwrap();
         assert_eq!(card.get("tcp"), Some(&b"address"[..]));
         assert_eq!(card.get("verbs"), None);
+        assert_eq!(card.without("sm").as_bytes(), b"\x03\0tcp\x07\0address");
         for len in 6..card.as_bytes().len() {
             let cut = Card::from(card.as_bytes()[..len].to_vec());
             assert_eq!((cut.get("sm"), cut.get("tcp")), (Some(&b""[..]), None));

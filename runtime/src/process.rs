@@ -134,7 +134,7 @@ impl Process {
         for (name, btl) in &btls {
             card.insert(name, &btl.address())?;
         }
-        let cards = rte.exchange(card.as_bytes())?.into_iter().map(Card::from).collect();
+        let cards = transports::useful_cards(rte.exchange(card.as_bytes())?, placement);
         let directory =
             Rc::new(Directory::new(Rc::new(Roster { job: placement.job.clone(), cards }), rank));
         agreement::check(&settings, &directory)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use convoy_core::btl::{Btl, Loopback};
 use convoy_core::mca::{Registry, Verbosity};
-use convoy_core::peer::Peer;
+use convoy_core::peer::{Card, Peer};
 use convoy_core::pml::Btls;
 use convoy_core::rte::{Placement, Rte};
 use convoy_core::{Result, ensure};
@@ -72,6 +72,26 @@ pub fn open(registry: &Arc<Registry>, rte: &Rc<dyn Rte>) -> Result<Btls> {
         convoy_rte::say(&format!("rank {rank} uses the BTLs {}", names.join(", ")));
     }
     Ok(btls.into_iter().map(|(_, name, btl)| (name.to_owned(), btl)).collect())
+}
+
+/// What this rank keeps of the job's cards. They are most of what its memory grows by with the job.
+pub fn useful_cards(published: Vec<Vec<u8>>, Placement { job, rank, .. }: &Placement) -> Vec<Card> {
+    let published: Vec<_> = published.into_iter().map(Card::from).collect();
+    if job.hosts.len() == 1 {
+        return published;
+    }
+    let here = job.host_of[*rank as usize];
+    let useful =
+        |(card, &host): (&Card, &u32)| if host == here { card.clone() } else { card.without("sm") };
+    let cards = published.iter().zip(&job.host_of).map(useful).collect();
+    drop(published);
+    // The whole cards and the frame that they came in leave a hole, which malloc would keep.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only gives free pages back to the kernel.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    cards
 }
 
 /// A plugin's priority and its BTL, or the reason to do without it.
