@@ -1,8 +1,10 @@
 # make           builds Convoy into build/PROFILE, which is a complete installation
 # make demo      runs an example on 4 ranks
 # make install   copies the installation to DESTDIR/PREFIX
+# make dist      packs the installation as a tarball and a wheel, in build/dist
 # make test      runs the project's own tests
 # make test-verbs   tests the InfiniBand and RoCE plugin in emulated guests
+# make test-packages   installs Convoy in each way that users do, and runs a job with each
 # make lint      runs the formatters and linters
 # make conformance   runs outside suites
 # make bench     compares Convoy with Open MPI, MPICH and Intel MPI
@@ -13,6 +15,7 @@ PROFILE ?= release
 CARGO ?= cargo
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+RELEASE := convoy-$(VERSION)-$(shell uname -m)-linux
 BUILT := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
 TREE := $(CURDIR)/build/$(PROFILE)
 # The verbs plugin is built where its headers are, and the libclang that reads them.
@@ -25,7 +28,7 @@ ABIS ?= standard mpich openmpi
 FORTRAN ?= yes
 COMMANDS := mpiexec mpirun mpicc mpicxx mpic++ mpifort mpif90 mpif77
 
-.PHONY: all demo install test test-verbs lint conformance bench clean
+.PHONY: all demo install dist test test-verbs test-packages lint conformance bench clean
 
 all:
 	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy $(ABIS:%=-p convoy-c-%) --lib \
@@ -41,8 +44,9 @@ else
 	@bindings/fortran/install $(BUILT) $(TREE)
 endif
 	@sed 's/@VERSION@/$(VERSION)/' bindings/c/convoy.pc.in >$(TREE)/lib/pkgconfig/convoy.pc
-	@for name in mpi mpi-c; do ln -sf convoy.pc $(TREE)/lib/pkgconfig/$$name.pc; done
+	@for name in mpi mpi-c mpi-cxx; do ln -sf convoy.pc $(TREE)/lib/pkgconfig/$$name.pc; done
 	@install -C -m 644 plugin/include/convoy_btl.h $(TREE)/include/convoy_btl.h
+	@packaging/furnish $(TREE) $(VERSION)
 ifeq ($(VERBS),yes)
 	$(CARGO) build --profile $(PROFILE) -p convoy-btl-verbs --features ibverbs
 	@install -C -D $(BUILT)/libmca_btl_verbs.so $(TREE)/lib/convoy/mca_btl_verbs.so
@@ -58,6 +62,11 @@ install: all
 	install -d "$(DESTDIR)$(PREFIX)"
 	cp -RP --remove-destination $(TREE)/. "$(DESTDIR)$(PREFIX)"
 
+dist: all
+	@install -d build/dist
+	tar -czf build/dist/$(RELEASE).tar.gz --owner=0 --group=0 --transform='flags=r;s|^\.|$(RELEASE)|' -C $(TREE) .
+	CC="$(CC)" python3 -B packaging/backend.py $(TREE) build/dist
+
 test:
 	ci/install-packages $(VERBS_PACKAGES) gfortran
 	$(MAKE) all
@@ -66,6 +75,9 @@ test:
 
 test-verbs: all
 	CONVOY_PREFIX=$(TREE) ci/test-verbs $(ARGS)
+
+test-packages:
+	ci/test-packages
 
 lint:
 	ci/install-packages $(VERBS_PACKAGES)

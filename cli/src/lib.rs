@@ -7,6 +7,7 @@ mod agent;
 mod doctor;
 mod info;
 mod inquiry;
+mod manual;
 mod mpiexec;
 mod node;
 pub mod plan;
@@ -41,6 +42,7 @@ Usage: convoy COMMAND [ARGUMENTS]
   env      Print the settings that put Convoy under a binary: `convoy env --abi mpich`
   tune     Measure on your hosts, and write settings that beat the defaults
   info     Show the components and the parameters
+  manual   Print mpiexec's manual page, or completions: `convoy manual man|bash|zsh`
 
 `convoy run --help` lists the launcher's options.";
 
@@ -78,6 +80,7 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
         (_, Some("env")) => abi::env(&arguments[1..]),
         (_, Some("tune")) => tune::run(&arguments[1..]),
         (_, Some("info")) => info::run(&arguments[1..]),
+        (_, Some("manual")) => manual::run(&arguments[1..]),
         (_, Some("--version" | "-V")) => answer(format!("Convoy {VERSION}")),
         (_, Some("--help" | "-h" | "help")) => answer(USAGE),
         (_, Some(other)) => Err(format!("there is no command `{other}`\n\n{USAGE}")),

@@ -7,6 +7,8 @@ use std::rc::Rc;
 use convoy_core::coll::Form;
 use convoy_core::info::Info;
 use convoy_core::{Class, ensure};
+use convoy_runtime::Kinship;
+use convoy_runtime::hardware::Resource;
 
 use crate::Result;
 use crate::job::Job;
@@ -64,8 +66,9 @@ impl<'job> Comm<'job> {
     /// The ranks that are on this rank's host. Collective.
     pub fn split_by_host(&self) -> Result<Self> {
         self.make(&"MPI_Comm_split_type", || {
-            let part = self.job.process.split_by_host(&self.core, 0, Info::new());
-            Ok(part?.expect("every rank has a host"))
+            let host = Kinship::Resource(Resource::Machine);
+            let (part, _) = self.job.process.split_by(&self.core, host, 0, Info::new())?;
+            Ok(part.expect("every rank has a host"))
         })
     }
 

@@ -16,7 +16,7 @@ mod roster;
 mod sink;
 pub mod site;
 pub mod spawned;
-mod table;
+pub mod table;
 mod watch;
 
 use std::ffi::OsString;

@@ -1,4 +1,4 @@
-//! Mpiexec's options. The parser and `--help` both read this table.
+//! Mpiexec's options. The parser, `--help`, the manual page and the completions all read this table.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
@@ -12,10 +12,10 @@ use crate::topology::Level;
 
 pub struct Flag {
     /// Its spellings, separated by blanks.
-    names: &'static str,
+    pub names: &'static str,
     /// A word for each value that it takes.
     pub values: &'static str,
-    help: &'static str,
+    pub help: &'static str,
     pub apply: fn(&mut Options, &[OsString]) -> Result<()>,
 }
 
@@ -33,7 +33,7 @@ macro_rules! flags {
     };
 }
 
-const GROUPS: &[(&str, &[Flag])] = &[
+pub const GROUPS: &[(&str, &[Flag])] = &[
     ("For each program", PROGRAM),
     ("Placement", PLACEMENT),
     ("Environment and parameters", ENVIRONMENT),

@@ -5,6 +5,7 @@ mod harness;
 
 mod background;
 mod binaries;
+mod build_tools;
 mod chapters;
 mod checking;
 mod cluster;

@@ -10,7 +10,7 @@ mod script;
 
 pub use build::prefix;
 pub use job::{FABRICS, Job};
-pub use script::Script;
+pub use script::{Script, is_installed};
 
 /// Declares a test for each `case on ranks` of a program, which must pass on every fabric.
 macro_rules! cases {

@@ -66,3 +66,7 @@ impl Script {
         command
     }
 }
+
+pub fn is_installed(program: &str) -> bool {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|it| it.join(program).is_file())
+}

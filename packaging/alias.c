@@ -1,0 +1,16 @@
+/* A wheel holds no links, so this stands in for each link to `convoy`, which acts by its argv[0]. */
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+int main(int argc, char **argv) {
+    static const char convoy[] = "/convoy";
+    char path[PATH_MAX + sizeof convoy] = "/proc/self/exe", own[PATH_MAX] = "";
+    if (argc > 0 && readlink(path, own, sizeof own - 1) > 0) {
+        strcpy(strrchr(strcpy(path, own), '/'), convoy);
+        execv(path, argv);
+    }
+    perror(path);
+    return 127;
+}
