@@ -149,8 +149,8 @@ impl<'job> Comm<'job> {
 
     /// Starts a [`broadcast`](Self::broadcast). The request gives `data` back.
     pub fn ibroadcast<T: Pod>(&self, data: Vec<T>, root: usize) -> Result<Request<'job, Vec<T>>> {
-        // SAFETY: the request keeps the vector until the call is over, or for ever.
         self.nonblocking(&"MPI_Ibcast", data, |data| {
+            // SAFETY: the request keeps the vector until the call is over, or for ever.
             self.broadcast_of(unsafe { writing(data) }, root)
         })
     }
