@@ -93,7 +93,9 @@ def main() -> int:
     if not (prefix / "include/mpi.h").exists():
         raise SystemExit("set CONVOY_PREFIX to an installation, or run `make conformance`")
 
-    names = options.names or [*DIRECTORIES.split(), *fortran.DIRECTORIES, mpi4py.NAME]
+    # Configuring a second tree would take longer than all the rest of a sample.
+    of_fortran = [] if options.quick else fortran.DIRECTORIES
+    names = options.names or [*DIRECTORIES.split(), *of_fortran, mpi4py.NAME]
     pythons = [name for name in names if name.partition("/")[0] == mpi4py.NAME]
     fortrans = [name for name in names if name.partition("/")[0] in fortran.DIRECTORIES]
     directories = [name for name in names if name not in pythons + fortrans]
