@@ -30,6 +30,8 @@ EDITS = [
     # Handles kept in ints.
     ("coll/nonblocking2.c", r"int \*(send|recv)types", r"MPI_Datatype *\1types"),
     ("coll/nonblocking3.c", r"int \*(send|recv)types", r"MPI_Datatype *\1types"),
+    # The null handle of another kind, which MPICH happens to give the same value.
+    ("threads/pt2pt/mt_probe_impl.c", r"\*message != MPI_REQUEST_NULL", "*message != MPI_MESSAGE_NULL"),
     # A freed handle, which MPICH happens to give to the next type.
     ("datatype/indexed_misc.c", r"err = MPI_Type_create_struct\(2,", r"types[0] = type; \g<0>"),
     # MPI_Status_set_elements counts basic elements, and not whole datatypes.
