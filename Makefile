@@ -90,8 +90,7 @@ conformance: all
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/binaries)
 
 bench: all
-	bench/compare --convoy $(TREE) --fabric sm $(ARGS); sm=$$?; \
-	bench/compare --convoy $(TREE) --fabric tcp $(ARGS) && exit $$sm
+	bench/all $(TREE) $(PASSES)
 
 clean:
 	rm -rf build
