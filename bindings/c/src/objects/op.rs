@@ -38,6 +38,10 @@ impl Ops {
 }
 
 impl Op {
+    pub fn predefined(builtin: Builtin) -> Self {
+        Self(mpi().ops.predefined[builtin as usize].clone())
+    }
+
     pub fn user(function: UserFunction, language: Language, commutes: bool) -> Self {
         let call = move |input, inout, count, datatype: &Rc<datatype::Datatype>| {
             let call = |handle| {
@@ -49,7 +53,7 @@ impl Op {
     }
 
     /// For a collective, or `MPI_Reduce_local`.
-    #[inline]
+    #[inline(always)]
     pub fn reducer(&self, datatype: &Datatype) -> Result<Reducer> {
         if let Some(builtin) = self.0.as_builtin().filter(|builtin| builtin.is_one_sided()) {
             bail!(Op, "{} is only for one-sided communication", builtin.name());

@@ -1,7 +1,9 @@
 //! The collectives that combine data.
 
 use convoy_core::buffer::Buffer;
-use convoy_core::coll::{Allreduce, Call, Reduce, ReduceScatter};
+use convoy_core::coll::{Allreduce, Call, Reduce, ReduceScatter, Root};
+use convoy_core::datatype::Primitive;
+use convoy_core::op::Builtin;
 
 use super::{Role, in_place};
 use crate::api::prelude::*;
@@ -29,12 +31,17 @@ fn reduce(
     sendbuf: In,
     recvbuf: Memory,
     count: Count,
-    datatype: Datatype,
-    op: Op,
+    datatype: Raw<Datatype>,
+    op: Raw<Op>,
     root: i32,
     comm: &Comm,
 ) -> Result<Call> {
-    let (Role { root, is_root, is_member }, count) = (Role::new(root, comm)?, count.get()?);
+    let Role { root, is_root, is_member } = Role::new(root, comm)?;
+    let (count, datatype, op) = match root {
+        // Only the root and the communicator mean anything to a rank that passes `MPI_PROC_NULL`.
+        Root::Other => (0, Datatype::predefined(Primitive::Int), Op::predefined(Builtin::Sum)),
+        _ => (count.get()?, datatype.get()?, op.get()?),
+    };
     let send = match (is_member, is_root) {
         (false, _) => Buffer::EMPTY,
         (true, true) => operand(sendbuf, recvbuf, count, &datatype, comm)?,
