@@ -102,6 +102,14 @@ fn own_path() -> Result<PathBuf> {
     std::env::current_exe().map_err(|cause| format!("cannot find this program's own path: {cause}"))
 }
 
+/// This program as mpiexec, for the commands that run jobs of their own.
+fn own_mpiexec(options: &[OsString]) -> Result<std::process::Command> {
+    let mut command = std::process::Command::new(own_path()?);
+    std::os::unix::process::CommandExt::arg0(&mut command, "mpiexec");
+    command.args(options).stdin(std::process::Stdio::null());
+    Ok(command)
+}
+
 /// The install tree that holds `binary` in its `bin/`.
 fn prefix_of(binary: &Path) -> &Path {
     binary.ancestors().nth(2).unwrap_or(Path::new("/"))

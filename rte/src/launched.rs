@@ -14,7 +14,7 @@ use convoy_core::{Error, Result, bail, ensure, error};
 use rustix::io::ioctl_fionread;
 
 use crate::wire::{
-    self, AGENT_VARIABLE, Answer, Decoder, Errand, MAX_CARD, RANK_VARIABLE, Reply, Request, Welcome,
+    self, AGENT_VARIABLE, Answer, Decoder, Errand, RANK_VARIABLE, Reply, Request, Welcome,
 };
 use crate::{stdio, system};
 
@@ -59,12 +59,7 @@ impl Rte for Launched {
     }
 
     fn exchange(&self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let size = card.len();
-        ensure!(
-            size <= MAX_CARD,
-            Other,
-            "this rank's addresses take {size} bytes; the limit is {MAX_CARD}"
-        );
+        crate::check_card(card)?;
         match self.agent.ask(&Request::Publish(card.to_vec()))? {
             Reply::Cards(cards) if cards.len() == self.placement.job.host_of.len() => Ok(cards),
             _ => bail!(Intern, "mpiexec did not answer with every rank's addresses"),

@@ -15,8 +15,8 @@ mod stdio;
 pub mod system;
 pub mod wire;
 
-use convoy_core::Result;
 use convoy_core::rte::Rte;
+use convoy_core::{Result, ensure};
 pub use names::Names;
 pub use office::{Office, refusal, start_launcher};
 pub use settings::{
@@ -44,6 +44,12 @@ pub fn announced_size() -> Option<u32> {
         Some(_) => std::env::var(wire::SIZE_VARIABLE).ok()?.parse().ok(),
         None => Some(1),
     }
+}
+
+fn check_card(card: &[u8]) -> Result<()> {
+    let (size, most) = (card.len(), wire::MAX_CARD);
+    ensure!(size <= most, Other, "this rank's addresses take {size} bytes; the limit is {most}");
+    Ok(())
 }
 
 /// The exit status for an abort code. Only 8 bits survive, and a failure must not become success.

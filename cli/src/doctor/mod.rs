@@ -8,8 +8,6 @@ mod examine;
 mod measure;
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 
 use serde::de::DeserializeOwned;
 
@@ -139,14 +137,14 @@ impl Doctor {
     /// Runs this program with a rank for each entry of `hosts`. Returns its output, or its complaint.
     fn job(&self, hosts: &[Host], arguments: &[&str], seconds: usize) -> Result<String> {
         let own_path = crate::own_path()?;
-        let mut command = Command::new(&own_path);
-        command.arg0("mpiexec").args(&self.options).args(["--timeout", &seconds.to_string()]);
+        let mut command = crate::own_mpiexec(&self.options)?;
+        command.args(["--timeout", &seconds.to_string()]);
         let list: Vec<_> = hosts.iter().map(one_slot).collect();
         command.args(["--host", &list.join(","), "-n", &hosts.len().to_string()]);
         // With --prefix this host may have nothing at the others' path.
         let is_local = hosts.iter().all(|host| host.id == HERE);
         command.arg(if is_local { own_path.as_os_str() } else { &self.site.agent_path });
-        let output = command.args(arguments).stdin(Stdio::null()).output();
+        let output = command.args(arguments).output();
         let output = output.map_err(|cause| format!("cannot start mpiexec: {cause}"))?;
         let text = |bytes| String::from_utf8_lossy(bytes).trim().replace("mpiexec: ", "");
         if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }

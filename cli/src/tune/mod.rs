@@ -8,7 +8,7 @@ mod record;
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Instant;
 
 pub use findings::Findings;
@@ -132,11 +132,9 @@ impl Tuner {
     }
 
     fn job(&mut self, settings: &[String], seconds: Option<f64>) -> Result<()> {
-        let program = crate::own_path()?;
-        let mut command = Command::new(&program);
-        std::os::unix::process::CommandExt::arg0(&mut command, "mpiexec");
-        command.args(&self.options).args(settings).arg(&program).args(["tune", RANK_FLAG]);
-        command.args(seconds.map(|it| it.to_string())).stdin(Stdio::null()).stdout(Stdio::piped());
+        let mut command = crate::own_mpiexec(&self.options)?;
+        command.args(settings).arg(crate::own_path()?).args(["tune", RANK_FLAG]);
+        command.args(seconds.map(|it| it.to_string())).stdout(Stdio::piped());
         let mut child =
             command.spawn().map_err(|cause| format!("cannot start mpiexec: {cause}"))?;
         let lines =

@@ -13,9 +13,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
 use convoy_core::rte::{Placement, Rte};
-use convoy_core::{Result, bail, ensure};
+use convoy_core::{Result, bail};
 
-use crate::wire::{MAX_CARD, RANK_VARIABLE};
+use crate::wire::RANK_VARIABLE;
 use crate::{ALONE_VARIABLE, stdio};
 
 /// What a launcher says of this process.
@@ -73,12 +73,7 @@ impl Rte for Foreign {
     }
 
     fn exchange(&self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let size = card.len();
-        ensure!(
-            size <= MAX_CARD,
-            Other,
-            "this rank's addresses take {size} bytes; the limit is {MAX_CARD}"
-        );
+        crate::check_card(card)?;
         let round = self.exchanges.replace(self.exchanges.get() + 1);
         self.launcher.gather(&format!("convoy-card{round}"), card)
     }
