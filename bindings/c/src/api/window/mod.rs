@@ -1,6 +1,8 @@
 //! Making windows, and what a program can ask and set on one.
 
 mod access;
+mod accumulate;
+mod aim;
 mod synchronisation;
 
 use convoy_osc::{Flavour, Part, Window};
