@@ -25,6 +25,10 @@ impl Cells {
         if len < WORTHWHILE { None } else { self.0.pop() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn keep(&mut self, cell: u32) {
         self.0.push(cell);
     }

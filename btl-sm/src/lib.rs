@@ -14,6 +14,7 @@ mod ring;
 mod segment;
 mod settings;
 mod single_copy;
+mod stores;
 mod sync;
 
 use std::io;
@@ -24,7 +25,7 @@ use convoy_core::btl::{Btl, Header, Key, Limits, Outcome, Region, Sink, Sleep, T
 use convoy_core::mca::Registry;
 use convoy_core::peer::{Directory, Peer};
 use convoy_core::rte::Placement;
-use convoy_core::{Error, Result, buffer, ensure, error};
+use convoy_core::{Error, Result, ensure, error};
 use rustix::io::Errno;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -137,12 +138,9 @@ impl Btl for Sm {
         self.host.as_mut().is_some_and(|host| host.send(to, header, len, fill))
     }
 
-    fn send(&mut self, to: Peer, header: &Header, payload: &[u8], _urgency: Urgency) -> bool {
-        // SAFETY: the slot is as long as the payload.
-        let fill = |slot: &mut [u8]| unsafe {
-            buffer::copy(payload.as_ptr(), slot.as_mut_ptr(), slot.len())
-        };
-        self.host.as_mut().is_some_and(|host| host.send(to, header, payload.len(), fill))
+    fn send(&mut self, to: Peer, header: &Header, payload: &[u8], urgency: Urgency) -> bool {
+        let Some(host) = &mut self.host else { return false };
+        host.send_in_one_line(to, header, payload, urgency) || host.send_bytes(to, header, payload)
     }
 
     fn register(&mut self, _reader: Peer, region: Region) -> Option<Key> {

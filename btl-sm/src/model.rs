@@ -105,6 +105,9 @@ impl Sleeper {
     }
 }
 
+/// Among the lengths, where the producer goes back to the start if it can. It is that record's label too.
+const REWIND: u64 = 0;
+
 /// Sends records of these lengths. Each end sleeps whenever it cannot go on.
 fn stream(lengths: &'static [u64], fences: Fenced) {
     let mut model = loom::model::Builder::new();
@@ -125,6 +128,10 @@ fn produce(
     fences: Fenced,
 ) {
     for (number, &len) in lengths.iter().enumerate() {
+        if len == REWIND {
+            ring.rewind(1, REWIND);
+            continue;
+        }
         let next_lap = ring.position + LINES as u64;
         let write = |memory: &Arc<Memory>, first: u64| {
             for line in 0..len {
@@ -153,9 +160,12 @@ fn consume(
     [peer, me]: &[Sleeper; 2],
     fences: Fenced,
 ) {
-    for (number, &expected) in lengths.iter().enumerate() {
+    for (number, &expected) in lengths.iter().enumerate().filter(|&(_, &len)| len != REWIND) {
         let (first, len) = loop {
-            if let Some(record) = ring.peek() {
+            if let Some((line, REWIND)) = ring.peek() {
+                ring.pop(LINES as u64 - line);
+            }
+            if let Some(record @ (_, 1..)) = ring.peek() {
                 break record;
             }
             Doorbell(&me.word).arm(Waits::ForFrames);
@@ -187,6 +197,11 @@ fn an_old_payload_never_passes_for_a_record() {
 #[test]
 fn a_record_may_run_past_the_end_of_the_ring() {
     stream(&[1, 2, 1], FENCED);
+}
+
+#[test]
+fn a_producer_may_give_up_the_rest_of_a_lap() {
+    stream(&[1, REWIND, 1, 1], FENCED);
 }
 
 #[test]

@@ -5,12 +5,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use convoy_core::btl::Header;
 use convoy_core::peer::Peer;
+use convoy_core::prefetch;
 
 use crate::handover::Address;
 use crate::record::{self, Kind, Label};
 use crate::ring::Producer;
 use crate::segment::{Control, Ring, Segment};
 use crate::single_copy::Source;
+use crate::stores::Stores;
 
 pub struct Neighbour {
     pub peer: Peer,
@@ -24,7 +26,14 @@ pub struct Neighbour {
     pub inbox_frames: u32,
     /// The lines of a frame that was refused and has not been sent since, or 0.
     pub wanted: u64,
+    /// The position in its own ring at which this rank next considers going back to the start.
+    rewind_at: u64,
+    pub stores: Stores,
 }
+
+/// Short messages keep to this many lines of a ring while their receiver keeps up. The rest of the
+/// ring then takes no memory, no page faults and no room in the caches.
+const HOME: u64 = 512;
 
 impl Neighbour {
     /// # Safety
@@ -48,6 +57,28 @@ impl Neighbour {
             owns_ring: false,
             inbox_frames: 0,
             wanted: 0,
+            rewind_at: 0,
+            stores: Stores::default(),
+        }
+    }
+
+    /// Whether a short record can be written to its own ring with no more ado.
+    #[inline(always)]
+    pub fn is_clear(&self) -> bool {
+        self.producer.position < self.rewind_at
+    }
+
+    /// Starts to take the line that is `ahead` of the next from the receiver's cache.
+    #[inline(always)]
+    pub fn prefetch(&self, ahead: u64) {
+        prefetch::for_writing(self.producer.lines.address(self.producer.position + ahead));
+    }
+
+    /// To be followed by a record of less than half of [`HOME`], which wakes the receiver.
+    pub fn consider_rewinding(&mut self, sender: usize) {
+        if self.owns_ring && !self.is_clear() {
+            self.producer.rewind(HOME, Label { len: 0, sender, kind: Kind::Rewind }.encode());
+            self.rewind_at = self.producer.position + HOME;
         }
     }
 

@@ -8,6 +8,9 @@ use crate::segment::Ring;
 pub const LINE: usize = 64;
 const HEADER_AT: usize = size_of::<u64>();
 
+/// The longest payload of a record that is one line.
+pub const IN_ONE_LINE: usize = LINE - HEADER_AT - size_of::<Header>();
+
 /// A short payload shares the first line, and a long one is aligned for fast copies.
 #[inline(always)]
 fn payload_at(len: usize) -> usize {
@@ -34,6 +37,8 @@ pub enum Kind {
     Pointer,
     /// The sender moves to the ring whose index is the header's first word.
     Move,
+    /// The next record is at the ring's start.
+    Rewind,
 }
 
 /// The index of a cell, and the length of what it holds.
@@ -45,7 +50,7 @@ impl Label {
     pub const MAX_SENDERS: usize = 1 << (LABEL_BITS - Self::LEN_BITS - Self::KIND_BITS);
 
     #[inline(always)]
-    fn encode(self) -> u64 {
+    pub fn encode(self) -> u64 {
         (self.len | (self.sender << Self::KIND_BITS | self.kind as usize) << Self::LEN_BITS) as u64
     }
 
@@ -55,7 +60,8 @@ impl Label {
         let kind = match rest % (1 << Self::KIND_BITS) {
             0 => Kind::Frame,
             1 => Kind::Pointer,
-            _ => Kind::Move,
+            2 => Kind::Move,
+            _ => Kind::Rewind,
         };
         Self { len, sender: rest >> Self::KIND_BITS, kind }
     }
@@ -78,7 +84,10 @@ pub unsafe fn write(
         // so that the line which the consumer is watching is written in one go.
         unsafe {
             fill(std::slice::from_raw_parts_mut(record.add(payload_at(label.len)), label.len));
-            record.add(HEADER_AT).cast::<Header>().write(*header);
+            // The caller has just stored these words, and a wider load would have to wait for that.
+            for (index, &word) in header.iter().enumerate() {
+                record.add(HEADER_AT).cast::<u64>().add(index).write_volatile(word);
+            }
         }
     })
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{Fences, Word};
 
 /// The memory that the two ends share.
-pub trait Lines {
+pub trait Lines: Clone {
     type Word: Word;
 
     /// A power of two, below 2^24.
@@ -68,18 +68,27 @@ impl<L: Lines> Producer<L> {
         if !self.has_room(len) {
             return false;
         }
-        let (position, next) = (self.position, self.position + len);
+        let (lines, position, next) = (self.lines.clone(), self.position, self.position + len);
         // The consumer looks at the next line next, where an old payload could pass for a stamp.
         // If the ring is full, that line starts a record of the last lap, which cannot.
-        let next_word = self.lines.first_word(self.lines.line_at(next));
+        let next_word = lines.first_word(lines.line_at(next));
         if label(next_word.load(Relaxed), next).is_some() {
             next_word.store(!stamp(next), Relaxed);
         }
-        let line = self.lines.line_at(position);
-        write(&self.lines, line);
-        self.lines.first_word(line).store(stamp(position) | label_bits, Release);
+        let line = lines.line_at(position);
+        write(&lines, line);
+        lines.first_word(line).store(stamp(position) | label_bits, Release);
         self.position = next;
         true
+    }
+
+    /// Adds a record that takes the rest of this lap, if the first `home` lines have been passed and
+    /// the consumer is close behind. Half of `home` is then free.
+    pub fn rewind(&mut self, home: u64, label_bits: u64) {
+        let line = self.lines.line_at(self.position);
+        if line >= home && self.position - self.lines.consumed().load(Acquire) <= home / 2 {
+            self.push(self.lines.count() - line, label_bits, |_, _| {});
+        }
     }
 
     /// Asks the consumer for a wake-up when it makes room. A heavy fence and a last look follow.

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::btl::Region;
-pub use crate::copy::copy;
+pub use crate::copy::{copy, copy_past_cache};
 use crate::datatype::Datatype;
 use crate::memory::Limit;
 use crate::{Result, error};
@@ -33,6 +33,35 @@ enum Backing {
     Scratch { _allocation: Rc<Allocation> },
     /// The program's memory, from byte `start` of the packed stream of elements at `address`.
     Scattered { datatype: Rc<Datatype>, start: usize },
+}
+
+/// The commonest buffer: the program's memory, in one piece. It owns nothing, so it can stay in
+/// registers where a [`Buffer`] is built and moved in memory.
+#[derive(Clone, Copy)]
+pub struct Span(Region);
+
+impl Span {
+    pub const EMPTY: Self = Self(NonNull::slice_from_raw_parts(NonNull::dangling(), 0));
+
+    /// # Safety
+    /// As for [`Buffer::bytes`].
+    #[inline(always)]
+    pub unsafe fn new(address: NonNull<u8>, len: usize) -> Self {
+        Self(NonNull::slice_from_raw_parts(address, len))
+    }
+
+    #[inline(always)]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: its maker vouched for the memory.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl From<Span> for Buffer {
+    #[inline(always)]
+    fn from(Span(region): Span) -> Self {
+        Self { address: region.cast().as_ptr(), len: region.len(), backing: Backing::Borrowed }
+    }
 }
 
 impl Buffer {

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Span};
 use crate::coll::{Call, Component, Form, Table, Team};
 use crate::engine::Engine;
 use crate::group::Group;
@@ -191,6 +191,18 @@ impl Comm {
         self.send_in(Lane::PointToPoint, data, to, tag, mode)
     }
 
+    /// See [`Pml::try_send`](crate::pml::Pml::try_send).
+    #[inline(always)]
+    pub fn try_send(&self, data: Span, to: usize, tag: i32, mode: Mode) -> bool {
+        let envelope = self.envelope(Lane::PointToPoint, tag);
+        self.engine.pml().try_send(data, self.targets.peer(to), envelope, mode)
+    }
+
+    #[inline(always)]
+    fn envelope(&self, lane: Lane, tag: i32) -> Envelope {
+        Envelope { context: self.context(lane), source: self.rank() as u32, tag }
+    }
+
     #[inline(always)]
     pub(crate) fn send_in(
         &self,
@@ -200,9 +212,7 @@ impl Comm {
         tag: i32,
         mode: Mode,
     ) -> Option<Ticket> {
-        let context = self.context(lane);
-        let envelope = Envelope { context, source: self.rank() as u32, tag };
-        self.engine.pml().send(data, self.targets.peer(to), envelope, mode)
+        self.engine.pml().send(data, self.targets.peer(to), self.envelope(lane, tag), mode)
     }
 
     /// A send that nobody waits for.
@@ -224,7 +234,7 @@ impl Comm {
 
     /// The rank that each entry of a queue is from, or None for a receive from any.
     pub fn queued(&self, queue: Queue) -> Vec<Option<usize>> {
-        let (pml, context) = (self.engine.pml(), self.context(Lane::PointToPoint));
+        let (mut pml, context) = (self.engine.pml(), self.context(Lane::PointToPoint));
         let rank = |peer| self.targets.rank_of(peer);
         match queue {
             Queue::Posted => pml.posted_sources(context).map(rank).collect(),
@@ -264,7 +274,7 @@ impl Comm {
     }
 
     /// The task of the next collective, from the module in its slot.
-    #[inline]
+    #[inline(always)]
     pub fn collective(self: &Rc<Self>, form: Form, call: &Call) -> Result<Task> {
         self.table.start(form, self.next_team(form), call)
     }

@@ -2,24 +2,40 @@
 
 use std::ptr;
 
-/// [`ptr::copy`], with no call for the one or two words that most messages are.
+/// [`ptr::copy`], with no call for the few words that most messages are.
 ///
 /// # Safety
 /// As for [`ptr::copy`].
 #[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: both words lie inside the `len` bytes, and are read before either is written.
+    // SAFETY: as the caller promises, and each length suits its word.
     unsafe {
         if (8..=16).contains(&len) {
-            let first = from.cast::<u64>().read_unaligned();
-            let last = from.add(len - 8).cast::<u64>().read_unaligned();
-            to.cast::<u64>().write_unaligned(first);
-            to.add(len - 8).cast::<u64>().write_unaligned(last);
-        } else if len >= PIECES.start {
+            copy_ends::<u64>(from, to, len);
+        } else if len > 32 {
             copy_long::<false>(from, to, len);
-        } else if len > 0 {
-            ptr::copy(from, to, len);
+        } else if len > 16 {
+            copy_ends::<u128>(from, to, len);
+        } else if len >= 4 {
+            copy_ends::<u32>(from, to, len);
+        } else if len >= 2 {
+            copy_ends::<u16>(from, to, len);
+        } else if len == 1 {
+            to.write(from.read());
         }
+    }
+}
+
+/// Copies from one to two words, as the first and the last, which may overlap.
+#[inline(always)]
+unsafe fn copy_ends<Word>(from: *const u8, to: *mut u8, len: usize) {
+    let last_at = len - size_of::<Word>();
+    // SAFETY: both words lie inside the `len` bytes, and are read before either is written.
+    unsafe {
+        let first = from.cast::<Word>().read_unaligned();
+        let last = from.add(last_at).cast::<Word>().read_unaligned();
+        to.cast::<Word>().write_unaligned(first);
+        to.add(last_at).cast::<Word>().write_unaligned(last);
     }
 }
 
@@ -58,7 +74,11 @@ unsafe fn copy_long<const PAST_CACHE: bool>(from: *const u8, to: *mut u8, len: u
 #[target_feature(enable = "avx2")]
 unsafe fn copy_forwards<const PAST_CACHE: bool>(from: *const u8, to: *mut u8, len: usize) {
     use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
+
+    use crate::prefetch;
     const LINE: usize = 64;
+    /// The processor's own prefetching stops at the end of each page.
+    const AHEAD: usize = 2 << 10;
     // SAFETY: every line lies inside the `len` bytes, and those in the loop are aligned at `to`.
     // Volatile stores keep the compiler from turning the loop back into the C library's call.
     unsafe {
@@ -68,6 +88,8 @@ unsafe fn copy_forwards<const PAST_CACHE: bool>(from: *const u8, to: *mut u8, le
         while offset + LINE <= len {
             let ([low, high], place) = (line(offset), to.add(offset).cast::<__m256i>());
             if PAST_CACHE {
+                // What lies behind the end may be memory that another core is writing.
+                prefetch::for_reading(from.add((offset + AHEAD).min(len - LINE)));
                 _mm256_stream_si256(place, low);
                 _mm256_stream_si256(place.add(1), high);
             } else {

@@ -35,6 +35,7 @@ pub mod peer;
 
 pub mod pml;
 
+pub mod prefetch;
 pub mod request;
 
 pub mod rte;

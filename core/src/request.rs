@@ -31,14 +31,16 @@ impl Status {
     #[inline]
     pub fn check(&self) -> Result<()> {
         match self {
-            Self::Received(receipt) if receipt.received < receipt.size => Err(truncated(receipt)),
+            &Self::Received(Receipt { source, tag, size, received, .. }) if received < size => {
+                Err(truncated(source, tag, size, received))
+            }
             _ => Ok(()),
         }
     }
 }
 
 #[cold]
-fn truncated(Receipt { source, tag, size, received, .. }: &Receipt) -> crate::Error {
+fn truncated(source: u32, tag: i32, size: usize, received: usize) -> crate::Error {
     error!(
         Truncate,
         "the message from rank {source} with tag {tag} has {size} bytes, and the buffer has room \
@@ -168,16 +170,25 @@ impl Request {
         self.starter.is_some()
     }
 
-    /// Finishes a receive that is not persistent and has its whole message. Leaves any other alone.
+    /// Finishes a request that is not persistent, is of a common kind and has ended well. It then
+    /// owns nothing. Any other is left alone.
     #[inline(always)]
-    pub fn take_received(&mut self, engine: &Engine) -> Option<Receipt> {
-        let (Some(Activity::Receive(ticket)), None) = (&self.activity, &self.starter) else {
-            return None;
+    pub fn take_success(&mut self, engine: &Engine) -> Option<Status> {
+        let status = match (&self.activity, &self.starter) {
+            (Some(Activity::Receive(ticket)), None) => {
+                Status::Received(engine.pml().finish_if_whole(ticket)?)
+            }
+            (Some(Activity::Send(ticket)), None) => {
+                engine.pml().finish_if_whole(ticket).map(|_| Status::Empty)?
+            }
+            (Some(Activity::Task(task)), None) => {
+                engine.tasks().release_if_successful(task).then_some(Status::Empty)?
+            }
+            _ => return None,
         };
-        let receipt = engine.pml().finish_if_whole(ticket)?;
-        // The ticket is spent, and owns nothing.
+        // The ticket is spent.
         std::mem::forget(self.activity.take());
-        Some(receipt)
+        Some(status)
     }
 
     /// What starts the request's next activity. It may run the program's callbacks, so the caller

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use convoy_core::btl::Sleep;
 use convoy_core::engine::Engine;
 use convoy_core::mca::Registry;
-use convoy_core::pml::Notice;
+use convoy_core::pml::{Notice, Receipt, Ticket};
 use convoy_core::request::{Activity, Status};
 use convoy_core::{Result, error};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
@@ -150,17 +150,26 @@ impl Process {
         activity.finish(self.engine())
     }
 
+    /// [`Process::wait_for`] a receive.
+    #[inline(always)]
+    pub fn wait_for_receipt(&self, ticket: Ticket) -> Receipt {
+        let engine = &**self.engine();
+        self.wait_until(
+            #[inline(always)]
+            || engine.pml().is_over(&ticket),
+        );
+        engine.pml().finish(ticket).expect("the operation is over")
+    }
+
     /// Makes progress until `done`. Another thread may evaluate `done`, so it only looks.
     #[inline(always)]
     pub fn wait_until(&self, mut done: impl FnMut() -> bool) {
         if done() {
             return;
         }
-        if !lock::is_enabled() {
-            for _ in 0..self.waiter.quick_polls {
-                if self.engine().progress() && done() {
-                    return;
-                }
+        for _ in 0..self.waiter.quick_polls {
+            if self.engine().progress() && done() {
+                return;
             }
         }
         self.wait_long(&mut done);

@@ -164,3 +164,35 @@ CASE(a_freed_op_finishes_its_work) {
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     for (int i = 0; i < COUNT; i++) CHECK_EQ(data[i], i * size);
 }
+
+CASE(a_bystander_of_a_reduction_passes_nothing) {
+    MPI_Comm group, inter;
+    int value = rank, sum = -1, last = size - 1;
+    MPI_Comm_split(WORLD, rank == last, 0, &group);
+    MPI_Intercomm_create(group, 0, WORLD, rank == last ? 0 : last, 0, &inter);
+    if (rank == last) MPI_Reduce(&value, NULL, 1, MPI_INT, MPI_SUM, 0, inter);
+    else if (rank == 0) MPI_Reduce(NULL, &sum, 1, MPI_INT, MPI_SUM, MPI_ROOT, inter);
+    else SUCCEEDS(MPI_Reduce(NULL, NULL, -1, MPI_DATATYPE_NULL, MPI_OP_NULL, MPI_PROC_NULL, inter));
+    CHECK_EQ(sum, rank == 0 ? last : -1);
+}
+
+/* Each rank is late in turn, so that calls end both at once and after a wait. */
+CASE(short_and_long_collectives_take_turns) {
+    enum { ROUNDS = 60, LONGEST = 100000 };
+    for (int round = 0; round < ROUNDS; round++) {
+        int root = round % size, count = round % 3 ? round : LONGEST - round, sums[2] = {rank, round}, greatest = -1;
+        int *data = ascending(count, rank == root ? round : -1);
+        MPI_Request barriers[2];
+        if (rank == round / 2 % size) usleep(200);
+        if (round % 4 == 0) MPI_Ibarrier(WORLD, barriers), MPI_Ibarrier(WORLD, barriers + 1);
+        MPI_Bcast(data, count, MPI_INT, root, WORLD);
+        MPI_Allreduce(MPI_IN_PLACE, sums, 2, MPI_INT, MPI_SUM, WORLD);
+        MPI_Reduce(&rank, &greatest, 1, MPI_INT, MPI_MAX, root, WORLD);
+        round % 4 == 0 ? MPI_Waitall(2, barriers, MPI_STATUSES_IGNORE) : MPI_Barrier(WORLD);
+        CHECK_ASCENDING(data, count, round);
+        CHECK_EQ(sums[0], size * (size - 1) / 2);
+        CHECK_EQ(sums[1], size * round);
+        CHECK_EQ(greatest, rank == root ? size - 1 : -1);
+        free(data);
+    }
+}

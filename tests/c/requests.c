@@ -1,6 +1,9 @@
 /* Progress, cancellation and lifetimes, on two ranks. */
 #include "check.h"
 
+#include <sys/stat.h>
+#include <time.h>
+
 enum { LONG = 1 << 20 };
 
 CASE(ibarrier_advances_in_test_and_iprobe) {
@@ -137,4 +140,52 @@ CASE(a_long_isend_is_received_while_its_sender_computes) {
     MPI_Isend(ascending(LONG, 1), LONG, MPI_INT, 1, 0, WORLD, &request);
     while (access("received", F_OK)) usleep(1000);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static double host_time(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+CASE(a_burst_arrives_while_its_sender_is_away) {
+    enum { BURSTS = 5, MESSAGES = 20 };
+    double quickest = 1e9, sent[MESSAGES];
+    MPI_Request requests[MESSAGES];
+    for (int burst = 0; burst < BURSTS; burst++) {
+        MPI_Barrier(WORLD);
+        for (int i = 0; i < MESSAGES; i++) {
+            sent[i] = host_time();
+            if (rank == 0) MPI_Isend(sent + i, 1, MPI_DOUBLE, 1, 0, WORLD, requests + i);
+            else MPI_Irecv(sent + i, 1, MPI_DOUBLE, 0, 0, WORLD, requests + i);
+        }
+        /* A file tells the sender when to go on, since an MPI call would send what is left. */
+        while (rank == 0 && rmdir("arrived")) usleep(1000);
+        MPI_Waitall(MESSAGES, requests, MPI_STATUSES_IGNORE);
+        double delay = host_time() - sent[MESSAGES - 1];
+        if (delay < quickest) quickest = delay;
+        if (rank == 1) CHECK(mkdir("arrived", 0700) == 0);
+    }
+    /* A busy machine can delay some of them by any amount. */
+    if (rank == 1) CHECK(quickest < 0.05);
+}
+
+/* The receiver keeps up and falls behind in turn, over many laps of a ring. */
+CASE(messages_of_every_short_length_keep_their_bytes_and_order) {
+    enum { MESSAGES = 20000, LONGEST = 3000 };
+    unsigned char bytes[LONGEST + 1];
+    for (int i = 0; i < MESSAGES; i++) {
+        int len = i % 97 ? i % 41 : i % LONGEST, received;
+        MPI_Status status;
+        for (int at = 0; at <= len; at++) bytes[at] = rank == 0 ? i + at : 0;
+        if (rank == 0) MPI_Send(bytes, len, MPI_BYTE, 1, i, WORLD);
+        if (rank == 1) {
+            if (i % 3000 == 0) usleep(2000);
+            MPI_Recv(bytes, LONGEST, MPI_BYTE, 0, MPI_ANY_TAG, WORLD, &status);
+            MPI_Get_count(&status, MPI_BYTE, &received);
+            CHECK(status.MPI_TAG == i && received == len && bytes[len] == 0);
+            for (int at = 0; at < len; at++) CHECK_EQ(bytes[at], (i + at) % 256);
+        }
+        if (i % 5000 < 2500 && i % 50 == 0) MPI_Barrier(WORLD);
+    }
 }

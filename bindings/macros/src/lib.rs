@@ -75,7 +75,11 @@ fn guarded_body(item: &ItemFn, style: Style, function: &Function) -> TokenStream
         // The communicator is the last parameter of every collective.
         Some(runner) => {
             let (comm, others) = own.split_last().expect("a collective has a communicator");
-            quote!(crate::api::collective::#runner(#body(#(#others,)* &#comm)?, &#comm, #(#added),*))
+            // The call is borrowed where it was made, since moving it would take longer than making it.
+            quote!(match &#body(#(#others,)* &#comm) {
+                Ok(call) => crate::api::collective::#runner(call, &#comm, #(#added),*),
+                Err(error) => Err(error.clone()),
+            })
         }
         None => quote!(#body(#(#own),*)),
     };

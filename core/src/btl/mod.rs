@@ -93,6 +93,12 @@ pub trait Sink {
     /// A whole frame has arrived.
     fn deliver(&mut self, from: Peer, header: &Header, payload: &[u8]);
 
+    /// Whether the last frame was all that it waited for. A BTL that pays for looking at the next
+    /// may then leave that to the next poll.
+    fn is_sated(&self) -> bool {
+        false
+    }
+
     /// Asks where to put a frame whose header has arrived, and whose payload of `len` bytes has not.
     ///
     /// Given a region, of exactly `len` bytes, the BTL fills it and reports the token to

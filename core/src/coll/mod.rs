@@ -52,7 +52,8 @@ pub struct Offer {
 }
 
 pub trait Module {
-    /// Makes the task for a call in a slot that it offered, usually with [`Team::task`].
+    /// Makes the task for a call in a slot that it offered, usually with [`Team::task`]. It may
+    /// begin the work, and gives [`Task::DONE`] if it has finished it.
     ///
     /// Giving the team back defers to the next module that offers the slot.
     fn start(&self, team: Team, call: &Call) -> Result<Task, Team>;

@@ -119,10 +119,12 @@ impl Table {
         Slot::all().filter_map(entry).collect::<Vec<_>>().join(",")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(&self, form: Form, team: Team, call: &Call) -> Result<Task> {
         let slot = Slot(call.collective(), form);
-        self.start_from(self.chosen[slot.index()].into(), slot, team, call)
+        let first = usize::from(self.chosen[slot.index()]);
+        let Some((_, offer)) = self.offers.get(first) else { return Err(unserved(slot)) };
+        offer.module.start(team, call).or_else(|team| self.start_from(first + 1, slot, team, call))
     }
 
     pub(super) fn start_below(
@@ -141,7 +143,7 @@ impl Table {
         )
     }
 
-    #[inline]
+    #[inline(never)]
     fn start_from(&self, first: usize, slot: Slot, mut team: Team, call: &Call) -> Result<Task> {
         for (_, offer) in &self.offers[first..] {
             if offer.slots.contains(slot) {
@@ -151,12 +153,17 @@ impl Table {
                 }
             }
         }
-        Err(error!(
-            UnsupportedOperation,
-            "no collective component offers {slot} on this communicator; leave the parameter `coll` \
-             unset, or add basic and inter to it"
-        ))
+        Err(unserved(slot))
     }
+}
+
+#[cold]
+fn unserved(slot: Slot) -> crate::Error {
+    error!(
+        UnsupportedOperation,
+        "no collective component offers {slot} on this communicator; leave the parameter `coll` \
+         unset, or add basic and inter to it"
+    )
 }
 
 /// A line for each collective, with the component in each of its three slots.

@@ -89,6 +89,11 @@ impl Team {
         self.comm.table().start_below(component, self.form, self.clone(), call)
     }
 
+    #[inline]
+    pub fn form(&self) -> Form {
+        self.form
+    }
+
     /// For a persistent collective, how many the communicator had made before it.
     #[inline]
     pub fn persistent_number(&self) -> Option<usize> {
@@ -178,7 +183,7 @@ impl Team {
     fn post_receive(&self, into: &Buffer, from: usize, fold: Option<Fold>) -> Transfer<'_> {
         let wanted =
             Pattern { context: self.context, source: self.members.peer(from), tag: self.tag };
-        let ticket = self.comm.engine().pml().receive_folding(into.clone(), wanted, fold);
+        let ticket = self.comm.engine().pml().receive_folding(into, wanted, fold);
         Transfer { team: self, ticket: Some(ticket), room: into.len() }
     }
 

@@ -114,7 +114,7 @@ impl Op {
     }
 
     /// Binds the operation to a datatype, if it is defined there. This allocates nothing.
-    #[inline]
+    #[inline(always)]
     pub fn reducer(self: &Rc<Self>, datatype: &Rc<Datatype>) -> Result<Reducer> {
         let (method, unit) = match self.action {
             Action::Builtin(builtin) => {

@@ -14,18 +14,16 @@ use crate::{Error, error};
 impl Sink for State {
     fn deliver(&mut self, from: Peer, header: &Header, payload: &[u8]) {
         // Most frames are a whole eager message whose receive is posted.
-        if let Some(Frame::Open(opening)) = Frame::decode(header)
-            && opening.protocol == Protocol::Eager
-            && opening.size == payload.len()
-            && let Some(id) = self.posted.take(&opening.pattern(from))
+        if let Some(opening) = Opening::whole(header, payload.len())
+            && let Some(id) = self.posted.take_if_next(&opening.pattern(from))
         {
-            self.bind(id, from, &opening);
-            self.operations[id].store(0, payload);
-            return self.operations.end(id, Stage::Complete);
+            return self.fill(id, from, &opening, payload);
         }
-        if self.interpret(from, header, payload).is_none() {
-            self.fault.get_or_insert(Fault::Garbled(from, *header));
-        }
+        self.deliver_any(from, header, payload);
+    }
+
+    fn is_sated(&self) -> bool {
+        self.posted.is_empty() && self.unexpected.is_empty()
     }
 
     fn lend(&mut self, from: Peer, header: &Header, len: usize) -> Option<(Region, Token)> {
@@ -64,8 +62,25 @@ impl Sink for State {
 }
 
 impl State {
-    /// Acts on any frame. None means that no correct peer sends it.
     #[inline(never)]
+    fn deliver_any(&mut self, from: Peer, header: &Header, payload: &[u8]) {
+        if let Some(opening) = Opening::whole(header, payload.len())
+            && let Some(id) = self.posted.take(&opening.pattern(from))
+        {
+            self.fill(id, from, &opening, payload);
+        } else if self.interpret(from, header, payload).is_none() {
+            self.fault.get_or_insert(Fault::Garbled(from, *header));
+        }
+    }
+
+    /// Completes receive `id` with the whole of an eager message.
+    #[inline(always)]
+    fn fill(&mut self, id: u32, from: Peer, opening: &Opening, payload: &[u8]) {
+        self.bind(id, from, opening).store(0, payload);
+        self.operations.end(id, Stage::Complete);
+    }
+
+    /// Acts on any frame. None means that no correct peer sends it.
     fn interpret(&mut self, from: Peer, header: &Header, payload: &[u8]) -> Option<()> {
         match Frame::decode(header)? {
             Frame::Open(opening) => self.opened(from, opening, payload)?,
@@ -198,8 +213,7 @@ impl State {
 
     /// Starts to fetch whatever of a message will not come unasked.
     fn matched(&mut self, id: u32, from: Peer, opening: &Opening, key: Option<Key>) {
-        self.bind(id, from, opening);
-        let operation = &mut self.operations[id];
+        let operation = self.bind(id, from, opening);
         operation.stage = Stage::Receiving;
         if key.is_some() && operation.landing(0..opening.size).is_some() {
             let mut flight = Flight::new(opening.protocol, 0);
@@ -213,15 +227,17 @@ impl State {
     }
 
     #[inline(always)]
-    fn bind(&mut self, id: u32, from: Peer, opening: &Opening) {
+    fn bind(&mut self, id: u32, from: Peer, opening: &Opening) -> &mut Operation {
+        self.links.tally(from, Flow::Received, opening.size);
+        self.tell(|| Notice::Matched(opening.traffic(from)));
         let operation = &mut self.operations[id];
         (operation.peer, operation.envelope, operation.size) =
             (from, opening.envelope, opening.size);
-        self.links.tally(from, Flow::Received, opening.size);
-        self.tell(|| Notice::Matched(opening.traffic(from)));
+        operation
     }
 
     /// Removes an unexpected message, and sends what is still to come of its prefix to `heir`.
+    #[inline]
     pub(super) fn take_unexpected(&mut self, id: u32, heir: Target) -> super::unexpected::Message {
         let message = self.unexpected.remove(id);
         self.tell_of_queue(|| Notice::Released(message.traffic()));

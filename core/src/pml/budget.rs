@@ -29,6 +29,7 @@ impl Budget {
         !self.holding.is_empty()
     }
 
+    #[inline]
     pub fn grew(&mut self, bytes: usize, sender: Peer, links: &mut Links) {
         if bytes > self.limit && !std::mem::replace(&mut links.of(sender).holding, true) {
             self.holding.push(sender);
@@ -36,12 +37,13 @@ impl Budget {
         }
     }
 
+    #[inline]
     pub fn shrank(&mut self, bytes: usize, links: &mut Links) {
         self.stalled = 0;
         if bytes <= self.configured / 2 {
             self.limit = self.configured;
         }
-        if bytes <= self.limit / 2 {
+        if self.is_holding() && bytes <= self.limit / 2 {
             self.resume(links);
         }
     }

@@ -2,10 +2,10 @@
 
 use zerocopy::IntoBytes;
 
-use super::link::Route;
+use super::Pml;
+use super::link::{Link, Route};
 use super::operation::{Operations, Stage, token};
 use super::wire::{Frame, Opening};
-use super::{Link, Pml};
 use crate::btl::{Btl, Header, Outcome, Urgency};
 use crate::buffer::Buffer;
 use crate::peer::Peer;

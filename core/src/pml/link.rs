@@ -33,7 +33,6 @@ pub(super) enum Target {
     Nowhere,
 }
 
-#[derive(Default)]
 pub(super) struct Link {
     pub route: Option<Route>,
     pub tally: Arc<Tally>,
@@ -55,6 +54,23 @@ pub(super) struct Link {
 }
 
 impl Link {
+    fn new(tally: Arc<Tally>) -> Box<Self> {
+        let (route, replies, openings, bulk, gets, inflow, backlogged, held, holding) =
+            Default::default();
+        Box::new(Self {
+            route,
+            tally,
+            replies,
+            openings,
+            bulk,
+            gets,
+            inflow,
+            backlogged,
+            held,
+            holding,
+        })
+    }
+
     pub fn is_drained(&self) -> bool {
         self.replies.is_empty()
             && self.openings.is_empty()
@@ -83,24 +99,23 @@ impl Links {
             .filter_map(|(peer, link)| Some((peer, link.as_ref()?.route?)))
     }
 
+    #[inline(always)]
     pub fn of(&mut self, peer: Peer) -> &mut Link {
-        if self.by_peer.len() <= peer.index() {
-            self.by_peer.resize_with(peer.index() + 1, || None);
+        if self.get(peer).is_none() {
+            self.open(peer);
         }
-        let open = || Box::new(Link { tally: self.tallies.open(), ..Link::default() });
-        self.by_peer[peer.index()].get_or_insert_with(open)
+        self.by_peer[peer.index()].as_mut().expect("the link has just been opened")
+    }
+
+    #[cold]
+    fn open(&mut self, peer: Peer) {
+        self.by_peer.resize_with(self.by_peer.len().max(peer.index() + 1), || None);
+        self.by_peer[peer.index()] = Some(Link::new(self.tallies.open()));
     }
 
     #[inline(always)]
     pub fn tally(&mut self, peer: Peer, flow: Flow, size: usize) {
-        #[cold]
-        fn first(links: &mut Links, peer: Peer, flow: Flow, size: usize) {
-            links.of(peer).tally.count(flow, size);
-        }
-        match self.get(peer) {
-            Some(link) => link.tally.count(flow, size),
-            None => first(self, peer, flow, size),
-        }
+        self.of(peer).tally.count(flow, size);
     }
 
     /// The link to a peer, for a caller that is about to queue work on it.

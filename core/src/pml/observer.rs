@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::operation::Operation;
 use super::unexpected::Message;
 use super::wire::Opening;
 use super::{Envelope, Pml, State};
@@ -74,6 +75,12 @@ impl State {
         tell(&self.observer, notice);
     }
 
+    #[cold]
+    pub(super) fn tell_of_receive(&self, id: u32) {
+        let Operation { ref buffer, peer, envelope, size, .. } = self.operations[id];
+        self.tell(|| Notice::ReceivePosted(Traffic { peer, envelope, size }, buffer));
+    }
+
     #[inline(always)]
     pub(super) fn tell_of_queue<'a>(&self, notice: impl FnOnce() -> Notice<'a>) {
         tell(&self.queue_observer, notice);
@@ -92,6 +99,7 @@ impl Pml {
         self.state.queue_observer = Some(observer);
     }
 
+    #[inline(always)]
     pub fn is_observed(&self) -> bool {
         self.state.observer.is_some()
     }

@@ -108,9 +108,15 @@ impl Flight {
 
 impl Operation {
     #[inline(always)]
-    pub fn new(buffer: Buffer, peer: Peer, envelope: Envelope, stage: Stage) -> Self {
+    pub fn new(
+        buffer: Buffer,
+        peer: Peer,
+        envelope: Envelope,
+        stage: Stage,
+        fold: Option<Fold>,
+    ) -> Self {
         let (size, waiter) = (buffer.len(), Waiter::Holder);
-        Self { buffer, peer, envelope, stage, waiter, size, settled: 0, fold: None, flight: None }
+        Self { buffer, peer, envelope, stage, waiter, size, settled: 0, fold, flight: None }
     }
 
     #[inline]
@@ -159,6 +165,7 @@ impl Operation {
 }
 
 impl Fold {
+    #[inline(never)]
     fn apply(&self, arrival: &[u8], offset: usize, out: &Buffer) {
         let out =
             out.region_of(offset..offset + arrival.len()).expect("a fold's buffer is contiguous");
@@ -193,15 +200,16 @@ impl Operations {
     #[inline(always)]
     pub fn insert(&mut self, make: impl FnOnce() -> Operation) -> u32 {
         let id = self.free.pop().unwrap_or_else(|| self.grow());
-        // A vacant operation owns nothing.
-        std::mem::forget(std::mem::replace(&mut self[id], make()));
+        let vacant = &mut self[id];
+        // It owns nothing.
+        std::mem::forget(std::mem::replace(vacant, make()));
         id
     }
 
     #[cold]
     fn grow(&mut self) -> u32 {
         let nothing = Envelope { context: Context(0), source: 0, tag: 0 };
-        self.slots.push(Operation::new(Buffer::EMPTY, Peer(0), nothing, Stage::Vacant));
+        self.slots.push(Operation::new(Buffer::EMPTY, Peer(0), nothing, Stage::Vacant, None));
         self.slots.len() as u32 - 1
     }
 

@@ -24,6 +24,14 @@ impl Pattern {
         usize::from(self.source == Self::ANY_SOURCE) | usize::from(self.tag == Self::ANY_TAG) << 1
     }
 
+    /// Whether a receive of this pattern matches a message.
+    #[inline(always)]
+    pub(super) fn admits(&self, message: &Self) -> bool {
+        self.context == message.context
+            && (self.source == message.source || self.source == Self::ANY_SOURCE)
+            && (self.tag == message.tag || self.tag == Self::ANY_TAG)
+    }
+
     /// This pattern with the parts that `wildcards` names made wild.
     pub(super) fn widened(mut self, wildcards: usize) -> Self {
         if wildcards & 1 != 0 {

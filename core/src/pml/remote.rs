@@ -64,8 +64,8 @@ impl Pml {
         }
         let unmatched = Envelope { context: Context(0), source: 0, tag: 0 };
         let operations = &mut self.state.operations;
-        let id =
-            operations.insert(|| Operation::new(local.clone(), peer, unmatched, Stage::Sending));
+        let id = operations
+            .insert(|| Operation::new(local.clone(), peer, unmatched, Stage::Sending, None));
         let (mut started, mut done) = (0, 0);
         while started < local.len() {
             let len = (local.len() - started).min(route.limits.get);

@@ -121,6 +121,16 @@ impl Frame {
 }
 
 impl Opening {
+    /// What [`Frame::decode`] gives, if the frame's `len` bytes are all of an eager message.
+    #[inline(always)]
+    pub fn whole(header: &Header, len: usize) -> Option<Self> {
+        let is_eager = header[0] as u8 == Protocol::Eager as u8;
+        match is_eager.then(|| Frame::decode(header))? {
+            Some(Frame::Open(opening)) if opening.size == len => Some(opening),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn awaits_answer(&self) -> bool {
         self.protocol != Protocol::Eager

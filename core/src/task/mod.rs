@@ -60,10 +60,14 @@ pub struct Tasks {
 
 impl Tasks {
     /// Runs `task` as far as it can go now, and leaves the rest to progress.
+    #[inline]
     pub fn spawn(&self, task: Task) -> Spawned {
-        let entry = Entry { state: State::Running { again: false }, abandoned: false };
-        let id = TaskId(self.entries.borrow_mut().insert(entry) as u32);
-        self.run(id, task);
+        let done = task.is_done();
+        let state = if done { State::Finished(Ok(())) } else { State::Running { again: false } };
+        let id = TaskId(self.entries.borrow_mut().insert(Entry { state, abandoned: false }) as u32);
+        if !done {
+            self.run(id, task);
+        }
         Spawned(id)
     }
 
@@ -109,6 +113,18 @@ impl Tasks {
             State::Finished(result) => Some(result.clone()),
             _ => None,
         }
+    }
+
+    /// Releases a task if it has ended with no error, and says whether. That spends `task`.
+    #[inline]
+    pub(crate) fn release_if_successful(&self, Spawned(id): &Spawned) -> bool {
+        let (mut entries, index) = (self.entries.borrow_mut(), id.0 as usize);
+        let successful = matches!(entries[index].state, State::Finished(Ok(())));
+        if successful {
+            // It owns nothing.
+            std::mem::forget(entries.remove(index));
+        }
+        successful
     }
 
     /// Gives up a task. One that has not ended runs on, since others' operations depend on it.

@@ -23,6 +23,7 @@ impl Default for Pool {
 impl Pool {
     const ALIGNMENT: usize = 16;
 
+    #[inline]
     const fn class_of(size: usize) -> usize {
         let size = if size < Self::ALIGNMENT { Self::ALIGNMENT } else { size };
         size.next_power_of_two().trailing_zeros() as usize
@@ -69,25 +70,37 @@ impl Drop for Pool {
 }
 
 #[must_use = "a task does nothing until it is awaited or spawned"]
-pub struct Task {
-    future: NonNull<dyn Future<Output = Result<()>>>,
-    class: usize,
+pub struct Task(Option<NonNull<Block<dyn Future<Output = Result<()>>>>>);
+
+struct Block<F: ?Sized> {
     pool: Rc<Pool>,
+    future: F,
 }
 
 impl Task {
+    /// For an operation that needed no waiting, and has succeeded.
+    pub const DONE: Self = Self(None);
+
     /// Takes the maker of a future and not the future, which then is built in place.
     #[inline(always)]
     pub fn new<F: Future<Output = Result<()>> + 'static>(
         pool: Rc<Pool>,
         make: impl FnOnce() -> F,
     ) -> Self {
-        const { assert!(align_of::<F>() <= Pool::ALIGNMENT) };
-        let class = const { Pool::class_of(size_of::<F>()) };
-        let future = pool.pop(class).unwrap_or_else(|| Pool::allocate(class)).cast::<F>();
+        const { assert!(align_of::<Block<F>>() <= Pool::ALIGNMENT) };
+        let class = const { Pool::class_of(size_of::<Block<F>>()) };
+        let block = pool.pop(class).unwrap_or_else(|| Pool::allocate(class)).cast::<Block<F>>();
         // SAFETY: the block is unused, and big and aligned enough.
-        unsafe { future.write(make()) };
-        Self { future, class, pool }
+        unsafe {
+            (&raw mut (*block.as_ptr()).future).write(make());
+            (&raw mut (*block.as_ptr()).pool).write(pool);
+        }
+        Self(Some(block))
+    }
+
+    #[inline(always)]
+    pub fn is_done(&self) -> bool {
+        self.0.is_none()
     }
 }
 
@@ -95,19 +108,23 @@ impl Future for Task {
     type Output = Result<()>;
 
     #[inline]
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        let Some(block) = self.0 else { return Poll::Ready(Ok(())) };
         // SAFETY: the task owns the future, which stays in its block until it is dropped.
-        unsafe { Pin::new_unchecked(self.future.as_mut()) }.poll(context)
+        unsafe { Pin::new_unchecked(&mut (*block.as_ptr()).future) }.poll(context)
     }
 }
 
 impl Drop for Task {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the future is dropped once, and then its block is free.
+        let Some(block) = self.0 else { return };
+        // SAFETY: each field is moved or dropped once, and then the block is free.
         unsafe {
-            self.future.drop_in_place();
-            self.pool.push(self.class, self.future.cast());
+            let class = Pool::class_of(size_of_val(block.as_ref()));
+            let pool = (&raw const (*block.as_ptr()).pool).read();
+            (&raw mut (*block.as_ptr()).future).drop_in_place();
+            pool.push(class, block.cast());
         }
     }
 }

@@ -43,8 +43,7 @@ impl<'a> Set<'a> {
     }
 
     fn check(self) -> Result<()> {
-        let requests = &mpi().requests;
-        self.0.iter().try_for_each(|slot| requests.check(slot.get()))
+        mpi().requests.check(self.0)
     }
 
     fn any_is_active(self) -> bool {
@@ -183,6 +182,7 @@ fn wait_one(slot: &Cell<Handle>, status: StatusOut) -> Result<()> {
 }
 
 #[mpi]
+#[inline(always)]
 fn wait(request: InOut<Request>, status: StatusOut) -> Result<()> {
     wait_one(request.cell(), status)
 }
@@ -202,7 +202,12 @@ fn waitall(count: i32, array_of_requests: Requests, array_of_statuses: StatusesO
     let set = Set::new(count, &array_of_requests)?;
     set.check()?;
     // Each is completed as soon as it can be, while later ones are still on their way.
-    set.report(0..set.0.len(), array_of_statuses, wait_one)
+    set.report(
+        0..set.0.len(),
+        array_of_statuses,
+        #[inline(always)]
+        |slot, status| wait_one(slot, status),
+    )
 }
 
 #[mpi]

@@ -1,11 +1,11 @@
 //! Receives, probes, and the calls that send and receive at once.
 
 use convoy_core::buffer::Buffer;
-use convoy_core::pml::{Mode, Pattern};
+use convoy_core::pml::{Mode, Pattern, Ticket};
 use convoy_core::request::{Activity, Status};
 
 use super::prelude::*;
-use super::send::Outgoing;
+use super::send::{Outgoing, try_send};
 
 /// What a receive or a probe asks for. None is `MPI_PROC_NULL`.
 #[inline(always)]
@@ -17,7 +17,30 @@ fn pattern(source: i32, tag: i32, comm: &Comm) -> Result<Option<Pattern>> {
     Ok(comm.target(source)?.map(|rank| comm.core().pattern(Some(rank), tag)))
 }
 
+/// Posts a receive, unless it is from `MPI_PROC_NULL`.
 #[inline(always)]
+fn post_typed(
+    (buf, count, datatype): (Memory, Count, Raw<Datatype>),
+    source: i32,
+    tag: i32,
+    comm: &Comm,
+) -> Result<Option<Ticket>> {
+    #[inline(never)]
+    fn post_any(
+        (buf, count, datatype): (Memory, Count, Raw<Datatype>),
+        source: i32,
+        tag: i32,
+        comm: &Comm,
+    ) -> Result<Option<Ticket>> {
+        let (wanted, into) = (pattern(source, tag, comm)?, buf.typed(count, datatype)?);
+        Ok(wanted.map(|wanted| mpi().engine().pml().receive(into, wanted)))
+    }
+    match (pattern(source, tag, comm)?, buf.span(count, datatype)) {
+        (Some(wanted), Some(into)) => Ok(Some(mpi().engine().pml().receive_in_span(into, wanted))),
+        _ => post_any((buf, count, datatype), source, tag, comm),
+    }
+}
+
 fn post(into: Buffer, wanted: Option<Pattern>) -> Activity {
     match wanted {
         Some(wanted) => Activity::Receive(mpi().engine().pml().receive(into, wanted)),
@@ -26,6 +49,13 @@ fn post(into: Buffer, wanted: Option<Pattern>) -> Activity {
 }
 
 #[inline(always)]
+fn finish_receive(ticket: Ticket, status: StatusOut) -> Result<()> {
+    let ending = Status::of_receive(mpi().wait_for_receipt(ticket));
+    status.set(&ending);
+    ending.check()
+}
+
+#[inline(never)]
 fn finish(activity: Activity, status: StatusOut) -> Result<()> {
     let (ending, result) = mpi().wait_for(activity);
     status.set(&ending);
@@ -43,8 +73,10 @@ fn recv(
     comm: Comm,
     status: StatusOut,
 ) -> Result<()> {
-    let wanted = pattern(source, tag, &comm)?;
-    finish(post(buf.typed(count, datatype)?, wanted), status)
+    match post_typed((buf, count, datatype), source, tag, &comm)? {
+        Some(ticket) => finish_receive(ticket, status),
+        None => finish(Activity::NothingToReceive, status),
+    }
 }
 
 #[mpi]
@@ -58,8 +90,10 @@ fn irecv(
     comm: Comm,
     request: Out<Request>,
 ) -> Result<()> {
-    let wanted = pattern(source, tag, &comm)?;
-    request.start(post(buf.typed(count, datatype)?, wanted), &comm)
+    match post_typed((buf, count, datatype), source, tag, &comm)? {
+        Some(ticket) => request.receiving(ticket, comm),
+        None => request.start(Activity::NothingToReceive, &comm),
+    }
 }
 
 #[mpi]
@@ -122,6 +156,14 @@ fn sendrecv(
     comm: Comm,
     status: StatusOut,
 ) -> Result<()> {
+    // Nothing is sent unless the arguments of the receive are sound.
+    if let Some(into) = recvbuf.span(recvcount, recvtype)
+        && let Ok(Some(wanted)) = pattern(source, recvtag, &comm)
+        && try_send((sendbuf, sendcount, sendtype), dest, sendtag, &comm, Mode::Standard)
+    {
+        let ticket = mpi().engine().pml().receive_in_span(into, wanted);
+        return finish_receive(ticket, status);
+    }
     let send = Outgoing::new(sendbuf, sendcount, sendtype, dest, sendtag, &comm)?;
     let into = recvbuf.typed(recvcount, recvtype)?;
     finish(Exchange::new(send, into, source, recvtag, &comm)?.start(&comm), status)

@@ -1,4 +1,5 @@
-//! Sends: blocking, nonblocking and persistent, in each mode. A ready send is a standard one.
+//! Sends: blocking, nonblocking and persistent, in each mode. A ready send is a standard one, and
+//! serves as the general case of that.
 
 use convoy_core::buffer::Buffer;
 use convoy_core::pml::Mode;
@@ -36,7 +37,6 @@ impl Outgoing {
         ))
     }
 
-    #[inline(always)]
     fn finish(&self, comm: &Comm, mode: Mode) -> Result<()> {
         match self.start(comm, mode) {
             Activity::Sent => Ok(()),
@@ -50,6 +50,24 @@ impl Outgoing {
     }
 }
 
+/// Does the whole of a short send that is of the commonest kind, or else nothing, and says which.
+#[inline(always)]
+pub(super) fn try_send(
+    (buf, count, datatype): (In, Count, Raw<Datatype>),
+    dest: i32,
+    tag: i32,
+    comm: &Comm,
+    mode: Mode,
+) -> bool {
+    let (comm, to) = (comm.core(), dest as usize);
+    to < comm.targets().size()
+        && tag >= 0
+        && buf.span(count, datatype).is_some_and(
+            #[inline(always)]
+            |data| comm.try_send(data, to, tag, mode),
+        )
+}
+
 #[mpi]
 #[inline(always)]
 fn send(
@@ -60,7 +78,10 @@ fn send(
     tag: i32,
     comm: Comm,
 ) -> Result<()> {
-    Outgoing::new(buf, count, datatype, dest, tag, &comm)?.finish(&comm, Mode::Standard)
+    if try_send((buf, count, datatype), dest, tag, &comm, Mode::Standard) {
+        return Ok(());
+    }
+    rsend(buf, count, datatype, dest, tag, comm)
 }
 
 #[mpi]
@@ -74,8 +95,10 @@ fn isend(
     comm: Comm,
     request: Out<Request>,
 ) -> Result<()> {
-    let send = Outgoing::new(buf, count, datatype, dest, tag, &comm)?;
-    request.start(send.start(&comm, Mode::Burst), &comm)
+    if try_send((buf, count, datatype), dest, tag, &comm, Mode::Burst) {
+        return request.sent(&comm);
+    }
+    irsend(buf, count, datatype, dest, tag, comm, request)
 }
 
 #[mpi]
@@ -133,6 +156,7 @@ fn ssend_init(
 }
 
 #[mpi]
+#[inline(never)]
 fn rsend(
     buf: In,
     count: Count,
@@ -145,6 +169,7 @@ fn rsend(
 }
 
 #[mpi]
+#[inline(never)]
 fn irsend(
     buf: In,
     count: Count,

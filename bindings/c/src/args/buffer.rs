@@ -1,6 +1,8 @@
 //! Untyped pointers: message buffers, and the places where C has no better type.
 
-use convoy_core::buffer::Buffer;
+use std::ptr::NonNull;
+
+use convoy_core::buffer::{Buffer, Span};
 use convoy_core::{Result, error};
 
 use super::{Count, Name, Raw, check, non_null, passed_as_is};
@@ -38,6 +40,18 @@ impl Memory {
     #[inline(always)]
     pub fn is_ordinary(self) -> bool {
         self != Self::NULL && !self.is_in_place()
+    }
+
+    /// What [`Memory::typed`] gives, if the type is predefined and has no gaps, and nothing is amiss.
+    #[inline(always)]
+    pub fn span(self, count: Count, datatype: Raw<Datatype>) -> Option<Span> {
+        let size = Datatype::size_if_plain(datatype.0)?;
+        let count = u32::try_from(count.0).ok()?;
+        match NonNull::new(self.0).filter(|_| !self.is_in_place()) {
+            // SAFETY: the standard has the program keep the memory for as long as the operation lasts.
+            Some(address) => Some(unsafe { Span::new(address, count as usize * size) }),
+            None => (count == 0).then_some(Span::EMPTY),
+        }
     }
 
     /// The `count` elements of `datatype` here.

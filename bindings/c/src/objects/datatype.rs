@@ -29,6 +29,8 @@ struct Details {
 
 pub struct Datatypes {
     predefined: [Datatype; Primitive::ALL.len()],
+    /// The size of each, or 0 if an array of it has gaps.
+    plain_sizes: [u8; Primitive::ALL.len()],
     table: RefCell<Table<Datatype>>,
     by_address: RefCell<FxHashMap<*const datatype::Datatype, Datatype>>,
     /// The types that count as predefined but are made on demand, each with what asked for it.
@@ -37,7 +39,7 @@ pub struct Datatypes {
 
 impl Datatypes {
     pub fn new() -> Self {
-        let predefined = std::array::from_fn(|index| {
+        let predefined: [_; _] = std::array::from_fn(|index| {
             let primitive = Primitive::ALL[index];
             let datatype =
                 Datatype::new(datatype::Datatype::primitive(primitive), abi::DATATYPES[index]);
@@ -46,7 +48,10 @@ impl Datatypes {
             datatype
         });
         let (by_address, unnamed) = Default::default();
-        Self { predefined, table: RefCell::new(Table::new(Kind::Datatype)), by_address, unnamed }
+        let plain_sizes =
+            predefined.each_ref().map(|it| if it.run(2) == Some(0) { it.size() as u8 } else { 0 });
+        let table = RefCell::new(Table::new(Kind::Datatype));
+        Self { predefined, plain_sizes, table, by_address, unnamed }
     }
 }
 
@@ -136,6 +141,13 @@ impl Datatype {
             .references
             .set(self.0.references.get().map(|references| references.saturating_sub(1)));
         Ok(())
+    }
+
+    /// The size of a predefined type whose elements follow each other with no gap.
+    #[inline(always)]
+    pub fn size_if_plain(handle: Handle) -> Option<usize> {
+        let size = *mpi().datatypes.plain_sizes.get(abi::datatype_index(handle))?;
+        (size > 0).then_some(size.into())
     }
 
     /// Looks a handle up for the time of `action`. A predefined type is not even counted.

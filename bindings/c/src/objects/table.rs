@@ -122,16 +122,16 @@ impl<T> Table<T> {
         Some(value)
     }
 
-    /// Drops a value if `take` gets something out of it. That drop must not use this table.
+    /// Frees a handle if `take` gets something out of its value, which must be all that it owns.
     #[inline(always)]
-    pub fn discard_if<U>(
+    pub fn forget_if<U>(
         &mut self,
         handle: Handle,
         take: impl FnOnce(&mut T) -> Option<U>,
     ) -> Option<U> {
         let slot = self.slot(handle)?;
         let taken = take(slot.value.as_mut()?)?;
-        slot.value = None;
+        std::mem::forget(slot.value.take());
         let index = slot.retire();
         self.free.push(index);
         Some(taken)

@@ -5,6 +5,7 @@
 //! its own. What decides between a board and the module beneath is the same on every rank: the count
 //! of calls, the operation's length and unit, and the outcome of the set-up.
 
+mod attempt;
 mod board;
 mod steps;
 
@@ -12,13 +13,14 @@ use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use convoy_core::coll::{Call, Collective, Component, Module, Offer, Slots, Team};
+use convoy_core::coll::{Call, Collective, Component, Form, Module, Offer, Slots, Team};
 use convoy_core::comm::Shape;
 use convoy_core::mca::{self, Registry};
 use convoy_core::peer::Directory;
 use convoy_core::task::Task;
 use convoy_core::{Result, shared};
 
+use self::attempt::{Headway, attempt};
 use self::board::Board;
 use crate::parts::rank_of;
 
@@ -30,6 +32,9 @@ convoy_core::parameters! {
         max_ranks: usize = 16, level 6, scope AllEq, anytime;
         /// The longest buffer that it serves. The next component gets the rest.
         max_size: usize = 256, level 6, scope AllEq, anytime;
+        /// The same for a blocking broadcast among more than two ranks, whose root then copies the
+        /// data once for all of them.
+        max_bcast_size: usize = 1 << 40, level 6, scope AllEq, anytime;
         /// How many of a communicator's calls go to the next component before shared memory is set
         /// up for it, so that a short-lived one takes none.
         setup_after: u32 = 4, level 6, scope AllEq, anytime;
@@ -114,10 +119,11 @@ impl Module for Queues {
             Call::Allreduce(call) => (call.send.len(), call.reducer.unit()),
             _ => (0, 1),
         };
+        let is_wide_bcast =
+            || matches!(call, Call::Bcast(_)) && team.form() == Form::Blocking && team.size() > 2;
+        let fits = len <= settings.max_size || is_wide_bcast() && len <= settings.max_bcast_size;
         let queue = self.queues.get(team.persistent_number().map_or(0, |number| number + 1));
-        let Some(queue) =
-            queue.filter(|_| len <= settings.max_size && unit <= settings.fragment_size)
-        else {
+        let Some(queue) = queue.filter(|_| fits && unit <= settings.fragment_size) else {
             return Err(team);
         };
         let queue = queue.get_or_init(|| {
@@ -125,18 +131,43 @@ impl Module for Queues {
             Rc::new(Queue { common: self.common.clone(), calls, served, board })
         });
         let earlier = queue.calls.replace(queue.calls.get() + 1);
-        match earlier.checked_sub(settings.setup_after.into()) {
-            Some(turn) if !matches!(queue.board.get(), Some(None)) => {
-                let queue = queue.clone();
-                Ok(team.run(call, async move |team, call| queue.serve(turn, team, call).await))
-            }
-            _ => Err(team),
+        let Some(turn) = earlier.checked_sub(settings.setup_after.into()) else { return Err(team) };
+        let headway = match queue.board.get() {
+            Some(None) => return Err(team),
+            Some(Some(board)) if queue.served.load(Relaxed) == turn => attempt(&team, board, call),
+            _ => Headway::None,
+        };
+        if headway == Headway::Over {
+            queue.end_turn(turn);
+            return Ok(Task::DONE);
         }
+        Ok(queue.clone().task(turn, headway, team, call))
     }
 }
 
 impl Queue {
-    async fn serve(&self, turn: u64, team: &Team, call: &Call) -> Result<()> {
+    #[inline(never)]
+    fn task(self: Rc<Self>, turn: u64, headway: Headway, team: Team, call: &Call) -> Task {
+        if let (Call::Barrier, Headway::Posted) = (call, headway) {
+            // The commonest, and all that is left of it is to wait.
+            return Task::new(team.comm().engine().pool(), || async move {
+                if let Some(Some(board)) = self.board.get() {
+                    board.all_arrived().await;
+                }
+                self.end_turn(turn);
+                Ok(())
+            });
+        }
+        team.run(call, async move |team, call| self.serve(turn, headway, team, call).await)
+    }
+
+    #[inline]
+    fn end_turn(&self, turn: u64) {
+        self.common.counters.calls.add(1);
+        self.served.store(turn + 1, Relaxed);
+    }
+
+    async fn serve(&self, turn: u64, headway: Headway, team: &Team, call: &Call) -> Result<()> {
         let Common { settings, counters } = &*self.common;
         shared::reaches(team.comm().engine(), &self.served, turn).await;
         if turn == 0 {
@@ -149,19 +180,18 @@ impl Queue {
             self.served.store(turn + 1, Relaxed);
             return team.defer(DESCRIPTOR.name, call)?.await;
         };
-        counters.calls.add(1);
         let result = match call {
             Call::Bcast(call) => steps::bcast(team, board, &call.data, rank_of(call.root)).await,
             Call::Reduce(it) => {
                 let root = Some(rank_of(it.root));
-                steps::reduce(team, board, &it.send, &it.receive, &it.reducer, root).await
+                steps::reduce(team, board, &it.send, &it.receive, &it.reducer, root, headway).await
             }
             Call::Allreduce(it) => {
-                steps::reduce(team, board, &it.send, &it.receive, &it.reducer, None).await
+                steps::reduce(team, board, &it.send, &it.receive, &it.reducer, None, headway).await
             }
             _ => steps::barrier(board).await,
         };
-        self.served.store(turn + 1, Relaxed);
+        self.end_turn(turn);
         result
     }
 }

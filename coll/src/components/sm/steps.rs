@@ -5,6 +5,7 @@ use convoy_core::coll::Team;
 use convoy_core::op::Reducer;
 use convoy_core::{Result, error};
 
+use super::attempt::Headway;
 use super::board::{Board, Stage};
 use crate::parts::{Shares, combine, segments};
 
@@ -12,13 +13,15 @@ use crate::parts::{Shares, combine, segments};
 /// wait that sharing the work would take.
 const SHORT: usize = 8 << 10;
 
+#[inline]
+pub fn is_short(team: &Team, board: &Board, len: usize) -> bool {
+    len <= board.fragment && len * team.size() <= SHORT
+}
+
 pub async fn barrier(board: &Board) -> Result<()> {
-    board.claim().await;
-    board.post(Stage::Input, 0);
-    for rank in board.other_ranks() {
-        board.posted(rank, Stage::Input).await;
+    if !board.arrive() {
+        board.all_arrived().await;
     }
-    board.leave_round();
     Ok(())
 }
 
@@ -49,13 +52,16 @@ pub async fn reduce(
     receive: &Buffer,
     reducer: &Reducer,
     root: Option<usize>,
+    headway: Headway,
 ) -> Result<()> {
     let (me, len) = (team.rank(), send.len());
     let out = root.is_none_or(|root| root == me).then_some(receive);
-    if len <= board.fragment.min(SHORT / team.size()) {
-        board.claim().await;
-        board.data(me, len).copy_from(send);
-        board.post(Stage::Input, len);
+    if is_short(team, board, len) {
+        if headway == Headway::None {
+            board.claim().await;
+            board.data(me, len).copy_from(send);
+            board.post(Stage::Input, len);
+        }
         let mut result = Ok(());
         if let Some(out) = out {
             let inputs = inputs(board, len).await;

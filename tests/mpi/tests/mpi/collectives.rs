@@ -14,6 +14,8 @@ cases! { "collectives":
     integers_at_their_limits on 2 & 3,
     balanced_dims on 1,
     ibarrier_waits_for_the_last_rank on 2 & 5,
+    a_bystander_of_a_reduction_passes_nothing on 3,
+    short_and_long_collectives_take_turns on 2 & 5,
     a_freed_op_finishes_its_work on 3,
 }
 

@@ -16,6 +16,8 @@ cases! { "requests":
     finalize_delivers_a_bsend on 2,
     finalize_delivers_a_freed_isend on 2,
     cancel on 2,
+    a_burst_arrives_while_its_sender_is_away on 2,
+    messages_of_every_short_length_keep_their_bytes_and_order on 2,
     one_receive_of_several_is_truncated on 2,
 }
 

@@ -9,37 +9,33 @@ mod reduction;
 use convoy_core::Class;
 use convoy_core::coll::{Call, Form, Root};
 use convoy_core::request::Activity;
-use convoy_core::task::Task;
+use convoy_core::task::{Spawned, Task};
 
 use super::prelude::*;
 
-#[inline]
-pub fn blocking(call: Call, comm: &Comm) -> Result<()> {
-    run(&call, comm)
-}
-
 #[inline(never)]
-fn run(call: &Call, comm: &Comm) -> Result<()> {
+pub fn blocking(call: &Call, comm: &Comm) -> Result<()> {
     check(Form::Blocking, call, comm)?;
-    mpi().block_on(comm.core().collective(Form::Blocking, call)?)
+    let task = comm.core().collective(Form::Blocking, call)?;
+    if task.is_done() { Ok(()) } else { mpi().block_on(task) }
 }
 
 #[inline(never)]
-pub fn nonblocking(call: Call, comm: &Comm, request: Out<Request>) -> Result<()> {
-    check(Form::Nonblocking, &call, comm)?;
-    request.start(spawn(comm.core().collective(Form::Nonblocking, &call)?), comm)
+pub fn nonblocking(call: &Call, comm: &Comm, request: Out<Request>) -> Result<()> {
+    check(Form::Nonblocking, call, comm)?;
+    request.running(spawn(comm.core().collective(Form::Nonblocking, call)?), comm)
 }
 
 #[inline(never)]
-pub fn persistent(call: Call, comm: &Comm, _info: Hints, request: Out<Request>) -> Result<()> {
+pub fn persistent(call: &Call, comm: &Comm, _info: Hints, request: Out<Request>) -> Result<()> {
     let checked = mpi().checker().map(|checker| (checker, call.clone(), comm.core().clone()));
     if let Some((checker, call, comm)) = &checked {
         checker.meet(mpi(), comm, Form::Persistent, Some(call))?;
     }
-    let next_task = comm.core().persistent(call);
+    let next_task = comm.core().persistent(call.clone());
     request.prepare(comm, move || {
         checked.as_ref().inspect(|(checker, call, comm)| checker.note_buffers(call, comm));
-        next_task().map(spawn)
+        next_task().map(spawn).map(Activity::Task)
     })
 }
 
@@ -50,8 +46,9 @@ fn check(form: Form, call: &Call, comm: &Comm) -> Result<()> {
     checker.meet(mpi(), comm.core(), form, Some(call))
 }
 
-fn spawn(task: Task) -> Activity {
-    Activity::Task(mpi().engine().tasks().spawn(task))
+#[inline]
+fn spawn(task: Task) -> Spawned {
+    mpi().engine().tasks().spawn(task)
 }
 
 /// This rank's part in a collective that has a root.

@@ -1,0 +1,180 @@
+//! Requests, and how the calls that start operations make them.
+
+mod generalized;
+mod table;
+
+use std::rc::Rc;
+
+use convoy_core::Result;
+use convoy_core::pml::Ticket;
+use convoy_core::request::{self, Activity};
+use convoy_core::task::Spawned;
+use convoy_runtime::watch;
+pub use generalized::Generalized;
+pub use table::{Progress, RequestTable};
+
+use super::staged::Staged;
+use super::{Comm, File, Kind};
+use crate::abi::{Handle, handle_to_word as word};
+use crate::args::{CType, IntoC, Out};
+use crate::errors::{Blame, HasErrhandler};
+use crate::state::mpi;
+
+/// Stands for every send that was complete when it began, so that those cost no table entry.
+const SENT: Handle = Kind::Request.reserved();
+
+pub struct Request {
+    core: request::Request,
+    /// Whose error handler a failure goes to. The request keeps it alive.
+    comm: Option<Comm>,
+    origin: Origin,
+}
+
+enum Origin {
+    Plain,
+    File(File),
+    Partitioned(Rc<Partitions>),
+    Generalized(Rc<Generalized>),
+    /// Any other, whose operation works on copies of the program's buffers.
+    Staged(Box<(Origin, Vec<Staged>)>),
+}
+
+impl Origin {
+    fn blame(&self) -> Option<Blame> {
+        match self {
+            Self::File(file) => Some(file.blame()),
+            Self::Staged(staged) => staged.0.blame(),
+            Self::Plain | Self::Partitioned(_) | Self::Generalized(_) => None,
+        }
+    }
+
+    #[inline(always)]
+    fn staged(&mut self) -> &mut [Staged] {
+        if let Self::Staged(staged) = self { &mut staged.1 } else { &mut [] }
+    }
+}
+
+pub struct Partitions {
+    pub count: usize,
+    /// None for a receive.
+    pub sender: Option<Rc<convoy_core::partitioned::Sender>>,
+}
+
+impl Request {
+    #[inline(always)]
+    pub fn new(core: request::Request, comm: Option<Comm>) -> Self {
+        Self { core, comm, origin: Origin::Plain }
+    }
+
+    pub fn partitioned(
+        partitions: Partitions,
+        comm: Comm,
+        starter: impl Fn() -> Result<Activity> + 'static,
+    ) -> Self {
+        Self {
+            core: request::Request::persistent(starter),
+            comm: Some(comm),
+            origin: Origin::Partitioned(Rc::new(partitions)),
+        }
+    }
+
+    pub fn on_file(activity: Activity, file: File) -> Self {
+        Self { core: request::Request::once(activity), comm: None, origin: Origin::File(file) }
+    }
+
+    /// An operation that is under way goes on.
+    fn release(self) {
+        if let Some(activity) = self.core.activity {
+            activity.release(mpi().engine());
+        }
+    }
+
+    pub fn generalized(generalized: Generalized) -> Self {
+        let generalized = Rc::new(generalized);
+        let (watched, outsider) = (generalized.clone(), mpi().expect_outsider());
+        let core = request::Request::once(Activity::Until(Rc::new(move || {
+            let _while_the_request_lasts = &outsider;
+            watched.complete.get()
+        })));
+        Self { core, comm: None, origin: Origin::Generalized(generalized) }
+    }
+}
+
+impl CType for Request {
+    type Raw = Handle;
+}
+
+impl IntoC for Request {
+    #[inline(always)]
+    fn into_c(self) -> Result<Handle> {
+        mpi().requests.live.borrow_mut().insert(self)
+    }
+}
+
+impl Out<Request> {
+    /// Stores a request for an activity on `comm`.
+    #[inline(never)]
+    pub fn start(&self, activity: Activity, comm: &Comm) -> Result<()> {
+        match activity {
+            Activity::Sent => self.sent(comm),
+            _ => self.start_with_handle(activity, Some(comm.clone())),
+        }
+    }
+
+    /// [`Out::start`] for a send that is complete.
+    #[inline(always)]
+    pub fn sent(&self, comm: &Comm) -> Result<()> {
+        if is_checked() {
+            return self.start_with_handle(Activity::Sent, Some(comm.clone()));
+        }
+        self.set_raw(SENT);
+        Ok(())
+    }
+
+    /// [`Out::start`] for a receive.
+    #[inline(always)]
+    pub fn receiving(&self, ticket: Ticket, comm: Comm) -> Result<()> {
+        self.store(|| Activity::Receive(ticket), Some(comm))
+    }
+
+    /// [`Out::start`] for a collective.
+    #[inline(always)]
+    pub fn running(&self, task: Spawned, comm: &Comm) -> Result<()> {
+        self.store(|| Activity::Task(task), Some(comm.clone()))
+    }
+
+    /// Gives even a finished send a handle of its own, by which `--check` can know it.
+    #[inline(never)]
+    pub fn start_with_handle(&self, activity: Activity, comm: Option<Comm>) -> Result<()> {
+        self.store(|| activity, comm)
+    }
+
+    /// Builds the request in its place in the table.
+    #[inline(always)]
+    fn store(&self, activity: impl FnOnce() -> Activity, comm: Option<Comm>) -> Result<()> {
+        let handle = mpi().requests.live.borrow_mut().insert_with(
+            #[inline(always)]
+            |_| Request::new(request::Request::once(activity()), comm),
+        )?;
+        self.set_raw(handle);
+        if watch::is_on() {
+            mpi().checker().inspect(|checker| checker.request_began(word(handle)));
+        }
+        Ok(())
+    }
+
+    /// Stores a persistent request, each start of which calls `starter`.
+    pub fn prepare(
+        &self,
+        comm: &Comm,
+        starter: impl Fn() -> Result<Activity> + 'static,
+    ) -> Result<()> {
+        self.set(Request::new(request::Request::persistent(starter), Some(comm.clone())))
+    }
+}
+
+/// Whether `--check` must hear of every request.
+#[inline(always)]
+fn is_checked() -> bool {
+    watch::is_on() && mpi().checker().is_some()
+}

@@ -1,0 +1,247 @@
+//! The handles of requests, and the steps that every Wait and Test is made of.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use convoy_core::request::Status;
+use convoy_core::{Result, error};
+
+use super::{Generalized, Origin, Partitions, Request, SENT, is_checked};
+use crate::abi::{self, Handle, handle_to_word as word};
+use crate::args::StatusOut;
+use crate::errors::HasErrhandler;
+use crate::objects::staged::Staged;
+use crate::objects::table::Table;
+use crate::objects::{Comm, Kind};
+use crate::state::mpi;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    /// Null or inactive.
+    Idle,
+    Pending,
+    Over,
+}
+
+pub struct RequestTable {
+    pub(super) live: RefCell<Table<Request>>,
+    /// Those that the program has freed, and whose copies of buffers may still be in use.
+    lingering: RefCell<Vec<Request>>,
+}
+
+impl RequestTable {
+    pub fn new() -> Self {
+        Self { live: RefCell::new(Table::new(Kind::Request)), lingering: RefCell::default() }
+    }
+
+    /// Looks at a request. `look` runs none of the program's code.
+    #[inline(always)]
+    fn with<T>(&self, handle: Handle, look: impl FnOnce(&mut Request) -> T) -> Result<T> {
+        self.live.borrow_mut().get(handle).map(look).ok_or_else(|| Kind::Request.invalid(handle))
+    }
+
+    #[inline(always)]
+    pub fn progress(&self, handle: Handle) -> Result<Progress> {
+        match handle {
+            _ if handle == SENT => Ok(Progress::Over),
+            _ if handle == abi::REQUEST_NULL => Ok(Progress::Idle),
+            _ => self.with(
+                handle,
+                #[inline(always)]
+                |request| match &request.core.activity {
+                    None => Progress::Idle,
+                    Some(activity) if activity.is_over(mpi().engine()) => Progress::Over,
+                    Some(_) => Progress::Pending,
+                },
+            ),
+        }
+    }
+
+    /// Whether waiting for it would wait. A bad handle would not: it fails when it is completed.
+    #[inline(always)]
+    pub fn is_pending(&self, handle: Handle) -> bool {
+        matches!(self.progress(handle), Ok(Progress::Pending))
+    }
+
+    /// Whether each handle names a request.
+    #[inline]
+    pub fn check(&self, slots: &[Cell<Handle>]) -> Result<()> {
+        let mut table = self.live.borrow_mut();
+        let mut handles = slots.iter().map(Cell::get);
+        let is_wrong = |&handle: &Handle| {
+            handle != SENT && handle != abi::REQUEST_NULL && table.get(handle).is_none()
+        };
+        handles.find(is_wrong).map_or(Ok(()), |handle| Err(Kind::Request.invalid(handle)))
+    }
+
+    /// Completes a request if it is of the commonest kinds and has ended well, and says whether.
+    #[inline(always)]
+    pub fn complete_quickly(&self, slot: &Cell<Handle>, status: StatusOut) -> bool {
+        let handle = slot.get();
+        if handle == SENT {
+            status.set(&Status::Empty);
+        } else if is_checked() {
+            return false;
+        } else {
+            let emptied = self.live.borrow_mut().forget_if(
+                handle,
+                #[inline(always)]
+                |request| {
+                    let Origin::Plain = request.origin else { return None };
+                    status.set(&request.core.take_success(mpi().engine())?);
+                    Some(request.comm.take())
+                },
+            );
+            let Some(_comm) = emptied else { return false };
+        }
+        slot.set(abi::REQUEST_NULL);
+        true
+    }
+
+    /// Ends a request that is not pending, and unless it is persistent frees it.
+    pub fn complete(&self, slot: &Cell<Handle>, status: StatusOut) -> Result<()> {
+        if self.complete_quickly(slot, status) {
+            return Ok(());
+        }
+        let handle = slot.get();
+        let take = |request: &mut Request| {
+            request.origin.staged().iter_mut().for_each(Staged::write_back);
+            (request.core.activity.take(), request.core.is_persistent())
+        };
+        let (activity, persistent) =
+            if handle == abi::REQUEST_NULL { (None, true) } else { self.with(handle, take)? };
+        let Some(activity) = activity else {
+            status.set_empty();
+            return Ok(());
+        };
+        mpi().checker().inspect(|checker| checker.request_ended(word(handle)));
+        let (ending, mut result) = activity.finish(mpi().engine());
+        status.set(&ending);
+        if result.is_err() {
+            self.blame(handle);
+        }
+        if !persistent {
+            slot.set(abi::REQUEST_NULL);
+            let request = self.live.borrow_mut().remove(handle);
+            if let Some(Request { origin: Origin::Generalized(generalized), .. }) = &request {
+                result = generalized.query(status).and(generalized.free());
+            }
+        }
+        result
+    }
+
+    /// Reports on a request that is not pending, and leaves it as it is.
+    pub fn inspect(&self, handle: Handle, status: StatusOut) -> Result<()> {
+        if handle == SENT || self.progress(handle)? == Progress::Idle {
+            status.set_empty();
+            return Ok(());
+        }
+        mpi().checker().inspect(|checker| checker.request_ended(word(handle)));
+        let peek = |request: &mut Request| {
+            request.origin.staged().iter_mut().for_each(Staged::write_back);
+            request.core.activity.as_ref().map(|activity| activity.peek(mpi().engine()))
+        };
+        let (ending, result) = self.with(handle, peek)?.unwrap_or((Status::Empty, Ok(())));
+        status.set(&ending);
+        result.inspect_err(|_| self.blame(handle))?;
+        self.generalized(handle)?.map_or(Ok(()), |generalized| generalized.query(status))
+    }
+
+    pub fn start(&self, handle: Handle) -> Result<()> {
+        let ready = |request: &mut Request| {
+            request
+                .core
+                .starter()
+                .inspect(|_| request.origin.staged().iter_mut().for_each(Staged::refresh))
+        };
+        let started = self.with(handle, ready)?.and_then(|starter| starter());
+        let activity = started.inspect_err(|_| self.blame(handle))?;
+        mpi().checker().inspect(|checker| checker.request_began(word(handle)));
+        self.with(handle, |request| request.core.activity = Some(activity))
+    }
+
+    pub fn cancel(&self, handle: Handle) -> Result<()> {
+        if handle == SENT {
+            return Ok(());
+        }
+        if let Some(generalized) = self.generalized(handle)? {
+            return generalized.cancel();
+        }
+        let cancel = |request: &mut Request| match &request.core.activity {
+            Some(activity) => activity.cancel(mpi().engine()),
+            None => Ok(()),
+        };
+        self.with(handle, cancel)?.inspect_err(|_| self.blame(handle))
+    }
+
+    /// An operation that is under way goes on.
+    pub fn free(&self, handle: Handle) -> Result<()> {
+        if handle == SENT {
+            return Ok(());
+        }
+        let generalized = self.generalized(handle)?;
+        if let Some(generalized) =
+            generalized.as_ref().filter(|generalized| !generalized.complete.get())
+        {
+            generalized.abandoned.set(true);
+            return Ok(());
+        }
+        mpi().checker().inspect(|checker| checker.request_ended(word(handle)));
+        let request = self.live.borrow_mut().remove(handle);
+        match request {
+            Some(request @ Request { origin: Origin::Staged(_), .. }) => {
+                self.lingering.borrow_mut().push(request)
+            }
+            Some(request) => request.release(),
+            None => {}
+        }
+        generalized.map_or(Ok(()), |generalized| generalized.free())
+    }
+
+    /// Has a request keep the copies that its operation works on. One that is over needs none.
+    pub fn hold(&self, handle: Handle, staged: Vec<Staged>) {
+        let _ = self.with(handle, |request| {
+            let origin = std::mem::replace(&mut request.origin, Origin::Plain);
+            request.origin = Origin::Staged(Box::new((origin, staged)));
+        });
+        let is_over = |request: &mut Request| {
+            request.core.activity.as_ref().is_none_or(|activity| activity.is_over(mpi().engine()))
+        };
+        self.lingering.borrow_mut().extract_if(.., is_over).for_each(Request::release);
+    }
+
+    pub fn complete_generalized(&self, handle: Handle) -> Result<()> {
+        let generalized = self.generalized(handle)?;
+        let generalized = generalized
+            .ok_or_else(|| error!(Request, "the request is not from MPI_Grequest_start"))?;
+        generalized.complete.set(true);
+        if generalized.abandoned.get() { self.free(handle) } else { Ok(()) }
+    }
+
+    pub fn with_partitions(
+        &self,
+        handle: Handle,
+        action: impl FnOnce(&Partitions) -> Result<()>,
+    ) -> Result<()> {
+        let partitions = self.with(handle, |request| match &request.origin {
+            Origin::Partitioned(partitions) => Ok(partitions.clone()),
+            _ => Err(error!(Request, "the request is not from MPI_Psend_init or MPI_Precv_init")),
+        })?;
+        partitions.and_then(|partitions| action(&partitions)).inspect_err(|_| self.blame(handle))
+    }
+
+    fn generalized(&self, handle: Handle) -> Result<Option<Rc<Generalized>>> {
+        self.with(handle, |request| match &request.origin {
+            Origin::Generalized(generalized) => Some(generalized.clone()),
+            _ => None,
+        })
+    }
+
+    #[cold]
+    fn blame(&self, handle: Handle) {
+        let blame = |request: &mut Request| {
+            request.comm.as_ref().map(Comm::blame).or_else(|| request.origin.blame())
+        };
+        mpi().blamed.replace(self.live.borrow_mut().get(handle).and_then(blame));
+    }
+}

@@ -1,0 +1,76 @@
+//! The choice between two ways to write a long piece into a ring.
+//!
+//! The receiver's cache holds the lines from the last lap. If the two share a cache, ordinary stores
+//! are the faster. If they do not, taking each line back is slower than going through memory. Which
+//! holds can change while a job runs, so now and then one piece goes each way against the clock.
+
+use std::time::{Duration, Instant};
+
+use convoy_core::buffer::{copy, copy_past_cache};
+
+/// A shorter piece is too quick to time.
+pub const SHORTEST: usize = 16 << 10;
+/// How many pieces there are to a trial, which is its first two.
+const PERIOD: u32 = 32;
+const CONVINCED: u8 = 3;
+
+#[derive(Default)]
+pub struct Stores {
+    pieces: u32,
+    /// What ordinary stores took in the trial that is under way, and for how many bytes.
+    ordinary: (Duration, usize),
+    /// Up to [`CONVINCED`]. Each trial moves it by one, so no single interruption changes the choice.
+    for_bypass: u8,
+}
+
+impl Stores {
+    pub fn write(&mut self, piece: &[u8], slot: &mut [u8]) {
+        let timed = |bypass, slot: &mut [u8]| {
+            let start = Instant::now();
+            write(bypass, piece, slot);
+            (start.elapsed(), piece.len())
+        };
+        match self.pieces {
+            0 => self.ordinary = timed(false, slot),
+            1 => self.judge(timed(true, slot)),
+            _ => write(self.bypasses(), piece, slot),
+        }
+        self.pieces = (self.pieces + 1) % PERIOD;
+    }
+
+    fn bypasses(&self) -> bool {
+        self.for_bypass > CONVINCED / 2
+    }
+
+    /// Bypassing the cache slows the receiver, so it has to win clearly.
+    fn judge(&mut self, bypassing: (Duration, usize)) {
+        let cost = |(time, bytes): (Duration, usize)| time.as_secs_f32() / bytes as f32;
+        self.for_bypass = match cost(self.ordinary) > 1.2 * cost(bypassing) {
+            true => CONVINCED.min(self.for_bypass + 1),
+            false => self.for_bypass.saturating_sub(1),
+        };
+    }
+}
+
+fn write(bypass: bool, piece: &[u8], slot: &mut [u8]) {
+    assert_eq!(piece.len(), slot.len());
+    let copy = if bypass { copy_past_cache } else { copy };
+    // SAFETY: the two are equally long.
+    unsafe { copy(piece.as_ptr(), slot.as_mut_ptr(), piece.len()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_choice_follows_two_trials_in_a_row_and_not_one() {
+        let mut stores = Stores::default();
+        let choices = [6, 2, 6, 6, 6, 2, 2].map(|ordinary| {
+            stores.ordinary = (Duration::from_micros(ordinary), SHORTEST);
+            stores.judge((Duration::from_micros(4), 2 * SHORTEST));
+            stores.bypasses()
+        });
+        assert_eq!(choices, [false, false, false, true, true, true, false]);
+    }
+}
