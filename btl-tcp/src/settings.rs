@@ -40,7 +40,7 @@ convoy_core::parameters! {
         /// The longest message that is sent without waiting for its receiver.
         eager_limit: usize = 256 << 10, level 4, range 64..=1 << 30;
         /// The longest frame that is sent straight from the program's buffer.
-        max_send_size: usize = 512 << 10, level 5, range 4096..=PAYLOAD_LIMIT;
+        max_send_size: usize = 1 << 20, level 5, range 4096..=PAYLOAD_LIMIT;
         /// The longest frame that is copied or packed before it is sent.
         max_copy_size: usize = 127 << 10, level 5, range 4096..=PAYLOAD_LIMIT;
         /// How many bytes of nonblocking sends may be merged into one write. With 0 none are.

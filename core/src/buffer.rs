@@ -1,6 +1,5 @@
 //! The memory that an operation reads or writes, seen as a stream of packed bytes.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
@@ -10,7 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::btl::Region;
 pub use crate::copy::{copy, copy_past_cache};
 use crate::datatype::Datatype;
-use crate::memory::Limit;
+use crate::memory::Allocation;
 use crate::{Result, error};
 
 /// What can travel as it lies in memory.
@@ -278,32 +277,4 @@ impl Buffer {
 #[cold]
 fn too_long(count: usize, datatype: &Datatype) -> crate::Error {
     error!(Count, "{count} elements of {} bytes exceed the limit of 2^63 bytes", datatype.size())
-}
-
-struct Allocation {
-    address: NonNull<u8>,
-    layout: Layout,
-}
-
-impl Allocation {
-    /// What `malloc` gives anyway, and enough for every predefined type.
-    const ALIGNMENT: usize = 16;
-
-    fn new(len: usize) -> Result<Self> {
-        let allocate = |layout| {
-            // SAFETY: `Buffer::scratch` never asks for zero bytes.
-            NonNull::new(unsafe { System.alloc(layout) }).map(|address| Self { address, layout })
-        };
-        Layout::from_size_align(len, Self::ALIGNMENT)
-            .ok()
-            .and_then(allocate)
-            .ok_or_else(|| error!(NoMem, "cannot allocate {len} bytes of working memory: {Limit}"))
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        // SAFETY: allocated in `new` with this layout.
-        unsafe { System.dealloc(self.address.as_ptr(), self.layout) }
-    }
 }

@@ -1,8 +1,11 @@
-//! What to tell the user when memory runs out.
+//! Allocation that tells the user why memory has run out.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::fmt;
 use std::io::{Cursor, Write};
+use std::ptr::NonNull;
+
+use crate::{Result, error};
 
 /// Names the limit that an allocation has run into. Showing it allocates nothing.
 pub struct Limit;
@@ -78,4 +81,33 @@ fn explain(size: usize) {
     // The line fits, and if standard error is closed there is nobody to tell.
     let _ = writeln!(line, "convoy: out of memory: cannot allocate {size} bytes: {Limit}");
     let _ = std::io::stderr().write_all(&line.get_ref()[..line.position() as usize]);
+}
+
+/// The memory of a scratch buffer. Failing to get it is an error for the call, and does not end the job.
+pub(crate) struct Allocation {
+    pub address: NonNull<u8>,
+    layout: Layout,
+}
+
+impl Allocation {
+    /// What `malloc` gives anyway, and enough for every predefined type.
+    const ALIGNMENT: usize = 16;
+
+    pub fn new(len: usize) -> Result<Self> {
+        let allocate = |layout| {
+            // SAFETY: `Buffer::scratch` never asks for zero bytes.
+            NonNull::new(unsafe { System.alloc(layout) }).map(|address| Self { address, layout })
+        };
+        Layout::from_size_align(len, Self::ALIGNMENT)
+            .ok()
+            .and_then(allocate)
+            .ok_or_else(|| error!(NoMem, "cannot allocate {len} bytes of working memory: {Limit}"))
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: allocated in `new` with this layout.
+        unsafe { System.dealloc(self.address.as_ptr(), self.layout) }
+    }
 }

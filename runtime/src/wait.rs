@@ -12,6 +12,7 @@ use convoy_core::engine::Engine;
 use convoy_core::mca::Registry;
 use convoy_core::pml::{Notice, Receipt, Ticket};
 use convoy_core::request::{Activity, Status};
+use convoy_core::task::{Spawned, Task};
 use convoy_core::{Result, error};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use smallvec::SmallVec;
@@ -109,14 +110,15 @@ impl Bell<'_> {
 }
 
 impl Process {
-    /// For a call that must not block: makes progress once unless `done`, and says whether it is.
+    /// For a call that must not block: makes some progress unless `done`, and says whether it is.
     #[inline]
     pub fn poll_unless(&self, mut done: impl FnMut() -> bool) -> bool {
         if done() {
             return true;
         }
         if self.engine().progress() {
-            return done();
+            // A poll may stop at the frame that ends the last receive, with more behind it.
+            return done() || self.engine().progress() && done();
         }
         // The program is probably in a loop, waiting for a rank that needs this CPU.
         self.waiter.give_way();
@@ -173,6 +175,25 @@ impl Process {
             }
         }
         self.wait_long(&mut done);
+    }
+
+    /// Runs a collective to its end. A loop of those that never wait still serves the other ranks.
+    #[inline(always)]
+    pub fn finish_collective(&self, task: Task) -> Result<()> {
+        if !task.is_done() {
+            return self.block_on(task);
+        }
+        self.keep_company(false);
+        Ok(())
+    }
+
+    /// The same for one that the program will wait for later.
+    #[inline(always)]
+    pub fn begin_collective(&self, task: Task) -> Spawned {
+        if task.is_done() {
+            self.keep_company(false);
+        }
+        self.engine().tasks().spawn(task)
     }
 
     /// Runs a future to its end, as a blocking call does.

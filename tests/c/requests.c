@@ -1,4 +1,4 @@
-/* Progress, cancellation and lifetimes, on two ranks. */
+/* Progress, cancellation and lifetimes. */
 #include "check.h"
 
 #include <sys/stat.h>
@@ -188,4 +188,45 @@ CASE(messages_of_every_short_length_keep_their_bytes_and_order) {
         }
         if (i % 5000 < 2500 && i % 50 == 0) MPI_Barrier(WORLD);
     }
+}
+
+CASE(one_iprobe_sees_past_a_message_that_ends_a_receive) {
+    for (int round = 0, found; round < 40; round++) {
+        MPI_Request request;
+        if (rank == 1) MPI_Irecv(NULL, 0, MPI_INT, 0, 0, WORLD, &request);
+        MPI_Barrier(WORLD);
+        if (rank == 0) {
+            while (rmdir("away")) usleep(100);
+            for (int tag = 0; tag < 2; tag++) MPI_Send(NULL, 0, MPI_INT, 1, tag, WORLD);
+            CHECK(mkdir("sent", 0700) == 0);
+            continue;
+        }
+        CHECK(mkdir("away", 0700) == 0);
+        while (rmdir("sent")) usleep(100);
+        MPI_Iprobe(0, 1, WORLD, &found, MPI_STATUS_IGNORE);
+        /* Until the sender has a ring of its own, a notice of that may come in between. */
+        CHECK(found || round < 20);
+        MPI_Recv(NULL, 0, MPI_INT, 0, 1, WORLD, MPI_STATUS_IGNORE);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+}
+
+/* Rank 0 comes last to every barrier, and so never waits in one. */
+CASE(collectives_that_never_wait_still_serve_a_receive) {
+    MPI_Comm pair;
+    MPI_Request request;
+    MPI_Comm_split(WORLD, rank == 2, 0, &pair);
+    for (int i = 0; i < 10; i++) MPI_Barrier(pair);
+    if (rank == 0) MPI_Irecv(NULL, 0, MPI_INT, 2, 0, WORLD, &request);
+    if (rank == 2) {
+        usleep(20000);
+        MPI_Ssend(NULL, 0, MPI_INT, 0, 0, WORLD);
+        CHECK(mkdir("received", 0700) == 0);
+    }
+    for (int received = rank == 2; !received; MPI_Barrier(pair)) {
+        if (rank == 0) usleep(500), received = rmdir("received") == 0;
+        MPI_Bcast(&received, 1, MPI_INT, 0, pair);
+        if (rank == 0) usleep(500);
+    }
+    if (rank == 0) MPI_Wait(&request, MPI_STATUS_IGNORE);
 }

@@ -46,12 +46,8 @@ impl Tool {
         })
     }
 
-    pub fn cvar_handle_alloc(&self, index: i32) -> Result<(CvarHandle, Layout)> {
-        self.cvar_handle_alloc_bound(index, None)
-    }
-
     /// A variable that is bound to a communicator never changes, so its handle keeps the `value`.
-    pub fn cvar_handle_alloc_bound(
+    pub fn cvar_handle_alloc(
         &self,
         index: i32,
         value: Option<String>,

@@ -180,7 +180,7 @@ impl<'job> Comm<'job> {
         self.job.call(name, || {
             let call = call()?;
             self.compare(Form::Blocking, Some(&call))?;
-            self.job.process.block_on(self.core.collective(Form::Blocking, &call)?)
+            self.job.process.finish_collective(self.core.collective(Form::Blocking, &call)?)
         })
     }
 
@@ -194,7 +194,7 @@ impl<'job> Comm<'job> {
             let call = call(&mut owned)?;
             self.compare(Form::Nonblocking, Some(&call))?;
             let task =
-                self.core.engine().tasks().spawn(self.core.collective(Form::Nonblocking, &call)?);
+                self.job.process.begin_collective(self.core.collective(Form::Nonblocking, &call)?);
             Ok(Request::new(self, Activity::Task(task), owned, |owned, _| Ok(owned)))
         })
     }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::link::{Inflow, Target};
-use super::operation::{Flight, Operation, Stage, token, untoken};
+use super::operation::{Operation, Stage, token, untoken};
 use super::wire::{Frame, Opening, Protocol};
 use super::{Fault, Flow, Notice, State};
 use crate::btl::{Header, Key, Region, Sink, Token};
@@ -215,10 +215,13 @@ impl State {
     fn matched(&mut self, id: u32, from: Peer, opening: &Opening, key: Option<Key>) {
         let operation = self.bind(id, from, opening);
         operation.stage = Stage::Receiving;
-        if key.is_some() && operation.landing(0..opening.size).is_some() {
-            let mut flight = Flight::new(opening.protocol, 0);
+        let gets = key.is_some() && operation.landing(0..opening.size).is_some();
+        if gets || opening.prefix < opening.size {
+            let flight = self.operations.launch(id, opening.protocol);
             (flight.key, flight.partner) = (key, opening.send);
-            (operation.flight, operation.stage) = (Some(flight), Stage::Getting);
+        }
+        if gets {
+            self.operations[id].stage = Stage::Getting;
             self.links.for_work(from).gets.push_back(id);
         } else if opening.awaits_answer() {
             let accept = Frame::Accept { send: opening.send, receive: id, offset: opening.prefix };

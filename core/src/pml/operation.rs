@@ -97,12 +97,25 @@ pub(super) struct Flight {
     /// The program has asked to cancel this send.
     pub retract: bool,
     pub retracted: bool,
+    /// What a receive has added to [`Operations::unread`].
+    unread: usize,
+    past_cache: bool,
 }
 
 impl Flight {
     pub fn new(protocol: Protocol, prefix: usize) -> Box<Self> {
-        let (retract, retracted) = (false, false);
-        Box::new(Self { protocol, prefix, next: 0, partner: 0, key: None, retract, retracted })
+        let (next, partner, key, retract, retracted, unread, past_cache) = Default::default();
+        Box::new(Self {
+            protocol,
+            prefix,
+            next,
+            partner,
+            key,
+            retract,
+            retracted,
+            unread,
+            past_cache,
+        })
     }
 }
 
@@ -149,9 +162,8 @@ impl Operation {
 
     /// [`Operation::store`] for the bytes that follow a message's prefix.
     pub fn store_bulk(&self, offset: usize, bytes: &[u8]) {
-        /// About a core's share of a server's last-level cache.
-        const CACHED: usize = 2 << 20;
-        match self.landing(offset..offset + bytes.len()).filter(|_| self.size > CACHED) {
+        let past_cache = self.flight.as_ref().is_some_and(|flight| flight.past_cache);
+        match self.landing(offset..offset + bytes.len()).filter(|_| past_cache) {
             // SAFETY: the landing is valid, and as long as the bytes.
             Some(to) => unsafe { copy_past_cache(bytes.as_ptr(), to.cast().as_ptr(), bytes.len()) },
             None => self.store(offset, bytes),
@@ -194,6 +206,8 @@ pub(super) struct Operations {
     /// Tasks that waited for an operation which has ended.
     pub woken: VecDeque<TaskId>,
     pub endings: u64,
+    /// The bytes of the long messages whose receives the program has not yet finished.
+    unread: usize,
 }
 
 impl Operations {
@@ -216,9 +230,24 @@ impl Operations {
     #[inline(always)]
     pub fn remove(&mut self, id: u32) {
         let operation = &mut self[id];
-        (operation.stage, operation.flight) = (Stage::Vacant, None);
+        operation.stage = Stage::Vacant;
         operation.buffer.release();
+        if let Some(flight) = operation.flight.take() {
+            self.unread -= flight.unread;
+        }
         self.free.push(id);
+    }
+
+    /// Gives a flight to a receive that has matched a long message.
+    pub fn launch(&mut self, id: u32, protocol: Protocol) -> &mut Flight {
+        /// About a core's share of a server's last-level cache. More than this would be pushed out
+        /// of it before the program looks.
+        const CACHED: usize = 4 << 20;
+        let mut flight = Flight::new(protocol, 0);
+        flight.unread = self[id].size.min(CACHED + 1);
+        self.unread += flight.unread;
+        flight.past_cache = self.unread > CACHED;
+        self[id].flight.insert(flight)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Operation> {

@@ -4,7 +4,7 @@ use convoy_tool::{CvarHandle, CvarValue, Datatype, EnumHandle, Error, Tool, copy
 use crate::{Algorithm, Settings, started};
 
 fn open(tool: &Tool, name: &str) -> CvarHandle {
-    tool.cvar_handle_alloc(tool.cvar_get_index(name).unwrap()).unwrap().0
+    tool.cvar_handle_alloc(tool.cvar_get_index(name).unwrap(), None).unwrap().0
 }
 
 #[test]

@@ -3,11 +3,9 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use convoy_core::{Class, Error};
-
 use super::prelude::*;
+use super::request_set::{Set, Then};
 use crate::abi::Handle;
-use crate::errors::code_of;
 
 type Requests = ArrayMut<Request>;
 type QueryFunction = Option<unsafe extern "C-unwind" fn(Memory, StatusOut) -> c_int>;
@@ -15,147 +13,6 @@ type FreeFunction = Option<unsafe extern "C-unwind" fn(Memory) -> c_int>;
 type CancelFunction = Option<unsafe extern "C-unwind" fn(Memory, c_int) -> c_int>;
 
 passed_as_is!(QueryFunction, FreeFunction, CancelFunction);
-
-/// What a call does with a request that is not pending.
-#[derive(Clone, Copy)]
-enum Then {
-    Complete,
-    Inspect,
-}
-
-impl Then {
-    #[inline(always)]
-    fn apply(self, slot: &Cell<Handle>, status: StatusOut) -> Result<()> {
-        match self {
-            Self::Complete => mpi().requests.complete(slot, status),
-            Self::Inspect => mpi().requests.inspect(slot.get(), status),
-        }
-    }
-}
-
-/// Some of a program's requests.
-#[derive(Clone, Copy)]
-struct Set<'a>(&'a [Cell<Handle>]);
-
-impl<'a> Set<'a> {
-    fn new(count: i32, requests: &'a Requests) -> Result<Self> {
-        requests.cells(Count(count.into()).get()?).map(Self)
-    }
-
-    fn check(self) -> Result<()> {
-        mpi().requests.check(self.0)
-    }
-
-    fn any_is_active(self) -> bool {
-        self.0.iter().any(|slot| !matches!(mpi().requests.progress(slot.get()), Ok(Progress::Idle)))
-    }
-
-    fn over(self) -> impl Iterator<Item = usize> {
-        let is_over = move |&index: &usize| {
-            matches!(mpi().requests.progress(self.0[index].get()), Ok(Progress::Over))
-        };
-        (0..self.0.len()).filter(is_over)
-    }
-
-    fn any_is_over(self) -> bool {
-        self.over().next().is_some()
-    }
-
-    /// A condition that looks at each request once, however often it is asked.
-    fn none_is_pending(self) -> impl FnMut() -> bool {
-        let mut rest = self.0;
-        move || {
-            while let [first, others @ ..] = rest
-                && !mpi().requests.is_pending(first.get())
-            {
-                rest = others;
-            }
-            rest.is_empty()
-        }
-    }
-
-    /// Has `end` report on the requests at `indices`, in consecutive statuses.
-    #[inline(always)]
-    fn report(
-        self,
-        indices: impl Iterator<Item = usize>,
-        statuses: StatusesOut,
-        end: impl Fn(&Cell<Handle>, StatusOut) -> Result<()>,
-    ) -> Result<()> {
-        let mut first_error = None;
-        for (place, index) in indices.enumerate() {
-            let result = end(&self.0[index], statuses.at(place));
-            statuses.at(place).set_error(result.as_ref().map_or_else(code_of, |()| abi::SUCCESS));
-            if let Err(error) = result {
-                first_error.get_or_insert((index, error));
-            }
-        }
-        first_error.map_or(Ok(()), |(index, error)| {
-            Err(Error::new(
-                Class::InStatus,
-                format_args!("request {index}: {}: {error}", error.class().name()),
-            ))
-        })
-    }
-
-    fn test_all(self, then: Then, flag: Out<bool>, statuses: StatusesOut) -> Result<()> {
-        self.check()?;
-        let over = mpi().poll_unless(self.none_is_pending());
-        flag.set(over)?;
-        let count = if over { self.0.len() } else { 0 };
-        self.report(0..count, statuses, |slot, status| then.apply(slot, status))
-    }
-
-    /// Says whether it found a request that is over, or found none to be active.
-    fn any(
-        self,
-        wait: bool,
-        then: Then,
-        index: Out<usize>,
-        status: StatusOut,
-    ) -> (bool, Result<()>) {
-        index.set_raw(abi::UNDEFINED);
-        match self.await_some(wait) {
-            Err(error) => (false, Err(error)),
-            Ok(false) => {
-                status.set_empty();
-                (true, Ok(()))
-            }
-            Ok(true) => self.over().next().map_or((false, Ok(())), |found| {
-                (true, index.set(found).and(then.apply(&self.0[found], status)))
-            }),
-        }
-    }
-
-    fn some(
-        self,
-        wait: bool,
-        then: Then,
-        outcount: Out<usize>,
-        indices: ArrayMut<usize>,
-        statuses: StatusesOut,
-    ) -> Result<()> {
-        if !self.await_some(wait)? {
-            return outcount.set_or_undefined(None);
-        }
-        let over: Vec<_> = self.over().collect();
-        outcount.set(over.len())?;
-        indices.set(over.len(), over.iter().copied())?;
-        self.report(over.into_iter(), statuses, |slot, status| then.apply(slot, status))
-    }
-
-    /// Waits or polls for a request to be over, if any is active, and says whether any is.
-    fn await_some(self, wait: bool) -> Result<bool> {
-        self.check()?;
-        let active = self.any_is_active();
-        if active && wait {
-            mpi().wait_until(|| self.any_is_over());
-        } else if active {
-            mpi().poll_unless(|| self.any_is_over());
-        }
-        Ok(active)
-    }
-}
 
 fn test_one(slot: &Cell<Handle>, then: Then, flag: Out<bool>, status: StatusOut) -> Result<()> {
     let over = mpi().poll_unless(|| !mpi().requests.is_pending(slot.get()));
@@ -206,6 +63,7 @@ fn waitall(count: i32, array_of_requests: Requests, array_of_statuses: StatusesO
         0..set.0.len(),
         array_of_statuses,
         #[inline(always)]
+        #[allow(clippy::redundant_closure, reason = "the function alone is called through a shim")]
         |slot, status| wait_one(slot, status),
     )
 }

@@ -16,6 +16,7 @@ cases! { "requests":
     finalize_delivers_a_bsend on 2,
     finalize_delivers_a_freed_isend on 2,
     cancel on 2,
+    collectives_that_never_wait_still_serve_a_receive on 3,
     a_burst_arrives_while_its_sender_is_away on 2,
     messages_of_every_short_length_keep_their_bytes_and_order on 2,
     one_receive_of_several_is_truncated on 2,
@@ -24,4 +25,9 @@ cases! { "requests":
 #[test]
 fn a_long_isend_is_received_while_its_sender_computes() {
     Job::new("requests", "a_long_isend_is_received_while_its_sender_computes").over("sm").passes();
+}
+
+#[test]
+fn one_iprobe_sees_past_a_message_that_ends_a_receive() {
+    Job::new("requests", "one_iprobe_sees_past_a_message_that_ends_a_receive").over("sm").passes();
 }

@@ -9,21 +9,20 @@ mod reduction;
 use convoy_core::Class;
 use convoy_core::coll::{Call, Form, Root};
 use convoy_core::request::Activity;
-use convoy_core::task::{Spawned, Task};
 
 use super::prelude::*;
 
 #[inline(never)]
 pub fn blocking(call: &Call, comm: &Comm) -> Result<()> {
     check(Form::Blocking, call, comm)?;
-    let task = comm.core().collective(Form::Blocking, call)?;
-    if task.is_done() { Ok(()) } else { mpi().block_on(task) }
+    mpi().finish_collective(comm.core().collective(Form::Blocking, call)?)
 }
 
 #[inline(never)]
 pub fn nonblocking(call: &Call, comm: &Comm, request: Out<Request>) -> Result<()> {
     check(Form::Nonblocking, call, comm)?;
-    request.running(spawn(comm.core().collective(Form::Nonblocking, call)?), comm)
+    let task = comm.core().collective(Form::Nonblocking, call)?;
+    request.running(mpi().begin_collective(task), comm)
 }
 
 #[inline(never)]
@@ -35,7 +34,7 @@ pub fn persistent(call: &Call, comm: &Comm, _info: Hints, request: Out<Request>)
     let next_task = comm.core().persistent(call.clone());
     request.prepare(comm, move || {
         checked.as_ref().inspect(|(checker, call, comm)| checker.note_buffers(call, comm));
-        next_task().map(spawn).map(Activity::Task)
+        next_task().map(|task| Activity::Task(mpi().begin_collective(task)))
     })
 }
 
@@ -44,11 +43,6 @@ fn check(form: Form, call: &Call, comm: &Comm) -> Result<()> {
     let Some(checker) = mpi().checker() else { return Ok(()) };
     checker.note_buffers(call, comm.core());
     checker.meet(mpi(), comm.core(), form, Some(call))
-}
-
-#[inline]
-fn spawn(task: Task) -> Spawned {
-    mpi().engine().tasks().spawn(task)
 }
 
 /// This rank's part in a collective that has a root.

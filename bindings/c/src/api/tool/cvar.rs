@@ -65,7 +65,7 @@ fn t_cvar_handle_alloc(
         true => modules_of(obj_handle.read("obj_handle")?),
         false => None,
     };
-    let (allocated, layout) = tool()?.cvar_handle_alloc_bound(cvar_index, modules)?;
+    let (allocated, layout) = tool()?.cvar_handle_alloc(cvar_index, modules)?;
     handle.set(ToolHandle(allocated.0))?;
     Ok(count.set(layout.count)?)
 }
