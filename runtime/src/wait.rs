@@ -113,9 +113,12 @@ impl Process {
     /// For a call that must not block: makes some progress unless `done`, and says whether it is.
     #[inline]
     pub fn poll_unless(&self, mut done: impl FnMut() -> bool) -> bool {
-        if done() {
-            return true;
-        }
+        done() || self.poll_for(done)
+    }
+
+    /// The same, for a caller that has just found that it is not.
+    #[inline]
+    pub fn poll_for(&self, mut done: impl FnMut() -> bool) -> bool {
         if self.engine().progress() {
             // A poll may stop at the frame that ends the last receive, with more behind it.
             return done() || self.engine().progress() && done();

@@ -38,8 +38,12 @@ impl<'a> Set<'a> {
         mpi().requests.check(self.0)
     }
 
-    fn any_is_active(self) -> bool {
-        self.0.iter().any(|slot| !matches!(mpi().requests.progress(slot.get()), Ok(Progress::Idle)))
+    /// The furthest that any request has come, which checks every handle too.
+    #[inline]
+    fn furthest(self) -> Result<Progress> {
+        let requests = &mpi().requests;
+        (self.0.iter())
+            .try_fold(Progress::Idle, |most, slot| Ok(most.max(requests.progress(slot.get())?)))
     }
 
     fn over(self) -> impl Iterator<Item = usize> {
@@ -109,11 +113,12 @@ impl<'a> Set<'a> {
         index.set_raw(abi::UNDEFINED);
         match self.await_some(wait) {
             Err(error) => (false, Err(error)),
-            Ok(false) => {
+            Ok(Progress::Idle) => {
                 status.set_empty();
                 (true, Ok(()))
             }
-            Ok(true) => self.over().next().map_or((false, Ok(())), |found| {
+            Ok(Progress::Pending) => (false, Ok(())),
+            Ok(Progress::Over) => self.over().next().map_or((false, Ok(())), |found| {
                 (true, index.set(found).and(then.apply(&self.0[found], status)))
             }),
         }
@@ -127,24 +132,26 @@ impl<'a> Set<'a> {
         indices: ArrayMut<usize>,
         statuses: StatusesOut,
     ) -> Result<()> {
-        if !self.await_some(wait)? {
-            return outcount.set_or_undefined(None);
-        }
-        let over: Vec<_> = self.over().collect();
+        let over: Vec<_> = match self.await_some(wait)? {
+            Progress::Idle => return outcount.set_or_undefined(None),
+            Progress::Pending => return outcount.set(0),
+            Progress::Over => self.over().collect(),
+        };
         outcount.set(over.len())?;
         indices.set(over.len(), over.iter().copied())?;
         self.report(over.into_iter(), statuses, |slot, status| then.apply(slot, status))
     }
 
-    /// Waits or polls for a request to be over, if any is active, and says whether any is.
-    fn await_some(self, wait: bool) -> Result<bool> {
-        self.check()?;
-        let active = self.any_is_active();
-        if active && wait {
-            mpi().wait_until(|| self.any_is_over());
-        } else if active {
-            mpi().poll_unless(|| self.any_is_over());
-        }
-        Ok(active)
+    /// Waits or polls for a request to be over, if any is active, and gives the furthest.
+    #[inline]
+    fn await_some(self, wait: bool) -> Result<Progress> {
+        Ok(match self.furthest()? {
+            Progress::Pending if wait => {
+                mpi().wait_until(|| self.any_is_over());
+                Progress::Over
+            }
+            Progress::Pending if mpi().poll_for(|| self.any_is_over()) => Progress::Over,
+            furthest => furthest,
+        })
     }
 }

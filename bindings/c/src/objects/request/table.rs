@@ -15,7 +15,7 @@ use crate::objects::table::Table;
 use crate::objects::{Comm, Kind};
 use crate::state::mpi;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Progress {
     /// Null or inactive.
     Idle,
