@@ -183,20 +183,20 @@ impl Process {
     /// Runs a collective to its end. A loop of those that never wait still serves the other ranks.
     #[inline(always)]
     pub fn finish_collective(&self, task: Task) -> Result<()> {
-        if !task.is_done() {
-            return self.block_on(task);
-        }
+        let result = if task.is_done() { Ok(()) } else { self.block_on(task) };
         self.keep_company(false);
-        Ok(())
+        result
     }
 
     /// The same for one that the program will wait for later.
     #[inline(always)]
     pub fn begin_collective(&self, task: Task) -> Spawned {
-        if task.is_done() {
+        let task = self.engine().tasks().spawn(task);
+        // It may release the lock, and `--check` has yet to tie this call's buffers to its request.
+        if self.checker().is_none() {
             self.keep_company(false);
         }
-        self.engine().tasks().spawn(task)
+        task
     }
 
     /// Runs a future to its end, as a blocking call does.
