@@ -15,11 +15,7 @@ impl Window {
     pub async fn fence(&self, last: bool) -> Result<()> {
         {
             let epochs = self.epochs.borrow();
-            ensure!(
-                epochs.exposure.is_none(),
-                RmaSync,
-                "the window is exposed; call MPI_Win_wait first"
-            );
+            epochs.check_unexposed()?;
             if !matches!(epochs.access, Epoch::Fenced { .. }) {
                 epochs.access.check_closed()?;
             }

@@ -13,6 +13,13 @@ pub struct Epochs {
     pub exposure: Option<Vec<Ticket>>,
 }
 
+impl Epochs {
+    pub fn check_unexposed(&self) -> Result<()> {
+        ensure!(self.exposure.is_none(), RmaSync, "the window is exposed; call MPI_Win_wait first");
+        Ok(())
+    }
+}
+
 #[derive(Default)]
 pub enum Epoch {
     #[default]

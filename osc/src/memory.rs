@@ -22,25 +22,35 @@ impl Part {
 
 /// The ranges that accesses may touch, as offsets from the window's base.
 #[derive(Default)]
-pub(crate) struct Exposed(RefCell<BTreeMap<i64, i64>>);
+pub(crate) struct Exposed {
+    ranges: RefCell<BTreeMap<i64, i64>>,
+    /// Where no bytes were attached. That overlaps nothing, and must be detached like any other.
+    points: RefCell<Vec<i64>>,
+}
 
 impl Exposed {
     pub fn attach(&self, range: Range<i64>) -> Result<()> {
-        let mut ranges = self.0.borrow_mut();
+        if range.is_empty() {
+            self.points.borrow_mut().push(range.start);
+            return Ok(());
+        }
+        let mut ranges = self.ranges.borrow_mut();
         let before = ranges.range(..range.end).next_back();
-        let overlaps = before.is_some_and(|(_, &end)| end > range.start) && !range.is_empty();
         ensure!(
-            !overlaps,
+            before.is_none_or(|(_, &end)| end <= range.start),
             RmaAttach,
             "the memory overlaps some that is already attached to the window"
         );
-        let end = ranges.entry(range.start).or_insert(range.end);
-        *end = range.end.max(*end);
+        ranges.insert(range.start, range.end);
         Ok(())
     }
 
     pub fn detach(&self, start: i64) -> Result<()> {
-        let removed = self.0.borrow_mut().remove(&start);
+        let mut points = self.points.borrow_mut();
+        let removed = match points.iter().rposition(|&point| point == start) {
+            Some(index) => Some(points.swap_remove(index)),
+            None => self.ranges.borrow_mut().remove(&start),
+        };
         removed
             .map(drop)
             .ok_or_else(|| error!(Base, "no memory is attached to the window at {start:#x}"))
@@ -49,7 +59,7 @@ impl Exposed {
     /// Whether every one of `len` bytes at `offset` is exposed, perhaps by ranges that touch.
     pub fn covers(&self, mut offset: i64, len: u64) -> bool {
         let Some(end) = offset.checked_add_unsigned(len) else { return false };
-        let ranges = self.0.borrow();
+        let ranges = self.ranges.borrow();
         while offset < end {
             match ranges.range(..=offset).next_back() {
                 Some((_, &reached)) if reached > offset => offset = reached,
@@ -57,5 +67,19 @@ impl Exposed {
             }
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn attaching_no_bytes_leaves_the_memory_around_them_alone() {
+        let exposed = super::Exposed::default();
+        [0..100, 50..50, 0..0].into_iter().for_each(|range| exposed.attach(range).unwrap());
+        assert!(exposed.covers(40, 60) && exposed.attach(60..70).is_err());
+        [50, 0].into_iter().for_each(|start| exposed.detach(start).unwrap());
+        assert!(exposed.covers(0, 100));
+        exposed.detach(0).unwrap();
+        assert!(!exposed.covers(0, 1) && exposed.detach(0).is_err());
     }
 }

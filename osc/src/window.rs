@@ -109,11 +109,7 @@ impl Window {
     /// Every rank calls it, and then drops the window.
     pub async fn free(&self) -> Result<()> {
         self.epochs.borrow().access.check_closed()?;
-        ensure!(
-            self.epochs.borrow().exposure.is_none(),
-            RmaSync,
-            "the window is exposed; call MPI_Win_wait first"
-        );
+        self.epochs.borrow().check_unexposed()?;
         self.barrier().await?;
         match &self.module {
             Module::Sm(_) => Ok(()),
