@@ -1,38 +1,20 @@
-//! Reading and writing, and the file pointers that say where.
+//! Reading and writing.
 
 use std::ops::Range;
 use std::rc::Rc;
 
 use convoy_core::buffer::Buffer;
-use convoy_core::coll::{Call, Team};
-use convoy_core::datatype::Datatype;
-use convoy_core::{Result, ensure, error};
+use convoy_core::coll::Team;
+use convoy_core::datatype::{Datatype, Primitive};
+use convoy_core::{Result, ensure};
 
 use crate::representation::as_stored;
-use crate::{File, View};
+use crate::{File, Position, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     Read,
     Write,
-}
-
-/// Where an access begins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Position {
-    /// In etypes.
-    At(i64),
-    Individual,
-    Shared,
-    /// At the shared pointer, behind the lower ranks. Finding that place is collective.
-    Ordered,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Whence {
-    Start,
-    Current,
-    End,
 }
 
 /// Elements in the program's memory.
@@ -72,6 +54,8 @@ pub struct Access {
     pub(crate) stored: Buffer,
     pub(crate) stream: Range<usize>,
     data: Data,
+    /// An error if it only stands in for an access that was refused.
+    pub(crate) soundness: Result<()>,
 }
 
 impl File {
@@ -82,6 +66,34 @@ impl File {
         position: Position,
         data: Data,
     ) -> Result<Access> {
+        let stored = self.as_stored(direction, &data)?;
+        self.place(direction, position, stored, data).await
+    }
+
+    /// The same for a collective access. A rank whose own is refused takes part with no data, so
+    /// that all fail together and none is left waiting.
+    pub async fn prepare_together(
+        self: &Rc<Self>,
+        direction: Direction,
+        position: Position,
+        data: Result<Data>,
+    ) -> Access {
+        let placed = match data.and_then(|data| Ok((self.as_stored(direction, &data)?, data))) {
+            Ok((stored, data)) => self.place(direction, position, stored, data).await,
+            Err(error) if position == Position::Ordered => {
+                self.claim(position, 0).await.and(Err(error))
+            }
+            Err(error) => Err(error),
+        };
+        placed.unwrap_or_else(|error| {
+            let datatype = Datatype::primitive(Primitive::Byte);
+            let data = Data { base: std::ptr::null_mut(), count: 0, datatype };
+            let (file, view, stored) = (self.clone(), self.view(), Buffer::EMPTY);
+            Access { file, view, direction, stored, stream: 0..0, data, soundness: Err(error) }
+        })
+    }
+
+    fn as_stored(&self, direction: Direction, data: &Data) -> Result<Buffer> {
         match direction {
             Direction::Write => self.check_writable()?,
             Direction::Read => ensure!(
@@ -100,7 +112,7 @@ impl File {
                     as_stored(&data.datatype, Some(&**other))?.size().saturating_mul(data.count),
                 )?;
                 if direction == Direction::Write {
-                    with_bytes(&stored, |bytes| other.encode(&data, bytes))?;
+                    with_bytes(&stored, |bytes| other.encode(data, bytes))?;
                 }
                 stored
             }
@@ -111,70 +123,20 @@ impl File {
             Type,
             "the data has {len} bytes, which is no multiple of the etype's {unit}"
         );
-        let stream = view.stream(self.claim(position, (len / unit) as u64).await?, len)?;
-        Ok(Access { file: self.clone(), view, direction, stored, stream, data })
+        Ok(stored)
     }
 
-    async fn claim(&self, position: Position, etypes: u64) -> Result<u64> {
-        match position {
-            Position::At(offset) => self.check_random_access().and(not_negative(offset.into())),
-            Position::Individual => self
-                .check_random_access()
-                .map(|()| self.position.replace(self.position.get().saturating_add(etypes))),
-            Position::Shared => self.shared.advance(etypes).await,
-            Position::Ordered => {
-                let team = self.team();
-                let amounts = team.gather_all(etypes).await?;
-                let start = if team.rank() == 0 {
-                    self.shared.advance(amounts.iter().sum()).await?
-                } else {
-                    0
-                };
-                Ok(team.gather_all(start).await?[0] + amounts[..team.rank()].iter().sum::<u64>())
-            }
-        }
+    async fn place(
+        self: &Rc<Self>,
+        direction: Direction,
+        position: Position,
+        stored: Buffer,
+        data: Data,
+    ) -> Result<Access> {
+        let (view, len) = (self.view(), stored.len());
+        let stream = view.stream(self.claim(position, (len / view.unit) as u64).await?, len)?;
+        Ok(Access { file: self.clone(), view, direction, stored, stream, data, soundness: Ok(()) })
     }
-
-    pub fn position(&self) -> Result<u64> {
-        self.check_random_access().map(|()| self.position.get())
-    }
-
-    pub fn seek(&self, offset: i64, whence: Whence) -> Result<()> {
-        self.position.set(self.sought(self.position()?, offset, whence)?);
-        Ok(())
-    }
-
-    pub async fn shared_position(&self) -> Result<u64> {
-        self.check_random_access()?;
-        self.shared.advance(0).await
-    }
-
-    /// Collective.
-    pub async fn seek_shared(&self, offset: i64, whence: Whence) -> Result<()> {
-        self.check_random_access()?;
-        let team = self.team();
-        team.check_same(offset as u64, "the offset").await?;
-        let current = if team.rank() == 0 { Some(self.shared.advance(0).await?) } else { None };
-        let sought = current.map(|current| self.sought(current, offset, whence)).transpose();
-        sought.iter().flatten().for_each(|&sought| self.shared.set(sought));
-        team.agree(sought).await?;
-        team.collective(&Call::Barrier).await
-    }
-
-    fn sought(&self, current: u64, offset: i64, whence: Whence) -> Result<u64> {
-        let origin = match whence {
-            Whence::Start => 0,
-            Whence::Current => current,
-            Whence::End => self.view().end_offset(self.size()?),
-        };
-        not_negative(i128::from(origin) + i128::from(offset))
-    }
-}
-
-fn not_negative(offset: i128) -> Result<u64> {
-    offset
-        .try_into()
-        .map_err(|_| error!(Arg, "the offset {offset} lies before the start of the view"))
 }
 
 impl Access {

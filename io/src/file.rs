@@ -116,19 +116,25 @@ impl File {
         self.storage.size()
     }
 
-    pub async fn resize(&self, size: u64) -> Result<()> {
-        self.change_size(size, || self.storage.resize(size)).await
+    pub async fn resize(&self, size: Result<u64>) -> Result<()> {
+        self.change_size(size, |size| self.storage.resize(size)).await
     }
 
-    pub async fn preallocate(&self, size: u64) -> Result<()> {
-        self.change_size(size, || self.storage.reserve(size)).await
+    pub async fn preallocate(&self, size: Result<u64>) -> Result<()> {
+        self.change_size(size, |size| self.storage.reserve(size)).await
     }
 
-    async fn change_size(&self, size: u64, change: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// `size` is an error at a rank that was given a bad one, so that all fail together.
+    async fn change_size(
+        &self,
+        size: Result<u64>,
+        change: impl FnOnce(u64) -> Result<()>,
+    ) -> Result<()> {
         self.check_random_access()?;
         self.check_writable()?;
+        let size = self.team().agree(size).await?;
         self.team().check_same(size, "the size").await?;
-        self.at_first_rank(change).await
+        self.at_first_rank(|| change(size)).await
     }
 
     pub async fn sync(&self) -> Result<()> {

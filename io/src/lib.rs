@@ -6,13 +6,15 @@
 mod access;
 mod file;
 mod pointer;
+mod position;
 mod representation;
 mod storage;
 mod two_phase;
 mod view;
 
-pub use access::{Access, Data, Direction, Position, Whence};
+pub use access::{Access, Data, Direction};
 pub use file::{File, Mode};
+pub use position::{Position, Whence};
 pub use representation::{Representation, builtin as builtin_representation};
 pub use storage::delete;
 pub use view::View;

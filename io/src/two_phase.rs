@@ -149,12 +149,12 @@ impl Access {
         spans.sort_unstable();
         // Ranks that keep to their own parts of the file gain nothing from an exchange.
         if !fit || spans.is_sorted_by(|before, after| before[1] <= after[0]) {
-            return team.agree(self.run_alone()).await;
+            return team.agree(self.soundness.clone().and_then(|()| self.run_alone())).await;
         }
 
         let mut cursor = Cursor { view: &self.view, rest: stream.clone(), runs: VecDeque::new() };
         let (block, mut start, mut done, mut outcome) =
-            (Buffer::scratch(plan.block as usize)?, spans[0][0], 0, Ok(()));
+            (Buffer::scratch(plan.block as usize)?, spans[0][0], 0, self.soundness.clone());
         while start != Cursor::END {
             let round = self
                 .plan_round(

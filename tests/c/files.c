@@ -77,3 +77,20 @@ CASE(failures_have_their_class_on_every_rank) {
     FAILS(MPI_File_write_all(file, data, 64, MPI_INT, MPI_STATUS_IGNORE), MPI_ERR_NO_SPACE, "");
     SUCCEEDS(MPI_File_close(&file));
 }
+
+CASE(one_ranks_bad_argument_fails_a_collective_access_on_all) {
+    MPI_File file = open_file("partly", MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE);
+    MPI_Request request;
+    int values[4] = {0}, bad = rank == 1, count = bad ? -1 : 4;
+    const char *cause = bad ? "negative" : "rank 1";
+    interleave(file);
+    FAILS(MPI_File_write_all(file, values, count, MPI_INT, MPI_STATUS_IGNORE), MPI_ERR_COUNT, cause);
+    FAILS(MPI_File_write_ordered(file, values, count, MPI_INT, MPI_STATUS_IGNORE), MPI_ERR_COUNT, cause);
+    FAILS(MPI_File_read_at_all_begin(file, -bad, values, 4, MPI_INT), MPI_ERR_ARG, bad ? "before" : cause);
+    SUCCEEDS(MPI_File_iwrite_all(file, values, count, MPI_INT, &request));
+    FAILS(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_ERR_COUNT, cause);
+    FAILS(MPI_File_set_size(file, -bad), MPI_ERR_ARG, cause);
+    FAILS(MPI_File_seek_shared(file, 0, bad ? -7 : MPI_SEEK_SET), MPI_ERR_ARG, "");
+    SUCCEEDS(MPI_File_write_all(file, values, 4, MPI_INT, MPI_STATUS_IGNORE));
+    SUCCEEDS(MPI_File_close(&file));
+}

@@ -10,6 +10,7 @@ cases! { "files":
     collective_accesses_interleave_and_spare_the_holes on 1 & 2 & 5,
     the_shared_pointer_orders_ranks_and_external32_is_big_endian on 3,
     failures_have_their_class_on_every_rank on 3,
+    one_ranks_bad_argument_fails_a_collective_access_on_all on 3,
 }
 
 cases! { "sessions":

@@ -100,12 +100,12 @@ fn file_delete(filename: Str, _info: Hints) -> Result<()> {
 
 #[mpi]
 fn file_set_size(fh: File, size: Offset) -> Result<()> {
-    mpi().block_on(fh.core.resize(not_negative(size, "size")?))
+    mpi().block_on(fh.core.resize(not_negative(size, "size")))
 }
 
 #[mpi]
 fn file_preallocate(fh: File, size: Offset) -> Result<()> {
-    mpi().block_on(fh.core.preallocate(not_negative(size, "size")?))
+    mpi().block_on(fh.core.preallocate(not_negative(size, "size")))
 }
 
 #[mpi]
@@ -205,7 +205,7 @@ fn file_seek(fh: File, offset: Offset, whence: i32) -> Result<()> {
 
 #[mpi]
 fn file_seek_shared(fh: File, offset: Offset, whence: i32) -> Result<()> {
-    mpi().block_on(fh.core.seek_shared(offset, whence_of(whence)?))
+    mpi().block_on(fh.core.seek_shared(offset, whence_of(whence)))
 }
 
 #[mpi]

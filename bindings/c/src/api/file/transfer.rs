@@ -26,16 +26,23 @@ impl Transfer {
         count: Count,
         datatype: Datatype,
     ) -> Result<Self> {
-        buf.elements(count.get()?, &datatype)?;
-        // SAFETY: the standard has the program keep the memory for as long as the access lasts.
-        let data = unsafe { Data::new(buf.0, count.get()?, datatype.get().clone()) };
+        let data = data(buf, count, &datatype)?;
         let access = mpi().block_on(file.core.prepare(direction, position, data))?;
         Ok(Self { file, access, together: false })
     }
 
-    /// Makes it collective.
-    pub fn together(self) -> Self {
-        Self { together: true, ..self }
+    /// A collective one, which reports a bad argument when it ends, and on every rank.
+    pub fn together(
+        file: File,
+        direction: Direction,
+        position: Position,
+        buf: Memory,
+        count: Count,
+        datatype: Datatype,
+    ) -> Self {
+        let data = data(buf, count, &datatype);
+        let access = mpi().block_on(file.core.prepare_together(direction, position, data));
+        Self { file, access, together: true }
     }
 
     /// The team is taken now, in the order of the program's calls.
@@ -60,11 +67,15 @@ impl Transfer {
     }
 }
 
-pub fn begin(file: &File, transfer: impl FnOnce(File) -> Result<Transfer>) -> Result<()> {
+fn data(buf: Memory, count: Count, datatype: &Datatype) -> Result<Data> {
+    buf.elements(count.get()?, datatype)?;
+    // SAFETY: the standard has the program keep the memory for as long as the access lasts.
+    Ok(unsafe { Data::new(buf.0, count.get()?, datatype.get().clone()) })
+}
+
+pub fn begin(file: &File, transfer: impl FnOnce(File) -> Transfer) -> Result<()> {
     ensure!(file.split.get().is_none(), Io, "a split collective is open on the file; end it first");
-    mpi()
-        .block_on(transfer(file.clone())?.together().run())
-        .map(|bytes| file.split.set(Some(bytes)))
+    mpi().block_on(transfer(file.clone()).run()).map(|bytes| file.split.set(Some(bytes)))
 }
 
 pub fn end(file: &File, status: StatusOut) -> Result<()> {
