@@ -1,17 +1,25 @@
 //! Finds ranks whose settings would make them choose differently, before that can hang the job.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
 use convoy_core::coll::Component;
 use convoy_core::mca::{Origin, Registry};
 use convoy_core::peer::{Card, Directory, Peer};
 use convoy_core::{Result, bail};
+use rustc_hash::FxBuildHasher;
 
 const KEY: &str = "settings";
 
-/// Equal on ranks that agree.
+/// How the names of the parameters begin that hold for one job, and may differ in those that it meets.
+const OF_ONE_JOB: [&str; 3] = ["btl_", "mpi_profile", "mpi_trace"];
+
+/// Equal on ranks that can share a communicator.
 pub fn fingerprint(registry: &Registry, components: &[Box<dyn Component>]) -> u64 {
-    components.iter().fold(registry.fingerprint(), |hash, component| hash ^ component.fingerprint())
+    let mut values = registry.all_eq_values();
+    values.retain(|(name, _)| !OF_ONE_JOB.iter().any(|start| name.starts_with(start)));
+    let hash = FxBuildHasher.hash_one(values);
+    components.iter().fold(hash, |hash, component| hash ^ component.fingerprint())
 }
 
 /// Only rank 0 need publish its settings, and every rank keeps every card.
@@ -19,9 +27,9 @@ pub fn publish(card: &mut Card, settings: &str, rank: u32) -> Result<()> {
     if rank == 0 { card.insert(KEY, settings.as_bytes()) } else { Ok(()) }
 }
 
-/// The fingerprint, and behind it the values that could explain a difference.
+/// What is equal on the ranks of a job that agree, and behind it the values that could explain a difference.
 pub fn settings(registry: &Registry, fingerprint: u64) -> String {
-    let mut entry = format!("{fingerprint:x}");
+    let mut entry = format!("{fingerprint:x} {:x}", registry.fingerprint());
     for (name, value) in registry.all_eq_values() {
         let parameter = registry.index_of(name).and_then(|index| registry.parameter(index));
         if parameter.is_some_and(|parameter| parameter.origin != Origin::Default) {

@@ -18,6 +18,7 @@ mod report;
 mod settings;
 mod sleepers;
 mod stall;
+mod talk;
 mod transports;
 mod wait;
 pub mod watch;

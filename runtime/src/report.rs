@@ -6,7 +6,7 @@ use convoy_core::Result;
 use convoy_core::coll::Form;
 
 use crate::Process;
-use crate::create::talk;
+use crate::talk;
 
 impl Process {
     /// Every rank calls it. It reports the routes that the program's own messages took.

@@ -196,3 +196,10 @@ CASE(short_and_long_collectives_take_turns) {
         free(data);
     }
 }
+
+CASE(a_leaders_bad_argument_fails_its_whole_group) {
+    MPI_Comm inter;
+    return_errors();
+    FAILS(MPI_Intercomm_create(WORLD, 1, WORLD, size, 0, &inter), MPI_ERR_RANK, "there is no rank");
+    FAILS(MPI_Intercomm_create(WORLD, 0, MPI_COMM_NULL, 0, 0, &inter), MPI_ERR_COMM, "MPI_COMM_NULL");
+}

@@ -9,7 +9,6 @@ use convoy_core::group::Group;
 use convoy_core::info::Info;
 use convoy_core::{Result, error};
 
-use super::talk::Bridge;
 use crate::Process;
 
 /// A group, and the rank in it that speaks for it.
@@ -49,9 +48,9 @@ impl Process {
         hints: Info,
     ) -> Result<Rc<Comm>> {
         let local = self.team_of(&ours.group, label)?;
-        let theirs = (local.rank() == ours.leader).then(theirs).transpose()?;
-        let across = theirs.map(|theirs| (local.among(theirs.group, local.rank()), theirs.leader));
-        self.join_across(&Bridge { local, leader: ours.leader, across }, hints)
+        let reach = |theirs: Party| (local.among(theirs.group, local.rank()), theirs.leader);
+        let across = (local.rank() == ours.leader).then(|| theirs().map(reach));
+        self.join_across(&self.bridge(local, ours.leader, across)?, hints)
     }
 
     fn team_of(&self, group: &Rc<Group>, label: &str) -> Result<Team> {

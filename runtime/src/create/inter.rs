@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use convoy_core::coll::Form;
+use convoy_core::coll::{Form, Team};
 use convoy_core::comm::{Comm, Shape};
 use convoy_core::group::Group;
 use convoy_core::info::Info;
@@ -10,24 +10,38 @@ use convoy_core::peer::Name;
 use convoy_core::rte::JobId;
 use convoy_core::{Result, ensure, error};
 
-use super::talk::Bridge;
+use super::ballot::Bridge;
 use crate::Process;
+use crate::talk;
 
 /// How the leaders of two groups find each other.
 pub struct Leaders<'a> {
     /// This group's leader.
     pub local: usize,
     /// At that leader: a communicator that holds the other, and its rank there.
-    pub remote: Option<(&'a Rc<Comm>, usize)>,
+    pub remote: Option<Result<(&'a Rc<Comm>, usize)>>,
     pub tag: i32,
 }
 
 impl Process {
     pub fn create_inter(&self, comm: &Rc<Comm>, leaders: Leaders<'_>) -> Result<Rc<Comm>> {
-        let across = leaders.remote.map(|(common, rank)| (common.subset_team(leaders.tag), rank));
-        let bridge =
-            Bridge { local: comm.next_team(Form::Blocking), leader: leaders.local, across };
+        let reach = |(common, rank): (&Rc<Comm>, _)| (common.subset_team(leaders.tag), rank);
+        let across = leaders.remote.map(|remote| remote.map(reach));
+        let bridge = self.bridge(comm.next_team(Form::Blocking), leaders.local, across)?;
         self.join_across(&bridge, Info::new())
+    }
+
+    /// Fails on every rank of `local` if the arguments that only its leader reads are wrong.
+    pub(super) fn bridge(
+        &self,
+        local: Team,
+        leader: usize,
+        across: Option<Result<(Team, usize)>>,
+    ) -> Result<Bridge> {
+        let across = across.transpose();
+        let verdict = || across.as_ref().map(drop).map_err(Clone::clone);
+        self.block_on(talk::proclaim(&local, leader, verdict))?;
+        Ok(Bridge { local, leader, across: across? })
     }
 
     /// The intercommunicator between the groups at the two ends of a bridge.

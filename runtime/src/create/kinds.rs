@@ -10,9 +10,10 @@ use convoy_core::info::Info;
 use convoy_core::peer::Peer;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::talk::{self, Bridge};
+use super::ballot::Bridge;
 use crate::Process;
 use crate::hardware::{Binding, Confinement, Resource};
+use crate::talk;
 
 /// What the members of each new communicator have in common.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,9 +1,9 @@
 //! Making communicators from communicators.
 
+pub(crate) mod ballot;
 mod groups;
 mod inter;
 mod kinds;
-pub(crate) mod talk;
 mod topology;
 
 use std::rc::Rc;
@@ -20,8 +20,9 @@ pub use kinds::Kinship;
 pub use topology::Edge;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use self::talk::{Ballot, Bridge};
+use self::ballot::{Ballot, Bridge};
 use crate::Process;
+use crate::talk;
 
 /// A rank's part in a split.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]

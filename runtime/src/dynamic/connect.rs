@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::introduce::Introduction;
 use crate::Process;
-use crate::create::talk::{self, Bridge};
+use crate::create::ballot::Bridge;
+use crate::talk;
 
 /// `MPI_MAX_PORT_NAME`
 const NAME_LIMIT: usize = 1024;

@@ -9,7 +9,8 @@ use convoy_core::{Result, error};
 use serde::{Deserialize, Serialize};
 
 use crate::Process;
-use crate::create::talk::{self, Bridge};
+use crate::create::ballot::Bridge;
+use crate::talk;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Introduction {

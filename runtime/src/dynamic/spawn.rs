@@ -11,7 +11,7 @@ pub use convoy_rte::wire::Wish;
 use convoy_rte::wire::{Errand, FORWARDED_FAMILIES, Fruit, Spawn};
 
 use crate::Process;
-use crate::create::talk;
+use crate::talk;
 
 /// What a spawn came to, on every rank of the parents.
 pub struct Spawned {

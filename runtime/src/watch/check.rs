@@ -14,7 +14,7 @@ use convoy_core::pml::{Notice, Pattern, Traffic};
 use super::buffers::{self, Claims, Uses};
 use super::meeting;
 use crate::Process;
-use crate::create::talk;
+use crate::talk;
 
 /// How many leftovers a rank lists, and how many lines the whole report has.
 const LISTED: usize = 8;

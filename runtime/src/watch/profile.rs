@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use super::Settings;
 use crate::Process;
-use crate::create::talk;
+use crate::talk;
 
 pub struct Profiler {
     page: Option<Output>,

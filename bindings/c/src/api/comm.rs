@@ -167,11 +167,12 @@ fn intercomm_create(
     let rank_in =
         |comm: &Comm, rank| comm.target(rank)?.ok_or_else(|| comm.no_such_rank(Class::Rank, rank));
     let (core, local) = (local_comm.intra()?, rank_in(&local_comm, local_leader)?);
-    let common = (core.rank() == local).then(|| peer_comm.get()).transpose()?;
-    let remote = common
-        .as_ref()
-        .map(|common| rank_in(common, remote_leader).map(|rank| (common.core(), rank)));
-    let leaders = Leaders { local, remote: remote.transpose()?, tag: Comm::tag(tag)? };
+    let common = (core.rank() == local).then(|| peer_comm.get());
+    let remote = common.as_ref().map(|common| {
+        let common = common.as_ref().map_err(Clone::clone)?;
+        Ok((common.core(), rank_in(common, remote_leader)?))
+    });
+    let leaders = Leaders { local, remote, tag: Comm::tag(tag)? };
     newintercomm.set_child(&local_comm, mpi().create_inter(core, leaders).map(Some))
 }
 

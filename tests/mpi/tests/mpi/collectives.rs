@@ -16,6 +16,7 @@ cases! { "collectives":
     ibarrier_waits_for_the_last_rank on 2 & 5,
     a_bystander_of_a_reduction_passes_nothing on 3,
     short_and_long_collectives_take_turns on 2 & 5,
+    a_leaders_bad_argument_fails_its_whole_group on 3,
     a_freed_op_finishes_its_work on 3,
 }
 

@@ -91,6 +91,14 @@ fn separate_jobs_meet_by_name_and_part_unharmed() {
 }
 
 #[test]
+fn jobs_that_meet_may_differ_in_their_profiles_and_transports() {
+    let text = "mpiexec --profile server.html -n 1 ./dynamic server 1 2>log & server=$!
+        mpiexec --mca btl_sm_max_rings 2 -n 2 ./dynamic client
+        wait $server; test -s server.html";
+    script(text).run().passes(3);
+}
+
+#[test]
 fn a_name_goes_with_its_job_however_that_ends() {
     let text = "./dynamic publish_and_leave dies; ./dynamic publish_and_leave
         mpiexec -n 1 ./dynamic publish_and_leave; ls -A .convoy/names
