@@ -18,6 +18,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 RELEASE := convoy-$(VERSION)-$(shell uname -m)-linux
 BUILT := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
 TREE := $(CURDIR)/build/$(PROFILE)
+$(if $(word 2,$(TREE)),$(error make cannot build in a path with a space: $(TREE); move the checkout))
 # The verbs plugin is built where its headers are, and the libclang that reads them.
 VERBS ?= $(shell pkg-config --exists libibverbs librdmacm 2>/dev/null && \
 	{ [ -n "$$LIBCLANG_PATH" ] || /sbin/ldconfig -p | grep -q 'libclang[-.][0-9s]'; } && echo yes)

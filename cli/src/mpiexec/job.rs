@@ -20,7 +20,8 @@ use crate::{Result, own_path, prefix_of, shell};
 type Variables = Vec<(OsString, OsString)>;
 
 /// The variables that describe this host or this login, which even `-genvall` leaves here.
-const LOCAL_FAMILIES: [&str; 5] = ["SSH_", "XDG_", "HOSTNAME", "DISPLAY", "DBUS_"];
+const LOCAL_FAMILIES: [&str; 3] = ["SSH_", "XDG_", "DBUS_"];
+const LOCAL_NAMES: [&str; 2] = ["HOSTNAME", "DISPLAY"];
 
 pub struct Job {
     pub options: Options,
@@ -168,7 +169,8 @@ fn program(
         let is_in = |families: &[&str]| {
             families.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
         };
-        is_in(&FORWARDED_FAMILIES) || (options.export_all && !is_in(&LOCAL_FAMILIES))
+        let is_local = is_in(&LOCAL_FAMILIES) || LOCAL_NAMES.iter().any(|local| name == local);
+        is_in(&FORWARDED_FAMILIES) || (options.export_all && !is_local)
     };
     Ok(Program {
         command: section.command.clone(),

@@ -152,11 +152,13 @@ impl Spawner<'_> {
         command.arg0(&words[0]).args(&words[1..]).current_dir(&located.directory);
         command.envs(located.variables.iter().map(|(name, value)| (name, value)));
         command.env(AGENT_VARIABLE, self.agent_address);
-        let numbers: [(&[&str], usize); 6] = [
+        let numbers: [(&[&str], usize); 5] = [
             (&[RANK_VARIABLE, "OMPI_COMM_WORLD_RANK", "PMI_RANK"], rank),
             (&[SIZE_VARIABLE, "PMI_SIZE"], self.launch.ranks.len()),
-            (&["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"], local_rank),
-            (&["OMPI_COMM_WORLD_NODE_RANK"], local_rank),
+            (
+                &["OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK", "MPI_LOCALRANKID"],
+                local_rank,
+            ),
             (&["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"], self.local_size),
             (&["OMPI_UNIVERSE_SIZE"], self.launch.universe_size as usize),
         ];

@@ -34,8 +34,8 @@ fn arguments_variables_and_the_directory_arrive_as_typed() {
         export ODD=$odd OMPI_MCA_x=$'y z' CONVOY_MCA_u=v STAYS=1 P_1=p
         mpiexec -H node1 -x ODD -x 'P_*' sh -c 'printf "%s|" "$1" "$ODD" "$OMPI_MCA_x$CONVOY_MCA_u$STAYS$P_1" "$(pwd)"' - "$odd" |
             cmp - <(printf '%s|' "$odd" "$odd" 'y zvp' "$PWD")
-        mpiexec -H node1 -genvall printenv STAYS"#;
-    on_cluster!(2, script).prints("1\n");
+        DISPLAY=:9 DISPLAY_STEP=2 mpiexec -H node1 -genvall sh -c 'echo $STAYS$DISPLAY$DISPLAY_STEP'"#;
+    on_cluster!(2, script).prints("12\n");
 }
 
 #[test]
