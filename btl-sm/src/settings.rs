@@ -22,18 +22,18 @@ convoy_core::parameters! {
         eager_limit: usize = 64 << 10, level 4, range 0..=64 << 20, synonyms ["btl_vader_eager_limit"];
         /// The most bytes of a message that are copied into shared memory at a time. The receiver
         /// copies one piece out while the sender copies the next in.
-        max_send_size: usize = 32 << 10, level 4, range 64..=4 << 20, scope AllEq,
+        max_send_size: usize = 32 << 10, level 4, range 64..=4 << 20, scope JobEq,
             synonyms ["btl_vader_max_send_size"];
         /// The bytes in each ring, rounded up to a power of two that holds two pieces.
-        ring_size: usize = 1 << 20, level 5, range 4 << 10..=64 << 20, scope AllEq;
+        ring_size: usize = 1 << 20, level 5, range 4 << 10..=64 << 20, scope JobEq;
         /// How many peers may have a ring of their own at each rank. The rest share its inbox.
-        max_rings: usize = 16, level 5, range 0..=1024, scope AllEq,
+        max_rings: usize = 16, level 5, range 0..=1024, scope JobEq,
             synonyms ["btl_sm_fbox_max", "btl_vader_fbox_max"];
         /// How many pieces a rank sends to a peer's inbox before it asks for a ring of its own.
         ring_threshold: u32 = 16, level 5, synonyms ["btl_sm_fbox_threshold", "btl_vader_fbox_threshold"];
         /// The bytes that each rank has for collectives through shared memory. A page costs nothing
         /// until it is used.
-        area_size: usize = 4 << 20, level 5, range 0..=1 << 30, scope AllEq;
+        area_size: usize = 4 << 20, level 5, range 0..=1 << 30, scope JobEq;
         /// How a receiver reads a long message straight from a sender that is busy outside MPI or
         /// has no CPU: `cma`, or `none`.
         single_copy_mechanism: SingleCopy = SingleCopy::Cma, level 3,

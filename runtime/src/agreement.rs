@@ -1,24 +1,20 @@
 //! Finds ranks whose settings would make them choose differently, before that can hang the job.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 
 use convoy_core::coll::Component;
-use convoy_core::mca::{Origin, Registry};
+use convoy_core::mca::{Origin, Registry, Scope};
 use convoy_core::peer::{Card, Directory, Peer};
 use convoy_core::{Result, bail};
-use rustc_hash::FxBuildHasher;
 
 const KEY: &str = "settings";
 
-/// How the names of the parameters begin that hold for one job, and may differ in those that it meets.
-const OF_ONE_JOB: [&str; 3] = ["btl_", "mpi_profile", "mpi_trace"];
+/// What the ranks of one job must agree on.
+const WITHIN_A_JOB: &[Scope] = &[Scope::JobEq, Scope::AllEq];
 
 /// Equal on ranks that can share a communicator.
 pub fn fingerprint(registry: &Registry, components: &[Box<dyn Component>]) -> u64 {
-    let mut values = registry.all_eq_values();
-    values.retain(|(name, _)| !OF_ONE_JOB.iter().any(|start| name.starts_with(start)));
-    let hash = FxBuildHasher.hash_one(values);
+    let hash = registry.fingerprint(&[Scope::AllEq]);
     components.iter().fold(hash, |hash, component| hash ^ component.fingerprint())
 }
 
@@ -29,8 +25,8 @@ pub fn publish(card: &mut Card, settings: &str, rank: u32) -> Result<()> {
 
 /// What is equal on the ranks of a job that agree, and behind it the values that could explain a difference.
 pub fn settings(registry: &Registry, fingerprint: u64) -> String {
-    let mut entry = format!("{fingerprint:x} {:x}", registry.fingerprint());
-    for (name, value) in registry.all_eq_values() {
+    let mut entry = format!("{fingerprint:x} {:x}", registry.fingerprint(WITHIN_A_JOB));
+    for (name, value) in registry.values_in(WITHIN_A_JOB) {
         let parameter = registry.index_of(name).and_then(|index| registry.parameter(index));
         if parameter.is_some_and(|parameter| parameter.origin != Origin::Default) {
             entry += &format!("\0{name}={value}");

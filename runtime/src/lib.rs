@@ -25,8 +25,11 @@ pub mod watch;
 
 pub use bsend::SendBuffer;
 pub use components::{descriptors, registry};
+pub use convoy_rte::system::host_name;
+pub use convoy_rte::{abort_alone, announced_size, say};
 pub use create::{Edge, Kinship, Leaders, Party};
 pub use dynamic::{Spawned, Wish};
 pub use plugins::{declare_plugins, plugin_trouble};
 pub use process::{Process, Threads};
 pub use stall::{Namer, Outsider, note_call};
+pub use {convoy_io as io, convoy_osc as osc, convoy_tool as tool};

@@ -2,6 +2,9 @@
  * which the ABIs differ. */
 #define OMPI_OMIT_MPI1_COMPAT_DECLS 0
 #include "check.h"
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
 
 static void is_on_convoy(void) {
     char version[MPI_MAX_LIBRARY_VERSION_STRING];
@@ -106,6 +109,31 @@ static void removed_functions(void) {
     CHECK(lb == -4 && ub == 20 && extent == 24);
 }
 
+static void half_floats(void) {
+    enum { ONE = 0x3c00 };
+    const uint16_t sums[] = {0, ONE, 0x4000, 0x4200, 0x4400};
+    uint16_t half = ONE;
+    MPI_Allreduce(MPI_IN_PLACE, &half, 1, MPIX_C_FLOAT16, MPI_SUM, WORLD);
+    CHECK_EQ(half, sums[size]);
+
+    int count;
+    MPI_Datatype pair, member;
+    MPI_Type_contiguous(2, MPIX_C_FLOAT16, &pair);
+    MPI_Type_get_contents(pair, 1, 0, 1, &count, NULL, &member);
+    CHECK(member == MPIX_C_FLOAT16 && MPI_Type_f2c(MPI_Type_c2f(member)) == member);
+#ifdef OPEN_MPI
+    CHECK_EQ(MPI_Type_c2f(MPIX_C_FLOAT16), 74);
+#endif
+}
+
+static void classes_of_extensions(void) {
+    char text[MPI_MAX_ERROR_STRING];
+    int class, length;
+    MPI_Error_class(MPIX_ERR_REVOKED, &class);
+    MPI_Error_string(MPIX_ERR_REVOKED, text, &length);
+    CHECK(class == MPIX_ERR_REVOKED && strstr(text, "_ERR_REVOKED"));
+}
+
 static void wrong_handles(void) {
     int count;
     return_errors();
@@ -126,5 +154,7 @@ CASE(everything) {
     unweighted_graph();
     files();
     removed_functions();
+    half_floats();
+    classes_of_extensions();
     wrong_handles();
 }

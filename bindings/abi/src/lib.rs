@@ -53,6 +53,14 @@ impl Constant {
     }
 }
 
+/// A predefined datatype that a peer adds to the standard's.
+pub struct ExtraDatatype<Handle> {
+    pub handle: Handle,
+    pub name: &'static str,
+    /// The standard type that has the same elements.
+    pub twin: Handle,
+}
+
 /// Declares each constant for Rust, and lists them all in `CONSTANTS`.
 macro_rules! constants {
     ($($c_type:literal as $rust_type:ty { $($name:ident = $value:expr),+ $(,)? })+) => {

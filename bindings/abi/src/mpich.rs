@@ -1,6 +1,6 @@
 //! MPICH's ABI, which Intel MPI, MVAPICH and Cray MPICH share. `standard` explains each item.
 
-use crate::Abi;
+use crate::{Abi, ExtraDatatype};
 
 pub const ABI: Abi = Abi {
     name: "mpich",
@@ -46,6 +46,21 @@ pub fn handle_from_word(word: usize) -> Handle {
 }
 
 pub const BOUND_MARKERS: Option<[Handle; 2]> = Some([LB, UB]);
+
+pub const EXTRA_DATATYPES: &[ExtraDatatype<Handle>] =
+    &[ExtraDatatype { handle: 0x4c00_0246, name: "MPIX_C_FLOAT16", twin: REAL2 }];
+
+pub const EXTRA_ERROR_CLASSES: &[(i32, &str)] = &[
+    (101, "MPIX_ERR_PROC_FAILED"),
+    (102, "MPIX_ERR_PROC_FAILED_PENDING"),
+    (103, "MPIX_ERR_REVOKED"),
+    (104, "MPIX_ERR_EAGAIN"),
+    (105, "MPIX_ERR_NOREQ"),
+    (106, "MPIX_ERR_STREAM"),
+    (107, "MPIX_ERR_TIMEOUT"),
+];
+
+pub const UNNAMED_FORTRAN_TYPES: &[&str] = &[];
 
 pub const FORTRAN_KEY_OFFSET: i32 = 1;
 
@@ -251,9 +266,13 @@ pub fn datatype_index(handle: Handle) -> usize {
     }
     static SLOTS: [(Handle, u8); 256] = {
         let (mut slots, mut place) = ([(DATATYPE_NULL, u8::MAX); 256], 0);
-        while place < DATATYPES.len() {
-            assert!(slots[slot(DATATYPES[place])].1 == u8::MAX);
-            slots[slot(DATATYPES[place])] = (DATATYPES[place], place as u8);
+        while place < DATATYPES.len() + EXTRA_DATATYPES.len() {
+            let handle = match place.checked_sub(DATATYPES.len()) {
+                None => DATATYPES[place],
+                Some(extra) => EXTRA_DATATYPES[extra].handle,
+            };
+            assert!(slots[slot(handle)].1 == u8::MAX);
+            slots[slot(handle)] = (handle, place as u8);
             place += 1;
         }
         slots

@@ -1,6 +1,6 @@
 //! The MPI 5.0 standard ABI (chapter 20 of the standard), which is Convoy's native one.
 
-use crate::Abi;
+use crate::{Abi, ExtraDatatype};
 
 pub const ABI: Abi = Abi { name: "standard", soname: "libmpi_abi.so.1", companions: &[] };
 
@@ -45,6 +45,15 @@ pub const fn handle_from_word(word: usize) -> Handle {
 
 /// `MPI_LB` and `MPI_UB`, which MPI 3.0 removed.
 pub const BOUND_MARKERS: Option<[Handle; 2]> = None;
+
+pub const EXTRA_DATATYPES: &[ExtraDatatype<Handle>] = &[];
+
+/// Error classes of a peer's extensions, with their names. Programs may ask about them, and Convoy
+/// raises none.
+pub const EXTRA_ERROR_CLASSES: &[(i32, &str)] = &[];
+
+/// Fortran's optional types that the ABI's header leaves out, as `MPI_Abi_get_fortran_info` has them.
+pub const UNNAMED_FORTRAN_TYPES: &[&str] = &[];
 
 /// By how much Fortran's predefined attribute keys exceed C's.
 pub const FORTRAN_KEY_OFFSET: i32 = 0;
@@ -212,7 +221,8 @@ crate::constants! {
 
 crate::in_engine_order!();
 
-/// The place of a handle in [`DATATYPES`]. For any other handle it is past the end.
+/// The place of a handle in [`DATATYPES`] followed by [`EXTRA_DATATYPES`]. For any other handle it
+/// is past the end.
 #[inline(always)]
 pub fn datatype_index(handle: Handle) -> usize {
     const PLACES: [u8; 256] = places(DATATYPES, DATATYPE_NULL);

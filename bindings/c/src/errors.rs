@@ -62,7 +62,7 @@ impl Verdict {
     pub fn of(function: &str, error: Error, subject: Option<Blame>) -> Self {
         let code = code_of(&error);
         let Some(mpi) = state::running() else {
-            convoy_rte::abort_alone(code, &format!("{function}: {error}"))
+            convoy_runtime::abort_alone(code, &format!("{function}: {error}"))
         };
         let blame = mpi
             .blamed
@@ -104,6 +104,11 @@ fn predefined(code: c_int) -> Option<Class> {
 
 fn class_name(code: c_int) -> String {
     predefined(code).map_or_else(|| format!("error {code}"), |class| class.name().to_owned())
+}
+
+fn describe_extra(code: c_int) -> Option<String> {
+    let (_, name) = abi::EXTRA_ERROR_CLASSES.iter().find(|(class, _)| *class == code)?;
+    Some(format!("{name}: an error of an extension that Convoy does not have"))
 }
 
 /// The classes and codes that the program has added.
@@ -178,6 +183,7 @@ impl Codes {
                 Ok("MPI_ERR_LASTCODE: the last predefined code".into())
             }
             _ => crate::api::tool::describe(code)
+                .or_else(|| describe_extra(code))
                 .ok_or_else(|| error!(Arg, "{code} is not an error code")),
         }
     }

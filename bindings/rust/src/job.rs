@@ -37,10 +37,14 @@ pub(crate) const PANICKED: i32 = 101;
 pub fn run<T>(program: impl FnOnce(&Comm<'_>) -> Result<T, Box<dyn std::error::Error>>) -> T {
     static HAS_RUN: AtomicBool = AtomicBool::new(false);
     if HAS_RUN.swap(true, Ordering::Relaxed) {
-        convoy_rte::abort_alone(1, "convoy::run was called again; a process joins its job once");
+        convoy_runtime::abort_alone(
+            1,
+            "convoy::run was called again; a process joins its job once",
+        );
     }
-    let process = Process::start(Threads::Funneled)
-        .unwrap_or_else(|error| convoy_rte::abort_alone(1, &format!("MPI cannot start: {error}")));
+    let process = Process::start(Threads::Funneled).unwrap_or_else(|error| {
+        convoy_runtime::abort_alone(1, &format!("MPI cannot start: {error}"))
+    });
     process.name_communicators_with(|id| (id == CommId::WORLD).then(|| "MPI_COMM_WORLD".into()));
     // Otherwise ranks that disagree on a length could read working memory that was never written.
     process.engine().refuse_short_transfers();

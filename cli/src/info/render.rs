@@ -33,7 +33,7 @@ fn scope(parameter: &Parameter) -> &'static str {
     match parameter.scope {
         Scope::Readonly => "read-only",
         Scope::Local => "local",
-        Scope::AllEq => "same on all ranks",
+        Scope::JobEq | Scope::AllEq => "same on all ranks",
     }
 }
 
@@ -135,7 +135,7 @@ pub fn markdown(registry: &Registry) -> String {
 
 fn parameter_row(parameter: &Parameter) -> [String; 4] {
     let mut meaning = format!("{} Takes {}.", parameter.help(), parameter.syntax());
-    if parameter.scope == Scope::AllEq {
+    if matches!(parameter.scope, Scope::JobEq | Scope::AllEq) {
         meaning += " The same on all ranks.";
     }
     if parameter.anytime {

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use convoy_core::mca::{self, COMMAND_LINE_VARIABLE, Registry, Sources, TUNE_VARIABLE};
-use convoy_rte::wire::FORWARDED_FAMILIES;
+use convoy_rte::wire::is_forwarded;
 use convoy_rte::{DEFAULT_REMOTE_SHELL, MappingSettings, RemoteSettings, SlurmSettings, system};
 
 use super::options::{Export, Options, Section, parse_seconds};
@@ -166,11 +166,9 @@ fn program(
         (None, None) => working_directory()?,
     };
     let travels = |(name, _): &(OsString, OsString)| {
-        let is_in = |families: &[&str]| {
-            families.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
-        };
-        let is_local = is_in(&LOCAL_FAMILIES) || LOCAL_NAMES.iter().any(|local| name == local);
-        is_in(&FORWARDED_FAMILIES) || (options.export_all && !is_local)
+        let is_local = LOCAL_NAMES.iter().any(|local| name == local)
+            || LOCAL_FAMILIES.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()));
+        is_forwarded(name) || (options.export_all && !is_local)
     };
     Ok(Program {
         command: section.command.clone(),

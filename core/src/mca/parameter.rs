@@ -11,7 +11,9 @@ pub enum Scope {
     Readonly,
     /// Each process may have its own value.
     Local,
-    /// Every process of the job must have the same value.
+    /// Every process of a job must have the same value. Jobs that meet may differ.
+    JobEq,
+    /// Every process must have the same value, in all the jobs that share a communicator.
     AllEq,
 }
 

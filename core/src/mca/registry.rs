@@ -210,10 +210,10 @@ impl Registry {
         self.state_mut().frozen = true;
     }
 
-    /// The parameters on which all ranks must agree, with their values, sorted by name.
-    pub fn all_eq_values(&self) -> Vec<(&'static str, String)> {
+    /// The parameters that have one of `scopes`, with their values, sorted by name.
+    pub fn values_in(&self, scopes: &[Scope]) -> Vec<(&'static str, String)> {
         let state = self.state();
-        let shared = state.parameters.iter().filter(|entry| entry.declared.scope == Scope::AllEq);
+        let shared = state.parameters.iter().filter(|entry| scopes.contains(&entry.declared.scope));
         let mut values: Vec<_> = shared
             .map(|entry| (entry.declared.name, entry.declared.kind.show(&entry.value)))
             .collect();
@@ -221,9 +221,9 @@ impl Registry {
         values
     }
 
-    /// A hash of [`all_eq_values`](Self::all_eq_values), the same in every process that agrees.
-    pub fn fingerprint(&self) -> u64 {
-        FxBuildHasher.hash_one(self.all_eq_values())
+    /// A hash of [`values_in`](Self::values_in), the same in every process that agrees.
+    pub fn fingerprint(&self, scopes: &[Scope]) -> u64 {
+        FxBuildHasher.hash_one(self.values_in(scopes))
     }
 
     /// The storage of a counter; for an undeclared one, storage that no tool can see.

@@ -1,4 +1,4 @@
-use convoy_core::mca::{Component, Origin, Parameter, Registry, Value, WriteError};
+use convoy_core::mca::{Component, Origin, Parameter, Registry, Scope, Value, WriteError};
 
 use crate::{SM, Settings};
 
@@ -34,11 +34,11 @@ fn a_write_moves_the_generation_and_a_refusal_changes_nothing() {
 
 #[test]
 fn the_fingerprint_covers_the_meaning_of_shared_values_only() {
-    let fingerprint = |values| registry(values).fingerprint();
+    let fingerprint = |values| registry(values).fingerprint(&[Scope::AllEq]);
     assert_eq!(fingerprint(&[]), fingerprint(&[("btl_sm_port", "1"), ("btl_sm_mode", "RING")]));
     assert_ne!(fingerprint(&[]), fingerprint(&[("btl_sm_mode", "6")]));
     assert_eq!(
-        registry(&[]).all_eq_values(),
+        registry(&[]).values_in(&[Scope::AllEq]),
         [("btl_sm_mode", "ring".to_owned()), ("btl_sm_priority", "0".to_owned())]
     );
 }

@@ -10,6 +10,8 @@
 mod errand;
 mod frame;
 
+use std::ffi::OsStr;
+
 use convoy_core::stall::Stall;
 pub use errand::*;
 pub use frame::{Decoder, encode};
@@ -22,8 +24,12 @@ pub const AGENT_VARIABLE: &str = "CONVOY_AGENT";
 pub const RANK_VARIABLE: &str = "CONVOY_RANK";
 pub const SIZE_VARIABLE: &str = "OMPI_COMM_WORLD_SIZE";
 pub const ABI_VARIABLE: &str = "CONVOY_ABI";
-/// How the variables begin that always reach other hosts, and spawned jobs.
-pub const FORWARDED_FAMILIES: [&str; 3] = ["CONVOY_MCA_", "OMPI_MCA_", ABI_VARIABLE];
+
+/// Whether a variable always reaches other hosts, and spawned jobs.
+pub fn is_forwarded(variable: &OsStr) -> bool {
+    let families = ["CONVOY_MCA_", "OMPI_MCA_", ABI_VARIABLE];
+    families.iter().any(|start| variable.as_encoded_bytes().starts_with(start.as_bytes()))
+}
 
 /// The most bytes in one rank's card.
 pub const MAX_CARD: usize = 64 << 10;

@@ -13,12 +13,10 @@ use convoy_core::{Result, ensure, error};
 use serde::{Deserialize, Serialize};
 
 use super::introduce::Introduction;
+use super::names::LONGEST_NAME;
 use crate::Process;
 use crate::create::ballot::Bridge;
 use crate::talk;
-
-/// `MPI_MAX_PORT_NAME`
-const NAME_LIMIT: usize = 1024;
 
 /// A group, as its leader presents it.
 #[derive(Serialize, Deserialize)]
@@ -88,7 +86,7 @@ impl Process {
         let ours = self.open_port()?;
         let swap = || {
             port::send_message(socket, ours.as_bytes())?;
-            port::receive_message(socket, NAME_LIMIT)
+            port::receive_message(socket, LONGEST_NAME)
         };
         let joined = self.aside(swap).and_then(|theirs| {
             let theirs = theirs.map_err(|cause| {

@@ -7,7 +7,7 @@ use convoy_rte::wire::{Errand, Fruit, NameErrand};
 use crate::Process;
 
 /// The most bytes in the name of a service or a port: `MPI_MAX_PORT_NAME`, less C's terminator.
-const LONGEST: usize = 1023;
+pub(super) const LONGEST_NAME: usize = 1023;
 
 impl Process {
     pub fn publish_name(&self, service: &str, port: &str) -> Result<()> {
@@ -38,7 +38,9 @@ impl Process {
 
 fn checked(name: &str, class: Class) -> Result<String> {
     match name.len() {
-        1..=LONGEST => Ok(name.into()),
-        len => Err(Error::new(class, format_args!("a name has 1 to {LONGEST} bytes, not {len}"))),
+        1..=LONGEST_NAME => Ok(name.into()),
+        len => {
+            Err(Error::new(class, format_args!("a name has 1 to {LONGEST_NAME} bytes, not {len}")))
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! Starting another job, and being started by one.
 
-use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
 use convoy_core::coll::Form;
@@ -8,7 +7,7 @@ use convoy_core::comm::Comm;
 use convoy_core::info::Info;
 use convoy_core::{Class, Error, Result, error};
 pub use convoy_rte::wire::Wish;
-use convoy_rte::wire::{Errand, FORWARDED_FAMILIES, Fruit, Spawn};
+use convoy_rte::wire::{Errand, Fruit, Spawn, is_forwarded};
 
 use crate::Process;
 use crate::talk;
@@ -54,9 +53,7 @@ impl Process {
     fn launch(&self, programs: Vec<Wish>, port: &str) -> Result<Vec<u32>> {
         let directory = std::env::current_dir()
             .map_err(|cause| error!(Spawn, "cannot find the working directory: {cause}"))?;
-        let variables = std::env::vars_os().filter(|(name, _)| {
-            FORWARDED_FAMILIES.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
-        });
+        let variables = std::env::vars_os().filter(|(name, _)| is_forwarded(name));
         let (port, directory, variables) = (port.into(), directory.into(), variables.collect());
         let (office, spawn) = (self.office(), Spawn { programs, port, directory, variables });
         match self.aside(|| office.run(Errand::Spawn(spawn)))? {

@@ -32,10 +32,10 @@ convoy_core::parameters! {
         check: bool = false, level 2, scope AllEq;
         /// The HTML file to which rank 0 writes a profile at `MPI_Finalize`. `mpiexec --profile`
         /// sets it.
-        profile: Option<PathBuf> = None, level 2, scope AllEq;
+        profile: Option<PathBuf> = None, level 2, scope JobEq;
         /// The JSON file to which rank 0 writes a timeline at `MPI_Finalize`. `mpiexec --trace`
         /// sets it.
-        trace: Option<PathBuf> = None, level 2, scope AllEq;
+        trace: Option<PathBuf> = None, level 2, scope JobEq;
         /// The most calls in a timeline. Each rank has an equal share, and drops its later calls.
         trace_limit: usize = 1 << 20, level 3, range 1..=1 << 26;
     }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 pub use convoy_abi::openmpi::*;
-use convoy_abi::{Sentinels, within};
+use convoy_abi::{ExtraDatatype, Sentinels, within};
 
 /// The address of a predefined object, or a key with a bit set that no address has. It is compared
 /// and never followed, so a wild one is an error and not a crash.
@@ -74,11 +74,10 @@ objects! {
         C_BOOL = ompi_mpi_c_bool, C_FLOAT_COMPLEX = ompi_mpi_c_float_complex,
         C_DOUBLE_COMPLEX = ompi_mpi_c_double_complex,
         C_LONG_DOUBLE_COMPLEX = ompi_mpi_c_long_double_complex, COUNT = ompi_mpi_count,
-        COMPLEX4 = ompi_mpi_complex4, LOGICAL16 = ompi_mpi_logical16,
-        C_COMPLEX = ompi_mpi_c_complex, SHORT_FLOAT = ompi_mpi_short_float,
+        COMPLEX4 = ompi_mpi_complex4, SHORT_FLOAT = ompi_mpi_short_float,
         C_SHORT_FLOAT_COMPLEX = ompi_mpi_c_short_float_complex,
-        CXX_SHORT_FLOAT_COMPLEX = ompi_mpi_cxx_sfltcplex,
-        LONG_DOUBLE_COMPLEX = ompi_mpi_ldblcplex,
+        CXX_SHORT_FLOAT_COMPLEX = ompi_mpi_cxx_sfltcplex, LOGICAL16 = ompi_mpi_logical16,
+        C_COMPLEX = ompi_mpi_c_complex, LONG_DOUBLE_COMPLEX = ompi_mpi_ldblcplex,
     }
     OP_NULL of 2048 {
         OP_NULL = ompi_mpi_op_null, MAX = ompi_mpi_op_max, MIN = ompi_mpi_op_min,
@@ -125,6 +124,20 @@ pub const SENTINELS: Sentinels = Sentinels {
 convoy_abi::status_sentinels_for_c!();
 
 pub const BOUND_MARKERS: Option<[Handle; 2]> = Some([LB, UB]);
+
+pub const EXTRA_DATATYPES: &[ExtraDatatype<Handle>] = &[
+    ExtraDatatype { handle: SHORT_FLOAT, name: "MPIX_SHORT_FLOAT", twin: REAL2 },
+    ExtraDatatype {
+        handle: C_SHORT_FLOAT_COMPLEX,
+        name: "MPIX_C_SHORT_FLOAT_COMPLEX",
+        twin: COMPLEX4,
+    },
+    ExtraDatatype {
+        handle: CXX_SHORT_FLOAT_COMPLEX,
+        name: "MPIX_CXX_SHORT_FLOAT_COMPLEX",
+        twin: COMPLEX4,
+    },
+];
 
 #[inline(always)]
 pub const fn handle_from_key(key: u32) -> Handle {
@@ -217,16 +230,17 @@ impl Entry {
 static ON_LOAD: extern "C" fn() = fill_directory;
 
 extern "C" fn fill_directory() {
+    fn place(mut list: impl Iterator<Item = Handle>, wanted: Handle) -> u8 {
+        list.position(|other| other == wanted).map_or(u8::MAX, |place| place as u8)
+    }
+    let datatypes = DATATYPES.iter().copied().chain(EXTRA_DATATYPES.iter().map(|it| it.handle));
     for (int, &handle) in OBJECTS.iter().flat_map(|kind| kind.iter().enumerate()) {
-        let place = |list: &[Handle], wanted| {
-            list.iter().position(|&other| other == wanted).map_or(u8::MAX, |place| place as u8)
-        };
         // Older headers give this type's two names an object each.
         let synonym = if handle == C_COMPLEX { C_FLOAT_COMPLEX } else { handle };
         let (entry, _) = Entry::place_of(handle);
         entry.address.store(handle_to_word(handle), Relaxed);
         entry.int.store(int as u8, Relaxed);
-        entry.datatype.store(place(DATATYPES, synonym), Relaxed);
-        entry.op.store(place(OPS, handle), Relaxed);
+        entry.datatype.store(place(datatypes.clone(), synonym), Relaxed);
+        entry.op.store(place(OPS.iter().copied(), handle), Relaxed);
     }
 }

@@ -43,7 +43,10 @@ fn fortran_sizes() -> impl Iterator<Item = (String, String)> {
 fn abi_get_fortran_info(info: Out<Info>) -> Result<()> {
     let mut facts = info::Info::new();
     fortran_sizes().try_for_each(|(key, size)| facts.set(&key, &size))?;
-    OPTIONAL.split(' ').try_for_each(|name| facts.set(&format!("mpi_{name}_supported"), "true"))?;
+    for name in OPTIONAL.split(' ') {
+        let supported = !abi::UNNAMED_FORTRAN_TYPES.contains(&name);
+        facts.set(&format!("mpi_{name}_supported"), &supported.to_string())?;
+    }
     info.set(facts.into())
 }
 

@@ -20,7 +20,7 @@ fn get_library_version(version: StrOut, resultlen: Out<usize>) -> Result<()> {
 
 #[mpi(anytime)]
 fn get_processor_name(name: StrOut, resultlen: Out<usize>) -> Result<()> {
-    resultlen.set(name.set(&convoy_rte::system::host_name(), abi::MAX_PROCESSOR_NAME as usize)?)
+    resultlen.set(name.set(&convoy_runtime::host_name(), abi::MAX_PROCESSOR_NAME as usize)?)
 }
 
 fn seconds(time: Timespec) -> f64 {

@@ -97,6 +97,6 @@ fn abort(_comm: Raw<Comm>, errorcode: i32) -> Result<()> {
     let _guard = convoy_runtime::lock::enter();
     match state::running() {
         Some(mpi) => mpi.abort(errorcode, &message),
-        None => convoy_rte::abort_alone(errorcode, &format!("the program {message}")),
+        None => convoy_runtime::abort_alone(errorcode, &format!("the program {message}")),
     }
 }

@@ -5,6 +5,7 @@ use convoy_core::pml::{Pattern, Ticket};
 use convoy_core::request::{Activity, Status};
 
 use super::prelude::*;
+use super::send::Typed;
 
 /// What a receive or a probe asks for. None is `MPI_PROC_NULL`.
 #[inline(always)]
@@ -18,26 +19,20 @@ pub(super) fn pattern(source: i32, tag: i32, comm: &Comm) -> Result<Option<Patte
 
 /// Posts a receive, unless it is from `MPI_PROC_NULL`.
 #[inline(always)]
-fn post_typed(
-    (buf, count, datatype): (Memory, Count, Raw<Datatype>),
-    source: i32,
-    tag: i32,
-    comm: &Comm,
-) -> Result<Option<Ticket>> {
-    #[inline(never)]
-    fn post_any(
-        (buf, count, datatype): (Memory, Count, Raw<Datatype>),
-        source: i32,
-        tag: i32,
-        comm: &Comm,
-    ) -> Result<Option<Ticket>> {
-        let (wanted, into) = (pattern(source, tag, comm)?, buf.typed(count, datatype)?);
-        Ok(wanted.map(|wanted| mpi().engine().pml().receive(into, wanted)))
-    }
+fn post_typed(typed: Typed<Memory>, source: i32, tag: i32, comm: &Comm) -> Result<Option<Ticket>> {
+    let (buf, count, datatype) = typed;
     match (pattern(source, tag, comm)?, buf.span(count, datatype)) {
         (Some(wanted), Some(into)) => Ok(Some(mpi().engine().pml().receive_in_span(into, wanted))),
-        _ => post_any((buf, count, datatype), source, tag, comm),
+        _ => post_any(typed, source, tag, comm),
     }
+}
+
+/// Out of line, and from the bare arguments, so that the short path keeps nothing in memory for it.
+#[inline(never)]
+fn post_any(typed: Typed<Memory>, source: i32, tag: i32, comm: &Comm) -> Result<Option<Ticket>> {
+    let (buf, count, datatype) = typed;
+    let (wanted, into) = (pattern(source, tag, comm)?, buf.typed(count, datatype)?);
+    Ok(wanted.map(|wanted| mpi().engine().pml().receive(into, wanted)))
 }
 
 pub(super) fn post(into: Buffer, wanted: Option<Pattern>) -> Activity {

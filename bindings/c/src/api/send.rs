@@ -1,11 +1,13 @@
-//! Sends: blocking, nonblocking and persistent, in each mode. A ready send is a standard one, and
-//! serves as the general case of that.
+//! Sends: blocking, nonblocking and persistent, in each mode. A ready send is a standard one.
 
 use convoy_core::buffer::Buffer;
 use convoy_core::pml::Mode;
 use convoy_core::request::Activity;
 
 use super::prelude::*;
+
+/// An address with the count and datatype that describe it.
+pub(super) type Typed<Address> = (Address, Count, Raw<Datatype>);
 
 /// The checked arguments of a send.
 pub(super) struct Outgoing {
@@ -53,7 +55,7 @@ impl Outgoing {
 /// Does the whole of a short send that is of the commonest kind, or else nothing, and says which.
 #[inline(always)]
 pub(super) fn try_send(
-    (buf, count, datatype): (In, Count, Raw<Datatype>),
+    (buf, count, datatype): Typed<In>,
     dest: i32,
     tag: i32,
     comm: &Comm,
@@ -66,6 +68,24 @@ pub(super) fn try_send(
             #[inline(always)]
             |data| comm.try_send(data, to, tag, mode),
         )
+}
+
+/// Out of line, so that the short path saves no registers for it.
+#[inline(never)]
+fn send_any((buf, count, datatype): Typed<In>, dest: i32, tag: i32, comm: Comm) -> Result<()> {
+    Outgoing::new(buf, count, datatype, dest, tag, &comm)?.finish(&comm, Mode::Standard)
+}
+
+#[inline(never)]
+fn isend_any(
+    (buf, count, datatype): Typed<In>,
+    dest: i32,
+    tag: i32,
+    comm: Comm,
+    request: Out<Request>,
+) -> Result<()> {
+    let send = Outgoing::new(buf, count, datatype, dest, tag, &comm)?;
+    request.start(send.start(&comm, Mode::Burst), &comm)
 }
 
 #[mpi]
@@ -81,7 +101,7 @@ fn send(
     if try_send((buf, count, datatype), dest, tag, &comm, Mode::Standard) {
         return Ok(());
     }
-    rsend(buf, count, datatype, dest, tag, comm)
+    send_any((buf, count, datatype), dest, tag, comm)
 }
 
 #[mpi]
@@ -98,7 +118,7 @@ fn isend(
     if try_send((buf, count, datatype), dest, tag, &comm, Mode::Burst) {
         return request.sent(&comm);
     }
-    irsend(buf, count, datatype, dest, tag, comm, request)
+    isend_any((buf, count, datatype), dest, tag, comm, request)
 }
 
 #[mpi]
@@ -156,7 +176,6 @@ fn ssend_init(
 }
 
 #[mpi]
-#[inline(never)]
 fn rsend(
     buf: In,
     count: Count,
@@ -165,11 +184,10 @@ fn rsend(
     tag: i32,
     comm: Comm,
 ) -> Result<()> {
-    Outgoing::new(buf, count, datatype, dest, tag, &comm)?.finish(&comm, Mode::Standard)
+    send_any((buf, count, datatype), dest, tag, comm)
 }
 
 #[mpi]
-#[inline(never)]
 fn irsend(
     buf: In,
     count: Count,
@@ -179,8 +197,7 @@ fn irsend(
     comm: Comm,
     request: Out<Request>,
 ) -> Result<()> {
-    let send = Outgoing::new(buf, count, datatype, dest, tag, &comm)?;
-    request.start(send.start(&comm, Mode::Burst), &comm)
+    isend_any((buf, count, datatype), dest, tag, comm, request)
 }
 
 #[mpi]

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 use std::rc::Rc;
 
+use convoy_abi::ExtraDatatype;
 use convoy_core::datatype::{self, Form, Primitive, Recipe};
 use convoy_core::{Result, ensure};
 use rustc_hash::FxHashMap;
@@ -27,10 +28,12 @@ struct Details {
     name: RefCell<String>,
 }
 
+const PREDEFINED: usize = Primitive::ALL.len() + abi::EXTRA_DATATYPES.len();
+
 pub struct Datatypes {
-    predefined: [Datatype; Primitive::ALL.len()],
+    predefined: [Datatype; PREDEFINED],
     /// The size of each, or 0 if an array of it has gaps.
-    plain_sizes: [u8; Primitive::ALL.len()],
+    plain_sizes: [u8; PREDEFINED],
     table: RefCell<Table<Datatype>>,
     by_address: RefCell<FxHashMap<*const datatype::Datatype, Datatype>>,
     /// The types that count as predefined but are made on demand, each with what asked for it.
@@ -40,18 +43,27 @@ pub struct Datatypes {
 impl Datatypes {
     pub fn new() -> Self {
         let predefined: [_; _] = std::array::from_fn(|index| {
-            let primitive = Primitive::ALL[index];
-            let datatype =
-                Datatype::new(datatype::Datatype::primitive(primitive), abi::DATATYPES[index]);
+            let (handle, primitive, name) = match index.checked_sub(Primitive::ALL.len()) {
+                None => {
+                    (abi::DATATYPES[index], Primitive::ALL[index], Primitive::ALL[index].name())
+                }
+                Some(extra) => {
+                    let ExtraDatatype { handle, name, twin } = abi::EXTRA_DATATYPES[extra];
+                    (handle, Primitive::ALL[abi::datatype_index(twin)], name)
+                }
+            };
+            let datatype = Datatype::new(datatype::Datatype::primitive(primitive), handle);
             datatype.make_permanent();
-            datatype.name().replace(primitive.name().to_owned());
+            datatype.name().replace(name.to_owned());
             datatype
         });
-        let (by_address, unnamed) = Default::default();
+        // Only its address tells an extra type from its twin.
+        let extra = predefined[Primitive::ALL.len()..].iter();
+        let by_address = RefCell::new(extra.map(|it| (Rc::as_ptr(it.get()), it.clone())).collect());
         let plain_sizes =
             predefined.each_ref().map(|it| if it.run(2) == Some(0) { it.size() as u8 } else { 0 });
         let table = RefCell::new(Table::new(Kind::Datatype));
-        Self { predefined, plain_sizes, table, by_address, unnamed }
+        Self { predefined, plain_sizes, table, by_address, unnamed: RefCell::default() }
     }
 }
 
@@ -91,13 +103,15 @@ impl Datatype {
 
     /// A reference to a type that the engine holds: its old handle, or if that was freed a new one.
     pub fn reference_to(core: &Rc<datatype::Datatype>) -> Result<Self> {
-        if let Some(primitive) = core.named() {
-            return Ok(Self::predefined(primitive));
-        }
         let known = mpi().datatypes.by_address.borrow().get(&Rc::as_ptr(core)).cloned();
-        let Some(known) = known else { return Self::register(core.clone()).inspect(Self::commit) };
-        known.0.references.set(known.0.references.get().map(|references| references + 1));
-        Ok(known)
+        match (known, core.named()) {
+            (Some(known), _) => {
+                known.0.references.set(known.0.references.get().map(|references| references + 1));
+                Ok(known)
+            }
+            (None, Some(primitive)) => Ok(Self::predefined(primitive)),
+            (None, None) => Self::register(core.clone()).inspect(Self::commit),
+        }
     }
 
     fn register(core: Rc<datatype::Datatype>) -> Result<Self> {

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use convoy_core::Result;
-use convoy_io::Representation;
+use convoy_runtime::io::Representation;
 use rustc_hash::FxHashMap;
 
 use super::table::Table;
@@ -20,7 +20,7 @@ use crate::state::mpi;
 pub struct File(Rc<Details>);
 
 pub struct Details {
-    pub core: Rc<convoy_io::File>,
+    pub core: Rc<convoy_runtime::io::File>,
     pub handle: Handle,
     pub amode: c_int,
     pub errhandler: RefCell<Errhandler>,
@@ -65,7 +65,7 @@ impl Files {
         }
     }
 
-    pub fn insert(&self, core: Rc<convoy_io::File>, amode: c_int) -> Result<Handle> {
+    pub fn insert(&self, core: Rc<convoy_runtime::io::File>, amode: c_int) -> Result<Handle> {
         let (errhandler, split) = (self.errhandler.clone(), Cell::new(None));
         self.table
             .borrow_mut()

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use convoy_core::Result;
 use convoy_core::info::Info;
-use convoy_osc::{Flavour, Window};
+use convoy_runtime::osc::{Flavour, Window};
 
 use super::table::Table;
 use super::{Attributes, Errhandler, Kind, Object, Value};

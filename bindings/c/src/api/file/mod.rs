@@ -7,7 +7,7 @@ mod write;
 
 use std::cell::RefCell;
 
-use convoy_io::{Mode, View, Whence};
+use convoy_runtime::io::{Mode, View, Whence};
 
 use super::prelude::*;
 
@@ -72,7 +72,7 @@ fn file_open(
     without_file(|| {
         fh.set_raw(abi::FILE_NULL.into());
         let (hints, private) = (info.get()?.0, mpi().private_duplicate(comm.get()?.intra()?)?);
-        let file = mpi().block_on(convoy_io::File::open(
+        let file = mpi().block_on(convoy_runtime::io::File::open(
             private,
             filename.path(),
             mode_of(amode),
@@ -95,7 +95,7 @@ fn file_close(fh: InOut<File>) -> Result<()> {
 
 #[mpi]
 fn file_delete(filename: Str, _info: Hints) -> Result<()> {
-    without_file(|| convoy_io::delete(filename.path()))
+    without_file(|| convoy_runtime::io::delete(filename.path()))
 }
 
 #[mpi]

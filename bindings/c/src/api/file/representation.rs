@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use convoy_core::buffer::Buffer;
 use convoy_core::datatype::Primitive;
-use convoy_io::{Data, Representation};
+use convoy_runtime::io::{Data, Representation};
 
 use super::without_file;
 use crate::abi::Handle;
@@ -143,7 +143,7 @@ impl Representation for Registered {
 /// None converts nothing.
 pub(super) fn named(name: &str) -> Result<Option<Rc<dyn Representation>>> {
     let registered = || mpi().files.representations.borrow().get(name).cloned().map(Some);
-    convoy_io::builtin_representation(name).or_else(registered).ok_or_else(|| {
+    convoy_runtime::io::builtin_representation(name).or_else(registered).ok_or_else(|| {
         error!(
             UnsupportedDatarep,
             "there is no data representation {name:?}; use native or external32, or register it"

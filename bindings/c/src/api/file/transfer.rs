@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use convoy_core::request::{Activity, Status};
 use convoy_core::task::Task;
-use convoy_io::{Access, Data, Direction, Position};
+use convoy_runtime::io::{Access, Data, Direction, Position};
 
 use crate::api::prelude::*;
 

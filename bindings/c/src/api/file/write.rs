@@ -1,7 +1,7 @@
 //! Writing files.
 
-use convoy_io::Direction::Write;
-use convoy_io::Position::{At, Individual, Ordered, Shared};
+use convoy_runtime::io::Direction::Write;
+use convoy_runtime::io::Position::{At, Individual, Ordered, Shared};
 
 use super::transfer::{Transfer, begin, end};
 use crate::api::prelude::*;

@@ -1,7 +1,7 @@
 //! MPI_T's control variables and enumerations.
 
 use convoy_core::mca::Scope;
-use convoy_tool::{CvarHandle, CvarValue, Datatype as Type, EnumHandle};
+use convoy_runtime::tool::{CvarHandle, CvarValue, Datatype as Type, EnumHandle};
 
 use super::{
     ToolEnum, ToolHandle, ToolResult, offer, offer_datatype, offer_text, tool, verbosity_of,
@@ -49,7 +49,7 @@ fn t_cvar_get_info(
     let writers = match info.scope {
         Scope::Readonly => abi::T_SCOPE_READONLY,
         Scope::Local => abi::T_SCOPE_LOCAL,
-        Scope::AllEq => abi::T_SCOPE_ALL_EQ,
+        Scope::JobEq | Scope::AllEq => abi::T_SCOPE_ALL_EQ,
     };
     Ok(offer(scope, writers)?)
 }

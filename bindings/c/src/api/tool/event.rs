@@ -4,11 +4,11 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use convoy_core::datatype::Primitive;
-use convoy_runtime::watch;
-use convoy_tool::{
+use convoy_runtime::tool::{
     Callback, DroppedHandler, Error, FreeHandler, Instance, InstanceHandle, Registration, Safety,
     Source,
 };
+use convoy_runtime::watch;
 
 use super::{ToolEnum, ToolHandle, ToolResult, offer, offer_text, refresh_watch, tool};
 use crate::api::prelude::*;

@@ -9,8 +9,8 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use convoy_core::datatype::Primitive;
+use convoy_runtime::tool::{Error, Tool};
 use convoy_runtime::{Threads, lock};
-use convoy_tool::{Error, Tool};
 
 use super::init::{level, threads};
 use super::prelude::*;
@@ -94,7 +94,7 @@ fn refresh_watch() {
 fn t_init_thread(required: i32, provided: Out<i32>) -> ToolResult {
     let mut granted = threads(required).map_err(|_| ToolError(abi::T_ERR_INVALID))?;
     let registry = convoy_runtime::registry().map_err(|error| {
-        convoy_rte::say(&format!("MPI_T_init_thread: {error}"));
+        convoy_runtime::say(&format!("MPI_T_init_thread: {error}"));
         ToolError(abi::T_ERR_CANNOT_INIT)
     })?;
     // A communicator's variables are read from the engine. Its lock can be switched on only while
@@ -153,13 +153,13 @@ fn verbosity_of(level: u8) -> i32 {
     LEVELS[usize::from(level.clamp(1, 9)) - 1]
 }
 
-fn offer_datatype(out: Option<Out<Datatype>>, datatype: convoy_tool::Datatype) {
+fn offer_datatype(out: Option<Out<Datatype>>, datatype: convoy_runtime::tool::Datatype) {
     let primitive = match datatype {
-        convoy_tool::Datatype::Int => Primitive::Int,
-        convoy_tool::Datatype::Unsigned => Primitive::Unsigned,
-        convoy_tool::Datatype::UnsignedLongLong => Primitive::UnsignedLongLong,
-        convoy_tool::Datatype::Double => Primitive::Double,
-        convoy_tool::Datatype::Char => Primitive::Char,
+        convoy_runtime::tool::Datatype::Int => Primitive::Int,
+        convoy_runtime::tool::Datatype::Unsigned => Primitive::Unsigned,
+        convoy_runtime::tool::Datatype::UnsignedLongLong => Primitive::UnsignedLongLong,
+        convoy_runtime::tool::Datatype::Double => Primitive::Double,
+        convoy_runtime::tool::Datatype::Char => Primitive::Char,
     };
     out.inspect(|out| out.set_raw(abi::DATATYPES[primitive as usize]));
 }

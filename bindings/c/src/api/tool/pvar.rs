@@ -5,10 +5,10 @@ use std::sync::Arc;
 use convoy_core::mca::{self, Binding};
 use convoy_core::pml::Queue;
 use convoy_runtime::lock;
-use convoy_runtime::watch::{self, Monitor};
-use convoy_tool::{
+use convoy_runtime::tool::{
     CommReader, Datatype as Type, Error, PvarClass, PvarHandle, PvarValues, SessionHandle,
 };
+use convoy_runtime::watch::{self, Monitor};
 
 use super::{
     ToolEnum, ToolHandle, ToolResult, offer, offer_datatype, offer_text, refresh_watch, tool,

@@ -3,7 +3,7 @@
 use convoy_core::buffer::Buffer;
 use convoy_core::datatype::{self, Primitive};
 use convoy_core::op::Builtin;
-use convoy_osc::{Access, Update};
+use convoy_runtime::osc::{Access, Update};
 
 use super::aim::{Aim, check_fits, predefined, spot, with_request};
 use crate::api::prelude::*;

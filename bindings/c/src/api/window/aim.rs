@@ -4,7 +4,7 @@ use convoy_core::buffer::Buffer;
 use convoy_core::datatype::Primitive;
 use convoy_core::op::Builtin;
 use convoy_core::request::{self, Activity};
-use convoy_osc::{Access, Spot, Target, Update};
+use convoy_runtime::osc::{Access, Spot, Target, Update};
 
 use crate::api::prelude::*;
 

@@ -5,7 +5,7 @@ mod accumulate;
 mod aim;
 mod synchronisation;
 
-use convoy_osc::{Flavour, Part, Window};
+use convoy_runtime::osc::{Flavour, Part, Window};
 
 use super::attribute::{free_key, report};
 use super::prelude::*;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use convoy_osc::LockKind;
+use convoy_runtime::osc::LockKind;
 
 use crate::api::prelude::*;
 
