@@ -7,6 +7,7 @@ use convoy_core::peer::Directory;
 use mio::Waker;
 use mio::event::Event;
 
+use crate::buffer::Spares;
 use crate::door::{Door, Proven};
 use crate::inbox::READ_AHEAD;
 use crate::links::Links;
@@ -60,7 +61,7 @@ impl Board {
         header: &Header,
         len: usize,
         urgency: Urgency,
-        append: impl FnOnce(&mut Outbox),
+        append: impl FnOnce(&mut Outbox, &mut Spares),
     ) -> bool {
         if urgency == Urgency::Burst {
             self.end_burst_if_stale();
@@ -68,7 +69,7 @@ impl Board {
         let (link, site) = (&mut self.links[key], &mut self.site);
         let accepted = link.accepts(site);
         if accepted {
-            append(link.queue(header, len, site));
+            append(link.queue(header, len, site), &mut site.spares);
             let merges = urgency == Urgency::Burst
                 && mem::replace(&mut link.burst, self.burst) == self.burst
                 && link.unwritten() < site.settings.merge_limit;

@@ -13,6 +13,7 @@ use mio::{Events, Interest, Poll, Registry, Waker};
 
 use crate::address::{self, Local};
 use crate::board::Board;
+use crate::buffer::Spares;
 use crate::courier::Courier;
 use crate::door::Door;
 use crate::interfaces;
@@ -47,8 +48,7 @@ impl Tcp {
         let (epoll, registry, waker) = watch(&mut listeners)
             .map_err(|why| error!(Other, "cannot set up epoll for TCP: {why}"))?;
         let limits = settings.limits();
-        let site =
-            Site { registry, settings, counters, spares: <_>::default(), news: <_>::default() };
+        let site = Site::new(registry, settings, counters);
         let board = Board::new(Links::new(local), Door::new(listeners), site, waker, crowded);
         Ok(Self {
             courier: Courier::new(board),
@@ -80,7 +80,7 @@ impl Tcp {
         header: &Header,
         len: usize,
         urgency: Urgency,
-        append: impl FnOnce(&mut Outbox),
+        append: impl FnOnce(&mut Outbox, &mut Spares),
     ) -> bool {
         let accepted =
             self.with_link(to, |board, key| board.send(key, header, len, urgency, append));
@@ -161,11 +161,13 @@ impl Btl for Tcp {
         urgency: Urgency,
         fill: &mut dyn FnMut(&mut [u8]),
     ) -> bool {
-        self.send_copied(to, header, len, urgency, |outbox| fill(outbox.slot(len)))
+        self.send_copied(to, header, len, urgency, |outbox, spares| fill(outbox.slot(len, spares)))
     }
 
     fn send(&mut self, to: Peer, header: &Header, payload: &[u8], urgency: Urgency) -> bool {
-        self.send_copied(to, header, payload.len(), urgency, |outbox| outbox.copy(payload))
+        self.send_copied(to, header, payload.len(), urgency, |outbox, spares| {
+            outbox.copy(payload, spares)
+        })
     }
 
     unsafe fn send_in_place(

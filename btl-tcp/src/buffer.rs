@@ -10,6 +10,9 @@ const SMALL: usize = 8 << 10;
 /// How many large allocations wait to be used again. Others go back to the allocator.
 const SPARES: usize = 4;
 
+/// How many bytes of blocks wait to be used again.
+const SPARE_BLOCKS: usize = 4 << 20;
+
 #[derive(Default)]
 pub struct Buffer {
     pub bytes: BytesMut,
@@ -18,14 +21,47 @@ pub struct Buffer {
 
 /// Large allocations, whose pages are already mapped and likely to be in the cache.
 #[derive(Default)]
-pub struct Spares(Vec<BytesMut>);
+pub struct Spares {
+    buffers: Vec<BytesMut>,
+    /// The warmest last.
+    blocks: Vec<Box<[u8]>>,
+}
+
+/// The memory of one payload. Unlike a buffer's it never moves, and is not cleared for each use.
+pub struct Block {
+    memory: Box<[u8]>,
+    len: usize,
+}
+
+impl Block {
+    pub fn new(len: usize, spares: &mut Spares) -> Self {
+        let size = len.next_power_of_two();
+        let memory = match spares.blocks.iter().rposition(|memory| memory.len() == size) {
+            Some(place) => spares.blocks.remove(place),
+            None => vec![0; size].into(),
+        };
+        Self { memory, len }
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        &mut self.memory[..self.len]
+    }
+
+    pub fn recycle(self, spares: &mut Spares) {
+        spares.blocks.push(self.memory);
+        let mut kept: usize = spares.blocks.iter().map(|memory| memory.len()).sum();
+        while kept > SPARE_BLOCKS && spares.blocks.len() > 1 {
+            kept -= spares.blocks.remove(0).len();
+        }
+    }
+}
 
 impl Buffer {
     #[inline]
     pub fn reserve(&mut self, more: usize, spares: &mut Spares) {
         if !self.large && self.bytes.len() + more > SMALL {
             self.large = true;
-            if let Some(mut spare) = spares.0.pop() {
+            if let Some(mut spare) = spares.buffers.pop() {
                 spare.extend_from_slice(&self.bytes);
                 self.bytes = spare;
             }
@@ -42,12 +78,12 @@ impl Buffer {
         }
     }
 
-    pub fn recycle(mut self, spares: &mut Spares) {
-        if self.large && spares.0.len() < SPARES {
+    fn recycle(mut self, spares: &mut Spares) {
+        if self.large && spares.buffers.len() < SPARES {
             self.bytes.clear();
             // Asking for more than is left rewinds to the start, which is the warmest part.
             let _ = self.bytes.try_reclaim(self.bytes.capacity() + 1);
-            spares.0.push(self.bytes);
+            spares.buffers.push(self.bytes);
         }
     }
 }

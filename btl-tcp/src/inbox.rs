@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use convoy_core::btl::{Region, Sink, Token};
 use convoy_core::peer::Peer;
 
-use crate::buffer::Buffer;
+use crate::buffer::Block;
 use crate::frame::{HEAD_LEN, Head, Kind};
 use crate::site::Site;
 use crate::socket::Socket;
@@ -18,7 +18,7 @@ const READ_BEYOND: usize = 1 << 10;
 
 enum Destination {
     Lent(Region, Token),
-    Gathered(Buffer),
+    Gathered(Block),
 }
 
 // SAFETY: the lender leaves the region alone until its token is reported.
@@ -36,14 +36,14 @@ impl Unfinished {
         let whole = match &mut self.destination {
             // SAFETY: the sink lent the region for this frame alone, until its token is reported.
             Destination::Lent(region, _) => unsafe { region.as_mut() },
-            Destination::Gathered(buffer) => &mut buffer.bytes[..],
+            Destination::Gathered(block) => block.bytes(),
         };
         &mut whole[self.filled..self.head.len]
     }
 }
 
 pub struct Inbox {
-    from: Peer,
+    pub from: Peer,
     /// The first `head_len` bytes of a head that is on its way.
     head: [u8; HEAD_LEN],
     head_len: usize,
@@ -142,12 +142,7 @@ impl Inbox {
     fn await_payload(&mut self, head: Head, first: &[u8], site: &mut Site, sink: &mut dyn Sink) {
         let destination = match sink.lend(self.from, &head.header, head.len) {
             Some((region, token)) => Destination::Lent(region, token),
-            None => {
-                let mut buffer = Buffer::default();
-                buffer.reserve(head.len, &mut site.spares);
-                buffer.bytes.resize(head.len, 0);
-                Destination::Gathered(buffer)
-            }
+            None => Destination::Gathered(Block::new(head.len, &mut site.spares)),
         };
         let frame = self.unfinished.insert(Unfinished { head, destination, filled: 0 });
         frame.missing()[..first.len()].copy_from_slice(first);
@@ -163,9 +158,9 @@ impl Inbox {
         let Some(Unfinished { head, destination, .. }) = whole else { return };
         match destination {
             Destination::Lent(_, token) => sink.finished(token),
-            Destination::Gathered(buffer) => {
-                sink.deliver(self.from, &head.header, &buffer.bytes);
-                buffer.recycle(&mut site.spares);
+            Destination::Gathered(mut block) => {
+                sink.deliver(self.from, &head.header, block.bytes());
+                block.recycle(&mut site.spares);
             }
         }
         self.note_whole(&head, site);

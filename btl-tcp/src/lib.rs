@@ -9,6 +9,7 @@
 //! | `board` | Hands work to the links and the door, under the one lock |
 //! | `courier` | A thread that finishes sends while the program is outside MPI |
 //! | `link`, `outbox`, `inbox`, `frame` | One peer's two streams |
+//! | `buffer`, `splice` | Memory for frames, and sending it with no copy |
 //! | `dial`, `door`, `handshake` | Making connections and admitting them |
 //! | `interfaces`, `listen`, `address` | Where this process and its peers can be called |
 //! | `port` | Where processes of different jobs first meet |
@@ -33,6 +34,7 @@ pub mod port;
 mod settings;
 mod site;
 mod socket;
+mod splice;
 
 use convoy_core::Result;
 use convoy_core::btl::Btl;

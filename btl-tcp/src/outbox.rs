@@ -5,22 +5,32 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::iter;
+use std::os::fd::AsFd;
 
 use bytes::Buf;
 use convoy_core::btl::{Region, Token};
 
-use crate::buffer::{Buffer, Spares};
-use crate::frame::{HEAD_LEN, Head};
+use crate::buffer::{Block, Buffer, Spares};
+use crate::site::Site;
 use crate::socket::Socket;
+use crate::splice;
 
 /// The most pieces in one vectored write.
 const PIECES: usize = 8;
 
-/// A payload that lies in its sender's memory.
+/// A payload that lies outside the outbox's buffer.
 struct Loan {
     at: u64,
     region: Region,
-    token: Option<Token>,
+    lender: Lender,
+}
+
+enum Lender {
+    /// The sender, until the peer has acknowledged all of it.
+    Sender(Token),
+    /// The sender, until its call returns.
+    Briefly,
+    Block(Block),
 }
 
 // SAFETY: the lender leaves the region alone until the loan ends, so any thread may read it.
@@ -35,13 +45,18 @@ impl Loan {
     fn end(&self) -> u64 {
         self.at + self.region.len() as u64
     }
+
+    fn can_be_spliced(&self) -> bool {
+        self.region.len() >= splice::SHORTEST && !matches!(self.lender, Lender::Briefly)
+    }
 }
 
-/// Holds the stream from `start` to `end`: `copied`, with `loans` spliced in.
+/// Holds the stream from `start` to `end`: `copied`, with `loans` in between.
 #[derive(Default)]
 pub struct Outbox {
     copied: Buffer,
     loans: VecDeque<Loan>,
+    in_blocks: usize,
     start: u64,
     written: u64,
     end: u64,
@@ -62,29 +77,39 @@ impl Outbox {
 
     /// How many bytes are held in the outbox's own memory.
     pub fn copied(&self) -> usize {
-        self.copied.bytes.len()
-    }
-
-    /// Appends a head, with room behind it for `copied` bytes of payload.
-    #[inline]
-    pub fn begin(&mut self, head: &Head, copied: usize, spares: &mut Spares) {
-        self.copied.reserve(HEAD_LEN + copied, spares);
-        self.copy(&head.encode());
+        self.copied.bytes.len() + self.in_blocks
     }
 
     #[inline]
-    pub fn copy(&mut self, bytes: &[u8]) {
+    pub fn copy(&mut self, bytes: &[u8], spares: &mut Spares) {
+        self.copied.reserve(bytes.len(), spares);
         self.copied.bytes.extend_from_slice(bytes);
         self.end += bytes.len() as u64;
     }
 
     /// Appends `len` bytes for the caller to fill.
-    #[inline]
-    pub fn slot(&mut self, len: usize) -> &mut [u8] {
-        let from = self.copied();
+    pub fn slot(&mut self, len: usize, spares: &mut Spares) -> &mut [u8] {
+        if len >= splice::SHORTEST {
+            return self.slot_in_block(Block::new(len, spares));
+        }
+        let from = self.copied.bytes.len();
+        self.copied.reserve(len, spares);
         self.copied.bytes.resize(from + len, 0);
         self.end += len as u64;
         &mut self.copied.bytes[from..]
+    }
+
+    fn slot_in_block(&mut self, mut block: Block) -> &mut [u8] {
+        let mut region = Region::from(block.bytes());
+        self.in_blocks += region.len();
+        self.append_loan(region, Lender::Block(block));
+        // SAFETY: the loan owns the memory, and nothing reads it while the outbox is borrowed.
+        unsafe { region.as_mut() }
+    }
+
+    fn append_loan(&mut self, region: Region, lender: Lender) {
+        self.loans.push_back(Loan { at: self.end, region, lender });
+        self.end += region.len() as u64;
     }
 
     /// Appends a payload without copying it.
@@ -92,13 +117,12 @@ impl Outbox {
     /// # Safety
     /// `region` stays readable until `release` yields `token`, or with none until `copy_brief_loan`.
     pub unsafe fn lend(&mut self, region: Region, token: Option<Token>) {
-        self.loans.push_back(Loan { at: self.end, region, token });
-        self.end += region.len() as u64;
+        self.append_loan(region, token.map_or(Lender::Briefly, Lender::Sender));
     }
 
     /// Ends the loan without a token that was just appended, by copying what is still held of it.
     pub fn copy_brief_loan(&mut self, spares: &mut Spares) {
-        if let Some(loan @ Loan { token: None, .. }) = self.loans.back() {
+        if let Some(loan @ Loan { lender: Lender::Briefly, .. }) = self.loans.back() {
             self.copied.reserve(loan.region.len(), spares);
             self.copied.bytes.extend_from_slice(loan.bytes());
             self.loans.pop_back();
@@ -107,28 +131,45 @@ impl Outbox {
 
     /// Writes until nothing is left, or fails with `WouldBlock`.
     #[inline]
-    pub fn write(&mut self, socket: &Socket) -> io::Result<()> {
+    pub fn write(&mut self, socket: &Socket, site: &Site) -> io::Result<()> {
         while self.written < self.end {
             let skip = (self.written - self.start) as usize;
             let count = if self.loans.is_empty() {
                 socket.send(&self.copied.bytes[skip..])?
             } else {
-                self.write_pieces(socket, skip)?
+                self.write_with_loans(socket, site)?
             };
             self.written += count as u64;
         }
         Ok(())
     }
 
-    fn write_pieces(&self, socket: &Socket, mut skip: usize) -> io::Result<usize> {
+    /// Splices the loan that is next, or else writes up to the first that can be spliced.
+    fn write_with_loans(&self, socket: &Socket, site: &Site) -> io::Result<usize> {
+        let ahead = self.loans.iter().find(|it| it.end() > self.written && it.can_be_spliced());
+        let Some((loan, pipe)) = ahead.and_then(|loan| Some((loan, site.pipe()?))) else {
+            return self.write_pieces(socket, self.end);
+        };
+        let Some(skip) = self.written.checked_sub(loan.at) else {
+            return self.write_pieces(socket, loan.at);
+        };
+        match pipe.send(socket.as_fd(), &loan.bytes()[skip as usize..], loan.end() < self.end) {
+            Some(sent) => sent.inspect(|&sent| site.counters.zero_copy_bytes.add(sent as u64)),
+            None => self.write_pieces(socket, loan.end()),
+        }
+    }
+
+    /// Writes towards `end`, which is the end of a piece.
+    fn write_pieces(&self, socket: &Socket, end: u64) -> io::Result<usize> {
+        let mut next = self.start;
         let unwritten = self.pieces().filter_map(|piece| {
-            let skipped = skip.min(piece.len());
-            skip -= skipped;
-            (skipped < piece.len()).then(|| IoSlice::new(&piece[skipped..]))
+            let skip = self.written.saturating_sub(next) as usize;
+            next += piece.len() as u64;
+            (skip < piece.len() && next <= end).then(|| IoSlice::new(&piece[skip..]))
         });
         let mut slices = [IoSlice::new(&[]); PIECES];
         let count = iter::zip(&mut slices, unwritten).map(|(slot, piece)| *slot = piece).count();
-        socket.send_vectored(&slices[..count])
+        socket.send_vectored(&slices[..count], end < self.end)
     }
 
     /// All that is held, in order.
@@ -159,8 +200,14 @@ impl Outbox {
                 break;
             }
             copied -= loan.region.len();
-            finished.extend(loan.token);
-            self.loans.pop_front();
+            match self.loans.pop_front().map(|loan| loan.lender) {
+                Some(Lender::Sender(token)) => finished.push(token),
+                Some(Lender::Block(mut block)) => {
+                    self.in_blocks -= block.bytes().len();
+                    block.recycle(spares);
+                }
+                Some(Lender::Briefly) | None => {}
+            }
         }
         self.start = position;
         self.copied.bytes.advance(copied);

@@ -35,8 +35,11 @@ convoy_core::parameters! {
         /// For how many seconds to try an address that cannot be reached.
         connect_timeout: u32 = 20, level 3, range 1..=86_400;
         /// Whether to keep what was sent until the peer acknowledges it, so that the job survives
-        /// the reset of a connection. Turning it off saves a copy of each medium-sized message.
+        /// the reset of a connection.
         reconnect: bool = true, level 4;
+        /// Whether the kernel reads long frames where they lie, and makes no copy. It needs
+        /// btl_tcp_reconnect.
+        zero_copy: bool = true, level 5;
         /// The longest message that is sent without waiting for its receiver.
         eager_limit: usize = 256 << 10, level 4, range 64..=1 << 30;
         /// The longest frame that is sent straight from the program's buffer.
@@ -61,6 +64,8 @@ convoy_core::counters! {
         frames_sent: Counter;
         /// Bytes of payload in the frames accepted for sending over TCP.
         bytes_sent: Aggregate;
+        /// Bytes of payload that were written to a socket with no copy by the kernel.
+        zero_copy_bytes: Aggregate;
         /// Frames received over TCP.
         frames_received: Counter;
         /// Bytes of payload in the frames received over TCP.

@@ -1,10 +1,13 @@
 //! What all of a process's connections share.
 
+use std::cell::OnceCell;
+
 use convoy_core::Error;
 use convoy_core::btl::{Sink, Token};
 
 use crate::buffer::Spares;
 use crate::settings::{Counters, Settings};
+use crate::splice::Pipe;
 
 pub struct Site {
     pub registry: mio::Registry,
@@ -12,6 +15,20 @@ pub struct Site {
     pub counters: Counters,
     pub spares: Spares,
     pub news: News,
+    pipe: OnceCell<Option<Pipe>>,
+}
+
+impl Site {
+    pub fn new(registry: mio::Registry, settings: Settings, counters: Counters) -> Self {
+        let (spares, news, pipe) = Default::default();
+        Self { registry, settings, counters, spares, news, pipe }
+    }
+
+    /// None if long frames are to be copied. Only acknowledgements tell when pages are free again.
+    pub fn pipe(&self) -> Option<&Pipe> {
+        let wanted = self.settings.zero_copy && self.settings.reconnect;
+        self.pipe.get_or_init(|| wanted.then(Pipe::open)?.ok()).as_ref()
+    }
 }
 
 /// What the next poll reports.

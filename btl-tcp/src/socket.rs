@@ -57,9 +57,10 @@ impl Socket {
         Ok(rustix::net::send(&self.0, bytes, SendFlags::NOSIGNAL)?)
     }
 
-    pub fn send_vectored(&self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-        let mut control = SendAncillaryBuffer::default();
-        Ok(rustix::net::sendmsg(&self.0, pieces, &mut control, SendFlags::NOSIGNAL)?)
+    /// With `more`, the kernel waits for the next write before it sends a short segment.
+    pub fn send_vectored(&self, pieces: &[IoSlice<'_>], more: bool) -> io::Result<usize> {
+        let flags = SendFlags::NOSIGNAL | if more { SendFlags::MORE } else { SendFlags::empty() };
+        Ok(rustix::net::sendmsg(&self.0, pieces, &mut SendAncillaryBuffer::default(), flags)?)
     }
 
     /// At the stream's end, fails with `UnexpectedEof`.

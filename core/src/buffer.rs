@@ -7,6 +7,7 @@ use std::rc::Rc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::btl::Region;
+use crate::copy::CACHED;
 pub use crate::copy::{copy, copy_past_cache};
 use crate::datatype::Datatype;
 use crate::memory::Allocation;
@@ -248,6 +249,18 @@ impl Buffer {
             // SAFETY: both are in one piece, and at least this long.
             unsafe { copy(source.address, self.address, len) }
         }
+    }
+
+    /// [`Buffer::copy_from`] for a result, which the library will not read again.
+    #[inline(always)]
+    pub fn copy_for_program(&self, source: &Self) {
+        let len = self.len.min(source.len);
+        let is_plain = || self.scattering().is_none() && source.scattering().is_none();
+        if len >= CACHED && is_plain() && self.address != source.address {
+            // SAFETY: both are in one piece, and at least this long.
+            return unsafe { copy_past_cache(source.address, self.address, len) };
+        }
+        self.copy_from(source);
     }
 
     #[inline(never)]

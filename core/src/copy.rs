@@ -2,6 +2,10 @@
 
 use std::ptr;
 
+/// About a core's share of a server's last-level cache. More than this would be pushed out of it
+/// before the program looks.
+pub const CACHED: usize = 4 << 20;
+
 /// [`ptr::copy`], with no call for the few words that most messages are.
 ///
 /// # Safety
@@ -39,7 +43,7 @@ unsafe fn copy_ends<Word>(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// [`copy`] for a piece of a message that is too long to stay in the cache. Its destination is
+/// [`copy`] for all or part of a message that is too long to stay in the cache. Its destination is
 /// neither read first, nor allowed to push out what the program is using.
 ///
 /// # Safety
@@ -57,7 +61,8 @@ const PIECES: std::ops::Range<usize> = 2 << 10..256 << 10;
 #[inline(never)]
 unsafe fn copy_long<const PAST_CACHE: bool>(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    if PIECES.contains(&len)
+    if len >= PIECES.start
+        && (PAST_CACHE || len < PIECES.end)
         && from.addr().abs_diff(to.addr()) >= len
         && is_x86_feature_detected!("avx2")
     {

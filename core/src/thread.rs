@@ -12,16 +12,16 @@ pub fn spawn_deaf(
     with_signals_blocked(|| builder.spawn(work))
 }
 
-/// A thread that `start` starts inherits the mask.
-pub fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
+/// A thread that `action` starts inherits the mask.
+pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: `sigfillset` fills `all` before it is read, and `before` is only written.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
     }
-    let thread = start();
+    let result = action();
     // SAFETY: the call above filled `before`.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    thread
+    result
 }

@@ -46,9 +46,10 @@ CASE(run_a_command) {
 }
 
 /* As a container's default profile does. */
-static void deny_reading_other_processes(void) {
+static void deny_single_copies(void) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_vmsplice, 3, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
@@ -59,7 +60,7 @@ static void deny_reading_other_processes(void) {
 }
 
 BARE_CASE(confined) {
-    deny_reading_other_processes();
+    deny_single_copies();
     start(MPI_THREAD_SINGLE);
     exchange_with_all();
 

@@ -51,6 +51,9 @@ impl Host {
                     return sink.failed(corrupt());
                 };
                 bytes += carried;
+                if carried >= cells::WORTHWHILE && sink.wants_pause(self.neighbours[sender].peer) {
+                    break;
+                }
             }
             // Looking at the next line may cost as much as all that a short frame took.
             let was_short = taken == 0 && kind == Kind::Frame && bytes < cells::WORTHWHILE;

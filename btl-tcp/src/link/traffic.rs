@@ -19,6 +19,9 @@ const ASK_AFTER: u64 = 256 << 10;
 /// The most that is copied and unacknowledged. A socket's buffers hold about as much.
 const RETAINED: usize = 4 << 20;
 
+/// From this length on, to copy a payload and splice the copy is quicker than to send it and copy it.
+const COPY_FIRST: usize = 96 << 10;
+
 /// The most reads of one socket in one poll.
 const READS: usize = 8;
 
@@ -58,13 +61,13 @@ impl Link {
     #[inline]
     pub fn queue(&mut self, header: &Header, len: usize, site: &mut Site) -> &mut Outbox {
         let head = self.data_head(header, len, false, site);
-        self.outbox.begin(&head, len, &mut site.spares);
+        self.outbox.copy(&head.encode(), &mut site.spares);
         &mut self.outbox
     }
 
     /// Writes a frame from the caller's memory.
     ///
-    /// A payload of eager size is copied once it is on its way, while the peer is busy reading it.
+    /// A payload of eager size is copied, and if it is short only once the peer is busy reading it.
     /// A longer one is never copied: it stays on loan until it cannot be needed again.
     ///
     /// # Safety
@@ -78,8 +81,12 @@ impl Link {
     ) -> Outcome {
         let on_loan = payload.len() > site.settings.eager_limit;
         let head = self.data_head(header, payload.len(), on_loan, site);
-        self.outbox.begin(&head, 0, &mut site.spares);
-        if !payload.is_empty() {
+        self.outbox.copy(&head.encode(), &mut site.spares);
+        if !on_loan && payload.len() >= COPY_FIRST && site.pipe().is_some() {
+            // SAFETY: as the caller promises.
+            let bytes = unsafe { payload.as_ref() };
+            self.outbox.slot(bytes.len(), &mut site.spares).copy_from_slice(bytes);
+        } else if !payload.is_empty() {
             // SAFETY: the loan ends below, or else the token is reported when it does.
             unsafe { self.outbox.lend(payload, on_loan.then_some(token)) };
         }
@@ -106,7 +113,7 @@ impl Link {
     fn queue_signal(&mut self, kind: Kind, site: &mut Site) {
         let wants_ack = kind == Kind::Goodbye;
         let head = Head { kind, wants_ack, len: 0, received: self.inbox.received, header: [0; 4] };
-        self.outbox.begin(&head, 0, &mut site.spares);
+        self.outbox.copy(&head.encode(), &mut site.spares);
     }
 
     pub fn say_goodbye(&mut self, site: &mut Site) {
@@ -121,7 +128,7 @@ impl Link {
     #[inline]
     pub fn transmit(&mut self, site: &mut Site) {
         let State::Up(wire) = &mut self.state else { return };
-        let mut result = self.outbox.write(&wire.socket);
+        let mut result = self.outbox.write(&wire.socket, site);
         wire.writable = result.is_ok();
         // Until the peer's goodbye, it may still ask for acknowledgements.
         if self.goodbye.is_some() && self.inbox.said_goodbye && wire.writable && !wire.half_closed {
@@ -139,12 +146,15 @@ impl Link {
     pub fn receive(&mut self, ahead: &mut [u8], site: &mut Site, sink: &mut dyn Sink) -> bool {
         let State::Up(wire) = &mut self.state else { return false };
         let before = self.inbox.received;
-        let result = (0..READS).try_for_each(|_| {
-            if mem::take(&mut wire.readable) {
-                wire.readable = self.inbox.read(&wire.socket, ahead, site, sink)? || wire.drain;
+        let mut result = Ok(());
+        for turn in 0..READS {
+            if !wire.readable || turn > 0 && sink.wants_pause(self.inbox.from) {
+                break;
             }
-            Ok(())
-        });
+            let more = self.inbox.read(&wire.socket, ahead, site, sink);
+            wire.readable = more.as_ref().is_ok_and(|&more| more || wire.drain);
+            result = more.map(drop);
+        }
         wire.drain &= result.is_ok();
         let arrived = self.inbox.received != before;
         // A goodbye is answered even when the stream's end comes with it.

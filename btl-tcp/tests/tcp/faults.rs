@@ -50,6 +50,7 @@ fn resets_in_mid_transfer_lose_nothing() {
     for counters in counters {
         assert_eq!((counters.connections.get(), counters.frames_received.get()), (2, 2 * FRAMES));
         assert!(counters.reconnections.get() >= 20, "{counters:?}");
+        assert!(counters.zero_copy_bytes.get() > counters.bytes_sent.get() / 2, "{counters:?}");
     }
 }
 

@@ -77,6 +77,11 @@ fn keeps_the_contract_without_retention() {
 }
 
 #[test]
+fn keeps_the_contract_without_zero_copy() {
+    contract::check(NAME, opener(&[("btl_tcp_zero_copy", "false")]));
+}
+
+#[test]
 fn keeps_the_contract_with_small_limits() {
     let values = [
         ("btl_tcp_eager_limit", "1k"),

@@ -99,6 +99,12 @@ pub trait Sink {
         false
     }
 
+    /// Whether the poll had better end before it takes more of a peer's long frames: the sink has
+    /// an answer to send, or would have to keep a copy of them.
+    fn wants_pause(&self, _from: Peer) -> bool {
+        false
+    }
+
     /// Asks where to put a frame whose header has arrived, and whose payload of `len` bytes has not.
     ///
     /// Given a region, of exactly `len` bytes, the BTL fills it and reports the token to

@@ -26,6 +26,11 @@ impl Sink for State {
         self.posted.is_empty() && self.unexpected.is_empty()
     }
 
+    fn wants_pause(&self, from: Peer) -> bool {
+        self.owes_answer
+            || self.is_sated() && self.inflow(from).is_none() && !self.operations.has_unread()
+    }
+
     fn lend(&mut self, from: Peer, header: &Header, len: usize) -> Option<(Region, Token)> {
         let (id, region) = match Frame::decode(header)? {
             Frame::Open(opening) if len <= opening.prefix && self.inflow(from).is_none() => {
@@ -226,6 +231,7 @@ impl State {
         } else if opening.awaits_answer() {
             let accept = Frame::Accept { send: opening.send, receive: id, offset: opening.prefix };
             self.links.reply(from, accept);
+            self.owes_answer = true;
         }
     }
 

@@ -21,6 +21,7 @@ impl Pml {
     fn flush_backlogs(&mut self) -> bool {
         let mut peers = std::mem::take(&mut self.state.links.backlogged);
         let mut moved = false;
+        self.state.owes_answer = false;
         peers.retain(|&peer| {
             moved |= self.flush_link(peer, Urgency::Now);
             let link = self.state.links.of(peer);

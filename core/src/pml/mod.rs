@@ -70,6 +70,8 @@ struct State {
     unexpected: Unexpected,
     links: Links,
     budget: Budget,
+    /// Since the last flush a long message has been accepted, and its sender waits to hear so.
+    owes_answer: bool,
     /// Registrations that are no longer needed, which cannot be undone during a poll.
     released: Vec<(Peer, Key)>,
     counters: Counters,
@@ -100,6 +102,7 @@ impl Pml {
             posted: Posted::new(),
             unexpected: Unexpected::new(),
             budget: Budget::new(settings.unexpected_limit),
+            owes_answer: false,
             released: Vec::new(),
             counters: Counters::over(&links.tallies, registry),
             links,

@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut, Range};
 use super::wire::{Context, Envelope, Protocol};
 use crate::btl::{Key, Region, Token};
 use crate::buffer::Buffer;
-use crate::copy::copy_past_cache;
+use crate::copy::{CACHED, copy_past_cache};
 use crate::op::Kernel;
 use crate::peer::Peer;
 use crate::task::TaskId;
@@ -240,14 +240,15 @@ impl Operations {
 
     /// Gives a flight to a receive that has matched a long message.
     pub fn launch(&mut self, id: u32, protocol: Protocol) -> &mut Flight {
-        /// About a core's share of a server's last-level cache. More than this would be pushed out
-        /// of it before the program looks.
-        const CACHED: usize = 4 << 20;
         let mut flight = Flight::new(protocol, 0);
         flight.unread = self[id].size.min(CACHED + 1);
         self.unread += flight.unread;
         flight.past_cache = self.unread > CACHED;
         self[id].flight.insert(flight)
+    }
+
+    pub fn has_unread(&self) -> bool {
+        self.unread > 0
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Operation> {

@@ -31,7 +31,7 @@ convoy_core::parameters! {
         /// The most ranks in a communicator that it serves. Each rank reads every other's memory.
         max_ranks: usize = 16, level 6, scope AllEq, anytime;
         /// The longest buffer that it serves. The next component gets the rest.
-        max_size: usize = 1 << 10, level 6, scope AllEq, anytime;
+        max_size: usize = 4 << 10, level 6, scope AllEq, anytime;
         /// The same for a blocking broadcast among more than two ranks, whose root then copies the
         /// data once for all of them.
         max_bcast_size: usize = 1 << 40, level 6, scope AllEq, anytime;

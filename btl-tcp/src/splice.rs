@@ -1,0 +1,152 @@
+//! Sending memory without a copy: its pages pass through a pipe into the socket.
+//!
+//! The network card, or on loopback the receiver, reads them in place at some later time. So the
+//! bytes must not change until the peer has acknowledged them, which an outbox sees to anyway.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr;
+
+use convoy_core::thread::with_signals_blocked;
+use rustix::io::Errno;
+use rustix::pipe::{self, IoSliceRaw, PipeFlags, SpliceFlags};
+
+use crate::socket::with_descriptors;
+
+/// A copy of fewer bytes is quicker than the further system calls.
+pub const SHORTEST: usize = 32 << 10;
+
+/// A user's pipes may hold 64 MiB in all before the kernel stints new ones, and a host may have
+/// over a hundred ranks.
+const PIPE_SIZE: usize = 256 << 10;
+
+/// One serves all of a process's sockets, and is empty between calls.
+pub struct Pipe {
+    inlet: OwnedFd,
+    outlet: OwnedFd,
+    /// Takes what a socket had no room for.
+    null: File,
+    /// It could not be emptied, and is of no more use.
+    clogged: Cell<bool>,
+}
+
+impl Pipe {
+    /// Fails where a sandbox forbids the calls, or the user has too many pipes.
+    pub fn open() -> io::Result<Self> {
+        let (outlet, inlet) = with_descriptors(|| Ok(pipe::pipe_with(PipeFlags::CLOEXEC)?))?;
+        let null = with_descriptors(|| File::options().write(true).open("/dev/null"))?;
+        pipe::fcntl_setpipe_size(&inlet, PIPE_SIZE)?;
+        let pipe = Self { inlet, outlet, null, clogged: Cell::new(false) };
+        pipe.empty(pipe.fill(b"trial")?)?;
+        Ok(pipe)
+    }
+
+    /// Sends the first of some `bytes`, as `send` would. None if they have to be copied.
+    ///
+    /// With `more`, the caller has further bytes ready.
+    pub fn send(
+        &self,
+        socket: BorrowedFd<'_>,
+        bytes: &[u8],
+        more: bool,
+    ) -> Option<io::Result<usize>> {
+        if self.clogged.get() {
+            return None;
+        }
+        // Equal parts leave no scrap to take system calls and a segment of its own.
+        let parts = bytes.len().div_ceil(PIPE_SIZE - rustix::param::page_size());
+        let filled = self.fill(&bytes[..bytes.len().div_ceil(parts)]).ok()?;
+        let flags =
+            if more || filled < bytes.len() { SpliceFlags::MORE } else { SpliceFlags::empty() };
+        let mut left = filled;
+        // `splice` has no MSG_NOSIGNAL.
+        let poured = with_signals_blocked(|| {
+            let poured = self.pour(&mut left, socket, flags);
+            if poured == Err(Errno::PIPE) {
+                discard_sigpipe();
+            }
+            poured
+        });
+        let sent = filled - left;
+        self.clogged.set(self.empty(left).is_err());
+        Some(match poured {
+            Ok(()) => Ok(sent),
+            Err(Errno::AGAIN) if sent > 0 => Ok(sent),
+            Err(errno) => Err(errno.into()),
+        })
+    }
+
+    fn fill(&self, bytes: &[u8]) -> Result<usize, Errno> {
+        // SAFETY: on a pipe's inlet the call only reads the memory.
+        unsafe {
+            pipe::vmsplice(&self.inlet, &[IoSliceRaw::from_slice(bytes)], SpliceFlags::NONBLOCK)
+        }
+    }
+
+    fn empty(&self, mut left: usize) -> Result<(), Errno> {
+        self.pour(&mut left, self.null.as_fd(), SpliceFlags::empty())
+    }
+
+    fn pour(&self, left: &mut usize, to: BorrowedFd<'_>, flags: SpliceFlags) -> Result<(), Errno> {
+        while *left > 0 {
+            *left -=
+                pipe::splice(&self.outlet, None, to, None, *left, flags | SpliceFlags::NONBLOCK)?;
+        }
+        Ok(())
+    }
+}
+
+/// Takes the signal that a write has just raised, while it is blocked.
+fn discard_sigpipe() {
+    let (mut sigpipe, at_once) = (MaybeUninit::uninit(), libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: `sigemptyset` fills the set before it is read.
+    unsafe {
+        libc::sigemptyset(sigpipe.as_mut_ptr());
+        libc::sigaddset(sigpipe.as_mut_ptr(), libc::SIGPIPE);
+        libc::sigtimedwait(sigpipe.as_ptr(), ptr::null_mut(), &at_once);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{ErrorKind, Read};
+    use std::net::Shutdown;
+    use std::os::unix::net::UnixStream;
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use super::*;
+
+    #[test]
+    fn what_a_full_socket_refuses_reaches_no_other() {
+        let (pipe, bytes) = (Pipe::open().unwrap(), vec![1; PIPE_SIZE]);
+        let [(full, _reader), (other, mut reader)] = [(); 2].map(|()| UnixStream::pair().unwrap());
+        full.set_nonblocking(true).unwrap();
+        let refusal = std::iter::repeat_with(|| pipe.send(full.as_fd(), &bytes, false).unwrap())
+            .find_map(Result::err);
+        assert_eq!(refusal.unwrap().kind(), ErrorKind::WouldBlock);
+
+        assert_eq!(pipe.send(other.as_fd(), b"its own", false).unwrap().unwrap(), 7);
+        drop(other);
+        let mut received = String::new();
+        reader.read_to_string(&mut received).unwrap();
+        assert_eq!(received, "its own");
+    }
+
+    #[test]
+    fn a_broken_socket_is_an_error_and_no_signal() {
+        static RAISED: AtomicBool = AtomicBool::new(false);
+        extern "C" fn note(_: libc::c_int) {
+            RAISED.store(true, Relaxed);
+        }
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { libc::signal(libc::SIGPIPE, note as *const () as libc::sighandler_t) };
+        let (socket, _reader) = UnixStream::pair().unwrap();
+        socket.shutdown(Shutdown::Write).unwrap();
+        let sent = Pipe::open().unwrap().send(socket.as_fd(), b"lost", false).unwrap();
+        assert_eq!(sent.unwrap_err().kind(), ErrorKind::BrokenPipe);
+        assert!(!RAISED.load(Relaxed));
+    }
+}
