@@ -24,12 +24,13 @@ pub struct Buffer {
 pub struct Spares {
     buffers: Vec<BytesMut>,
     /// The warmest last.
-    blocks: Vec<Box<[u8]>>,
+    blocks: Vec<Vec<u8>>,
 }
 
 /// The memory of one payload. Unlike a buffer's it never moves, and is not cleared for each use.
 pub struct Block {
-    memory: Box<[u8]>,
+    /// Not a `Box`, whose move would end the life of pointers into it.
+    memory: Vec<u8>,
     len: usize,
 }
 
@@ -38,7 +39,7 @@ impl Block {
         let size = len.next_power_of_two();
         let memory = match spares.blocks.iter().rposition(|memory| memory.len() == size) {
             Some(place) => spares.blocks.remove(place),
-            None => vec![0; size].into(),
+            None => vec![0; size],
         };
         Self { memory, len }
     }
@@ -49,7 +50,7 @@ impl Block {
 
     pub fn recycle(self, spares: &mut Spares) {
         spares.blocks.push(self.memory);
-        let mut kept: usize = spares.blocks.iter().map(|memory| memory.len()).sum();
+        let mut kept: usize = spares.blocks.iter().map(Vec::len).sum();
         while kept > SPARE_BLOCKS && spares.blocks.len() > 1 {
             kept -= spares.blocks.remove(0).len();
         }

@@ -27,7 +27,10 @@ impl Site {
     /// None if long frames are to be copied. Only acknowledgements tell when pages are free again.
     pub fn pipe(&self) -> Option<&Pipe> {
         let wanted = self.settings.zero_copy && self.settings.reconnect;
-        self.pipe.get_or_init(|| wanted.then(Pipe::open)?.ok()).as_ref()
+        self.pipe
+            .get_or_init(|| wanted.then(Pipe::open)?.ok())
+            .as_ref()
+            .filter(|pipe| pipe.is_usable())
     }
 }
 

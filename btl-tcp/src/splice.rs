@@ -29,8 +29,8 @@ pub struct Pipe {
     outlet: OwnedFd,
     /// Takes what a socket had no room for.
     null: File,
-    /// It could not be emptied, and is of no more use.
-    clogged: Cell<bool>,
+    /// The kernel has refused to empty it, or to pass its pages to a socket.
+    failed: Cell<bool>,
 }
 
 impl Pipe {
@@ -39,9 +39,13 @@ impl Pipe {
         let (outlet, inlet) = with_descriptors(|| Ok(pipe::pipe_with(PipeFlags::CLOEXEC)?))?;
         let null = with_descriptors(|| File::options().write(true).open("/dev/null"))?;
         pipe::fcntl_setpipe_size(&inlet, PIPE_SIZE)?;
-        let pipe = Self { inlet, outlet, null, clogged: Cell::new(false) };
+        let pipe = Self { inlet, outlet, null, failed: Cell::new(false) };
         pipe.empty(pipe.fill(b"trial")?)?;
         Ok(pipe)
+    }
+
+    pub fn is_usable(&self) -> bool {
+        !self.failed.get()
     }
 
     /// Sends the first of some `bytes`, as `send` would. None if they have to be copied.
@@ -53,9 +57,6 @@ impl Pipe {
         bytes: &[u8],
         more: bool,
     ) -> Option<io::Result<usize>> {
-        if self.clogged.get() {
-            return None;
-        }
         // Equal parts leave no scrap to take system calls and a segment of its own.
         let parts = bytes.len().div_ceil(PIPE_SIZE - rustix::param::page_size());
         let filled = self.fill(&bytes[..bytes.len().div_ceil(parts)]).ok()?;
@@ -71,12 +72,16 @@ impl Pipe {
             poured
         });
         let sent = filled - left;
-        self.clogged.set(self.empty(left).is_err());
-        Some(match poured {
-            Ok(()) => Ok(sent),
-            Err(Errno::AGAIN) if sent > 0 => Ok(sent),
-            Err(errno) => Err(errno.into()),
-        })
+        let refused =
+            matches!(poured, Err(Errno::INVAL | Errno::IO | Errno::OPNOTSUPP | Errno::PERM));
+        self.failed.set(self.empty(left).is_err() || refused);
+        match poured {
+            Ok(()) => Some(Ok(sent)),
+            Err(errno) if !refused && (sent == 0 || errno != Errno::AGAIN) => {
+                Some(Err(errno.into()))
+            }
+            Err(_) => (sent > 0).then_some(Ok(sent)),
+        }
     }
 
     fn fill(&self, bytes: &[u8]) -> Result<usize, Errno> {
@@ -92,8 +97,9 @@ impl Pipe {
 
     fn pour(&self, left: &mut usize, to: BorrowedFd<'_>, flags: SpliceFlags) -> Result<(), Errno> {
         while *left > 0 {
-            *left -=
-                pipe::splice(&self.outlet, None, to, None, *left, flags | SpliceFlags::NONBLOCK)?;
+            let step =
+                || pipe::splice(&self.outlet, None, to, None, *left, flags | SpliceFlags::NONBLOCK);
+            *left -= rustix::io::retry_on_intr(step)?;
         }
         Ok(())
     }

@@ -251,9 +251,9 @@ impl Buffer {
         }
     }
 
-    /// [`Buffer::copy_from`] for a result, which the library will not read again.
+    /// [`Buffer::copy_from`] that passes the cache by if the bytes would only empty it.
     #[inline(always)]
-    pub fn copy_for_program(&self, source: &Self) {
+    pub fn copy_bulk_from(&self, source: &Self) {
         let len = self.len.min(source.len);
         let is_plain = || self.scattering().is_none() && source.scattering().is_none();
         if len >= CACHED && is_plain() && self.address != source.address {

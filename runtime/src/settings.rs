@@ -41,7 +41,7 @@ convoy_core::parameters! {
         /// From 10 up, each rank says which transports it has opened.
         base_verbose: Verbosity = Verbosity::ERROR, level 8;
         /// Whether `MPI_Finalize` shows which transport and interface each pair of hosts used.
-        base_report: bool = false, level 3, scope AllEq;
+        base_report: bool = false, level 3, scope JobEq;
     }
 }
 

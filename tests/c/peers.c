@@ -2,6 +2,7 @@
  * which the ABIs differ. */
 #define OMPI_OMIT_MPI1_COMPAT_DECLS 0
 #include "check.h"
+#include <stdint.h>
 #ifdef OPEN_MPI
 #include <mpi-ext.h>
 #endif

@@ -103,7 +103,9 @@ impl Link {
         site.counters.frames_sent.add(1);
         site.counters.bytes_sent.add(len as u64);
         let unanswered = self.outbox.end().saturating_sub(self.asked.max(self.inbox.acknowledged));
-        let wants_ack = site.settings.reconnect && (on_loan || unanswered >= ASK_AFTER);
+        // A frame that may take the last room must ask, since none could follow it and do so.
+        let is_due = on_loan || unanswered >= ASK_AFTER || len >= RETAINED / 2;
+        let wants_ack = site.settings.reconnect && is_due;
         if wants_ack {
             self.asked = self.outbox.end() + len as u64;
         }

@@ -14,7 +14,7 @@ use convoy_core::btl::Btl;
 use convoy_core::mca::Registry;
 use convoy_core::peer::{Card, Peer, Roster};
 use convoy_core::rte::Placement;
-use convoy_testkit::contract::{self, Rank, Way};
+use convoy_testkit::contract::{self, Rank, Trial, Way};
 
 /// Listens on 127.0.0.1 alone, unless `values` say otherwise.
 fn registry(values: &[(&str, &str)]) -> Registry {
@@ -91,4 +91,18 @@ fn keeps_the_contract_with_small_limits() {
         ("btl_tcp_sndbuf", "128k"),
     ];
     contract::check(NAME, opener(&values));
+}
+
+#[test]
+fn frames_longer_than_what_is_retained_flow_one_way() {
+    let values = [("btl_tcp_eager_limit", "1k"), ("btl_tcp_max_copy_size", "4m")];
+    Trial::new(NAME, &opener(&values)).run(|rank| {
+        if rank.me == Peer(0) {
+            for len in [200 << 10, 4 << 20, 4 << 20] {
+                rank.send(Peer(1), len, Way::NOW);
+            }
+        } else {
+            rank.receive(Peer(0), 3);
+        }
+    });
 }

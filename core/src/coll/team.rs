@@ -204,7 +204,7 @@ impl Team {
     /// Delivers what this rank sends to itself.
     #[inline]
     pub fn keep(&self, data: &Buffer, into: &Buffer) {
-        into.copy_for_program(data);
+        into.copy_bulk_from(data);
         if data.len() != into.len() {
             self.note_misfit(self.comm.rank() as u32, data.len(), into.len());
         }

@@ -28,6 +28,7 @@ fn both_hosts_have_a_docker0_with_the_same_address() {
 #[test]
 fn a_container_needs_no_flag() {
     passes(1, 4, "mount -o remount,size=1m /dev/shm; mpiexec -n 4 ./jobs confined");
+    passes(2, 2, "mpiexec --host node0,node1 ./jobs confined");
 }
 
 #[test]
