@@ -44,9 +44,10 @@ pub fn sites(settings: &Settings) -> Result<Vec<Site>, String> {
                 reasons.push(format!("btl_verbs_if_include or _if_exclude leaves out {port}"));
                 continue;
             }
-            match examine(open()?, number, settings) {
+            let of_port = |reason| format!("{port} {reason}");
+            match open().and_then(|device| examine(device, number, settings).map_err(of_port)) {
                 Ok(site) => sites.push(site),
-                Err(reason) => reasons.push(format!("{port} {reason}")),
+                Err(reason) => reasons.push(reason),
             }
         }
     }

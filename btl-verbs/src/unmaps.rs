@@ -78,8 +78,10 @@ impl Unmaps {
 
     fn run(&self) {
         let mut message = [0u64; 4];
-        // A program that closes descriptors which are not its own ends the watch.
-        while poll(&mut [PollFd::new(&self.descriptor, PollFlags::IN)], None).is_ok() {
+        let wait = || poll(&mut [PollFd::new(&self.descriptor, PollFlags::IN)], None);
+        // No mask stops the signal with which `setuid` reaches every thread. A program that closes
+        // descriptors which are not its own ends the watch.
+        while rustix::io::retry_on_intr(wait).is_ok() {
             // The read lets the unmapping thread go on, so the lock is taken first.
             let mut losses = self.losses();
             match rustix::io::read(&self.descriptor, message.as_mut_bytes()) {

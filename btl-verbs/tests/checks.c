@@ -166,6 +166,8 @@ static void remaps(void) {
     enum { LEN = 64 * KIB };
     char *buffer = map(NULL, LEN);
     pass(buffer, LEN, 1);
+    /* This interrupts every thread, whatever signals it blocks. */
+    CHECK(setegid(getegid()) == 0);
     munmap(buffer, LEN);
     pass(map(buffer, LEN), LEN, 2);
     pass(map(buffer, LEN), LEN, 3);

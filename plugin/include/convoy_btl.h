@@ -46,7 +46,8 @@ typedef struct {
     const char *text;                /* the default of a text */
 } convoy_btl_parameter;
 
-/* In bytes of payload. Zero withholds an optional operation. The host zeroes it and sets `size`. */
+/* In bytes of payload. Zero withholds an optional operation. The host zeroes it and sets `size`.
+ * Whatever these allow, it lends no more than 1 GiB to one operation. */
 typedef struct {
     size_t size;
     size_t eager;          /* a longer message waits for its receiver */
@@ -126,7 +127,7 @@ typedef struct {
                     size_t len, uint64_t token);
     uint32_t (*put)(void *btl, uint32_t to, const convoy_btl_key *, size_t offset, void *from,
                     size_t len, uint64_t token);
-    /* On an aligned 64-bit word. Refuse operations that you do not know. */
+    /* On an aligned 64-bit word. Refuse operations that you do not know. No MPI call uses it yet. */
     uint32_t (*atomic)(void *btl, uint32_t at, const convoy_btl_key *, size_t offset,
                        uint32_t operation, uint64_t operand, uint64_t expected, uint64_t *previous,
                        uint64_t token);

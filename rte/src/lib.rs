@@ -1,4 +1,6 @@
 //! How a rank finds its job: through Convoy's launcher, through another, or else as a job of one.
+//! Also what ranks and Convoy's launcher share: their protocol, its parameters, published names and
+//! reports of deadlocks.
 //!
 //! Only libpmix starts a thread, and nothing installs a signal handler. This crate is internal:
 //! its API may change in any release.
@@ -42,7 +44,7 @@ pub fn join() -> Result<Box<dyn Rte>> {
 pub fn announced_size() -> Option<u32> {
     match std::env::var_os(wire::AGENT_VARIABLE) {
         Some(_) => std::env::var(wire::SIZE_VARIABLE).ok()?.parse().ok(),
-        None => Some(1),
+        None => foreign::announced_size(),
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::os::fd::BorrowedFd;
 use std::sync::{Mutex, PoisonError};
 
-use convoy_core::rte::{Job, JobId, Placement, Rte, Secret};
+use convoy_core::Result;
+use convoy_core::rte::{Job, Placement, Rte};
 use convoy_core::stall::{Observer, Stall, nothing_in_flight};
-use convoy_core::{Result, error};
 
 use crate::report::{self, DEADLOCK, DEADLOCK_STATUS, Rank, State};
 use crate::{stdio, system};
@@ -18,13 +18,8 @@ pub struct Singleton {
 
 impl Singleton {
     pub fn new() -> Result<Self> {
-        let no_randomness = |cause| error!(Other, "cannot draw the job's secret: {cause}");
-        let job = Job {
-            id: JobId(u64::from_ne_bytes(system::random().map_err(no_randomness)?)),
-            secret: Secret(system::random().map_err(no_randomness)?),
-            hosts: vec![system::host_name()],
-            host_of: vec![0],
-        };
+        let (id, secret) = system::draw_job()?;
+        let job = Job { id, secret, hosts: vec![system::host_name()], host_of: vec![0] };
         let universe_size =
             std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
         let placement = Placement { job, rank: 0, app_number: 0, universe_size, crowded: false };
@@ -43,7 +38,7 @@ impl Rte for Singleton {
 
     fn warn(&self, topic: &str, message: &str) {
         if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(topic.to_owned()) {
-            stdio::say(&format!("warning: {message}"));
+            stdio::warn(message);
         }
     }
 

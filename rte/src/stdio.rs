@@ -35,6 +35,10 @@ pub fn say(message: &str) {
     let _ = std::io::stderr().write_all(format!("convoy: {}\n", message.trim_end()).as_bytes());
 }
 
+pub fn warn(message: &str) {
+    say(&format!("warning: {message}"));
+}
+
 /// Skips the program's exit handlers, which may well call MPI.
 pub fn exit_at_once(code: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.

@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
+use convoy_core::rte::{JobId, Secret};
+use convoy_core::{Result, error};
 use rustix::process::geteuid;
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -21,6 +23,12 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
         filled += rustix::io::retry_on_intr(|| getrandom(&mut *rest, GetRandomFlags::empty()))?;
     }
     Ok(bytes)
+}
+
+/// The id and secret of a new job.
+pub fn draw_job() -> Result<(JobId, Secret)> {
+    let draw = || io::Result::Ok((JobId(u64::from_ne_bytes(random()?)), Secret(random()?)));
+    draw().map_err(|cause| error!(Other, "cannot draw the job's secret: {cause}"))
 }
 
 /// Whether the other end of a Unix socket belongs to this user or to root.

@@ -8,10 +8,11 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::event::MOST_ELEMENTS;
 use crate::handle::FIRST;
-use crate::{Error, Event, MAX_HANDLES, Result, Source};
+use crate::handle::MAX_HANDLES;
+use crate::{Error, Event, Result, Source};
 
 /// The most events that wait at once. Later ones are dropped, and counted.
-pub const MAX_QUEUED: usize = 4096;
+const MAX_QUEUED: usize = 4096;
 
 /// `MPI_T_CB_REQUIRE_*`, the least demanding first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -29,10 +29,9 @@ pub use data::{CvarValue, Datatype, Layout, PvarValues, copy_string};
 pub use error::{Error, Result};
 pub use event::{Event, Source};
 pub use events::{
-    Callback, DroppedHandler, Events, FreeHandler, Instance, InstanceHandle, MAX_QUEUED,
-    Registration, Safety,
+    Callback, DroppedHandler, Events, FreeHandler, Instance, InstanceHandle, Registration, Safety,
 };
-pub use handle::{CvarHandle, EnumHandle, MAX_HANDLES, PvarHandle, SessionHandle};
+pub use handle::{CvarHandle, EnumHandle, PvarHandle, SessionHandle};
 pub use meter::CommReader;
 pub use pvar::{PvarClass, PvarInfo};
 

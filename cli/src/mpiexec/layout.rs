@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::IsTerminal;
 
-use convoy_rte::system::random;
+use convoy_rte::system::draw_job;
 
 use super::job::Job;
 use super::options::StdinTarget;
@@ -88,10 +88,10 @@ impl Job {
         }
         self.route_input(&mut ranks)?;
 
-        let no_randomness = |cause| format!("cannot draw the job's secret: {cause}");
+        let (id, secret) = draw_job().map_err(|error| error.to_string())?;
         Ok(Launch {
-            id: u64::from_ne_bytes(random().map_err(no_randomness)?),
-            secret: random().map_err(no_randomness)?,
+            id: id.0,
+            secret: secret.0,
             universe_size: descent.map_or(universe_size, |it| it.universe_size(seats.len())),
             parent_port: descent.map(|descent| descent.parent_port.clone()),
             host_names: hosts.iter().map(|host| host.name.clone()).collect(),

@@ -23,6 +23,25 @@ fn srun_starts_ranks_through_pmi2_and_pmix() {
 }
 
 #[test]
+fn each_warning_of_start_up_shows_once_whichever_ranks_have_it() {
+    let script = "for protocol in pmi2 pmix; do
+            srun -w node0,node1 -n3 --mpi=$protocol $PWD/bin/rank \\
+                join warn=all 1:warn=far 2:warn=far barrier warn=all finalize 2>&1 | grep -o 'about .*' | sort | xargs
+        done";
+    let Some(outcome) = slurm(script) else { return };
+    assert_eq!(outcome.ends(0, &[]).stdout, "about all about far\n".repeat(2));
+}
+
+#[test]
+fn the_size_of_the_job_is_known_before_joining_it() {
+    let script =
+        "for protocol in pmi2 pmix; do srun -n2 --mpi=$protocol rank size init finalize; done
+        CONVOY_SINGLETON=1 srun -n2 --mpi=pmi2 rank size";
+    let Some(outcome) = slurm(script) else { return };
+    assert_eq!(outcome.ends(0, &[]).stdout, "Some(2)\n".repeat(4) + &"Some(1)\n".repeat(2));
+}
+
+#[test]
 fn hydra_starts_ranks_through_pmi1() {
     let peers = std::env::var("HOME").unwrap_or_default() + "/.cache/convoy/peers/mpich/bin";
     let found = shell(&format!("PATH=$PATH:{peers} command -v mpiexec.hydra"));

@@ -21,7 +21,9 @@ fn main() {
         let number = || value.parse::<i32>().expect("a number");
         let joined = || -> &dyn Rte { rte.as_deref().expect("init comes first") };
         match step {
-            "init" => rte = Some(init()),
+            "join" => rte = Some(join()),
+            "init" => exchange(&**rte.insert(join())),
+            "size" => println!("{:?}", convoy_rte::announced_size()),
             "barrier" => exchange(joined()),
             "finalize" => joined().finalize(),
             "describe" => describe(joined()),
@@ -44,13 +46,11 @@ fn main() {
     }
 }
 
-fn init() -> Box<dyn Rte> {
-    let rte = convoy_rte::join().unwrap_or_else(|error| {
+fn join() -> Box<dyn Rte> {
+    convoy_rte::join().unwrap_or_else(|error| {
         eprintln!("init failed: {error}");
         std::process::exit(9)
-    });
-    exchange(&*rte);
-    rte
+    })
 }
 
 fn exchange(rte: &dyn Rte) {

@@ -44,6 +44,11 @@ pub struct Limits {
     pub get: usize,
 }
 
+impl Limits {
+    /// The most that one operation on borrowed memory may move, since its token holds its length.
+    pub const LONGEST_LOAN: usize = 1 << 30;
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
     Now,

@@ -5,18 +5,17 @@ use std::collections::{BTreeSet, HashMap};
 use convoy_core::pml::MAX_RANKS;
 use convoy_core::rte::{Job, JobId, Placement, Secret};
 use convoy_core::{Result, ensure, error};
-use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
 
-use super::{Launcher, Seat};
-use crate::system;
+use super::{Launcher, Seat, strange};
+use crate::{cpus, system};
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
     /// Names tell hosts apart. Boot ids do not: containers share them.
     host: String,
     /// The CPUs that the rank may use, as the first and last of each run.
-    cpus: Vec<(u16, u16)>,
+    cpus: Vec<(u32, u32)>,
     /// The job's id and secret, from rank 0.
     job: Option<(u64, [u8; 32])>,
 }
@@ -28,14 +27,10 @@ pub(super) fn take(launcher: &dyn Launcher, seat: Seat) -> Result<Placement> {
         Other,
         "the launcher calls this rank {rank} of {size}; a job has 1 to {MAX_RANKS} ranks"
     );
-    let draw = || Ok((u64::from_ne_bytes(system::random()?), system::random()?));
-    let job = (rank == 0).then(draw).transpose();
-    let job =
-        job.map_err(|e: std::io::Error| error!(Other, "cannot draw the job's secret: {e}"))?;
-    let own = Entry { host: system::host_name(), cpus: allowed_cpus(), job };
+    let job = (rank == 0).then(system::draw_job).transpose()?.map(|(id, secret)| (id.0, secret.0));
+    let own = Entry { host: system::host_name(), cpus: runs_of_cpus()?, job };
     let own = postcard::to_stdvec(&own).expect("an entry is plain data");
 
-    let strange = || error!(Other, "the job's ranks do not all run the same version of Convoy");
     let entries = launcher.gather("convoy-host", &own)?;
     let entries = entries.iter().map(|bytes| postcard::from_bytes(bytes).map_err(|_| strange()));
     let entries: Vec<Entry> = entries.collect::<Result<_>>()?;
@@ -61,12 +56,11 @@ pub(super) fn take(launcher: &dyn Launcher, seat: Seat) -> Result<Placement> {
     })
 }
 
-fn allowed_cpus() -> Vec<(u16, u16)> {
-    // Only a host with more CPUs than a set holds refuses.
-    let mask = sched_getaffinity(None).ok();
-    let is_allowed = |&cpu: &u16| mask.is_none_or(|mask| mask.is_set(cpu.into()));
-    let cpus: Vec<u16> = (0..CpuSet::MAX_CPU as u16).filter(is_allowed).collect();
-    cpus.chunk_by(|one, next| one + 1 == *next).map(|run| (run[0], run[run.len() - 1])).collect()
+fn runs_of_cpus() -> Result<Vec<(u32, u32)>> {
+    let cpus = cpus::allowed_cpus()
+        .map_err(|cause| error!(Other, "cannot tell which CPUs this rank may use: {cause}"))?;
+    let runs = cpus.chunk_by(|one, next| one + 1 == *next);
+    Ok(runs.map(|run| (run[0], run[run.len() - 1])).collect())
 }
 
 /// How many CPUs the ranks of this host can keep busy between them.

@@ -8,15 +8,19 @@ mod pmi;
 mod pmi1;
 mod pmi2;
 mod pmix;
+mod warnings;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 
 use convoy_core::rte::{Placement, Rte};
-use convoy_core::{Result, bail};
+use convoy_core::{Error, Result, bail, error};
+use serde::{Deserialize, Serialize};
 
+use self::warnings::{Topic, Warnings};
 use crate::wire::RANK_VARIABLE;
 use crate::{ALONE_VARIABLE, stdio};
+
+const PMIX_VARIABLE: &str = "PMIX_NAMESPACE";
 
 /// What a launcher says of this process.
 #[derive(Clone, Copy)]
@@ -38,32 +42,38 @@ trait Launcher {
     fn finalize(&self);
 }
 
+/// What a rank gives to an exchange.
+#[derive(Serialize, Deserialize)]
+struct Share<'a> {
+    card: &'a [u8],
+    warned_of: Vec<Topic>,
+}
+
 pub struct Foreign {
     launcher: Box<dyn Launcher>,
     placement: Placement,
     exchanges: Cell<u32>,
-    warned: RefCell<BTreeSet<String>>,
+    warnings: RefCell<Warnings>,
 }
 
 impl Foreign {
     /// `None` if no launcher started this process as one of a job.
     pub fn join() -> Result<Option<Self>> {
-        let is_set = |name| std::env::var_os(name).is_some();
-        // Whatever Convoy's launcher inherited from another one is not meant for its ranks.
-        if is_set(ALONE_VARIABLE) || is_set(RANK_VARIABLE) {
+        if is_overruled() {
             return Ok(None);
         }
         let (launcher, seat) = if is_set(pmi::SOCKET_VARIABLE) {
             // Only launchers that speak PMI-2 name the job.
             if is_set("PMI_JOBID") { pmi2::connect()? } else { pmi1::connect()? }
-        } else if is_set("PMIX_NAMESPACE") {
+        } else if is_set(PMIX_VARIABLE) {
             pmix::connect()?
         } else {
             return refuse_if_one_of_several().map(|()| None);
         };
         stdio::buffer_by_line();
         let placement = census::take(&*launcher, seat)?;
-        Ok(Some(Self { launcher, placement, exchanges: Cell::new(0), warned: RefCell::default() }))
+        let warnings = Warnings::new(seat.rank).into();
+        Ok(Some(Self { launcher, placement, exchanges: Cell::new(0), warnings }))
     }
 }
 
@@ -75,16 +85,18 @@ impl Rte for Foreign {
     fn exchange(&self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
         crate::check_card(card)?;
         let round = self.exchanges.replace(self.exchanges.get() + 1);
-        self.launcher.gather(&format!("convoy-card{round}"), card)
+        let own = Share { card, warned_of: self.warnings.borrow().topics() };
+        let own = postcard::to_stdvec(&own).expect("a share is plain data");
+        let shares = self.launcher.gather(&format!("convoy-card{round}"), &own)?;
+        let shares = shares.iter().map(|bytes| postcard::from_bytes(bytes).map_err(|_| strange()));
+        let shares: Vec<Share<'_>> = shares.collect::<Result<_>>()?;
+        let lower = shares.iter().take(self.placement.rank as usize);
+        self.warnings.borrow_mut().release(lower.flat_map(|share| &share.warned_of).copied());
+        Ok(shares.iter().map(|share| share.card.to_vec()).collect())
     }
 
-    /// Nobody sifts the ranks' warnings, so those that come with start-up, which every rank has,
-    /// are left to rank 0.
     fn warn(&self, topic: &str, message: &str) {
-        let is_ours = self.placement.rank == 0 || self.exchanges.get() > 0;
-        if self.warned.borrow_mut().insert(topic.to_owned()) && is_ours {
-            stdio::say(&format!("warning: {message}"));
-        }
+        self.warnings.borrow_mut().add(topic, message);
     }
 
     fn abort(&self, status: i32, message: &str) -> ! {
@@ -98,6 +110,27 @@ impl Rte for Foreign {
     fn finalize(&self) {
         self.launcher.finalize();
     }
+}
+
+/// The size of the job that [`Foreign::join`] would lead to, if the environment tells.
+pub fn announced_size() -> Option<u32> {
+    if is_overruled() || !(is_set(pmi::SOCKET_VARIABLE) || is_set(PMIX_VARIABLE)) {
+        return Some(1);
+    }
+    number("PMI_SIZE").or_else(|| number("SLURM_STEP_NUM_TASKS"))
+}
+
+/// Whatever Convoy's launcher inherited from another one is not meant for its ranks.
+fn is_overruled() -> bool {
+    is_set(ALONE_VARIABLE) || is_set(RANK_VARIABLE)
+}
+
+fn strange() -> Error {
+    error!(Other, "the job's ranks do not all run the same version of Convoy")
+}
+
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some()
 }
 
 fn number(variable: &str) -> Option<u32> {

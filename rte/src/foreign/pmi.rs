@@ -145,7 +145,8 @@ impl<T: Commands> Launcher for T {
 
 fn fetch(store: &impl Commands, key: &str) -> Result<Vec<u8>> {
     let mut value = Vec::new();
-    for index in 0..=MAX_CARD / PIECE {
+    // The longest value is a card with a little beside it.
+    for index in 0..=2 * MAX_CARD / PIECE {
         let entry = store.get(&format!("{key}-{index}"))?;
         let Some((mark @ ("l" | "m"), piece)) = entry.split_at_checked(1) else { break };
         let Ok(piece) = hex::decode(piece) else { break };

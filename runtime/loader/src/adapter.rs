@@ -86,12 +86,13 @@ impl Btl for Adapter {
     fn limits(&self) -> Limits {
         let mut theirs = abi::Limits { size: size_of::<abi::Limits>(), ..Default::default() };
         call!(self.limits(&mut theirs));
+        let in_place_frame = self.table.send_in_place.map_or(0, |_| theirs.in_place_frame);
         Limits {
             eager: theirs.eager,
             copied_frame: theirs.copied_frame,
-            in_place_frame: self.table.send_in_place.map_or(0, |_| theirs.in_place_frame),
+            in_place_frame: in_place_frame.min(Limits::LONGEST_LOAN),
             in_place_from: theirs.in_place_from,
-            get: theirs.get,
+            get: theirs.get.min(Limits::LONGEST_LOAN),
         }
     }
 

@@ -24,9 +24,12 @@ impl Declaration {
             _ => kind.limits(),
         };
         let limits = (least.max(kind.limits().0), greatest.min(kind.limits().1));
-        let fits = match value {
-            Value::Number(number) => (limits.0..=limits.1).contains(&number),
-            Value::Text(_) => true,
+        if matches!(value, Value::Text(_)) != (theirs.kind == abi::TEXT) {
+            return self.mistake = Some(format!("{name} is not read as the kind that it has"));
+        }
+        let fits = match &value {
+            Value::Number(number) => (limits.0..=limits.1).contains(number),
+            Value::Text(text) => text.len() <= Parameter::MAX_TEXT,
         };
         if !fits || !(1..=9).contains(&theirs.level) {
             return self.mistake = Some(format!("the default or level of {name} is out of range"));

@@ -4,7 +4,9 @@ use std::fs;
 use std::process::Command;
 use std::sync::Arc;
 
+use convoy_core::btl::Limits;
 use convoy_core::mca::Registry;
+use convoy_core::rte::{Job, JobId, Placement, Secret};
 use convoy_loader::{Plugin, Unusable};
 use convoy_testkit::contract;
 
@@ -43,6 +45,29 @@ fn a_value_is_checked_against_the_range_that_the_plugin_declares() {
         error.contains("btl_unix_eager_limit") && error.contains("a size from 0 to"),
         "{error}"
     );
+}
+
+#[test]
+fn a_parameter_is_read_as_its_own_kind() {
+    for (old, new) in [
+        (".kind = CONVOY_BTL_SIZE", ".kind = CONVOY_BTL_TEXT"),
+        ("host->number(host, &parameter)", "!host->text(host, &parameter)"),
+    ] {
+        let error = spoilt(old, new).unwrap().declare(&Registry::default()).unwrap_err();
+        assert!(error.to_string().contains("not read as the kind that it has"), "{error}");
+    }
+}
+
+#[test]
+fn a_plugin_with_no_limit_is_lent_no_more_than_a_token_can_tell() {
+    let plugin = spoilt("limits->eager =", "limits->get = SIZE_MAX, limits->eager =").unwrap();
+    let registry = Arc::new(Registry::default());
+    plugin.declare(&registry).unwrap();
+    let id = JobId(std::process::id().into());
+    let job = Job { id, secret: Secret([0; 32]), hosts: vec!["here".into()], host_of: vec![0] };
+    let placement = Placement { job, rank: 0, app_number: 0, universe_size: 1, crowded: false };
+    let btl = plugin.open(&registry, &placement, Box::new(|_, _| {})).unwrap();
+    assert_eq!(btl.limits().get, Limits::LONGEST_LOAN);
 }
 
 #[test]

@@ -1,117 +1,21 @@
-//! A thread that connects queue pairs and hears the device's events, even while the program is
-//! outside MPI. It touches no message.
+//! The warden's thread: the handshake that connects two ranks, and the watch on the device.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use convoy_plugin::Name;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::{Desk, News, QueuePairs};
 use crate::address::{Address, Pair};
 use crate::door::{Door, Hello};
 use crate::ibv::{Event, QueuePair};
 use crate::rail::Sockets;
 use crate::settings::Settings;
-use crate::system::{self, Bell};
-
-/// Each with its pair of ports: the lane of frames, then one for RDMA on every pair of ports.
-pub type QueuePairs = Vec<(Pair, Arc<QueuePair>)>;
-
-pub enum News {
-    /// The peer may send from now on. It is told only after this has been posted.
-    Receiving(Name, QueuePairs),
-    /// The peer is receiving.
-    Sending(Name),
-    Unreachable {
-        peer: Name,
-        rail: usize,
-        cause: String,
-    },
-    Fault {
-        rail: usize,
-        event: Event,
-    },
-}
-
-struct Desk {
-    mail: Mutex<Mail>,
-    has_news: AtomicBool,
-    for_engine: Bell,
-    for_warden: Bell,
-}
-
-#[derive(Default)]
-struct Mail {
-    wanted: Vec<Address>,
-    news: Vec<News>,
-    stop: bool,
-}
-
-impl Desk {
-    fn mail(&self) -> MutexGuard<'_, Mail> {
-        self.mail.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn tell(&self, news: News) {
-        self.mail().news.push(news);
-        self.has_news.store(true, Ordering::SeqCst);
-        self.for_engine.ring();
-    }
-}
-
-/// The engine's end. Dropping it ends the thread.
-pub struct Warden {
-    desk: Arc<Desk>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Warden {
-    pub fn start(me: Address, rails: Vec<(Sockets, Door)>, settings: Settings) -> io::Result<Self> {
-        let (for_engine, for_warden) = (Bell::new()?, Bell::new()?);
-        let desk = Arc::new(Desk {
-            mail: Mutex::default(),
-            has_news: false.into(),
-            for_engine,
-            for_warden,
-        });
-        let (calls, dialling) = Default::default();
-        let rounds = Rounds { desk: desk.clone(), me, rails, settings, calls, dialling };
-        Ok(Self { desk, thread: Some(system::spawn("convoy-verbs", || rounds.run())?) })
-    }
-
-    pub fn call(&self, peer: Address) {
-        self.desk.mail().wanted.push(peer);
-        self.desk.for_warden.ring();
-    }
-
-    #[inline]
-    pub fn has_news(&self) -> bool {
-        self.desk.has_news.load(Ordering::Acquire)
-    }
-
-    pub fn news(&self) -> Vec<News> {
-        self.desk.has_news.store(false, Ordering::SeqCst);
-        std::mem::take(&mut self.desk.mail().news)
-    }
-
-    /// Rung with every piece of news.
-    pub fn bell(&self) -> &Bell {
-        &self.desk.for_engine
-    }
-}
-
-impl Drop for Warden {
-    fn drop(&mut self) {
-        self.desk.mail().stop = true;
-        self.desk.for_warden.ring();
-        self.thread.take().map(JoinHandle::join);
-    }
-}
+use crate::system;
 
 /// The making of one connection.
 struct Call {
@@ -127,7 +31,7 @@ struct Call {
     last_error: Option<io::Error>,
 }
 
-struct Rounds {
+pub(super) struct Rounds {
     desk: Arc<Desk>,
     me: Address,
     rails: Vec<(Sockets, Door)>,
@@ -140,7 +44,16 @@ struct Rounds {
 impl Rounds {
     const TICK: Duration = Duration::from_millis(20);
 
-    fn run(mut self) {
+    pub fn new(
+        desk: Arc<Desk>,
+        me: Address,
+        rails: Vec<(Sockets, Door)>,
+        settings: Settings,
+    ) -> Self {
+        Self { desk, me, rails, settings, calls: FxHashMap::default(), dialling: Vec::new() }
+    }
+
+    pub fn run(mut self) {
         loop {
             self.desk.for_warden.silence();
             let mut mail = self.desk.mail();
