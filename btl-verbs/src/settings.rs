@@ -50,7 +50,7 @@ settings! {
     traffic_class: u8 = INTEGER 0, 0..=255, level 3;
     /// A packet is sent again after 4.096 microseconds times 2 to this power.
     ib_timeout: u8 = INTEGER 18, 1..=31, level 3;
-    /// How many times a packet is sent again. Soft-RoCE takes 7 to mean for ever.
+    /// How many times a packet is sent again. On Soft-RoCE 7 counts as 6.
     ib_retry_count: u8 = INTEGER 6, 0..=7, level 3;
     /// For how many seconds to call a peer that does not answer.
     connect_timeout: u64 = INTEGER 20, 1..=86_400, level 3;

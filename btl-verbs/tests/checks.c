@@ -275,6 +275,12 @@ static void link_down(void) {
     for (;;) round_trips(1);
 }
 
+static void silence(void) {
+    round_trips(2);
+    if (rank == 0) CHECK(system("tc qdisc add dev eth1 root netem loss 100%") == 0);
+    for (;;) round_trips(1);
+}
+
 static void killed(void) {
     round_trips(2);
     if (rank == 1) raise(SIGKILL);
@@ -286,7 +292,7 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } programs[] = {
         NAMED(short_sizes), NAMED(middle_sizes), NAMED(all_sizes), NAMED(strided), NAMED(collectives),
         NAMED(threads), NAMED(forks), NAMED(remaps), NAMED(packet_count), NAMED(counts),
-        NAMED(allocated), NAMED(one_sided), NAMED(link_down), NAMED(killed), {NULL, NULL}};
+        NAMED(allocated), NAMED(one_sided), NAMED(link_down), NAMED(silence), NAMED(killed), {NULL, NULL}};
     int provided;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
     MPI_T_init_thread(MPI_THREAD_MULTIPLE, &provided);

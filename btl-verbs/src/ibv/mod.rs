@@ -122,6 +122,12 @@ impl Device {
         }
     }
 
+    /// The highest retry count that ever gives a peer up. Soft-RoCE takes 7 to mean for ever.
+    pub fn most_retries(&self) -> u8 {
+        const SOFT_ROCE_VENDORS: [u32; 2] = [0, 0xff_ffff];
+        if SOFT_ROCE_VENDORS.contains(&self.limits.vendor_id) { 6 } else { 7 }
+    }
+
     pub fn is_iwarp(&self) -> bool {
         // SAFETY: a context keeps its device.
         unsafe {

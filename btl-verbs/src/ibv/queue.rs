@@ -150,7 +150,8 @@ impl QueuePair {
         let sending = mask!(IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN)
             | mask!(IBV_QP_MAX_QP_RD_ATOMIC);
         self.enter(IBV_QPS_RTS, sending, |it| {
-            (it.timeout, it.retry_cnt) = (with.ib_timeout, with.ib_retry_count);
+            it.timeout = with.ib_timeout;
+            it.retry_cnt = with.ib_retry_count.min(site.device.most_retries());
             // Credits see to it that a receive is posted, so a finite count turns a bug into an error.
             (it.rnr_retry, it.max_rd_atomic) = (6, reads);
         })
