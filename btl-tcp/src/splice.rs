@@ -76,11 +76,9 @@ impl Pipe {
             matches!(poured, Err(Errno::INVAL | Errno::IO | Errno::OPNOTSUPP | Errno::PERM));
         self.failed.set(self.empty(left).is_err() || refused);
         match poured {
-            Ok(()) => Some(Ok(sent)),
-            Err(errno) if !refused && (sent == 0 || errno != Errno::AGAIN) => {
-                Some(Err(errno.into()))
-            }
-            Err(_) => (sent > 0).then_some(Ok(sent)),
+            Err(errno) if sent == 0 => (!refused).then(|| Err(errno.into())),
+            // What has left must be counted, since the peer may have it. A broken socket fails again.
+            _ => Some(Ok(sent)),
         }
     }
 
@@ -139,6 +137,18 @@ mod tests {
         let mut received = String::new();
         reader.read_to_string(&mut received).unwrap();
         assert_eq!(received, "its own");
+    }
+
+    #[test]
+    fn what_left_before_a_socket_broke_is_counted() {
+        const READ: usize = 1000;
+        let (pipe, bytes) = (Pipe::open().unwrap(), vec![1; PIPE_SIZE / 2]);
+        let (socket, mut reader) = UnixStream::pair().unwrap();
+        rustix::net::sockopt::set_socket_send_buffer_size(&socket, 4096).unwrap();
+        std::thread::spawn(move || reader.read_exact(&mut [0; READ]).unwrap());
+        let send = || pipe.send(socket.as_fd(), &bytes, false).unwrap();
+        assert!((READ..bytes.len()).contains(&send().unwrap()));
+        assert!(send().is_err());
     }
 
     #[test]

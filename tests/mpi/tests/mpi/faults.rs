@@ -59,7 +59,7 @@ fn a_suspended_job_outlasts_the_heartbeat() {
 fn resets_lose_nothing() {
     on_cluster!(
         "job ./faults traffic & within 30 running
-        for _ in {1..20}; do ss -HKt dst node1 dport != 22 >>reset; sleep 0.1; done
+        for _ in {1..400}; do ss -HKt dst node1 dport != 22 >>reset; sleep 0.005; done
         touch stop; wait $!; [[ -s reset ]]"
     )
     .passes(2);
