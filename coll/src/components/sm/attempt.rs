@@ -54,6 +54,9 @@ fn bcast(team: &Team, board: &Board, data: &Buffer, root: usize, patience: u32) 
         return Headway::None;
     }
     board.leave_round();
+    if is_root {
+        board.prepare_slot(len);
+    }
     Headway::Over
 }
 

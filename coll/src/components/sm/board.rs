@@ -16,11 +16,13 @@ use convoy_core::buffer::Buffer;
 use convoy_core::coll::{Allgather, Blocks, Form, Team};
 use convoy_core::engine::Engine;
 use convoy_core::peer::Peer;
+use convoy_core::prefetch;
 use convoy_core::shared::{self, Lease};
 
 use crate::algorithms::{allgather, barrier};
 
 const SLOTS: usize = 8;
+const LINE: usize = 64;
 /// Processors fetch cache lines in pairs.
 const APART: usize = 128;
 /// The offsets in a part. Only the first rank's count of arrivals is used.
@@ -209,6 +211,15 @@ impl Board {
         self.round.set(self.round.get() + 1);
         self.parts[self.me].word(ROUNDS_LEFT).store(self.round.get(), Release);
         self.engine.pml().ring(&self.others);
+    }
+
+    /// Starts to take this rank's slot back from the others' caches, if they are done with it.
+    #[inline]
+    pub fn prepare_slot(&self, len: usize) {
+        if len > LINE && self.has_slot() {
+            let data = self.address(self.me);
+            (LINE..len).step_by(LINE).for_each(|at| prefetch::for_writing(data.wrapping_add(at)));
+        }
     }
 
     #[inline]
