@@ -80,6 +80,7 @@ impl Btl for Sm {
     fn limits(&self) -> Limits {
         Limits {
             eager: self.settings.eager_limit,
+            prefix: self.settings.eager_limit,
             copied_frame: self.settings.frame_size(),
             in_place_frame: 0,
             in_place_from: 0,

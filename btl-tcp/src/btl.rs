@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use convoy_core::btl::{Btl, Header, Limits, Outcome, Region, Sink, Sleep, Token, Urgency};
+use convoy_core::btl::{Btl, Header, Limits, Outcome, Region, Sink, Sleep, Term, Token, Urgency};
 use convoy_core::peer::{Directory, Peer};
 use convoy_core::{Result, error};
 use mio::net::TcpListener;
@@ -176,9 +176,12 @@ impl Btl for Tcp {
         header: &Header,
         payload: Region,
         token: Token,
+        term: Term,
     ) -> Outcome {
         // SAFETY: the caller's promise is passed on.
-        self.with_link(to, |board, key| unsafe { board.send_in_place(key, header, payload, token) })
+        self.with_link(to, |board, key| unsafe {
+            board.send_in_place(key, header, payload, token, term)
+        })
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {

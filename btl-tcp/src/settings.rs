@@ -42,6 +42,9 @@ convoy_core::parameters! {
         zero_copy: bool = true, level 5;
         /// The longest message that is sent without waiting for its receiver.
         eager_limit: usize = 256 << 10, level 4, range 64..=1 << 30;
+        /// How much of a longer message is sent before its receiver answers. It is held to the
+        /// eager limit.
+        rndv_eager_limit: usize = 63 << 10, level 5, range 0..=1 << 30;
         /// The longest frame that is sent straight from the program's buffer.
         max_send_size: usize = 1 << 20, level 5, range 4096..=PAYLOAD_LIMIT;
         /// The longest frame that is copied or packed before it is sent.
@@ -83,6 +86,7 @@ impl Settings {
     pub(crate) fn limits(&self) -> Limits {
         Limits {
             eager: self.eager_limit,
+            prefix: self.rndv_eager_limit,
             copied_frame: self.max_copy_size / 64 * 64,
             in_place_frame: self.max_send_size / 64 * 64,
             in_place_from: 2 << 10,

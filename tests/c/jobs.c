@@ -100,6 +100,27 @@ CASE(two_ranks_on_each_host) {
     exchange_with_all();
 }
 
+/* Over TCP, with the number of bytes that may leave before the receiver answers. */
+CASE(a_long_message_is_never_copied) {
+    enum { COUNT = 75000 };
+    start_tools();
+    MPI_Barrier(WORLD);
+    MPI_T_pvar_session session = new_session();
+    MPI_T_pvar_handle sent = started_pvar(session, "btl_tcp_bytes_sent", MPI_T_PVAR_CLASS_AGGREGATE),
+                      spliced = started_pvar(session, "btl_tcp_zero_copy_bytes", MPI_T_PVAR_CLASS_AGGREGATE);
+    int *data = ascending(COUNT, rank);
+    if (rank == 0) {
+        MPI_Request request;
+        MPI_Isend(data, COUNT, MPI_INT, 1, 0, WORLD, &request);
+        CHECK_EQ(counted(session, sent), atoi(arguments[0]));
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK_EQ(counted(session, spliced), COUNT * sizeof(int));
+    } else {
+        MPI_Recv(data, COUNT, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    }
+    CHECK_ASCENDING(data, COUNT, 0);
+}
+
 /* Calls that a library might build from other MPI calls. */
 CASE(composite_calls) {
     MPI_Comm copy;

@@ -3,12 +3,13 @@
 use std::io::{self, ErrorKind};
 use std::mem;
 
-use convoy_core::btl::{Header, Outcome, Region, Sink, Token};
+use convoy_core::btl::{Header, Outcome, Region, Sink, Term, Token};
 
 use super::{Link, State};
 use crate::frame::{Head, Kind};
 use crate::outbox::Outbox;
 use crate::site::Site;
+use crate::splice;
 
 /// How far beyond one eager message frames may queue for a socket that is full or not yet open.
 const BACKLOG: usize = 64 << 10;
@@ -67,8 +68,8 @@ impl Link {
 
     /// Writes a frame from the caller's memory.
     ///
-    /// A payload of eager size is copied, and if it is short only once the peer is busy reading it.
-    /// A longer one is never copied: it stays on loan until it cannot be needed again.
+    /// A long payload whose sender can wait stays on loan until it cannot be needed again.
+    /// Any other is copied, and if it is short only once the peer is busy reading it.
     ///
     /// # Safety
     /// `payload` stays readable until the operation is over.
@@ -77,9 +78,10 @@ impl Link {
         header: &Header,
         payload: Region,
         token: Token,
+        term: Term,
         site: &mut Site,
     ) -> Outcome {
-        let on_loan = payload.len() > site.settings.eager_limit;
+        let on_loan = term == Term::UntilReceived && payload.len() >= splice::SHORTEST;
         let head = self.data_head(header, payload.len(), on_loan, site);
         self.outbox.copy(&head.encode(), &mut site.spares);
         if !on_loan && payload.len() >= COPY_FIRST && site.pipe().is_some() {

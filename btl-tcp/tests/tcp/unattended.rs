@@ -5,6 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use convoy_btl_tcp::NAME;
+use convoy_core::btl::Term;
 use convoy_core::peer::Peer;
 use convoy_testkit::contract::{Trial, Way};
 
@@ -26,7 +27,7 @@ fn an_eager_message_does_not_wait_for_its_receiver() {
     Trial::new(NAME, &opener(&[])).run(|rank| {
         if rank.me == Peer(0) {
             let eager = rank.btl().limits().eager;
-            assert!(rank.offer(Peer(1), eager, Way::InPlace));
+            assert!(rank.offer(Peer(1), eager, Way::InPlace(Term::Short)));
             rank.finish_operations();
         }
         rank.meet_outside();
@@ -38,7 +39,7 @@ fn an_eager_message_does_not_wait_for_its_receiver() {
 
 #[test]
 fn partly_written_frames_are_finished_while_their_sender_computes() {
-    for (len, way) in [(60_001, Way::NOW), (3 << 20, Way::InPlace)] {
+    for (len, way) in [(60_001, Way::NOW), (3 << 20, Way::LENT)] {
         let total = OnceLock::new();
         Trial::new(NAME, &opener(&[("btl_tcp_sndbuf", "128k")])).run(|rank| {
             exchange(rank);

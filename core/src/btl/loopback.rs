@@ -30,6 +30,7 @@ impl Btl for Loopback {
     fn limits(&self) -> Limits {
         Limits {
             eager: self.eager_limit,
+            prefix: self.eager_limit,
             copied_frame: FRAME,
             in_place_frame: 0,
             in_place_from: 0,

@@ -34,6 +34,8 @@ pub type Region = NonNull<[u8]>;
 pub struct Limits {
     /// A longer message waits for its receiver.
     pub eager: usize,
+    /// How much of such a message is sent at once, to keep the link busy until the answer comes.
+    pub prefix: usize,
     /// The most that [`Btl::send`] and [`Btl::send_with`] take. A multiple of 64.
     pub copied_frame: usize,
     /// The most that [`Btl::send_in_place`] takes: a multiple of 64, or 0 if it is not offered.
@@ -55,6 +57,15 @@ pub enum Urgency {
     /// More frames may follow, and this one may wait for them: until the next poll or urgent
     /// frame, and for a bounded time even if the process never calls again.
     Burst,
+}
+
+/// For how long a sender would like to do without a payload that it lends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Term {
+    /// The loan should end whatever the receiver does.
+    Short,
+    /// The sender waits for the receiver anyway.
+    UntilReceived,
 }
 
 /// How an operation on borrowed memory began.
@@ -162,7 +173,7 @@ pub trait Btl {
         })
     }
 
-    /// Sends `payload` from where it lies.
+    /// Sends `payload` from where it lies. `term` is a wish, which a BTL may ignore.
     ///
     /// # Safety
     /// `payload` stays readable until the operation is over.
@@ -172,6 +183,7 @@ pub trait Btl {
         _header: &Header,
         _payload: Region,
         _token: Token,
+        _term: Term,
     ) -> Outcome {
         Outcome::Refused
     }

@@ -4,9 +4,9 @@ use zerocopy::IntoBytes;
 
 use super::Pml;
 use super::link::{Link, Route};
-use super::operation::{Operations, Stage, token};
-use super::wire::{Frame, Opening};
-use crate::btl::{Btl, Header, Outcome, Urgency};
+use super::operation::{Flight, Operations, Stage, token};
+use super::wire::{Frame, Opening, Protocol};
+use crate::btl::{Btl, Header, Outcome, Term, Urgency};
 use crate::buffer::Buffer;
 use crate::peer::Peer;
 
@@ -138,14 +138,16 @@ impl Lane<'_> {
     /// Sends one frame of the unsent bytes before `end`, and returns how many that settled.
     fn send_next(&mut self, id: u32, header: &Header, end: usize) -> Result<usize, NoRoom> {
         let (operation, limits) = (&mut self.operations[id], &self.route.limits);
-        let start = operation.flight().next;
+        let Flight { next: start, protocol, .. } = *operation.flight();
+        let term = if protocol == Protocol::Eager { Term::Short } else { Term::UntilReceived };
         let longest = (end - start).min(limits.in_place_frame);
         let in_place = operation.buffer.region_of(start..start + longest);
         let (len, outcome) =
             match in_place.filter(|_| longest > 0 && longest >= limits.in_place_from) {
                 // SAFETY: the operation, which keeps its buffer, lasts until these bytes are settled.
                 Some(region) => unsafe {
-                    (longest, self.btl.send_in_place(self.peer, header, region, token(id, longest)))
+                    let token = token(id, longest);
+                    (longest, self.btl.send_in_place(self.peer, header, region, token, term))
                 },
                 None => {
                     let len = (end - start).min(limits.copied_frame);

@@ -125,7 +125,7 @@ impl Pml {
                 reasons += &format!("\n  {name}: {reason}");
                 continue;
             }
-            let limits = Limits { eager: btl.limits().eager.min(MAX_PREFIX), ..btl.limits() };
+            let limits = within_protocol(btl.limits());
             let route = Route { btl: index, limits, immediate: immediate(&limits) };
             let link = self.state.links.of(peer);
             link.tally.btl.get_or_init(|| name.clone());
@@ -172,6 +172,12 @@ impl Pml {
     fn fail(&self, cause: &str) -> ! {
         self.rte.abort(1, &format!("{}: {cause}", self.directory.describe(self.directory.me())))
     }
+}
+
+/// A prefix ends on a multiple of 64, as frames do, so that it splits no element of a reduction.
+fn within_protocol(limits: Limits) -> Limits {
+    let eager = limits.eager.min(MAX_PREFIX);
+    Limits { eager, prefix: limits.prefix.min(eager) / 64 * 64, ..limits }
 }
 
 /// The longest message that goes as one copied frame.

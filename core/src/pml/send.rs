@@ -2,7 +2,7 @@
 
 use super::link::{Link, Route};
 use super::operation::{Flight, Operation, Stage};
-use super::wire::{Frame, MAX_PREFIX, Opening, Protocol};
+use super::wire::{Frame, Opening, Protocol};
 use super::{Envelope, Flow, Notice, Pml, Ticket, Traffic, departure};
 use crate::btl::{Btl, Header, Urgency};
 use crate::buffer::{Buffer, Span};
@@ -87,7 +87,7 @@ impl Pml {
         let key = gettable.and_then(|region| self.btls[btl].1.register(to, region));
         let mut flight = match key {
             Some(_) => Flight::new(Protocol::Keyed, 0),
-            None if long => Flight::new(Protocol::Rendezvous, prefix(data.len(), limits.eager)),
+            None if long => Flight::new(Protocol::Rendezvous, limits.prefix),
             None if mode == Mode::Synchronous => Flight::new(Protocol::Rendezvous, data.len()),
             None => Flight::new(Protocol::Eager, data.len()),
         };
@@ -101,12 +101,6 @@ impl Pml {
         self.state.links.retire_if_drained(to);
         self.finish(Ticket(id)).err()
     }
-}
-
-/// How much of a long message keeps the BTL busy until the answer comes. It ends on a frame's
-/// boundary just past the eager limit, so the BTL need not copy it to free the sender early.
-fn prefix(size: usize, eager: usize) -> usize {
-    (eager + 1).next_multiple_of(64).min(size).min(MAX_PREFIX)
 }
 
 impl Envelope {

@@ -8,7 +8,7 @@ use std::slice;
 use std::time::Duration;
 
 use convoy_core::btl::{
-    Atomic, Btl, Header, Hint, Key, Limits, Outcome, Region, Sink, Sleep, Token, Urgency,
+    Atomic, Btl, Header, Hint, Key, Limits, Outcome, Region, Sink, Sleep, Term, Token, Urgency,
 };
 use convoy_core::peer::{Directory, Peer};
 use convoy_core::{Result, ensure};
@@ -89,6 +89,7 @@ impl Btl for Adapter {
         let in_place_frame = self.table.send_in_place.map_or(0, |_| theirs.in_place_frame);
         Limits {
             eager: theirs.eager,
+            prefix: theirs.eager,
             copied_frame: theirs.copied_frame,
             in_place_frame: in_place_frame.min(Limits::LONGEST_LOAN),
             in_place_from: theirs.in_place_from,
@@ -137,6 +138,7 @@ impl Btl for Adapter {
         header: &Header,
         payload: Region,
         token: Token,
+        _: Term,
     ) -> Outcome {
         outcome(call!(self.send_in_place(to.0, header, start(payload), payload.len(), token.0)))
     }

@@ -5,7 +5,9 @@ use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
 use convoy_core::Result;
-use convoy_core::btl::{Btl, Header, Key, Limits, Outcome, Region, Sink, Sleep, Token, Urgency};
+use convoy_core::btl::{
+    Btl, Header, Key, Limits, Outcome, Region, Sink, Sleep, Term, Token, Urgency,
+};
 use convoy_core::peer::{Directory, Peer};
 
 use crate::network::{Errand, Frame, Network, Payload};
@@ -57,6 +59,7 @@ impl Btl for Simulated {
         header: &Header,
         payload: Region,
         token: Token,
+        _: Term,
     ) -> Outcome {
         assert!(payload.len() <= self.limits().in_place_frame, "too long to send in place");
         let mut network = self.network.borrow_mut();

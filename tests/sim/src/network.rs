@@ -26,6 +26,7 @@ impl Weather {
         seed: 0,
         limits: Limits {
             eager: 4096,
+            prefix: 4096,
             copied_frame: 4096,
             in_place_frame: 0,
             in_place_from: 0,
@@ -41,6 +42,7 @@ impl Weather {
         let mut pick = |choices: &[usize]| choices[rng.usize(..choices.len())];
         let limits = Limits {
             eager: pick(&[0, 8, 64, 100, 300, 4096]),
+            prefix: pick(&[0, 70, 4096]),
             copied_frame: pick(&[64, 128, 1024]),
             in_place_frame: pick(&[0, 0, 64, 512]),
             in_place_from: pick(&[0, 40, 200]),

@@ -17,7 +17,7 @@ pub fn every_size_is_sent_in_place_intact(trial: Trial<'_>) {
             if rank.me == Peer(1) {
                 return rank.receive(Peer(0), sizes.len() as u64);
             }
-            sizes.iter().for_each(|&len| rank.send(Peer(1), len, Way::InPlace));
+            sizes.iter().for_each(|&len| rank.send(Peer(1), len, Way::LENT));
             rank.finish_operations();
         });
     }
@@ -29,7 +29,7 @@ pub fn large_frames_cross(trial: Trial<'_>) {
         let (limits, partner) = (rank.btl().limits(), rank.partner());
         let (len, way) = match limits.in_place_frame {
             0 => (limits.copied_frame, Way::NOW),
-            len => (len, Way::InPlace),
+            len => (len, Way::LENT),
         };
         let len = len.min(frames::LONGEST);
         let count = (24usize << 20).div_ceil(len).min(2000) as u64;

@@ -31,3 +31,11 @@ fn a_long_isend_is_received_while_its_sender_computes() {
 fn one_iprobe_sees_past_a_message_that_ends_a_receive() {
     Job::new("requests", "one_iprobe_sees_past_a_message_that_ends_a_receive").over("sm").passes();
 }
+
+#[test]
+fn a_long_message_over_tcp_is_never_copied() {
+    for (limit, early) in [("0", 0), ("63k", 63 << 10), ("1m", 256 << 10)] {
+        let job = Job::new("jobs", &format!("a_long_message_is_never_copied {early}"));
+        job.over("tcp").mca("btl_tcp_rndv_eager_limit", limit).passes();
+    }
+}
