@@ -38,14 +38,7 @@ all:
 	@install -C $(BUILT)/convoy $(TREE)/bin/convoy
 	@for command in $(COMMANDS); do ln -sf convoy $(TREE)/bin/$$command; done
 	@$(CARGO) run --quiet -p convoy-signatures -- bindings/c/src/api $(BUILT)/generated
-	@CC="$(CC)" bindings/install $(BUILT) $(TREE) $(ABIS)
-ifeq ($(FORTRAN),no)
-	@rm -f $(TREE)/include/mpif.h $(TREE)/include/*.mod $(TREE)/lib/libconvoy_fortran.a
-else
-	@bindings/fortran/install $(BUILT) $(TREE)
-endif
-	@sed 's/@VERSION@/$(VERSION)/' bindings/c/convoy.pc.in >$(TREE)/lib/pkgconfig/convoy.pc
-	@for name in mpi mpi-c mpi-cxx; do ln -sf convoy.pc $(TREE)/lib/pkgconfig/$$name.pc; done
+	@CC="$(CC)" FORTRAN=$(FORTRAN) VERSION=$(VERSION) bindings/install $(BUILT) $(TREE) $(ABIS)
 	@install -C -m 644 plugin/include/convoy_btl.h $(TREE)/include/convoy_btl.h
 	@packaging/furnish $(TREE) $(VERSION)
 ifeq ($(VERBS),yes)

@@ -15,7 +15,6 @@ mod errors;
 mod fortran;
 mod language;
 mod objects;
-#[cfg(not(abi = "standard"))]
 mod peers;
 mod rivals;
 mod state;

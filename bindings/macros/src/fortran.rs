@@ -13,7 +13,9 @@ pub fn entry_points(function: &Function) -> TokenStream {
     let (mut items, mut target) = (quote!(), format_ident!("from_mpif"));
     if routine.is_in_mpif() {
         items.extend(Shim::new(&routine, false).define(&target));
-        items.extend(symbols(&routine, &function.name, &target, quote!()));
+        for name in routine.mpif_names() {
+            items.extend(symbols(&routine, &name, &target, quote!()));
+        }
     }
     if let Some(name) = routine.f08_name() {
         let native = quote!(#[cfg(abi = "standard")]);

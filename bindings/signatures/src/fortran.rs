@@ -140,6 +140,14 @@ impl<'a> Routine<'a> {
         !self.function.name.ends_with("_c")
     }
 
+    /// Its specific names in `mpif.h` and `use mpi`, without the prefix. A routine that gives new
+    /// memory has a second one, for a `type(c_ptr)` in place of an integer (MPI 5.0, section 9.2).
+    pub fn mpif_names(&self) -> Vec<String> {
+        let name = &self.function.name;
+        let gives_memory = self.passed().any(|argument| argument.role == Role::Pointer);
+        std::iter::once(name.clone()).chain(gives_memory.then(|| format!("{name}_cptr"))).collect()
+    }
+
     /// Its specific name in `mpi_f08`, without the prefix, if it is there.
     pub fn f08_name(&self) -> Option<String> {
         let name = &self.function.name;

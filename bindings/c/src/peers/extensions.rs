@@ -24,29 +24,9 @@ fn refuse(name: &'static str) -> c_int {
     })
 }
 
-/// Defines questions about GPUs, to which the answer is no.
-macro_rules! no_gpu {
-    ($($name:ident)+) => {$(
-        #[unsafe(no_mangle)]
-        extern "C" fn $name() -> c_int {
-            0
-        }
-    )+};
-}
-
 #[cfg(abi = "mpich")]
 mod mpich {
     use super::*;
-
-    no_gpu!(MPIX_Query_cuda_support MPIX_Query_hip_support MPIX_Query_ze_support);
-
-    #[unsafe(no_mangle)]
-    extern "C" fn MPIX_GPU_query_support(_kind: c_int, supported: Option<&mut c_int>) -> c_int {
-        supported.map_or(abi::ERR_ARG, |supported| {
-            *supported = 0;
-            abi::SUCCESS
-        })
-    }
 
     unsupported! {
         MPIX_Allreduce_enqueue MPIX_Irecv_enqueue MPIX_Isend_enqueue MPIX_Recv_enqueue
@@ -65,8 +45,6 @@ mod mpich {
 #[cfg(abi = "openmpi")]
 mod openmpi {
     use super::*;
-
-    no_gpu!(MPIX_Query_cuda_support MPIX_Query_rocm_support);
 
     // Open MPI 5 has it, and the standard does not.
     unsupported!(MPI_Session_set_info PMPI_Session_set_info);

@@ -37,3 +37,19 @@ fn pkg_config() {
         cc ../c/jobs.c -o jobs $(pkg-config --cflags --libs mpi-c)";
     builds("pkg-config", build);
 }
+
+#[test]
+fn a_makefile_that_names_another_mpis_library() {
+    let build = "for name in mpich mpi; do
+        cc ../c/jobs.c -o jobs -I$PREFIX/include -L$PREFIX/lib -Wl,-rpath,$PREFIX/lib -l$name
+    done";
+    builds("cc", build);
+}
+
+#[test]
+fn a_program_asks_open_mpis_extensions_about_gpus() {
+    let program = "#include <mpi-ext.h>
+        int main(void) { return MPIX_CUDA_AWARE_SUPPORT + MPIX_Query_cuda_support() + MPIX_Query_rocm_support(); }";
+    let script = "for wrapper in mpicc mpicxx; do $wrapper -Wall -Werror ask.c -o ask; ./ask; done";
+    Script::new(script).file("ask.c", program).run().prints("");
+}

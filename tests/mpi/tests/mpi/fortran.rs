@@ -56,6 +56,28 @@ fn a_binary_built_with_a_peers_header_runs_on_convoy() {
 }
 
 #[test]
+fn a_peers_module_has_other_names_for_the_routines_that_take_a_c_pointer() {
+    require!(has_fortran(), "{NO_FORTRAN}");
+    require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    let script = "compiler=gfortran
+        peer_cc openmpi -I$PEERS/openmpi/lib $REPOSITORY/tests/fortran/c_pointer.f90 -lmpi_mpifh -o program
+        nm -D program | grep -c _cptr_
+        mpiexec -n 2 ./program";
+    Script::new(peers::prelude() + script).run().prints("4\npassed\npassed\n");
+}
+
+#[test]
+fn a_program_builds_without_the_wrapper() {
+    require!(has_fortran(), "{NO_FORTRAN}");
+    let script = "export PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig
+        for flags in \"$(pkg-config --cflags --libs mpi-fort)\" \\
+            \"-I$PREFIX/include -L$PREFIX/lib -Wl,-rpath,$PREFIX/lib -lmpi_usempif08 -lmpi_mpifh -lmpi\"; do
+            gfortran -O2 $REPOSITORY/tests/fortran/f08.f90 $flags -o program; mpiexec -n 2 ./program
+        done";
+    Script::new(script).run().passes(4);
+}
+
+#[test]
 fn the_library_has_each_routine_that_the_modules_declare() {
     require!(has_fortran(), "{NO_FORTRAN}");
     let script = r#"zcat "$PREFIX"/include/mpi{,_f08}.mod | tr '\n' ' ' | tr -s ' ' | sed 's/( /(/g' |

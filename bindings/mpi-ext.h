@@ -1,0 +1,21 @@
+/* What programs written for Open MPI ask of its extensions. Convoy takes no buffer in a GPU's memory. */
+#ifndef CONVOY_MPI_EXT_H
+#define CONVOY_MPI_EXT_H
+
+#include "mpi.h"
+
+#define MPIX_CUDA_AWARE_SUPPORT 0
+#define MPIX_ROCM_AWARE_SUPPORT 0
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+int MPIX_Query_cuda_support(void);
+int MPIX_Query_rocm_support(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
