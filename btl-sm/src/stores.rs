@@ -44,8 +44,10 @@ impl Stores {
 
     /// Bypassing the cache slows the receiver, so it has to win clearly.
     fn judge(&mut self, bypassing: (Duration, usize)) {
-        let cost = |(time, bytes): (Duration, usize)| time.as_secs_f32() / bytes as f32;
-        self.for_bypass = match cost(self.ordinary) > 1.2 * cost(bypassing) {
+        // The times are cross-multiplied, since a division of floats can trap in the program.
+        let ordinary = self.ordinary.0.as_nanos() * bypassing.1 as u128;
+        let bypassing = bypassing.0.as_nanos() * self.ordinary.1 as u128;
+        self.for_bypass = match 5 * ordinary > 6 * bypassing {
             true => CONVINCED.min(self.for_bypass + 1),
             false => self.for_bypass.saturating_sub(1),
         };

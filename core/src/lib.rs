@@ -4,47 +4,28 @@
 //! thread. This crate is internal: its API may change in any release.
 
 pub mod btl;
-
 pub mod buffer;
-
 pub mod coll;
-
 pub mod comm;
-
 mod copy;
-
 pub mod datatype;
-
 pub mod engine;
-
 pub mod error;
-
+pub mod float;
 pub mod group;
-
 pub mod info;
-
 pub mod mca;
-
 pub mod memory;
-
 pub mod op;
-
 pub mod partitioned;
-
 pub mod peer;
-
 pub mod pml;
-
 pub mod prefetch;
 pub mod request;
-
 pub mod rte;
-
 pub mod shared;
-
 pub mod stall;
 pub mod task;
-
 pub mod thread;
 pub mod topology;
 

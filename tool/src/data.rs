@@ -1,5 +1,9 @@
 //! Values in the shapes that a tool's buffers have.
 
+use std::time::Duration;
+
+use convoy_core::float::seconds;
+
 /// The MPI datatype of a variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Datatype {
@@ -34,8 +38,6 @@ pub enum PvarValues {
     Double(Vec<f64>),
 }
 
-const NANOSECONDS: f64 = 1e9;
-
 impl PvarValues {
     pub(crate) fn from_raw(datatype: Datatype, raw: &[u64]) -> Self {
         let raw = raw.iter().copied();
@@ -43,20 +45,22 @@ impl PvarValues {
             Datatype::Unsigned => {
                 Self::Unsigned(raw.map(|value| value.try_into().unwrap_or(u32::MAX)).collect())
             }
-            Datatype::Double => Self::Double(raw.map(|time| time as f64 / NANOSECONDS).collect()),
+            Datatype::Double => Self::Double(raw.map(Duration::from_nanos).map(seconds).collect()),
             _ => Self::UnsignedLongLong(raw.collect()),
         }
     }
 
-    /// `None` unless the values fit `layout`, and no time is negative or not a number.
+    /// `None` unless the values fit `layout`, and each time is a 64-bit count of nanoseconds.
     pub(crate) fn to_raw(&self, layout: Layout) -> Option<Vec<u64>> {
         let raw = match (self, layout.datatype) {
             (Self::Unsigned(values), Datatype::Unsigned) => {
                 values.iter().map(|&value| value.into()).collect()
             }
             (Self::UnsignedLongLong(values), Datatype::UnsignedLongLong) => values.clone(),
-            (Self::Double(times), Datatype::Double) if times.iter().all(|&time| time >= 0.0) => {
-                times.iter().map(|time| (time * NANOSECONDS).round() as u64).collect()
+            (Self::Double(times), Datatype::Double) => {
+                let nanoseconds =
+                    |&time| Duration::try_from_secs_f64(time).ok()?.as_nanos().try_into().ok();
+                times.iter().map(nanoseconds).collect::<Option<_>>()?
             }
             _ => return None,
         };

@@ -47,7 +47,7 @@ impl Patience {
                 Port,
                 "the port's owner did not call MPI_Comm_accept in {} s; the info key `timeout` or \
                  the parameter mpi_connect_timeout allows longer",
-                time.as_secs_f64()
+                convoy_core::float::seconds(time)
             ),
             None => error!(Port, "cannot wait for the port's owner: {why}"),
         }

@@ -66,7 +66,8 @@ impl Port {
     pub fn accept(&self, ours: &[u8], timeout: Option<Duration>) -> Result<Vec<u8>> {
         self.serve(ours, timeout).map_err(|why| match (why.kind(), timeout) {
             (ErrorKind::TimedOut, Some(time)) => {
-                error!(Port, "no process connected to the port in {} s", time.as_secs_f64())
+                let seconds = convoy_core::float::seconds(time);
+                error!(Port, "no process connected to the port in {seconds} s")
             }
             (ErrorKind::InvalidInput, _) => error!(Port, "another thread has closed the port"),
             _ => error!(Port, "cannot accept a connection at the port: {why}"),

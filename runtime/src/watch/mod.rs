@@ -17,6 +17,7 @@ use std::time::Instant;
 
 pub use check::Checker;
 use convoy_core::Result;
+use convoy_core::float::untrapped;
 use convoy_core::mca::{Component, Registry};
 use convoy_core::pml::{Notice, Observer};
 use convoy_tool::Events;
@@ -117,7 +118,8 @@ impl Process {
     pub(crate) fn finish_watch(&self) -> Result<()> {
         let recording = self.watch.profiler.get().map(|profiler| (profiler, profiler.stop(self)));
         self.checker().map(|checker| checker.finalize(self)).transpose()?;
-        recording.map_or(Ok(()), |(profiler, recording)| profiler.publish(self, recording))
+        recording
+            .map_or(Ok(()), |(profiler, recording)| untrapped(|| profiler.publish(self, recording)))
     }
 
     #[inline(always)]

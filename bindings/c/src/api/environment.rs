@@ -1,6 +1,9 @@
 //! Versions, the host, the clock and memory.
 
+use std::time::Duration;
+
 use convoy_core::btl::{Hint, Region};
+use convoy_core::float;
 use rustix::time::{ClockId, Timespec};
 
 use super::prelude::*;
@@ -24,7 +27,7 @@ fn get_processor_name(name: StrOut, resultlen: Out<usize>) -> Result<()> {
 }
 
 fn seconds(time: Timespec) -> f64 {
-    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+    float::seconds(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 #[mpi]
