@@ -11,7 +11,9 @@ mod copy;
 pub mod datatype;
 pub mod engine;
 pub mod error;
+pub mod fairness;
 pub mod float;
+
 pub mod group;
 pub mod info;
 pub mod mca;

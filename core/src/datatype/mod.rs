@@ -123,6 +123,14 @@ impl Datatype {
         self.map.signature.bytes_of(elements)
     }
 
+    /// Calls `visit` with each basic type of one element, in order, and how many of it come next.
+    pub fn for_each_scalar(
+        &self,
+        mut visit: impl FnMut(Primitive, usize) -> crate::Result<()>,
+    ) -> crate::Result<()> {
+        self.map.signature.for_each_scalar(1, &mut visit)
+    }
+
     /// Fills `into` with the packed stream of the buffer at `base`, from its byte `offset` on.
     ///
     /// # Safety

@@ -19,6 +19,7 @@ mod send;
 mod settings;
 mod survey;
 mod tally;
+mod timer;
 mod unexpected;
 mod watch;
 mod wire;
@@ -55,6 +56,7 @@ pub struct Pml {
     btls: Btls,
     watches: slab::Slab<watch::Watch>,
     state: State,
+    timers: timer::Timers,
     directory: Rc<Directory>,
     rte: Rc<dyn Rte>,
     settings: Settings,
@@ -115,6 +117,7 @@ impl Pml {
             btls,
             watches: slab::Slab::new(),
             state,
+            timers: timer::Timers::default(),
             directory,
             rte,
             settings,

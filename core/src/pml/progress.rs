@@ -19,6 +19,7 @@ impl Pml {
         if self.state.fault.is_some() {
             self.report_fault();
         }
+        busy |= !self.timers.is_empty() && self.poll_timers();
         busy |= self.flush();
         if !self.watches.is_empty() {
             busy |= self.poll_watches();
@@ -33,6 +34,9 @@ impl Pml {
 
     /// Whether only a peer's frame can give it more to do.
     pub(crate) fn is_idle(&self) -> bool {
+        if !self.timers.is_empty() {
+            return false;
+        }
         let State { links, operations, budget, .. } = &self.state;
         links.backlogged.is_empty() && operations.woken.is_empty() && !budget.is_holding()
     }
@@ -53,6 +57,7 @@ impl Pml {
         // Peers that are held back are let go by idle polls, so those must go on.
         let own = if self.state.budget.is_holding() { Sleep::No } else { Sleep::UntilWoken };
         let sleep = self.btls.iter_mut().map(|(_, btl)| btl.arm()).fold(own, Sleep::min);
+        let sleep = sleep.min(self.timers.longest_sleep());
         // Only now: whoever writes a word after this look will ring.
         if self.watches.iter().any(|(_, watch)| watch.is_due()) { Sleep::No } else { sleep }
     }

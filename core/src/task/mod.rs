@@ -11,7 +11,7 @@ pub use storage::{Pool, Task};
 
 use crate::Result;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TaskId(u32);
 
 impl TaskId {

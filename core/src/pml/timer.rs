@@ -1,0 +1,70 @@
+//! Pauses, for the few waits that no message can end. The clock is read only while one lasts.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use super::Pml;
+use crate::btl::Sleep;
+use crate::engine::Engine;
+use crate::task::TaskId;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Timer {
+    due: Instant,
+    /// None for a blocking call, which looks again whenever an operation ends.
+    task: Option<TaskId>,
+}
+
+#[derive(Default)]
+pub(super) struct Timers(BinaryHeap<Reverse<Timer>>);
+
+impl Timers {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn longest_sleep(&self) -> Sleep {
+        self.0.peek().map_or(Sleep::UntilWoken, |Reverse(next)| {
+            Sleep::AtMost(next.due.saturating_duration_since(Instant::now()))
+        })
+    }
+}
+
+impl Pml {
+    /// Treats each timer that has run out as an operation that has ended.
+    #[cold]
+    pub(super) fn poll_timers(&mut self) -> bool {
+        let (now, operations, mut any) = (Instant::now(), &mut self.state.operations, false);
+        while let Some(Reverse(timer)) = self.timers.0.peek().filter(|next| next.0.due <= now) {
+            operations.endings += 1;
+            operations.woken.extend(timer.task);
+            self.timers.0.pop();
+            any = true;
+        }
+        any
+    }
+}
+
+impl Engine {
+    /// Waits for a time, during which progress goes on.
+    pub fn pause(&self, time: Duration) -> impl Future<Output = ()> {
+        /// A rank that wakes this often is never taken for one in a deadlock.
+        const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+        let (end, mut set_for) = (Instant::now() + time, None);
+        poll_fn(move |context| {
+            let now = Instant::now();
+            if now >= end {
+                return Poll::Ready(());
+            }
+            if set_for.is_none_or(|due| due <= now) {
+                let due = *set_for.insert(end.min(now + LONGEST_SLEEP));
+                self.pml().timers.0.push(Reverse(Timer { due, task: TaskId::of(context) }));
+            }
+            Poll::Pending
+        })
+    }
+}
