@@ -4,14 +4,14 @@ use std::io::{self, stdin, stdout};
 use std::time::Instant;
 
 use convoy_rte::wire::{Decoder, MAX_FRAME};
-use libc::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM};
+use libc::{SIGCONT, SIGSTOP};
 use mio::Interest;
 
+use crate::node::Node;
 use crate::node::events::{Source, adopt, unless_blocked};
 use crate::node::heartbeat::Heartbeat;
 use crate::node::outbox::{Outbox, frame};
 use crate::node::protocol::{self, Down, GREETING, OUTPUT_WINDOW, Up};
-use crate::node::{Node, signals};
 
 /// Returning, for whatever reason, kills the ranks and the remote shells that are left.
 pub fn run() -> io::Result<()> {
@@ -61,14 +61,6 @@ pub fn run() -> io::Result<()> {
             }
             if !ending && !done {
                 outbox.push(frame(&Up::Beat));
-            }
-        }
-        for signal in std::mem::take(&mut node.caught) {
-            if matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM) {
-                let message =
-                    format!("the agent on {} got {}", node.host_name(), signals::name(signal));
-                node.reports.push(Up::Failure { status: 128 + signal as u8, message });
-                node.obey(Down::End { signal: SIGTERM });
             }
         }
         for report in node.reports.drain(..) {

@@ -63,7 +63,9 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
     let first = arguments.first().map(|word| word.to_string_lossy());
     match (name, first.as_deref()) {
         (_, Some(node::protocol::AGENT_FLAG)) => {
-            agent::run().map(|()| 0).map_err(|e| e.to_string())
+            let listens = arguments.get(1).is_some_and(|word| word == node::listener::ARGUMENT);
+            let outcome = if listens { node::listener::run() } else { agent::run() };
+            outcome.map(|()| 0).map_err(|e| e.to_string())
         }
         (_, Some(convoy_rte::wire::SPAWNED_FLAG)) => mpiexec::spawned::run(&arguments[1..]),
         ("mpiexec" | "mpirun", _) => mpiexec::run(arguments),

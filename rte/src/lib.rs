@@ -22,7 +22,8 @@ use convoy_core::{Result, ensure};
 pub use names::Names;
 pub use office::{Office, refusal, start_launcher};
 pub use settings::{
-    DEFAULT_REMOTE_SHELL, DESCRIPTORS, MappingSettings, RemoteSettings, SlurmSettings,
+    DEFAULT_REMOTE_SHELL, DESCRIPTORS, LocalSettings, MappingSettings, RemoteSettings,
+    SlurmSettings,
 };
 pub use stdio::say;
 

@@ -71,6 +71,8 @@ impl Office {
         match (&self.0, errand) {
             (Clerk::Agent(address), errand) => launched::send_errand(address, errand),
             (Clerk::Own(own), Errand::Name(errand)) => hold(&own.names).serve(errand),
+            // The launchers of the jobs that this process has spawned hear it from their own ranks.
+            (Clerk::Own(_), Errand::Connections { .. }) => Ok(Fruit::Noted),
             (Clerk::Own(own), Errand::Spawn(spawn)) => own.spawn(spawn),
         }
     }

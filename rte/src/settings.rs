@@ -23,6 +23,14 @@ convoy_core::parameters! {
 }
 
 convoy_core::parameters! {
+    pub struct LocalSettings: "odls_base" {
+        /// For how many seconds ranks may go on after a signal from outside, such as SIGTERM or
+        /// Ctrl-C, has been passed on to them. Then they are killed.
+        sigkill_timeout: u32 = 30, level 2, scope Readonly;
+    }
+}
+
+convoy_core::parameters! {
     pub struct SlurmSettings: "plm_slurm" {
         /// More arguments for the srun that starts each host's agent.
         args: String = String::new(), level 3, scope Readonly;
@@ -47,6 +55,8 @@ convoy_core::parameters! {
 
 /// For every registry, the library's as well as the launcher's.
 pub const DESCRIPTORS: &[Component] = &[
+    Component::framework("odls", "Starts, signals and ends the ranks of a host.")
+        .parameters(LocalSettings::DECLARED),
     Component::new("plm", "rsh", "Starts ranks on other hosts, over ssh.")
         .parameters(RemoteSettings::DECLARED),
     Component::new("plm", "slurm", "Starts ranks on other hosts, with srun.")

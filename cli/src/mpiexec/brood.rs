@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use convoy_rte::wire::{Direction, Fruit, Load, News, Order};
+use convoy_rte::wire::{Direction, Failure, Fruit, Load, News, Order};
 use convoy_rte::{refusal, start_launcher};
 use mio::Registry;
 
@@ -20,6 +20,12 @@ use crate::{Result, own_path};
 pub struct Brood {
     pub begun: u64,
     running: Vec<Offspring>,
+}
+
+pub enum Notice {
+    Failed(Failure),
+    Caught(i32),
+    Ended(u8),
 }
 
 struct Offspring {
@@ -56,15 +62,29 @@ impl Brood {
         self.running.iter_mut().for_each(|job| job.tie.send(frame(direction)));
     }
 
-    /// Acts on all that the launchers have said.
-    pub fn hear(&mut self, node: &mut Node, roster: &mut Roster) {
-        self.running.retain_mut(|job| job.hear(node, roster));
+    /// Directs every job but the one of this number.
+    pub fn direct_others(&mut self, number: &str, direction: &Direction) {
+        let others = self.running.iter_mut().filter(|job| job.number != number);
+        others.for_each(|job| job.tie.send(frame(direction)));
+    }
+
+    /// Acts on all that the launchers have said, and returns what concerns the whole family, with
+    /// the number of the job that it came through.
+    pub fn hear(&mut self, node: &mut Node, roster: &mut Roster) -> Vec<(String, Notice)> {
+        let mut notices = Vec::new();
+        self.running.retain_mut(|job| job.hear(node, roster, &mut notices));
+        notices
     }
 }
 
 impl Offspring {
     /// Says whether it is still running.
-    fn hear(&mut self, node: &mut Node, roster: &mut Roster) -> bool {
+    fn hear(
+        &mut self,
+        node: &mut Node,
+        roster: &mut Roster,
+        notices: &mut Vec<(String, Notice)>,
+    ) -> bool {
         let last_word = loop {
             let news: io::Result<_> = self.tie.receive();
             match news {
@@ -76,7 +96,12 @@ impl Offspring {
                         node.obey(Down::Answer { to, answer });
                     }
                 }
-                Ok(Some(News::Failed { status, died })) => roster.kin_failed(status, died),
+                Ok(Some(News::Failed(failure))) => {
+                    notices.push((self.number.clone(), Notice::Failed(failure)));
+                }
+                Ok(Some(News::Caught(signal))) => {
+                    notices.push((self.number.clone(), Notice::Caught(signal)));
+                }
                 last_word => break last_word.ok().flatten(),
             }
         };
@@ -84,7 +109,9 @@ impl Offspring {
             (Some(to), last_word) => {
                 node.obey(Down::Answer { to, answer: Err(refusal(last_word)) })
             }
-            (None, Some(News::Ended { status })) => roster.kin_ended(status),
+            (None, Some(News::Ended { status })) => {
+                notices.push((self.number.clone(), Notice::Ended(status)));
+            }
             (None, _) => {
                 roster.fail(1, format!("the launcher of spawned job {} died", self.number))
             }

@@ -5,12 +5,12 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use convoy_rte::report::{DEADLOCK, DEADLOCK_STATUS};
-use convoy_rte::wire::Direction;
-use libc::{
-    SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
-};
+use convoy_rte::wire::{Direction, Errand, Failure};
+use libc::{SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP};
 
+use super::brood::Notice;
 use super::console::Console;
+use super::copies::{Copies, Receiver};
 use super::input::Forwarder;
 use super::job::Job;
 use super::kin::Kin;
@@ -20,13 +20,18 @@ use super::roster::{Action, Roster};
 use super::watch::{SUSPICION, Verdict, Watch};
 use crate::inquiry::{Account, Desk};
 use crate::node::channel::Channel;
-use crate::node::protocol::{Down, HERE, Host, HostId, RankEvent, Stream, Up};
+use crate::node::listener::Listener;
+use crate::node::protocol::{Down, HERE, Host, HostId, RankEvent, Route, Stream, Up};
 use crate::node::{Node, signals};
 
 /// ETIMEDOUT, as Open MPI has it.
 const TIMED_OUT: u8 = 110;
-/// How long an interrupted job may take to end, even if nobody reads its output.
-const LAST_CALL: Duration = Duration::from_secs(4);
+/// How long ranks have to act on SIGTERM when their job has failed or run out of time.
+pub const SHORT_GRACE: Duration = Duration::from_secs(1);
+/// How long mpiexec may outlive the ranks of an interrupted job, even if nobody reads its output.
+const LAST_CALL: Duration = Duration::from_secs(3);
+/// How long interrupted ranks may take before the user is told what mpiexec waits for.
+const REMINDER: Duration = Duration::from_secs(2);
 /// The most characters of a job's command that `convoy ps` shows.
 const COMMAND_SHOWN: usize = 200;
 
@@ -44,7 +49,13 @@ pub struct Head {
     topologies: Topologies,
     warned: HashSet<String>,
     timeout_at: Option<Instant>,
+    /// Set once the whole family is being ended.
     give_up_at: Option<Instant>,
+    remind_at: Option<Instant>,
+    /// How many ranks have been launched and have not exited.
+    running: usize,
+    copies: Copies,
+    listener: Listener,
     kin: Kin,
     parent: Option<Parent>,
 }
@@ -54,12 +65,14 @@ impl Head {
         let mut node = Node::new()?;
         let mut console = Console::new(node.registry(), job.options.style.clone());
         job.warnings.iter().for_each(|warning| console.say(&format!("warning: {warning}")));
+        let has_no_step = others.is_empty() && matches!(job.shell.route, Route::Slurm);
+        let listens = has_no_step && job.options.descent.is_none();
         let awaited = others.iter().map(|host| host.id).chain([HERE]).collect();
         let host = job.allocation.hosts[HERE as usize].clone();
         node.obey(Down::Connect { host, below: others, shell: job.shell.clone() });
-        let by_mpiexec = job.options.descent.as_ref().is_some_and(|it| it.pool.is_some());
+        let parent = tie.zip(job.options.descent.as_ref());
         Ok(Self {
-            parent: tie.map(|tie| Parent::new(node.registry(), tie, by_mpiexec)).transpose()?,
+            parent: parent.map(|(tie, it)| Parent::new(node.registry(), tie, it)).transpose()?,
             kin: Kin::new(&job)?,
             timeout_at: job
                 .timeout
@@ -76,15 +89,17 @@ impl Head {
             topologies: Topologies::new(),
             warned: HashSet::new(),
             give_up_at: None,
+            remind_at: None,
+            running: 0,
+            copies: Copies::default(),
+            listener: if listens { Listener::soon() } else { Listener::Absent },
         })
     }
 
     /// Returns the job's exit status.
     pub fn run(mut self) -> io::Result<u8> {
         loop {
-            std::mem::take(&mut self.node.caught)
-                .into_iter()
-                .for_each(|signal| self.on_signal(signal));
+            self.hear_signals();
             self.hear_kin();
             std::mem::take(&mut self.node.reports)
                 .into_iter()
@@ -93,6 +108,7 @@ impl Head {
             if self.timeout_at.take_if(|due| *due <= now).is_some() {
                 self.on_timeout();
             }
+            self.see_ranks_out(now);
             if let Some(round) = self.watch.question(now) {
                 self.node.obey(Down::StillStalled { round });
             }
@@ -104,6 +120,9 @@ impl Head {
             }
             self.input.pump(&mut self.node);
 
+            if self.console.queued() == 0 && (self.node.is_done() || !self.roster.is_ending()) {
+                self.parent.iter_mut().for_each(Parent::end_spawner);
+            }
             let finished =
                 self.node.is_done() && self.kin.brood.is_empty() && self.console.queued() == 0;
             if finished || self.give_up_at.is_some_and(|due| due <= now) {
@@ -111,10 +130,14 @@ impl Head {
                 self.parent.into_iter().for_each(|parent| parent.ended(self.roster.status()));
                 return Ok(self.roster.status());
             }
-            self.node.turn(
-                self.console.room(),
-                [self.timeout_at, self.give_up_at, self.watch.ask_at].into_iter().flatten().min(),
-            )?;
+            let deadlines = [
+                self.timeout_at,
+                self.give_up_at,
+                self.remind_at,
+                self.watch.ask_at,
+                self.listener.deadline(),
+            ];
+            self.node.turn(self.console.room(), deadlines.into_iter().flatten().min())?;
         }
     }
 
@@ -129,7 +152,7 @@ impl Head {
                     }
                     self.node.obey(Down::Cards(cards));
                 }
-                Action::End => self.end(SIGTERM),
+                Action::End => self.end_with_connected(),
             }
         }
     }
@@ -142,13 +165,43 @@ impl Head {
         message.into_iter().for_each(|message| self.console.say(&message));
     }
 
-    /// Ends the whole family, whose other jobs hear of it before their ranks can miss ours.
-    fn end(&mut self, signal: i32) {
-        if let (Some(parent), Some((status, died))) = (&mut self.parent, self.roster.failure()) {
-            parent.failed(status, died);
+    fn end_ranks(&mut self) {
+        self.node.obey(Down::End { signal: SIGTERM, grace: SHORT_GRACE });
+    }
+
+    /// The connected jobs hear of the failure before their ranks can miss ours.
+    fn end_with_connected(&mut self) {
+        let failure = self.kin.connections.failure(self.roster.blame());
+        self.parent.iter_mut().for_each(|parent| parent.failed(&failure));
+        self.kin.brood.direct(&Direction::Failed(failure));
+        self.end_ranks();
+    }
+
+    fn end_family(&mut self, signal: i32, grace: Duration) {
+        self.kin.brood.direct(&Direction::End { signal, grace });
+        self.node.obey(Down::End { signal, grace });
+        self.give_up_by(Instant::now() + grace + LAST_CALL);
+    }
+
+    fn give_up_by(&mut self, due: Instant) {
+        self.give_up_at = Some(self.give_up_at.map_or(due, |earlier| earlier.min(due)));
+    }
+
+    /// Follows the ranks through their grace period.
+    fn see_ranks_out(&mut self, now: Instant) {
+        let only_output_is_left = self.running == 0
+            && self.kin.brood.is_empty()
+            && (self.node.is_done() || self.console.room() == 0);
+        if self.give_up_at.is_some() && only_output_is_left {
+            self.remind_at = None;
+            self.give_up_by(now + LAST_CALL);
         }
-        self.kin.brood.direct(&Direction::End);
-        self.node.obey(Down::End { signal });
+        if self.remind_at.take_if(|due| *due <= now).is_some() {
+            self.console.say(&format!(
+                "the ranks have {} s to end (odls_base_sigkill_timeout); Ctrl-C kills them now",
+                self.job.grace
+            ));
+        }
     }
 
     fn forward(&mut self, signal: i32) {
@@ -160,14 +213,46 @@ impl Head {
         while let Some(direction) = self.parent.as_mut().and_then(Parent::direction) {
             match direction {
                 Direction::Signal(signal) => self.forward(signal),
-                Direction::End => {
-                    self.roster.follow_parent();
-                    self.give_up_at.get_or_insert(Instant::now() + LAST_CALL);
+                Direction::End { signal, grace } => {
+                    self.roster.follow();
+                    self.end_family(signal, grace);
+                }
+                Direction::Failed(failure) => {
+                    self.kin.brood.direct(&Direction::Failed(failure.clone()));
+                    self.on_failure(&Failure { blame: None, ..failure });
                 }
             }
         }
-        self.kin.brood.hear(&mut self.node, &mut self.roster);
+        for (number, notice) in self.kin.brood.hear(&mut self.node, &mut self.roster) {
+            match notice {
+                Notice::Caught(signal) => self.on_signal(signal, Receiver::Spawned(number)),
+                Notice::Ended(status) => self.roster.kin_ended(status),
+                Notice::Failed(failure) => {
+                    self.parent.iter_mut().for_each(|parent| parent.failed(&failure));
+                    self.kin.brood.direct_others(&number, &Direction::Failed(failure.clone()));
+                    self.on_failure(&failure);
+                }
+            }
+        }
         self.act();
+    }
+
+    /// Another job of the family is being ended.
+    fn on_failure(&mut self, failure: &Failure) {
+        match failure.blame {
+            _ if !self.kin.connections.include(failure) => {}
+            Some(blame) => self.roster.kin_failed(blame),
+            None if self.roster.is_ending() => {}
+            None => {
+                self.roster.follow();
+                // If each of many workers told all the others, the cost would be their square.
+                if self.kin.connections.go_beyond(failure) || !self.kin.brood.is_empty() {
+                    self.end_with_connected();
+                } else {
+                    self.end_ranks();
+                }
+            }
+        }
     }
 
     fn on_report(&mut self, report: Up) {
@@ -182,7 +267,10 @@ impl Head {
             Up::Rank(rank, event) => {
                 match event {
                     RankEvent::InputTaken { wants_more } => self.input.taken(rank, wants_more),
-                    RankEvent::Exited { .. } => self.input.taken(rank, false),
+                    RankEvent::Exited { .. } => {
+                        self.input.taken(rank, false);
+                        self.running = self.running.saturating_sub(1);
+                    }
                     _ => {}
                 }
                 let verdict = self.watch.record(rank, &event);
@@ -195,8 +283,10 @@ impl Head {
                     self.console.say(&format!("warning: {message}"));
                 }
             }
-            // Its rank is about to be ended.
-            Up::Errand(..) if self.roster.is_ending() => {}
+            Up::Caught { host, signal } => self.on_signal(signal, Receiver::Agent(host)),
+            Up::Errand(to, Errand::Spawn(_)) if self.roster.is_ending() => {
+                self.node.obey(Down::Answer { to, answer: Err("the job is being ended".into()) });
+            }
             Up::Errand(from, errand) => self.kin.serve(&self.job, &mut self.node, from, errand),
             Up::Failure { status, message } => self.roster.fail(status, message),
             Up::Beat | Up::Done => {}
@@ -211,38 +301,75 @@ impl Head {
         };
         if self.job.options.dry_run {
             self.console.print(Stream::Out, layout::report(&launch));
-            return self.node.obey(Down::End { signal: SIGTERM });
+            return self.end_ranks();
         }
         if self.job.options.report_bindings {
             self.console.print(Stream::Err, layout::report(&launch));
         }
         self.roster.enrol(&launch);
         self.kin.enrol(&launch);
+        self.running = launch.ranks.len();
         self.watch = Watch::new(launch.ranks.len());
         self.input = Forwarder::new(&self.node, &launch);
         self.node.obey(Down::Launch(launch));
     }
 
-    fn on_signal(&mut self, signal: i32) {
+    fn hear_signals(&mut self) {
+        for signal in std::mem::take(&mut self.node.caught) {
+            self.on_signal(signal, Receiver::Mpiexec);
+        }
+        let here = &self.job.allocation.hosts[HERE as usize];
+        self.listener.start_if_due(self.node.registry(), here, &self.job.shell);
+        for signal in self.listener.take() {
+            self.on_signal(signal, Receiver::Listener);
+        }
+    }
+
+    fn on_signal(&mut self, signal: i32, receiver: Receiver) {
         match signal {
-            SIGUSR1 | SIGUSR2 | SIGCONT => self.forward(signal),
+            SIGCONT => self.forward(signal),
             SIGTSTP => {
                 self.forward(SIGSTOP);
                 signals::send(std::process::id() as i32, SIGSTOP);
             }
-            SIGINT if self.give_up_at.is_some() => self.node.obey(Down::End { signal: SIGKILL }),
-            SIGHUP | SIGINT | SIGQUIT | SIGTERM if self.give_up_at.is_none() => {
-                self.console.say(&format!("ending the job on {}", signals::name(signal)));
-                self.roster.interrupt(128 + signal as u8);
-                self.end(signal);
-                self.give_up_at = Some(Instant::now() + LAST_CALL);
-            }
+            _ if !signals::concerns_the_job(signal)
+                || !self.copies.is_new(signal, receiver.clone(), Instant::now())
+                || self.parent.as_mut().is_some_and(|parent| parent.defer(signal)) => {}
+            _ if !signals::ENDING.contains(&signal) => self.forward(signal),
+            _ if self.give_up_at.is_none() => self.interrupt(signal, &receiver),
+            SIGINT => self.end_family(SIGKILL, Duration::ZERO),
             _ => {}
         }
     }
 
+    fn interrupt(&mut self, signal: i32, receiver: &Receiver) {
+        let whose = match receiver {
+            Receiver::Mpiexec | Receiver::Listener => String::new(),
+            Receiver::Agent(host) => match self.job.allocation.hosts.get(*host as usize) {
+                Some(host) => format!(", which the agent on {} got", host.name),
+                None => String::new(),
+            },
+            Receiver::Spawned(number) => format!(", which spawned job {number} got"),
+        };
+        self.console.say(&format!("ending the job on {}{whose}", signals::name(signal)));
+        let grace = Duration::from_secs(self.job.grace.into());
+        self.remind_at = (grace > REMINDER).then(|| Instant::now() + REMINDER);
+        self.cut_short(128 + signal as u8, signal, grace);
+    }
+
+    /// Ends the family for a cause that lies outside it.
+    fn cut_short(&mut self, status: u8, signal: i32, grace: Duration) {
+        self.roster.interrupt(status);
+        if let Some(parent) = &mut self.parent {
+            parent.failed(&self.kin.connections.failure(self.roster.blame()));
+        }
+        self.end_family(signal, grace);
+    }
+
     fn on_verdict(&mut self, verdict: Verdict) {
         match verdict {
+            // Ranks that wait for each other will never act on the signal.
+            Verdict::Deadlock if self.give_up_at.is_some() => self.end_ranks(),
             Verdict::Deadlock => {
                 self.roster.fail(DEADLOCK_STATUS, format!("{DEADLOCK}\n{}", self.report()))
             }
@@ -288,7 +415,7 @@ impl Head {
             "the job ran past its time limit of {seconds} s (--timeout or MPIEXEC_TIMEOUT)\n{}",
             self.report()
         );
-        self.roster.fail(TIMED_OUT, message);
-        self.give_up_at.get_or_insert(Instant::now() + LAST_CALL);
+        self.say(message);
+        self.cut_short(TIMED_OUT, SIGTERM, SHORT_GRACE);
     }
 }

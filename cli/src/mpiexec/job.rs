@@ -31,6 +31,8 @@ pub struct Job {
     pub programs: Vec<Program>,
     /// In seconds.
     pub timeout: Option<u32>,
+    /// How many seconds ranks have to act on a signal from outside.
+    pub grace: u32,
     pub warnings: Vec<String>,
 }
 
@@ -76,6 +78,7 @@ impl Job {
             policy: policy(&MappingSettings::read(&registry), &options)?,
             shell: remote_shell(&registry, grant.map(|grant| grant.system), agent_path)?,
             timeout: timeout(&options)?,
+            grace: convoy_rte::LocalSettings::read(&registry).sigkill_timeout,
             allocation,
             programs,
             warnings,

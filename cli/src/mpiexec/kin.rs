@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use convoy_rte::wire::{Errand, Lineage, Load, Order, Spawn};
+use convoy_rte::wire::{Errand, Fruit, Lineage, Load, Order, Spawn};
 use convoy_rte::{Names, system};
 
 use super::brood::Brood;
+use super::connections::Connections;
 use super::job::Job;
 use super::spawned::Heritage;
 use crate::Result;
@@ -15,6 +16,7 @@ use crate::node::protocol::{Down, Launch, Petitioner};
 
 pub struct Kin {
     pub brood: Brood,
+    pub connections: Connections,
     /// How many of this job's ranks run each program, and on each host.
     pub counts: Vec<u32>,
     pub load: Load,
@@ -29,7 +31,10 @@ impl Kin {
             None => Lineage::founder(u64::from_ne_bytes(system::random()?), 0),
         };
         let (names, counts) = (Names::new(lineage.family), vec![0; job.programs.len()]);
-        Ok(Self { brood: Brood::default(), counts, load: Load::new(), lineage, names })
+        let mut connections = Connections::default();
+        // The parents wait for this job from the start.
+        job.options.descent.iter().for_each(|it| connections.set(0, it.parent_job, true));
+        Ok(Self { brood: Brood::default(), connections, counts, load: Load::new(), lineage, names })
     }
 
     pub fn enrol(&mut self, launch: &Launch) {
@@ -41,11 +46,16 @@ impl Kin {
         let named = |(host, ranks): (usize, _)| (launch.host_names[host].clone(), ranks);
         self.load = load.into_iter().map(named).collect();
         self.lineage.universe_size = launch.universe_size;
+        self.connections.own = Some(launch.id);
     }
 
     pub fn serve(&mut self, job: &Job, node: &mut Node, from: Petitioner, errand: Errand) {
         let answer = match errand {
             Errand::Name(errand) => self.names.serve(errand),
+            Errand::Connections { rank, jobs, connected } => {
+                jobs.into_iter().for_each(|job| self.connections.set(rank, job, connected));
+                Ok(Fruit::Noted)
+            }
             Errand::Spawn(spawn) => {
                 let order = self.order(job, spawn);
                 let started =

@@ -4,7 +4,9 @@
 //! and then has every host start its own. On its own host it is the agent.
 
 mod brood;
+mod connections;
 mod console;
+mod copies;
 mod head;
 mod input;
 mod job;

@@ -3,10 +3,12 @@
 use std::io;
 use std::os::unix::net::UnixStream;
 
-use convoy_rte::wire::{Direction, Load, News};
+use convoy_rte::wire::{Direction, Failure, Load, News};
 use mio::Registry;
 use rustix::process::{Pid, Signal, getppid, kill_process};
 
+use super::head::SHORT_GRACE;
+use super::spawned::Descent;
 use crate::node::channel::Channel;
 use crate::node::events::Source;
 use crate::node::outbox::frame;
@@ -14,29 +16,50 @@ use crate::node::outbox::frame;
 pub struct Parent {
     /// None once the other end has gone.
     tie: Option<Channel>,
-    /// The spawning process, if it has no mpiexec to end it when this job fails.
-    unlaunched: Option<Pid>,
+    /// None if an mpiexec holds the other end.
+    unlaunched: Option<Unlaunched>,
     /// What has gone wrong, until the job has started. It is the spawning call's error to report.
     complaints: Option<Vec<String>>,
-    has_failed: bool,
+}
+
+/// A spawning process that has no mpiexec to end it when a job that it is connected to fails.
+struct Unlaunched {
+    pid: Option<Pid>,
+    job: u64,
+    must_end: bool,
 }
 
 impl Parent {
-    pub fn new(registry: &Registry, tie: Channel, is_mpiexec: bool) -> io::Result<Self> {
+    pub fn new(registry: &Registry, tie: Channel, descent: &Descent) -> io::Result<Self> {
+        let unlaunched = Unlaunched { pid: getppid(), job: descent.parent_job, must_end: false };
         Ok(Self {
             tie: Some(tie.watched(registry, Source::Owner)?),
-            unlaunched: getppid().filter(|_| !is_mpiexec),
+            unlaunched: descent.pool.is_none().then_some(unlaunched),
             complaints: Some(Vec::new()),
-            has_failed: false,
         })
     }
 
-    /// The end of the tie counts as [`Direction::End`].
+    /// The loss of an mpiexec ends the family, and that of a spawning process what is connected to it.
     pub fn direction(&mut self) -> Option<Direction> {
         self.tie.as_mut()?.receive().unwrap_or_else(|_| {
             self.tie = None;
-            Some(Direction::End)
+            Some(match &self.unlaunched {
+                None => Direction::End { signal: libc::SIGTERM, grace: SHORT_GRACE },
+                Some(Unlaunched { job, .. }) => {
+                    let launch = Some(*job);
+                    Direction::Failed(Failure { launch, connected: Vec::new(), blame: None })
+                }
+            })
         })
+    }
+
+    /// Leaves a signal to the mpiexec above, and says whether there is one.
+    pub fn defer(&mut self, signal: i32) -> bool {
+        let has_mpiexec = self.tie.is_some() && self.unlaunched.is_none();
+        if has_mpiexec {
+            self.tell(&News::Caught(signal));
+        }
+        has_mpiexec
     }
 
     /// Gives a message back, if it is for the user.
@@ -52,10 +75,21 @@ impl Parent {
         }
     }
 
-    pub fn failed(&mut self, status: u8, died: bool) {
-        if self.complaints.is_none() {
-            self.has_failed = true;
-            self.tell(&News::Failed { status, died });
+    pub fn failed(&mut self, failure: &Failure) {
+        match &mut self.unlaunched {
+            _ if self.complaints.is_some() => {}
+            Some(spawner) => spawner.must_end |= failure.connected.contains(&spawner.job),
+            None => self.tell(&News::Failed(failure.clone())),
+        }
+    }
+
+    /// Ends a spawning process that a failure concerns. To be called once the user knows the cause.
+    pub fn end_spawner(&mut self) {
+        // While it is still the parent, its number cannot have gone to another process.
+        if let Some(Unlaunched { pid, must_end: true, .. }) = &mut self.unlaunched
+            && let Some(pid) = pid.take().filter(|&pid| getppid() == Some(pid))
+        {
+            let _ = kill_process(pid, Signal::TERM);
         }
     }
 
@@ -65,11 +99,7 @@ impl Parent {
             Some([]) => News::Refused("the new processes ended without calling MPI_Init".into()),
             Some(complaints) => News::Refused(complaints.join("\n")),
         };
-        // While it is still the parent, its number cannot have gone to another process.
-        if let Some(pid) = self.unlaunched.filter(|&pid| self.has_failed && getppid() == Some(pid))
-        {
-            let _ = kill_process(pid, Signal::TERM);
-        }
+        self.end_spawner();
         self.tie.into_iter().for_each(|tie| tie.close_with(frame(&last_word)));
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use convoy_core::stall::Stall;
 use convoy_rte::abort_status;
 use convoy_rte::report::{self, Rank, State};
-use convoy_rte::wire::MAX_FRAME;
+use convoy_rte::wire::{Blame, MAX_FRAME};
 
 use crate::node::protocol::{Exit, HostId, Launch, RankEvent};
 use crate::node::signals;
@@ -105,7 +105,7 @@ impl Roster {
 
     /// A job that this one spawned is being ended. Unless one of its ranks `died`, the first cause
     /// may lie here, and be yet to show.
-    pub fn kin_failed(&mut self, status: u8, died: bool) {
+    pub fn kin_failed(&mut self, Blame { status, died }: Blame) {
         if died && self.cause == Some(Cause::Abort) {
             (self.cause, self.status) = (None, None);
         }
@@ -118,17 +118,14 @@ impl Roster {
         self.status = self.status.or((status != 0).then_some(status));
     }
 
-    /// Ends the job along with the one that spawned it.
-    pub fn follow_parent(&mut self) {
-        if !self.is_ending() {
-            self.cause = Some(Cause::Abort);
-            self.actions.push(Action::End);
-        }
+    /// Marks the job as ending along with another, for a caller that ends the ranks itself.
+    pub fn follow(&mut self) {
+        self.cause.get_or_insert(Cause::Abort);
     }
 
-    /// Once the job has failed: its status, and whether that is for another cause than an abort.
-    pub fn failure(&self) -> Option<(u8, bool)> {
-        Some((self.status?, self.cause? == Cause::Other))
+    /// None unless the job has failed for a cause that lies in it, or below it.
+    pub fn blame(&self) -> Option<Blame> {
+        Some(Blame { status: self.status?, died: self.cause? == Cause::Other })
     }
 
     fn end(&mut self, status: u8, cause: Cause) {

@@ -35,6 +35,7 @@ const KEYS_AS_OPTIONS: [(&str, &str); 10] = [
 /// What a spawned job has that another has not.
 pub struct Descent {
     pub parent_port: String,
+    pub parent_job: u64,
     pub lineage: Lineage,
     pub load: Load,
     /// The parent's hosts, if an mpiexec knows them.
@@ -127,7 +128,7 @@ pub fn run(arguments: &[OsString]) -> Result<u8> {
 }
 
 fn options(Order { spawn, lineage, load, heritage }: Order) -> Result<Options> {
-    let Spawn { programs, port, directory, variables } = spawn;
+    let Spawn { programs, port, job, directory, variables } = spawn;
     let (mut options, directory) = (Options::default(), PathBuf::from(directory));
     let heritage = heritage.map(|bytes| postcard::from_bytes::<Heritage>(&bytes)).transpose();
     let heritage = heritage.map_err(|cause| format!("cannot read mpiexec's options: {cause}"))?;
@@ -141,7 +142,8 @@ fn options(Order { spawn, lineage, load, heritage }: Order) -> Result<Options> {
     for wish in programs {
         add_program(&mut options, wish, &directory)?;
     }
-    options.descent = Some(Descent { parent_port: port, lineage, load, pool, directory });
+    options.descent =
+        Some(Descent { parent_port: port, parent_job: job, lineage, load, pool, directory });
     Ok(options)
 }
 

@@ -19,8 +19,8 @@ use super::{remote, signals};
 const LONGEST_BANNER: usize = 1 << 20;
 /// How much of what the remote shell said is kept, to show if it fails.
 const TRANSCRIPT: usize = 4096;
-/// How long an agent may stay silent once it has been told to end.
-const END_GRACE: Duration = Duration::from_secs(3);
+/// How long an agent may stay silent once it has been told to end, beyond its ranks' grace period.
+const END_GRACE: Duration = Duration::from_secs(2);
 /// How long the remote shell may outlive its agent.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 
@@ -48,7 +48,8 @@ pub struct Link {
     transcript: Vec<u8>,
     /// Output that has arrived and is not yet credited.
     owed: usize,
-    ending: bool,
+    /// The grace period of its ranks, once it has been told to end them.
+    ending: Option<Duration>,
     kill_at: Option<Instant>,
     heartbeat: Option<Heartbeat>,
 }
@@ -88,7 +89,7 @@ impl Link {
             outbox,
             transcript: Vec::new(),
             owed: 0,
-            ending: false,
+            ending: None,
             kill_at: None,
             heartbeat: Heartbeat::new(shell.heartbeat_timeout),
         })
@@ -122,8 +123,8 @@ impl Link {
     }
 
     /// To be called once the agent has been sent [`Down::End`].
-    pub fn end(&mut self) {
-        self.ending = true;
+    pub fn end(&mut self, grace: Duration) {
+        self.ending = Some(grace);
         if self.state == State::AwaitingGreeting {
             self.abandon();
         }
@@ -131,9 +132,9 @@ impl Link {
     }
 
     fn expect_an_answer(&mut self) {
-        if self.ending && self.state == State::Open {
+        if let (Some(grace), State::Open) = (self.ending, self.state) {
             // An agent that waits for credit is silent through no fault of its own.
-            self.kill_at = (self.owed == 0).then(|| Instant::now() + END_GRACE);
+            self.kill_at = (self.owed == 0).then(|| Instant::now() + grace + END_GRACE);
         }
     }
 
@@ -151,8 +152,8 @@ impl Link {
             && let Some(heartbeat) = &mut self.heartbeat
             && heartbeat.tick(now)
         {
-            // An agent that is ending sends no beats, and has a shorter time to answer in.
-            if heartbeat.is_lost() && !self.ending {
+            // An agent that is ending sends no beats, and has a time of its own to answer in.
+            if heartbeat.is_lost() && self.ending.is_none() {
                 let cause = format!(
                     "nothing has come from it for {} s (plm_heartbeat_timeout); it is down, or cut off from the network",
                     heartbeat.limit.as_secs()

@@ -9,6 +9,7 @@ pub mod events;
 pub mod heartbeat;
 pub mod limits;
 mod link;
+pub mod listener;
 mod memory;
 pub mod outbox;
 mod output;
@@ -32,13 +33,13 @@ use self::events::Source;
 use self::link::Link;
 use self::protocol::{Down, Exit, HERE, Host, Launch, Petitioner, RemoteShell, Up};
 use self::ranks::Ranks;
-use self::signals::Signals;
+use self::signals::{Caught, Signals};
 use crate::topology::Topology;
 
 pub struct Node {
     /// What has happened at and below this node, for the owner to take.
     pub reports: Vec<Up>,
-    /// The signals that this process has received, for the owner to take.
+    /// The signals that mpiexec has received, for it to take. An agent's are among its reports.
     pub caught: Vec<i32>,
     host: Host,
     poll: Poll,
@@ -76,10 +77,6 @@ impl Node {
         self.poll.registry()
     }
 
-    pub fn host_name(&self) -> &str {
-        &self.host.name
-    }
-
     pub fn is_done(&self) -> bool {
         self.settled
             && self.reports.is_empty()
@@ -99,9 +96,9 @@ impl Node {
         for link in self.links.iter_mut().filter(concerns) {
             link.send(frame.get_or_insert_with(|| outbox::frame(&order)).clone());
         }
-        if let Down::End { .. } = order {
+        if let Down::End { grace, .. } = order {
             self.settled = true;
-            self.links.iter_mut().for_each(Link::end);
+            self.links.iter_mut().for_each(|link| link.end(grace));
         }
         match (order, &mut self.ranks) {
             (Down::Connect { host, below, shell }, _) => self.connect(host, &below, &shell),
@@ -119,8 +116,10 @@ impl Node {
                 ranks.feed(rank, bytes, &mut self.reports)
             }
             (Down::Answer { to, answer }, Some(ranks)) => ranks.answer(to, answer),
-            (Down::Signal(signal), Some(ranks)) => ranks.signal(signal),
-            (Down::End { signal }, Some(ranks)) => ranks.end(signal, &mut self.reports),
+            (Down::Signal(signal), Some(ranks)) => ranks.pass_on(signal),
+            (Down::End { signal, grace }, Some(ranks)) => {
+                ranks.end(signal, grace, &mut self.reports)
+            }
             _ => {}
         }
     }
@@ -197,8 +196,8 @@ impl Node {
     fn handle(&mut self, source: Source) {
         match (source, &mut self.ranks) {
             (Source::Signals, _) => {
-                while let Some(signal) = self.signals.take() {
-                    if signal == libc::SIGCHLD { self.reap() } else { self.caught.push(signal) }
+                while let Some(caught) = self.signals.take() {
+                    self.on_signal(caught);
                 }
             }
             (Source::Link(key), _) => self.links[key].serve(&mut self.reports),
@@ -211,6 +210,20 @@ impl Node {
             (Source::Output(key), Some(ranks)) => ranks.outputs.mark_ready(key),
             (Source::Input(index), Some(ranks)) => ranks.flush_input(index, &mut self.reports),
             (Source::Owner, _) | (_, None) => {}
+        }
+    }
+
+    fn on_signal(&mut self, caught: Caught) {
+        match caught.signal {
+            libc::SIGCHLD => self.reap(),
+            signal if self.host.id == HERE => self.caught.push(signal),
+            signal if signals::concerns_the_job(signal) => {
+                if let Some(ranks) = self.ranks.as_mut().filter(|_| caught.reached_descendants()) {
+                    ranks.note_delivered(signal);
+                }
+                self.reports.push(Up::Caught { host: self.host.id, signal });
+            }
+            _ => {}
         }
     }
 

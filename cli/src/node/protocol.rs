@@ -3,6 +3,7 @@
 //! Both ends are the same release, which [`GREETING`] proves before any frame is sent.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use bytes::Bytes;
 use convoy_core::stall::Stall;
@@ -19,7 +20,7 @@ pub const GREETING: &[u8] = b"\0convoy-agent ";
 
 /// Raise the last number with each change to this file.
 pub fn version() -> String {
-    format!("{} (protocol {}.5)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
+    format!("{} (protocol {}.6)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
 }
 
 /// How many bytes of output may be on their way from a node before it stops reading its ranks'.
@@ -85,9 +86,10 @@ pub enum Down {
         answer: Answer,
     },
     Signal(i32),
-    /// Ends the ranks: with `signal` at first, and soon after with SIGKILL.
+    /// Ends the ranks: with `signal` at first, and after `grace` with SIGKILL.
     End {
         signal: i32,
+        grace: Duration,
     },
 }
 
@@ -168,6 +170,11 @@ pub enum Up {
         message: String,
     },
     Errand(Petitioner, Errand),
+    /// An agent has got a signal, which mpiexec acts on for the whole job.
+    Caught {
+        host: HostId,
+        signal: i32,
+    },
     /// The job cannot go on, for a reason that is no rank's doing.
     Failure {
         status: u8,

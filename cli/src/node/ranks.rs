@@ -17,10 +17,9 @@ use super::outbox::frame;
 use super::output::Outputs;
 use super::process::{Member, Process};
 use super::protocol::{Exit, Host, Launch, Petitioner, RankEvent, Stream, Up};
+use super::signals::SPREAD;
 use super::spawn::Spawner;
 
-/// How long a rank has to act on SIGTERM.
-const TERM_GRACE: Duration = Duration::from_secs(1);
 /// How long a wrapper has to pass on the exit status of an MPI process that died.
 const WRAPPER_GRACE: Duration = Duration::from_secs(2);
 /// How long what the ranks left in the background may go on writing, once they have all exited.
@@ -36,7 +35,11 @@ pub struct Ranks {
     oom_kills: OomKills,
     last_petitioner: Petitioner,
     ending: bool,
+    /// The grace period holds for what a rank's wrapper leaves behind in its process group.
+    awaits_groups: bool,
     kill_at: Option<Instant>,
+    /// A signal that the ranks have got from the batch system itself, and when.
+    delivered: Option<(i32, Instant)>,
     linger_until: Option<Instant>,
     /// No lost member is overdue before this.
     next_overdue: Option<Instant>,
@@ -53,7 +56,9 @@ impl Ranks {
             oom_kills: OomKills::so_far(&host.name),
             last_petitioner: Petitioner { host: host.id, ticket: 0 },
             ending: false,
+            awaits_groups: false,
             kill_at: None,
+            delivered: None,
             linger_until: None,
             next_overdue: None,
         })
@@ -106,11 +111,16 @@ impl Ranks {
     }
 
     pub fn is_done(&self) -> bool {
-        self.running == 0 && self.outputs.is_empty()
+        self.have_ended() && self.outputs.is_empty()
+    }
+
+    fn have_ended(&self) -> bool {
+        let has_time = self.awaits_groups && self.kill_at.is_some();
+        self.running == 0 && !(has_time && self.processes.iter().any(|it| it.group_alive))
     }
 
     pub fn deadline(&self, has_room: bool) -> Option<Instant> {
-        let lingering = self.running == 0 && !self.outputs.is_empty();
+        let lingering = self.have_ended() && !self.outputs.is_empty();
         let linger_until = lingering.then(|| self.linger_until.unwrap_or_else(Instant::now));
         let for_output = [self.outputs.deadline(), linger_until].into_iter().filter(|_| has_room);
         for_output.chain([self.kill_at, self.next_overdue]).flatten().min()
@@ -130,7 +140,7 @@ impl Ranks {
             return;
         }
         self.outputs.pump(room, reports);
-        if self.running == 0 && *self.linger_until.get_or_insert(now + LINGER) <= now {
+        if self.have_ended() && *self.linger_until.get_or_insert(now + LINGER) <= now {
             self.outputs.close_all(reports);
         }
     }
@@ -169,7 +179,20 @@ impl Ranks {
         self.processes.iter_mut().for_each(|process| process.signal(signal));
     }
 
-    pub fn end(&mut self, signal: i32, reports: &mut Vec<Up>) {
+    pub fn note_delivered(&mut self, signal: i32) {
+        self.delivered = Some((signal, Instant::now()));
+    }
+
+    /// Signals the ranks, unless they have just got that signal.
+    pub fn pass_on(&mut self, signal: i32) {
+        let has_come =
+            |&mut (other, at): &mut (i32, Instant)| other == signal && at.elapsed() < SPREAD;
+        if self.delivered.take_if(has_come).is_none() {
+            self.signal(signal);
+        }
+    }
+
+    pub fn end(&mut self, signal: i32, grace: Duration, reports: &mut Vec<Up>) {
         if !self.ending {
             for index in 0..self.processes.len() {
                 self.hear_out(index, reports);
@@ -177,9 +200,11 @@ impl Ranks {
                 process.prompted = !matches!(process.member, Member::Lost(_));
             }
             self.ending = true;
-            self.kill_at = Some(Instant::now() + TERM_GRACE);
+            // A shell outwaits its program on the terminal's signals, which its background jobs ignore.
+            self.awaits_groups = !matches!(signal, libc::SIGINT | libc::SIGQUIT);
         }
-        self.signal(signal);
+        self.kill_at = self.kill_at.into_iter().chain([Instant::now() + grace]).min();
+        self.pass_on(signal);
         self.signal(libc::SIGCONT);
     }
 
@@ -294,7 +319,9 @@ impl Ranks {
         let is_member = process.member == Member::Joined(key);
         let event = match request {
             // Once we are ending ranks, the others' complaints about it are noise.
-            Request::Warn { .. } | Request::Abort { .. } if self.ending => return,
+            Request::Warn { .. } if self.ending => return,
+            // It waits to be killed, and has no use for the rest of its grace period.
+            Request::Abort { .. } if self.ending => return process.signal(libc::SIGKILL),
             Request::Warn { topic, message } => return reports.push(Up::Warn { topic, message }),
             Request::Abort { status, message } => {
                 self.outputs.drain(process.rank, reports);

@@ -51,7 +51,7 @@ pub fn command(host: &Host, shell: &RemoteShell) -> Command {
     }
     command.arg(AGENT_FLAG);
     let prepare = || {
-        signals::reset_in_child(&signals::OURS_TO_HANDLE);
+        signals::reset_in_child(signals::ours_to_handle());
         Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
     };
     // SAFETY: `prepare` only makes system calls, and allocates nothing.

@@ -2,16 +2,57 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, offset_of};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::ptr::null_mut;
+use std::time::Duration;
 
 use libc::{
-    SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGUSR1, SIGUSR2,
+    SIGABRT, SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPWR, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN,
+    SIGURG, SIGUSR1, SIGUSR2, SIGXCPU, signalfd_siginfo,
 };
+use rustix::process::{Pid, getppid};
+
+/// These are passed on to the ranks, and end the job.
+pub const ENDING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+/// Batch systems and users warn a job with these, which are only passed on.
+const WARNINGS: [i32; 7] = [SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGXCPU, SIGPWR, SIGABRT];
+
+/// How far apart the copies of one signal may come, when a batch system sends it to every host.
+pub const SPREAD: Duration = Duration::from_secs(1);
 
 /// What a terminal or a batch system sends to a whole process group, and mpiexec handles for all.
-pub const OURS_TO_HANDLE: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2];
+pub fn ours_to_handle() -> impl Iterator<Item = i32> + Clone {
+    ENDING.into_iter().chain(WARNINGS).chain([SIGTSTP])
+}
+
+/// Whether every rank is to get it, whichever host it has come to.
+pub fn concerns_the_job(signal: i32) -> bool {
+    ENDING.contains(&signal) || WARNINGS.contains(&signal)
+}
+
+pub struct Caught {
+    pub signal: i32,
+    sender: i32,
+}
+
+impl Caught {
+    /// Whether the ranks have got it too. Slurm signals only a step's tasks, unless it finds the
+    /// step's processes through `/proc`.
+    pub fn reached_descendants(&self) -> bool {
+        let tracks_by_proc = |line: &str| {
+            let setting = line.split('#').next().unwrap_or_default().trim();
+            setting.eq_ignore_ascii_case("ProctrackType=proctrack/linuxproc")
+        };
+        let configuration = || {
+            let path = std::env::var_os("SLURM_CONF").unwrap_or("/etc/slurm/slurm.conf".into());
+            std::fs::read_to_string(path).unwrap_or_default()
+        };
+        std::env::var_os("SLURM_STEP_ID").is_some()
+            && self.sender == Pid::as_raw(getppid())
+            && configuration().lines().any(tracks_by_proc)
+    }
+}
 
 pub struct Signals(File);
 
@@ -25,7 +66,7 @@ impl Signals {
             let under_nohup = hangup.sa_sigaction == libc::SIG_IGN;
 
             // With SIGTTIN blocked, reading the terminal from the background fails but does not stop us.
-            let all = OURS_TO_HANDLE.into_iter().chain([SIGCHLD, SIGCONT, SIGTTIN]);
+            let all = ours_to_handle().chain([SIGCHLD, SIGCONT, SIGTTIN]);
             let caught = all.filter(|&signal| signal != SIGHUP || !under_nohup);
             let set = set_of(caught.clone());
             libc::sigprocmask(libc::SIG_BLOCK, &set, null_mut());
@@ -40,10 +81,14 @@ impl Signals {
         }
     }
 
-    pub fn take(&mut self) -> Option<i32> {
-        let mut record = [0; size_of::<libc::signalfd_siginfo>()];
+    pub fn take(&mut self) -> Option<Caught> {
+        let mut record = [0; size_of::<signalfd_siginfo>()];
         self.0.read_exact(&mut record).ok()?;
-        record.first_chunk().copied().map(i32::from_ne_bytes)
+        let field = |offset: usize| record[offset..].first_chunk().copied().map(i32::from_ne_bytes);
+        Some(Caught {
+            signal: field(offset_of!(signalfd_siginfo, ssi_signo))?,
+            sender: field(offset_of!(signalfd_siginfo, ssi_pid))?,
+        })
     }
 }
 
@@ -54,10 +99,10 @@ impl AsFd for Signals {
 }
 
 /// Undoes [`Signals::catch`] in a child, which will ignore `ignored`. Async-signal-safe.
-pub fn reset_in_child(ignored: &[i32]) {
+pub fn reset_in_child(ignored: impl IntoIterator<Item = i32>) {
     // SAFETY: no handler is installed, and the set is initialised.
     unsafe {
-        for &signal in ignored {
+        for signal in ignored {
             libc::signal(signal, libc::SIG_IGN);
         }
         libc::sigprocmask(libc::SIG_SETMASK, &set_of([]), null_mut());

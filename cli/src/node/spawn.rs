@@ -178,7 +178,7 @@ impl Spawner<'_> {
         let (tether, lifeline) = io::pipe()?;
         let (mask, limit) = (topology::mask_of(&plan.cpus), self.descriptor_limit);
         let prepare = move || {
-            signals::reset_in_child(&[]);
+            signals::reset_in_child([]);
             arm_lifeline(tether.as_fd(), -(std::process::id() as i32))?;
             fcntl_setfd(&tether, FdFlags::empty())?;
             // For a program that closes the descriptors it inherits.

@@ -9,5 +9,6 @@ mod harness;
 mod joining;
 mod options;
 mod placement;
+mod signals;
 mod streams;
 mod wrappers;

@@ -5,6 +5,7 @@
 //! which come an [`Order`] and then [`Direction`]s, and on which it sends [`News`].
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,12 @@ pub const SPAWNED_FLAG: &str = "--convoy-spawned";
 pub enum Errand {
     Spawn(Spawn),
     Name(NameErrand),
+    /// The rank has begun, or ceased, to share a communicator with each of these jobs.
+    Connections {
+        rank: u32,
+        jobs: Vec<u64>,
+        connected: bool,
+    },
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +40,7 @@ pub enum Fruit {
     Spawned(Vec<u32>),
     /// The port that was published, withdrawn or found.
     Port(String),
+    Noted,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +48,8 @@ pub struct Spawn {
     pub programs: Vec<Wish>,
     /// Where the parents wait.
     pub port: String,
+    /// The spawning rank's job.
+    pub job: u64,
     /// The spawning rank's working directory.
     pub directory: OsString,
     /// The parameters in its environment, which the new ranks must share.
@@ -94,22 +104,52 @@ impl Lineage {
     }
 }
 
-/// When the tie closes, the job is ended too.
+/// When the tie to an mpiexec closes, the job is ended too.
 #[derive(Serialize, Deserialize)]
 pub enum Direction {
     Signal(i32),
-    End,
+    /// Ends the whole family: with `signal` at first, and after `grace` with SIGKILL.
+    End {
+        signal: i32,
+        grace: Duration,
+    },
+    Failed(Failure),
+}
+
+/// A job is being ended. Every launcher of the family hears of it, and ends its own job if the two
+/// are connected.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Failure {
+    /// The id of the job's launch, if it got so far.
+    pub launch: Option<u64>,
+    /// The jobs that it is connected to.
+    pub connected: Vec<u64>,
+    /// None if it only follows a job above it.
+    pub blame: Option<Blame>,
+}
+
+/// The user has been told the cause.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Blame {
+    pub status: u8,
+    /// Unless a rank died, this may be no more than the echo of another job's failure.
+    pub died: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum News {
     /// Every rank has called `MPI_Init`.
-    Started { counts: Vec<u32>, load: Load },
-    /// The job is being ended, and the user has been told why. Unless a rank `died`, this may be
-    /// no more than the echo of another job's failure.
-    Failed { status: u8, died: bool },
+    Started {
+        counts: Vec<u32>,
+        load: Load,
+    },
+    Failed(Failure),
+    /// A signal has come from outside, which the first job's mpiexec acts on for the family.
+    Caught(i32),
     /// The last word of a job that started.
-    Ended { status: u8 },
+    Ended {
+        status: u8,
+    },
     /// The last word of one that did not.
     Refused(String),
 }

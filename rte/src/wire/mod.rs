@@ -17,7 +17,7 @@ pub use errand::*;
 pub use frame::{Decoder, encode};
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// Holds the name of the agent's socket, which is no secret.
 pub const AGENT_VARIABLE: &str = "CONVOY_AGENT";

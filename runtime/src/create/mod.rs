@@ -130,6 +130,7 @@ impl Process {
     }
 
     fn make(&self, id: CommId, shape: Shape) -> Result<Rc<Comm>> {
-        Ok(self.selector()?.make(self.engine(), id, shape, "a new communicator"))
+        let comm = self.selector()?.make(self.engine(), id, shape, "a new communicator");
+        self.note_connections(&comm).map(|()| comm)
     }
 }

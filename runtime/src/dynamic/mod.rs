@@ -5,6 +5,7 @@
 
 mod aside;
 mod connect;
+mod connections;
 mod introduce;
 mod names;
 mod spawn;
@@ -23,6 +24,7 @@ use convoy_core::stall::Action;
 use convoy_rte::Office;
 pub use spawn::{Spawned, Wish};
 
+use self::connections::Connections;
 use crate::Process;
 
 /// A process's dealings with other jobs.
@@ -35,6 +37,7 @@ pub(crate) struct Affairs {
     /// How many threads wait for something that is no message.
     waiting: Cell<usize>,
     parent: Cell<Option<Rc<Comm>>>,
+    connections: RefCell<Connections>,
 }
 
 impl Process {
@@ -52,6 +55,8 @@ impl Process {
     pub fn disconnect(&self, comm: &Rc<Comm>) -> Result<()> {
         let (engine, id) = (self.engine(), comm.id());
         self.wait_until(|| engine.pml().unfinished().all(|(_, what)| what.context.comm() != id));
+        // Before the barrier, so that the launchers have heard from all when any process returns.
+        self.drop_connections(comm)?;
         let everyone = comm.group().union(comm.targets());
         // Both groups of an intercommunicator must number the processes alike.
         let mut peers: Vec<_> = everyone.peers().collect();

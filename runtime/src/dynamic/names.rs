@@ -30,7 +30,7 @@ impl Process {
         let office = self.office();
         match self.aside(|| office.run(Errand::Name(errand)))? {
             Ok(Fruit::Port(port)) => Ok(port),
-            Ok(Fruit::Spawned(_)) => Err(error!(Intern, "mpiexec answered another question")),
+            Ok(_) => Err(error!(Intern, "mpiexec answered another question")),
             Err(reason) => Err(Error::new(class, reason)),
         }
     }

@@ -55,10 +55,11 @@ impl Process {
             .map_err(|cause| error!(Spawn, "cannot find the working directory: {cause}"))?;
         let variables = std::env::vars_os().filter(|(name, _)| is_forwarded(name));
         let (port, directory, variables) = (port.into(), directory.into(), variables.collect());
-        let (office, spawn) = (self.office(), Spawn { programs, port, directory, variables });
+        let spawn = Spawn { programs, port, job: self.placement().job.id.0, directory, variables };
+        let office = self.office();
         match self.aside(|| office.run(Errand::Spawn(spawn)))? {
             Ok(Fruit::Spawned(counts)) => Ok(counts),
-            Ok(Fruit::Port(_)) => Err(error!(Intern, "mpiexec answered another question")),
+            Ok(_) => Err(error!(Intern, "mpiexec answered another question")),
             Err(reason) => Err(Error::new(Class::Spawn, reason)),
         }
     }

@@ -27,7 +27,7 @@ pub const FRAMES: Parser = Parser {
             [encode(&Request::Join { version: 1, rank: 70_000 }), encode(&warning)],
             [encode(&Reply::Cards(cards())), encode(&Reply::StillStalled { round: 3 })],
             [encode(&Up::Rank(5, exited)), encode(&Up::Rank(0, RankEvent::Published(vec![1; 9])))],
-            [encode(&Down::Cards(cards())), encode(&Down::End { signal: 15 })],
+            [encode(&Down::Cards(cards())), encode(&Down::Signal(15))],
         ];
         (0..).zip(streams).map(|(who, frames)| [vec![who], frames.concat()].concat()).collect()
     },

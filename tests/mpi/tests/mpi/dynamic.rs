@@ -61,12 +61,34 @@ fn mpiexec_waits_for_spawned_jobs_and_gives_their_output_and_status() {
 }
 
 #[test]
-fn a_failure_anywhere_ends_the_family() {
+fn a_failure_ends_the_jobs_that_are_connected() {
     let run = |words: &str| script(&format!("mpiexec -n 1 ./dynamic fate {words}")).run();
     run("abort").ends(42, &["spawned job 2: rank 0", "MPI_Abort with error code 42"]);
     run("crash").ends(137, &["spawned job 2: rank 0", "killed by signal 9"]);
     run("wait abort").ends(17, &["MPI_Abort with error code 17"]);
     script("! ./dynamic fate abort").run().ends(0, &["MPI_Abort with error code 42"]);
+    script("mpiexec -n 1 ./dynamic a_duplicate_keeps_jobs_connected exit")
+        .run()
+        .ends(3, &["job 2"]);
+}
+
+#[test]
+fn disconnected_children_fail_alone() {
+    for (how, status) in [("exit", 3), ("abort", 3), ("crash", 137)] {
+        for (launch, status) in [("mpiexec -n 1", status), ("", 0)] {
+            let outcome =
+                script(&format!("{launch} ./dynamic disconnected_children_fail_alone {how}")).run();
+            assert_eq!(outcome.ends(status, &["job 3: ", "job 4.1: "]).stdout, "passed\n");
+        }
+    }
+}
+
+#[test]
+fn a_disconnected_parent_fails_alone() {
+    for launch in ["mpiexec -n 1", ""] {
+        let text = format!("{launch} ./dynamic a_disconnected_parent_fails_alone abort | cat");
+        assert_eq!(script(&text).run().ends(3, &["MPI_Abort"]).stdout, "outlived\n");
+    }
 }
 
 /// The pipe to `cat` closes only when every process that holds it has gone.

@@ -1,0 +1,48 @@
+//! Which other jobs this one is connected to, and so shares its fate with (MPI 5.0, "Releasing
+//! Connections").
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use convoy_rte::wire::{Blame, Failure};
+
+#[derive(Default)]
+pub struct Connections {
+    /// The launch's id, once there is one.
+    pub own: Option<u64>,
+    /// For each other job, the ranks of this one that share a communicator with it.
+    ranks: BTreeMap<u64, BTreeSet<u32>>,
+}
+
+impl Connections {
+    pub fn set(&mut self, rank: u32, job: u64, connected: bool) {
+        let ranks = self.ranks.entry(job).or_default();
+        if connected {
+            ranks.insert(rank);
+        } else {
+            ranks.remove(&rank);
+        }
+        if ranks.is_empty() {
+            self.ranks.remove(&job);
+        }
+    }
+
+    /// Either side's word will do, since one may fail before the other has spoken.
+    pub fn include(&self, failure: &Failure) -> bool {
+        self.ranks.keys().any(|&job| is_of(job, failure.launch))
+            || failure.connected.iter().any(|&job| is_of(job, self.own))
+    }
+
+    /// Whether the failure of this job would be news to any job but the one that has failed.
+    pub fn go_beyond(&self, failure: &Failure) -> bool {
+        self.ranks.keys().any(|&job| !is_of(job, failure.launch))
+    }
+
+    pub fn failure(&self, blame: Option<Blame>) -> Failure {
+        Failure { launch: self.own, connected: self.ranks.keys().copied().collect(), blame }
+    }
+}
+
+/// The programs that a script runs one after another are jobs whose ids count up from the launch's.
+fn is_of(job: u64, launch: Option<u64>) -> bool {
+    launch.is_some_and(|first| job.wrapping_sub(first) <= u32::MAX.into())
+}

@@ -1,0 +1,71 @@
+//! Which other jobs this process is connected to. The launcher ends it when one of those fails.
+
+use std::collections::BTreeSet;
+use std::rc::{Rc, Weak};
+
+use convoy_core::comm::Comm;
+use convoy_core::rte::JobId;
+use convoy_core::{Class, Error, Result};
+
+use crate::Process;
+
+#[derive(Default)]
+pub(super) struct Connections {
+    /// The communicators that span other jobs and have not been disconnected, with those jobs.
+    comms: Vec<(Weak<Comm>, BTreeSet<JobId>)>,
+    /// What the launcher has been told. Freeing a communicator does not disconnect its jobs.
+    jobs: BTreeSet<JobId>,
+}
+
+impl Process {
+    /// To be called with every new communicator.
+    pub(crate) fn note_connections(&self, comm: &Rc<Comm>) -> Result<()> {
+        let directory = self.engine().directory();
+        if !directory.has_strangers() {
+            return Ok(());
+        }
+        let members = comm.group().peers().chain(comm.targets().peers());
+        let strangers = members.filter(|&peer| directory.is_stranger(peer));
+        let jobs: BTreeSet<_> = strangers.map(|peer| directory.name(peer).job).collect();
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        let new = {
+            let mut known = self.affairs.connections.borrow_mut();
+            let new = jobs.iter().copied().filter(|&job| known.jobs.insert(job)).collect();
+            if known.comms.len() == known.comms.capacity() {
+                known.comms.retain(|(comm, _)| comm.strong_count() > 0);
+            }
+            known.comms.push((Rc::downgrade(comm), jobs));
+            new
+        };
+        self.announce(new, true)
+    }
+
+    /// Ends the connections that only `comm` makes.
+    pub(super) fn drop_connections(&self, comm: &Rc<Comm>) -> Result<()> {
+        let ended = {
+            let Connections { comms, jobs } = &mut *self.affairs.connections.borrow_mut();
+            let place = comms.iter().position(|(other, _)| other.as_ptr() == Rc::as_ptr(comm));
+            let Some((_, mut ended)) = place.map(|place| comms.swap_remove(place)) else {
+                return Ok(());
+            };
+            comms.retain(|(comm, _)| comm.strong_count() > 0);
+            ended.retain(|job| {
+                comms.iter().all(|(_, jobs)| !jobs.contains(job)) && jobs.remove(job)
+            });
+            ended
+        };
+        self.announce(ended, false)
+    }
+
+    fn announce(&self, jobs: BTreeSet<JobId>, connected: bool) -> Result<()> {
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        let (office, rank) = (self.office(), self.placement().rank);
+        let jobs = jobs.into_iter().map(|JobId(job)| job).collect();
+        let errand = convoy_rte::wire::Errand::Connections { rank, jobs, connected };
+        self.aside(|| office.run(errand))?.map(drop).map_err(|why| Error::new(Class::Other, why))
+    }
+}
