@@ -13,7 +13,6 @@ mod node;
 pub mod plan;
 mod shell;
 mod text;
-pub mod topology;
 pub mod tune;
 mod wrapper;
 

@@ -4,7 +4,8 @@ use convoy_cli::plan::hosts::{Allocation, Selection};
 use convoy_cli::plan::mapping::Mapper;
 use convoy_cli::plan::policy::Policy;
 use convoy_cli::plan::{binding, hostfile};
-use convoy_cli::topology::{Topology, describe, format_list};
+use convoy_topology::cpus::format_list;
+use convoy_topology::{Sysfs, Topology};
 
 /// Two packages, each of two NUMA nodes of two cores. Core `n` has the threads `n` and `n + 8`.
 fn server(allowed: &[u32]) -> Topology {
@@ -20,7 +21,7 @@ fn server(allowed: &[u32]) -> Topology {
     }
     (0..4).for_each(|node| write(format!("node/node{node}/cpulist"), node * 2, 2));
     std::fs::write(sysfs.path().join("node/online"), "0-3\n").unwrap();
-    Topology { cpus: describe(sysfs.path(), allowed), parallelism: allowed.len() }
+    Topology::read(&Sysfs::at(sysfs.path()), allowed)
 }
 
 fn whole_server() -> Topology {

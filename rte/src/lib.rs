@@ -5,7 +5,6 @@
 //! Only libpmix starts a thread, and nothing installs a signal handler. This crate is internal:
 //! its API may change in any release.
 
-pub mod cpus;
 mod foreign;
 mod launched;
 mod names;

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::IsTerminal;
 
 use convoy_rte::system::draw_job;
+use convoy_topology::Topology;
+use convoy_topology::cpus::format_list;
 
 use super::job::Job;
 use super::options::StdinTarget;
@@ -11,7 +13,6 @@ use crate::Result;
 use crate::node::protocol::{HERE, Host, HostId, Input, Launch, RankPlan};
 use crate::plan::binding::bind;
 use crate::plan::mapping::{Map, Mapper};
-use crate::topology::{Topology, format_list};
 
 pub type Topologies = BTreeMap<HostId, Topology>;
 

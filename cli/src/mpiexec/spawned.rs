@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use convoy_rte::wire::{self, Lineage, Load, News, Order, Spawn, Wish};
+use convoy_topology::Level;
 use serde::{Deserialize, Serialize};
 
 use super::head::Head;
@@ -16,7 +17,6 @@ use crate::node::outbox::frame;
 use crate::plan::hostfile::{Entry, Slots};
 use crate::plan::soft::Soft;
 use crate::text::count;
-use crate::topology::Level;
 
 /// The info keys that are other spellings of mpiexec's options.
 const KEYS_AS_OPTIONS: [(&str, &str); 10] = [

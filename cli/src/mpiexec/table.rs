@@ -3,12 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 
+use convoy_topology::Level;
+
 use super::options::{Export, Options, Question, StdinTarget, parse_seconds, split_assignment};
 use crate::Result;
 use crate::plan::hostfile::{self, Slots};
 use crate::plan::policy::{MapBy, PerHost, Policy};
 use crate::text::count;
-use crate::topology::Level;
 
 pub struct Flag {
     /// Its spellings, separated by blanks.

@@ -26,6 +26,7 @@ use std::io;
 use std::time::Instant;
 
 use convoy_rte::wire::Reply;
+use convoy_topology::Topology;
 use mio::{Events, Interest, Poll, Registry};
 use rustix::process::{Rlimit, WaitOptions, getpid, set_child_subreaper, wait};
 
@@ -34,7 +35,6 @@ use self::link::Link;
 use self::protocol::{Down, Exit, HERE, Host, Launch, Petitioner, RemoteShell, Up};
 use self::ranks::Ranks;
 use self::signals::{Caught, Signals};
-use crate::topology::Topology;
 
 pub struct Node {
     /// What has happened at and below this node, for the owner to take.

@@ -8,9 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use convoy_core::stall::Stall;
 use convoy_rte::wire::{Answer, Errand};
+use convoy_topology::Topology;
 use serde::{Deserialize, Serialize};
-
-use crate::topology::Topology;
 
 /// Makes the binary an agent, whatever its name.
 pub const AGENT_FLAG: &str = "--convoy-agent";

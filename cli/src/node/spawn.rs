@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 
 use convoy_rte::system::arm_lifeline;
 use convoy_rte::wire::{AGENT_VARIABLE, RANK_VARIABLE, SIZE_VARIABLE};
+use convoy_topology::cpus::Mask;
 use rustix::fs::{Access, access};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
@@ -18,7 +19,7 @@ use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
 use super::protocol::{HERE, Host, Input, Launch, Program, Up};
 use super::{limits, signals};
-use crate::{abi, topology};
+use crate::abi;
 
 /// The statuses that a shell gives.
 const NOT_FOUND: u8 = 127;
@@ -176,7 +177,7 @@ impl Spawner<'_> {
         });
 
         let (tether, lifeline) = io::pipe()?;
-        let (mask, limit) = (topology::mask_of(&plan.cpus), self.descriptor_limit);
+        let (mask, limit) = (Mask::of(&plan.cpus), self.descriptor_limit);
         let prepare = move || {
             signals::reset_in_child([]);
             arm_lifeline(tether.as_fd(), -(std::process::id() as i32))?;
@@ -184,7 +185,7 @@ impl Spawner<'_> {
             // For a program that closes the descriptors it inherits.
             set_parent_process_death_signal(Some(Signal::KILL))?;
             setrlimit(Resource::Nofile, limit)?;
-            topology::bind_to(&mask)
+            mask.bind()
         };
         // SAFETY: `prepare` only makes system calls, and allocates nothing.
         let child = unsafe { command.process_group(0).pre_exec(prepare) }.spawn()?;

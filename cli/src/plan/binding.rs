@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use convoy_topology::{Cpu, Level, Topology, group};
+
 use super::mapping::Seat;
 use super::policy::{MapBy, Policy};
 use crate::Result;
-use crate::topology::{Cpu, Level, Topology, group};
 
 const FROM_THE_TOP: &[Level] = &[Level::Package, Level::Numa, Level::Core, Level::Thread];
 

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use convoy_topology::Level;
+
 use super::MAX_RANKS;
 use super::hosts::Share;
 use super::policy::{MapBy, PerHost, Policy, RankBy};
 use crate::Result;
 use crate::node::protocol::{HERE, HostId};
-use crate::topology::Level;
 
 /// One rank's place.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,8 +1,9 @@
 //! The values of `--map-by`, `--rank-by` and `--bind-to`.
 
+use convoy_topology::Level;
+
 use crate::Result;
 use crate::text::count;
-use crate::topology::Level;
 
 const OBJECTS: &str = "package, numa, core or hwthread";
 

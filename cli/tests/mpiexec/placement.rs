@@ -71,12 +71,12 @@ fn bad_hostfiles_name_the_line() {
 
 #[test]
 fn ranks_share_out_the_inherited_mask() {
-    let topology = convoy_cli::topology::Topology::of_this_host().unwrap();
+    let topology = convoy_topology::Topology::of_this_host().unwrap();
     let ([first, .., last], 2..) = (&topology.cpus[..], topology.parallelism) else {
         return skip("binding needs two CPUs").unwrap_or(());
     };
     let (first, last) = (first.id, last.id);
-    let both = convoy_cli::topology::format_list(&[first.min(last), first.max(last)]);
+    let both = convoy_topology::cpus::format_list(&[first.min(last), first.max(last)]);
     let masks = |mask: &str, options: &str| {
         shell(&format!(
             "taskset -c {mask} mpiexec -l {options} awk '/^Cpus_allowed_list/ {{ print $2 }}' /proc/self/status |

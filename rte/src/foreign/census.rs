@@ -8,7 +8,7 @@ use convoy_core::{Result, ensure, error};
 use serde::{Deserialize, Serialize};
 
 use super::{Launcher, Seat, strange};
-use crate::{cpus, system};
+use crate::system;
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
@@ -57,7 +57,7 @@ pub(super) fn take(launcher: &dyn Launcher, seat: Seat) -> Result<Placement> {
 }
 
 fn runs_of_cpus() -> Result<Vec<(u32, u32)>> {
-    let cpus = cpus::allowed_cpus()
+    let cpus = convoy_topology::cpus::allowed()
         .map_err(|cause| error!(Other, "cannot tell which CPUs this rank may use: {cause}"))?;
     let runs = cpus.chunk_by(|one, next| one + 1 == *next);
     Ok(runs.map(|run| (run[0], run[run.len() - 1])).collect())

@@ -8,11 +8,11 @@ use convoy_core::coll::Form;
 use convoy_core::comm::Comm;
 use convoy_core::info::Info;
 use convoy_core::peer::Peer;
+use convoy_topology::{Binding, Confinement, Level};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::ballot::Bridge;
 use crate::Process;
-use crate::hardware::{Binding, Confinement, Resource};
 use crate::talk;
 
 /// What the members of each new communicator have in common.
@@ -20,23 +20,23 @@ use crate::talk;
 pub enum Kinship {
     /// This process joins none.
     None,
-    Resource(Resource),
+    Resource(Level),
     /// The largest resource that not all of them share.
     Unguided,
     Job,
     Process,
 }
 
-/// For each [`Resource`], which of its host's holds a process, or -1. A process that takes no part
+/// For each [`Level`], which of its host's holds a process, or -1. A process that takes no part
 /// is not even in a machine.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Whereabouts([i32; Resource::ALL.len()]);
+struct Whereabouts([i32; Level::ALL.len()]);
 
 impl Whereabouts {
     fn of_this_process(kinship: Kinship) -> Self {
         let binding = Binding::current();
-        Self(Resource::ALL.map(|resource| {
+        Self(Level::ALL.map(|resource| {
             let matters = [Kinship::Unguided, Kinship::Resource(resource)].contains(&kinship);
             match matters.then(|| binding.confinement(resource)) {
                 Some(Confinement::Within(part)) => part as i32,
@@ -54,19 +54,19 @@ impl Process {
         kinship: Kinship,
         key: i32,
         hints: Info,
-    ) -> Result<(Option<Rc<Comm>>, Option<Resource>)> {
+    ) -> Result<(Option<Rc<Comm>>, Option<Level>)> {
         let (directory, ours) = (self.engine().directory(), Whereabouts::of_this_process(kinship));
         let (me, everyone) = (directory.me(), self.whereabouts(comm, ours)?);
-        let part = |(peer, Whereabouts(parts)): &(Peer, Whereabouts), resource: Resource| {
+        let part = |(peer, Whereabouts(parts)): &(Peer, Whereabouts), resource: Level| {
             Some((directory.host(*peer), u32::try_from(parts[resource as usize]).ok()?))
         };
         let resource = match kinship {
             Kinship::Resource(resource) => Some(resource),
             Kinship::Unguided => {
-                let present = || everyone.iter().filter(|it| part(it, Resource::Machine).is_some());
+                let present = || everyone.iter().filter(|it| part(it, Level::Host).is_some());
                 let pieces =
                     |resource| present().map(|it| part(it, resource)).collect::<HashSet<_>>().len();
-                Resource::ALL.into_iter().find(|&resource| pieces(resource) > 1)
+                Level::ALL.into_iter().find(|&resource| pieces(resource) > 1)
             }
             Kinship::None | Kinship::Job | Kinship::Process => None,
         };

@@ -2,7 +2,7 @@
 
 use convoy_core::info;
 use convoy_runtime::Kinship;
-use convoy_runtime::hardware::{Binding, Confinement, Resource};
+use convoy_runtime::topology::{Binding, Confinement, Level};
 
 use super::prelude::*;
 
@@ -11,7 +11,7 @@ const RESOURCE_KEY: &str = "mpi_hw_resource_type";
 #[mpi]
 fn get_hw_resource_info(hw_info: Out<Info>) -> Result<()> {
     let (binding, mut facts) = (Binding::current(), info::Info::new());
-    for resource in Resource::ALL {
+    for resource in Level::ALL {
         match binding.confinement(resource) {
             Confinement::Unknown => {}
             Confinement::Several => facts.set(&resource.uri(), "false")?,
@@ -42,14 +42,14 @@ fn comm_split_type(
 
 /// A resource or a set that does not exist gives `MPI_COMM_NULL`, and is no error.
 fn kinship(split_type: i32, hints: &info::Info) -> Result<Kinship> {
-    let resource = hints.get(RESOURCE_KEY).and_then(Resource::named).map(Kinship::Resource);
+    let resource = hints.get(RESOURCE_KEY).and_then(Level::named).map(Kinship::Resource);
     let set = || match hints.get("mpi_pset_name")?.to_ascii_lowercase().as_str() {
         "mpi://world" => Some(Kinship::Job),
         "mpi://self" => Some(Kinship::Process),
         _ => None,
     };
     Ok(match split_type {
-        abi::COMM_TYPE_SHARED => Kinship::Resource(Resource::Machine),
+        abi::COMM_TYPE_SHARED => Kinship::Resource(Level::Host),
         abi::COMM_TYPE_HW_GUIDED => resource.unwrap_or(Kinship::None),
         abi::COMM_TYPE_RESOURCE_GUIDED => resource.or_else(set).unwrap_or(Kinship::None),
         abi::COMM_TYPE_HW_UNGUIDED => Kinship::Unguided,

@@ -1,0 +1,53 @@
+//! The kinds of object in a host, and their names.
+
+/// A kind of object. As a rule each holds the next, but an L3 cache may hold several NUMA nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Level {
+    Host,
+    Package,
+    Numa,
+    L3Cache,
+    L2Cache,
+    L1Cache,
+    Core,
+    Thread,
+}
+
+impl Level {
+    pub const ALL: [Self; 8] = [
+        Self::Host,
+        Self::Package,
+        Self::Numa,
+        Self::L3Cache,
+        Self::L2Cache,
+        Self::L1Cache,
+        Self::Core,
+        Self::Thread,
+    ];
+    const PROVIDER: &str = "hwloc://";
+
+    /// The first name is hwloc's, which is what programs ask for.
+    fn names(self) -> &'static [&'static str] {
+        match self {
+            Self::Host => &["Machine", "mpi_shared_memory", "host", "node"],
+            Self::Package => &["Package", "socket"],
+            Self::Numa => &["NUMANode", "numa"],
+            Self::L3Cache => &["L3Cache", "L3", "L3dCache", "L3uCache"],
+            Self::L2Cache => &["L2Cache", "L2", "L2dCache", "L2uCache"],
+            Self::L1Cache => &["L1Cache", "L1", "L1dCache", "L1uCache"],
+            Self::Core => &["Core"],
+            Self::Thread => &["PU", "hwthread"],
+        }
+    }
+
+    /// The name that MPI's info objects hold.
+    pub fn uri(self) -> String {
+        format!("{}{}", Self::PROVIDER, self.names()[0])
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        let name = name.strip_prefix(Self::PROVIDER).unwrap_or(name);
+        let is_named = |level: &Self| level.names().iter().any(|it| it.eq_ignore_ascii_case(name));
+        Self::ALL.into_iter().find(is_named)
+    }
+}

@@ -1,0 +1,70 @@
+//! Reads which CPUs share an object from the kernel's files.
+
+use std::cell::OnceCell;
+use std::fs;
+use std::path::PathBuf;
+
+use crate::Level;
+use crate::cpus::parse_list;
+
+/// A tree that is laid out as `/sys/devices/system` is.
+pub struct Sysfs {
+    root: PathBuf,
+    numa_nodes: OnceCell<Vec<Vec<u32>>>,
+    /// The level of each `cache/indexN` folder that holds data. All CPUs number them alike.
+    cache_levels: OnceCell<Vec<Option<u32>>>,
+}
+
+impl Sysfs {
+    pub fn of_this_host() -> Self {
+        Self::at("/sys/devices/system")
+    }
+
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), numa_nodes: OnceCell::new(), cache_levels: OnceCell::new() }
+    }
+
+    /// The CPUs of the object that holds `cpu`, in ascending order. The list is empty if the kernel
+    /// does not tell, as in many containers and virtual machines.
+    pub(crate) fn siblings(&self, cpu: u32, level: Level) -> Vec<u32> {
+        match level {
+            Level::Host => self.list("cpu/online"),
+            Level::Package => self.list(&format!("cpu/cpu{cpu}/topology/core_siblings_list")),
+            Level::Numa => self.numa_node(cpu),
+            Level::L3Cache => self.cache(cpu, 3),
+            Level::L2Cache => self.cache(cpu, 2),
+            Level::L1Cache => self.cache(cpu, 1),
+            Level::Core => self.list(&format!("cpu/cpu{cpu}/topology/thread_siblings_list")),
+            Level::Thread => vec![cpu],
+        }
+    }
+
+    fn numa_node(&self, cpu: u32) -> Vec<u32> {
+        let nodes = self.numa_nodes.get_or_init(|| {
+            let cpus = |node| self.list(&format!("node/node{node}/cpulist"));
+            self.list("node/online").into_iter().map(cpus).collect()
+        });
+        nodes.iter().find(|cpus| cpus.contains(&cpu)).cloned().unwrap_or_default()
+    }
+
+    fn cache(&self, cpu: u32, level: u32) -> Vec<u32> {
+        let file = |index: usize, name: &str| format!("cpu/cpu{cpu}/cache/index{index}/{name}");
+        let levels = self.cache_levels.get_or_init(|| {
+            let describe = |index| {
+                let level = self.text(&file(index, "level")).trim().parse().ok()?;
+                Some((self.text(&file(index, "type")).trim() != "Instruction").then_some(level))
+            };
+            (0..).map_while(describe).collect()
+        });
+        let index = levels.iter().position(|&found| found == Some(level));
+        index.map(|index| self.list(&file(index, "shared_cpu_list"))).unwrap_or_default()
+    }
+
+    fn list(&self, file: &str) -> Vec<u32> {
+        parse_list(&self.text(file)).unwrap_or_default()
+    }
+
+    fn text(&self, file: &str) -> String {
+        fs::read_to_string(self.root.join(file)).unwrap_or_default()
+    }
+}
