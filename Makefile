@@ -23,6 +23,8 @@ $(if $(word 2,$(TREE)),$(error make cannot build in a path with a space: $(TREE)
 VERBS ?= $(shell pkg-config --exists libibverbs librdmacm 2>/dev/null && \
 	{ [ -n "$$LIBCLANG_PATH" ] || /sbin/ldconfig -p | grep -q 'libclang[-.][0-9s]'; } && echo yes)
 VERBS_PACKAGES := pkgconf libibverbs-dev librdmacm-dev libclang-dev
+# The tools under which the tests run programs.
+WRAPPER_PACKAGES := gdb linux-perf numactl strace time valgrind
 # Which C libraries to build. `ABIS=standard` leaves out those for MPICH's and Open MPI's binaries.
 ABIS ?= standard mpich openmpi
 # `FORTRAN=no` leaves out the Fortran modules, and the libraries' entry points for Fortran.
@@ -40,6 +42,8 @@ all:
 	@$(CARGO) run --quiet -p convoy-signatures -- bindings/c/src/api $(BUILT)/generated
 	@CC="$(CC)" FORTRAN=$(FORTRAN) VERSION=$(VERSION) bindings/install $(BUILT) $(TREE) $(ABIS)
 	@install -C -m 644 plugin/include/convoy_btl.h $(TREE)/include/convoy_btl.h
+	@[ $(TREE)/lib/libconvoy_auditor.so -nt cli/src/abi/auditor.c ] || \
+		$(CC) -O2 -Wall -Wextra -shared -fPIC cli/src/abi/auditor.c -o $(TREE)/lib/libconvoy_auditor.so -ldl
 	@packaging/furnish $(TREE) $(VERSION)
 ifeq ($(VERBS),yes)
 	$(CARGO) build --profile $(PROFILE) -p convoy-btl-verbs --features ibverbs
@@ -62,7 +66,7 @@ dist: all
 	CC="$(CC)" python3 -B packaging/backend.py $(TREE) build/dist
 
 test:
-	ci/install-packages $(VERBS_PACKAGES) gfortran
+	ci/install-packages $(VERBS_PACKAGES) gfortran $(WRAPPER_PACKAGES)
 	$(MAKE) all
 	CONVOY_PREFIX=$(TREE) ci/test
 	CONVOY_PREFIX=$(TREE) ci/test-verbs

@@ -1,6 +1,6 @@
 //! Asks the dynamic loader which libraries a program would get, at any depth.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
@@ -22,11 +22,13 @@ pub struct Library {
 
 /// A script or a static program has none.
 pub fn libraries(program: &Path, directory: &Path, variables: &Variables) -> Vec<Library> {
-    // Any other loader would take no notice of the variable, and run the program.
-    if !has_gnu_loader(program).unwrap_or(false) {
+    // Any other loader would take no notice of the variable, and run the program. So would this one
+    // if the kernel started it for a program with privileges. `$ORIGIN` is that of the file itself.
+    let (Some(loader), Ok(program)) = (gnu_loader(program), program.canonicalize()) else {
         return Vec::new();
-    }
-    let mut command = Command::new(program);
+    };
+    let mut command = Command::new(loader);
+    command.arg(program);
     command.current_dir(directory).envs(variables.iter().cloned()).stdin(Stdio::null());
     let Ok(listing) = command.env("LD_TRACE_LOADED_OBJECTS", "1").output() else {
         // Starting the rank fails in the same way, and says why.
@@ -54,13 +56,14 @@ fn open(path: &Path) -> Option<(ElfStream<AnyEndian, File>, File)> {
     Some((ElfStream::open_stream(file.try_clone().ok()?).ok()?, file))
 }
 
-fn has_gnu_loader(program: &Path) -> Option<bool> {
+fn gnu_loader(program: &Path) -> Option<PathBuf> {
     let (elf, file) = open(program)?;
     let segment = elf.segments().iter().find(|segment| segment.p_type == PT_INTERP)?;
     let mut path = vec![0; segment.p_filesz.min(libc::PATH_MAX as u64) as usize];
     file.read_exact_at(&mut path, segment.p_offset).ok()?;
-    let name = path.rsplit(|&byte| byte == b'/').next()?;
-    Some(name.starts_with(b"ld-linux") || name.starts_with(b"ld64.so"))
+    let path = Path::new(OsStr::from_bytes(CStr::from_bytes_until_nul(&path).ok()?.to_bytes()));
+    let name = path.file_name()?.as_bytes();
+    (name.starts_with(b"ld-linux") || name.starts_with(b"ld64.so")).then(|| path.into())
 }
 
 pub fn has_symbol(library: &Path, symbol: &str) -> bool {

@@ -1,12 +1,14 @@
 //! Puts Convoy's library in the place of the MPI that a program was built for.
 //!
-//! The means is `LD_PRELOAD`, since a program's `DT_RPATH` beats `LD_LIBRARY_PATH`.
+//! The means is `LD_PRELOAD`, since a program's `DT_RPATH` beats `LD_LIBRARY_PATH`. Where the
+//! program is hidden behind another, it is `LD_AUDIT`, which needs no ABI to be known beforehand.
 
 mod loader;
+mod wrapped;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use convoy_abi::Abi;
 use loader::Library;
@@ -19,13 +21,16 @@ type Variables = Vec<(OsString, OsString)>;
 /// Carries `--abi` to each host.
 pub const VARIABLE: &str = convoy_rte::wire::ABI_VARIABLE;
 
-/// For a program in which no MPI library shows, such as a script. If it loads MPICH or Open MPI
-/// after all, each rank would run as a job of its own. Given these, both stop and show the value.
+/// For a program in which no MPI library shows, such as a script. If it gets past the auditor to
+/// MPICH or Open MPI, each rank would run as a job of its own. Given these, both stop and show the
+/// value.
 const TRIPWIRES: [(&str, &str); 3] = [
     ("PMI_DEBUG", "1"),
     ("PMI_PORT", "CONVOY--this-program-loaded-MPICH--give-mpiexec--abi=mpich"),
     ("OMPI_MCA_pml", "CONVOY--loaded-Open-MPI--give-mpiexec--abi=openmpi"),
 ];
+
+const ANY_ORDER: &str = "verify_asan_link_order=0";
 
 fn named(name: &OsStr) -> Result<&'static Abi> {
     let known = name.to_str().and_then(Abi::named);
@@ -38,12 +43,34 @@ pub fn choice(name: &OsStr) -> Result<(OsString, Option<OsString>)> {
 }
 
 /// What to add to a rank's variables, so that it runs on Convoy or not at all.
-pub fn substitute(program: &Path, directory: &Path, variables: &Variables) -> Result<Variables> {
+pub fn substitute(
+    program: &Path,
+    arguments: &[OsString],
+    directory: &Path,
+    variables: &Variables,
+) -> Result<Variables> {
     let chosen = lookup(variables, VARIABLE).filter(|name| !name.is_empty());
     let chosen = chosen.as_deref().map(named).transpose()?;
-    let libraries = loader::libraries(program, directory, variables);
-    let (mut abi, mut foreign) = (chosen, false);
-    for library in &libraries {
+    match need(&loader::libraries(program, directory, variables), chosen)? {
+        Some(Need { abi, is_met: false }) => settings(abi, variables),
+        Some(_) => Ok(Vec::new()),
+        None => {
+            let tripwires = TRIPWIRES.map(|(name, value)| (name.into(), value.into()));
+            Ok([tripwires.into(), behind_wrapper(arguments, directory, variables)?].concat())
+        }
+    }
+}
+
+/// The MPI that a program needs.
+struct Need {
+    abi: &'static Abi,
+    /// The loader gives it Convoy's libraries as it is.
+    is_met: bool,
+}
+
+fn need(libraries: &[Library], chosen: Option<&'static Abi>) -> Result<Option<Need>> {
+    let (mut abi, mut is_met) = (chosen, chosen.is_none());
+    for library in libraries {
         let Some(needed) = abi_of(library)? else { continue };
         if let Some(other) = abi.replace(needed).filter(|&other| other != needed) {
             let reason = if chosen.is_some() { "--abi names" } else { "it also needs" };
@@ -52,13 +79,32 @@ pub fn substitute(program: &Path, directory: &Path, variables: &Variables) -> Re
                 library.name, needed.name, other.name
             ));
         }
-        foreign |= !library.path.as_deref().is_some_and(is_convoys);
+        is_met &= library.path.as_deref().is_some_and(is_convoys);
     }
-    match abi {
-        Some(abi) if foreign || chosen.is_some() => settings(abi, lookup(variables, "LD_PRELOAD")),
-        Some(_) => Ok(Vec::new()),
-        None => Ok(TRIPWIRES.map(|(name, value)| (name.into(), value.into())).into()),
+    Ok(abi.map(|abi| Need { abi, is_met }))
+}
+
+/// The first of a wrapper's arguments that needs an MPI is taken to be the program that it runs.
+fn behind_wrapper(
+    arguments: &[OsString],
+    directory: &Path,
+    variables: &Variables,
+) -> Result<Variables> {
+    let mut auditing = wrapped::auditing(variables);
+    for program in wrapped::programs(arguments, directory, variables) {
+        let libraries = loader::libraries(&program, directory, variables);
+        auditing.take_if(|_| libraries.iter().any(|it| wrapped::forbids_auditing(&it.name)));
+        let blame = |problem| format!("it is given {}, and {problem}", program.display());
+        match need(&libraries, None).map_err(blame)? {
+            Some(Need { is_met: true, .. }) => return Ok(Vec::new()),
+            // The auditor is better, since wrappers set `LD_PRELOAD` for their own ends.
+            Some(Need { abi, .. }) => {
+                return settings(abi, variables).map(|it| auditing.unwrap_or(it));
+            }
+            None => {}
+        }
     }
+    Ok(auditing.unwrap_or_default())
 }
 
 /// None for a library that is not MPI's.
@@ -77,8 +123,8 @@ fn is_convoys(library: &Path) -> bool {
 }
 
 /// The variables that make a process use this installation's libraries, whichever it asks for.
-fn settings(abi: &Abi, preloaded: Option<OsString>) -> Result<Variables> {
-    let lib = prefix_of(&own_path()?).join("lib");
+fn settings(abi: &Abi, variables: &Variables) -> Result<Variables> {
+    let lib = library_folder()?;
     let mut libraries = Vec::from_iter(abi.sonames().map(|name| lib.join(name).into_os_string()));
     if let Some(missing) = libraries.iter().find(|library| !Path::new(library).exists()) {
         let (missing, name) = (missing.display(), abi.name);
@@ -86,20 +132,36 @@ fn settings(abi: &Abi, preloaded: Option<OsString>) -> Result<Variables> {
             "the {name} ABI needs {missing}; build Convoy with {name} among its ABIS"
         ));
     }
+    let main = libraries[0].clone();
+    // A profiler that the user preloads must come first, to see the calls.
+    libraries
+        .splice(..0, lookup(variables, "LD_PRELOAD").filter(|preloaded| !preloaded.is_empty()));
+    Ok(vec![
+        ("LD_PRELOAD".into(), libraries.join(OsStr::new(":"))),
+        // mpi4py's wheel opens a library by its path.
+        ("MPI4PY_LIBMPI".into(), main),
+        // AddressSanitizer wants to come first, lest another library replace `malloc`. Convoy does not.
+        ("ASAN_OPTIONS".into(), led_by(ANY_ORDER.as_ref(), "ASAN_OPTIONS", variables)),
+    ])
+}
+
+fn library_folder() -> Result<PathBuf> {
+    let lib = prefix_of(&own_path()?).join("lib");
     if lib.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte)) {
         return Err(format!(
             "LD_PRELOAD cannot name {}; install Convoy in a path with no space or colon",
             lib.display()
         ));
     }
-    let main = libraries[0].clone();
-    // A profiler that the user preloads must come first, to see the calls.
-    libraries.splice(..0, preloaded.filter(|preloaded| !preloaded.is_empty()));
-    Ok(vec![
-        ("LD_PRELOAD".into(), libraries.join(OsStr::new(":"))),
-        // mpi4py's wheel opens a library by its path.
-        ("MPI4PY_LIBMPI".into(), main),
-    ])
+    Ok(lib)
+}
+
+/// The variable's list with `first` in front, and there alone.
+fn led_by(first: &OsStr, name: &str, variables: &Variables) -> OsString {
+    let list = lookup(variables, name).unwrap_or_default();
+    let items = list.as_bytes().split(|&byte| byte == b':').map(OsStr::from_bytes);
+    let others = items.filter(|&item| !item.is_empty() && item != first);
+    Vec::from_iter([first].into_iter().chain(others)).join(OsStr::new(":"))
 }
 
 /// `convoy env`
@@ -114,6 +176,6 @@ pub fn env(arguments: &[OsString]) -> Result<u8> {
     let export = |(name, value): (OsString, OsString)| {
         [b"export ", name.as_bytes(), b"=", shell::quote(&value).as_bytes()].concat()
     };
-    let settings = settings(named(name)?, std::env::var_os("LD_PRELOAD"))?;
+    let settings = settings(named(name)?, &Variables::new())?;
     answer(Vec::from_iter(settings.into_iter().map(export)).join(&b'\n'))
 }

@@ -68,15 +68,17 @@ impl Spawner<'_> {
             .map(|place| directory.join(place).join(name))
             .find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok());
         match found {
-            Some(file) => match abi::substitute(&file, &directory, &variables) {
-                Ok(added) => {
-                    Ok(Located { file, directory, variables: [variables, added].concat() })
+            Some(file) => {
+                match abi::substitute(&file, &program.command[1..], &directory, &variables) {
+                    Ok(added) => {
+                        Ok(Located { file, directory, variables: [variables, added].concat() })
+                    }
+                    Err(problem) => Err(Up::Failure {
+                        status: NOT_EXECUTABLE,
+                        message: format!("cannot run {shown} on {host}: {problem}"),
+                    }),
                 }
-                Err(problem) => Err(Up::Failure {
-                    status: NOT_EXECUTABLE,
-                    message: format!("cannot run {shown} on {host}: {problem}"),
-                }),
-            },
+            }
             None if directory.join(name).exists() => Err(Up::Failure {
                 status: NOT_EXECUTABLE,
                 message: format!("cannot run {shown} on {host}: it is not an executable file"),

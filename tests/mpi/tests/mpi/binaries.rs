@@ -2,7 +2,7 @@
 
 use convoy_abi::{Constant, mpich, openmpi, standard};
 
-use crate::harness::{Script, peers};
+use crate::harness::{Script, is_installed, peers};
 
 /// Leaves a test unless both peers and our libraries for them are here.
 macro_rules! require_peers {
@@ -137,17 +137,67 @@ fn mpi_is_found_behind_another_library() {
 }
 
 #[test]
-fn a_script_that_hides_its_mpi_stops_and_names_the_flag() {
+fn a_script_that_drops_the_auditor_stops_and_names_the_flag() {
     require_peers!();
     for peer in ["mpich", "openmpi"] {
         let text = format!(
             "peer_cc {peer} $REPOSITORY/tests/c/peers.c -o program
-            if mpiexec -n 2 sh -c './program everything' >said 2>&1; then exit 1; fi
+            echo 'unset LD_AUDIT; ./program everything' >script
+            if mpiexec -n 2 sh script >said 2>&1; then exit 1; fi
             grep -q -e 'give-mpiexec--abi={peer}' said || cat said
-            mpiexec -n 2 --abi {peer} sh -c './program everything'"
+            mpiexec -n 2 --abi {peer} sh script"
         );
         script(&text).run().passes(2);
     }
+}
+
+#[test]
+fn a_binary_needs_no_flag_under_a_wrapper() {
+    require_peers!();
+    let tools = ["numactl", "time", "gdb", "valgrind", "strace", "perf"];
+    require!(tools.into_iter().all(is_installed), "install {}", tools.join(", "));
+    let text = r#"printf '%s\n' '#!/bin/sh' 'name=gram; "$(dirname "$0")/pro$name" "$2"' >hiding; chmod +x hiding
+        cpus=$(taskset -pc $$ | cut -d' ' -f6)
+        for peer in mpich openmpi; do
+            peer_cc $peer "$REPOSITORY/tests/c/peers.c" -o program
+            for wrapper in 'env LD_PRELOAD=libm.so.6' nice "taskset -c $cpus" "numactl -C +0" 'stdbuf -oL' \
+                'time -o /dev/null' 'gdb -q -batch -return-child-result -ex run --args' 'valgrind -q --tool=none' \
+                'strace -o /dev/null' 'perf stat -e task-clock -o /dev/null'; do
+                [[ $(mpiexec -n 2 $wrapper ./program everything 2>said | grep -c passed) == 2 ]] || cat said - <<<"$wrapper"
+            done
+            mpiexec -n 2 ./hiding - everything
+        done"#;
+    script(text).run().passes(4);
+}
+
+#[test]
+fn a_library_that_is_opened_later_gets_convoy_too_by_any_of_its_names() {
+    require_peers!();
+    let opener = r#"#include <dlfcn.h>
+        int main(int count, char **words) {
+            if (!dlopen(words[1], RTLD_NOW) || dlopen("./libmpi.so.12", RTLD_NOW)) return 9;
+            int (*run)(int, char **) = dlsym(dlopen("./libinner.so", RTLD_NOW), "run");
+            return run(count - 1, words + 1);
+        }"#;
+    let text = r#"cc opener.c -o opener -ldl
+        peer_cc openmpi -shared -fPIC -Dmain=run "$REPOSITORY/tests/c/peers.c" -o libinner.so
+        for first in libm.so.6 "$PEERS/openmpi/lib/libmpi.so"; do mpiexec -n 2 ./opener "$first" everything; done"#;
+    script(text).file("opener.c", opener).run().passes(4);
+}
+
+#[test]
+fn a_binary_with_a_sanitizer_or_a_greedy_allocator_needs_no_flag() {
+    require_peers!();
+    let text = r#"export ASAN_OPTIONS=detect_leaks=0 LSAN_OPTIONS=detect_leaks=0
+        build() { peer_cc openmpi "$REPOSITORY/tests/c/peers.c" -o program "$@"; }
+        echo ./program everything >script
+        build -fsanitize=address
+        for command in './program everything' 'sh script' '--abi openmpi sh script'; do mpiexec -n 1 $command; done
+        build -fsanitize=leak; mpiexec -n 1 nice ./program everything
+        echo '__thread char cache[4096]; char *get(void) { return cache; }' >greedy.c
+        cc -shared -fPIC -ftls-model=initial-exec greedy.c -o libgreedy.so
+        build -Wl,--no-as-needed "$PWD/libgreedy.so"; mpiexec -n 1 sh script"#;
+    script(text).run().passes(5);
 }
 
 #[test]
@@ -166,8 +216,9 @@ fn an_abi_that_convoy_lacks_is_refused() {
     let text = "echo 'int main(void) {}' >empty.c
         cc -shared empty.c -o libmpi.so.20 -Wl,-soname,libmpi.so.20
         cc empty.c -o program -Wl,--no-as-needed libmpi.so.20
-        mpiexec -n 1 --abi lam true || mpiexec -n 1 ./program";
-    Script::new(text)
-        .run()
-        .ends(126, &["there is no ABI \"lam\"", "libmpi.so.20, whose ABI Convoy lacks"]);
+        mpiexec -n 1 --abi lam true || mpiexec -n 1 ./program || mpiexec -n 1 nice ./program";
+    Script::new(text).run().ends(
+        126,
+        &["there is no ABI \"lam\"", "libmpi.so.20, whose ABI Convoy lacks", "it is given"],
+    );
 }
