@@ -18,13 +18,14 @@ mod stores;
 mod sync;
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
 use convoy_core::btl::{Btl, Header, Key, Limits, Outcome, Region, Sink, Sleep, Token, Urgency};
 use convoy_core::mca::Registry;
 use convoy_core::peer::{Directory, Peer};
 use convoy_core::rte::Placement;
+use convoy_core::shm::Socket;
 use convoy_core::{Error, Result, ensure, error};
 use rustix::io::Errno;
 use zerocopy::{FromBytes, IntoBytes};
@@ -39,13 +40,10 @@ use crate::sync::Barrier;
 
 pub fn open(registry: &Registry, placement: &Placement) -> Result<Box<dyn Btl>> {
     let settings = Settings::read(registry);
-    let mut random = [0u64; 2];
-    rustix::rand::getrandom(random.as_mut_bytes(), rustix::rand::GetRandomFlags::empty())
-        .map_err(|cause| explain(cause.into()))?;
-    let cookie = Box::new(random[1]);
+    let socket = Socket::open().map_err(explain)?;
+    let cookie = Box::new(socket.address().cookie);
     let address = Address {
-        name: random[0],
-        cookie: *cookie,
+        socket: socket.address(),
         cookie_at: (&raw const *cookie).expose_provenance() as u64,
         pid: std::process::id(),
         membarrier: u32::from(!placement.crowded && Barrier::register()),
@@ -53,10 +51,10 @@ pub fn open(registry: &Registry, placement: &Placement) -> Result<Box<dyn Btl>> 
     if settings.single_copy() {
         single_copy::admit_siblings();
     }
-    let socket = handover::listen(&address).map_err(explain)?;
     let starting = Some((socket, Counters::attach(registry)));
     Ok(Box::new(Sm {
         host: None,
+        failed: None,
         starting,
         settings,
         address,
@@ -67,13 +65,32 @@ pub fn open(registry: &Registry, placement: &Placement) -> Result<Box<dyn Btl>> 
 
 struct Sm {
     host: Option<Host>,
+    /// The host, once it has a fault. The layers above may still point into its memory.
+    failed: Option<Host>,
     /// What `start` needs.
-    starting: Option<(OwnedFd, Counters)>,
+    starting: Option<(Socket, Counters)>,
     settings: Settings,
     address: Address,
     /// Peers read it, to make sure that our PID is ours where they are.
     _cookie: Box<u64>,
     crowded: bool,
+}
+
+impl Sm {
+    /// Sets a host with a fault aside, so that polls need no check of their own. Always false.
+    #[cold]
+    fn refused(&mut self) -> bool {
+        if let Some(host) = self.host.take_if(|host| host.fault.is_some()) {
+            self.failed = Some(host);
+        }
+        false
+    }
+
+    #[cold]
+    fn report_fault(&mut self, sink: &mut dyn Sink) -> bool {
+        let fault = self.failed.as_mut().and_then(|host| host.fault.take());
+        fault.map(|cause| sink.failed(explain(cause))).is_some()
+    }
 }
 
 impl Btl for Sm {
@@ -109,14 +126,14 @@ impl Btl for Sm {
             "shared memory serves at most {most} ranks on a host; use `--mca btl ^sm`"
         );
         let me = ranks.partition_point(|(peer, _)| peer.0 < rank);
-        let descriptors = if me == 0 {
+        let shared = if me == 0 {
             let addresses: Vec<_> = ranks.iter().map(|&(_, address)| address).collect();
             handover::give(&socket, &addresses, Geometry::new(ranks.len(), &self.settings).bytes())
         } else {
-            handover::take(&socket, self.address.cookie, ranks.len())
+            handover::take(&socket, ranks.len())
         };
         let host =
-            descriptors.and_then(|shared| Host::new(&ranks, me, shared, &self.settings, counters));
+            shared.and_then(|shared| Host::new(&ranks, me, shared, &self.settings, counters));
         self.host = Some(host.map_err(explain)?);
         Ok(())
     }
@@ -136,12 +153,14 @@ impl Btl for Sm {
         _urgency: Urgency,
         fill: &mut dyn FnMut(&mut [u8]),
     ) -> bool {
-        self.host.as_mut().is_some_and(|host| host.send(to, header, len, fill))
+        self.host.as_mut().is_some_and(|host| host.send(to, header, len, fill)) || self.refused()
     }
 
     fn send(&mut self, to: Peer, header: &Header, payload: &[u8], urgency: Urgency) -> bool {
         let Some(host) = &mut self.host else { return false };
-        host.send_in_one_line(to, header, payload, urgency) || host.send_bytes(to, header, payload)
+        host.send_in_one_line(to, header, payload, urgency)
+            || host.send_bytes(to, header, payload)
+            || self.refused()
     }
 
     fn register(&mut self, _reader: Peer, region: Region) -> Option<Key> {
@@ -174,7 +193,10 @@ impl Btl for Sm {
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
-        self.host.as_mut().is_some_and(|host| host.poll(sink))
+        match &mut self.host {
+            Some(host) => host.poll(sink),
+            None => self.report_fault(sink),
+        }
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -200,7 +222,7 @@ fn explain(cause: io::Error) -> Error {
         Some(Errno::MFILE | Errno::NFILE) => {
             "each rank needs a descriptor for each rank of its host: raise `ulimit -n`"
         }
-        Some(Errno::NOMEM) => "raise `ulimit -v`, or lower btl_sm_max_rings",
+        Some(Errno::NOMEM) => "raise `ulimit -v`, or lower btl_sm_ring_size or btl_sm_max_rings",
         Some(Errno::CONNREFUSED) => "ranks in different network namespaces need `--mca btl ^sm`",
         _ => "`--mca btl ^sm` does without it",
     };

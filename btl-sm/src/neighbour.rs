@@ -19,8 +19,10 @@ pub struct Neighbour {
     pub control: &'static Control,
     pub eventfd: OwnedFd,
     pub source: Source,
-    /// Its inbox, until this rank has a ring of its own there.
+    /// Its inbox, until this rank has a ring of its own there. It stands for nothing until
+    /// `is_mapped`.
     pub producer: Producer<Ring>,
+    pub is_mapped: bool,
     pub owns_ring: bool,
     /// Frames sent to its inbox.
     pub inbox_frames: u32,
@@ -46,14 +48,15 @@ impl Neighbour {
         index: usize,
     ) -> Self {
         // SAFETY: as the caller promises.
-        let (control, inbox) = unsafe { (segment.control(index), segment.ring(index, 0)) };
-        let (source, producer) = (Source::new(address), Producer::new(inbox, 0));
+        let (control, stand_in) = unsafe { (segment.control(index), segment.own_ring(0)) };
+        let (source, producer) = (Source::new(address), Producer::new(stand_in, 0));
         Self {
             peer,
             control,
             eventfd,
             source,
             producer,
+            is_mapped: false,
             owns_ring: false,
             inbox_frames: 0,
             wanted: 0,
@@ -83,12 +86,18 @@ impl Neighbour {
     }
 
     /// Runs `write` as the only producer of the inbox. False if another rank is that for long.
-    pub fn with_inbox(&mut self, write: impl FnOnce(&mut Producer<Ring>) -> bool) -> bool {
+    pub fn with_inbox(
+        &mut self,
+        sender: usize,
+        write: impl FnOnce(&mut Producer<Ring>) -> bool,
+    ) -> bool {
         const ATTEMPTS: usize = 64;
         let admission = &self.control.admission.0;
         let try_lock = |_| {
             std::hint::spin_loop();
-            admission.inbox_lock.load(Relaxed) == 0 && admission.inbox_lock.swap(1, Acquire) == 0
+            let lock = &admission.inbox_lock;
+            lock.load(Relaxed) == 0
+                && lock.compare_exchange(0, sender as u64 + 1, Acquire, Relaxed).is_ok()
         };
         if !(0..ATTEMPTS).any(try_lock) {
             return false;
@@ -106,7 +115,7 @@ impl Neighbour {
         let claimed = &self.control.admission.0.rings_claimed;
         let next_ring = || Some(claimed.load(Relaxed) as usize + 1).filter(|&index| index < rings);
         let mut ring = next_ring()?;
-        let moved = self.with_inbox(|inbox| {
+        let moved = self.with_inbox(sender, |inbox| {
             let Some(index) = next_ring() else { return false };
             let (label, header): (_, Header) =
                 (Label { len: 0, sender, kind: Kind::Move }, [index as u64, 0, 0, 0]);

@@ -2,14 +2,15 @@
 //!
 //! A mailbox is a control block and some rings. Ring 0 is the inbox, which any peer may write under
 //! its lock. Each other ring is claimed by one busy peer for good. A page costs nothing until it
-//! is touched.
+//! is touched, and a peer's ring or area takes no address space until it is used.
 
+use std::cell::OnceCell;
 use std::io;
-use std::os::fd::BorrowedFd;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
-use rustix::mm::{MapFlags, ProtFlags};
+use convoy_core::shm::{Mapping, SharedMemory};
+use rustix::param::page_size;
 
 use crate::cells;
 use crate::record::{LINE, lines_for};
@@ -30,6 +31,7 @@ pub struct Control {
 
 #[repr(C)]
 pub struct Admission {
+    /// 0, or 1 more than the index of the rank that holds it.
     pub inbox_lock: AtomicU64,
     pub inbox_position: AtomicU64,
     /// Changed under the lock.
@@ -57,71 +59,96 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    const PAGE: usize = 4096;
-
     pub fn new(ranks: usize, settings: &Settings) -> Self {
         let rings = 1 + settings.max_rings.min(ranks - 1);
         let longest = lines_for(settings.frame_size());
         let ring_lines =
             (settings.ring_size as u64 / LINE as u64).max(2 * longest).next_power_of_two();
-        let ring_stride = ((ring_lines + longest) as usize * LINE).next_multiple_of(Self::PAGE);
+        let ring_stride = ((ring_lines + longest) as usize * LINE).next_multiple_of(page_size());
         let control_stride = size_of::<Control>() + rings * size_of::<RingControl>();
         let cell_size = settings.frame_size();
-        let area = settings.area_size.next_multiple_of(Self::PAGE);
+        let area = settings.area_size.next_multiple_of(page_size());
         Self { ranks, rings, ring_lines, ring_stride, control_stride, cell_size, area }
     }
 
     pub fn bytes(&self) -> usize {
-        let cells =
-            (self.ranks * cells::FOR_EACH_RANK * self.cell_size).next_multiple_of(Self::PAGE);
-        self.cells_start() + cells + self.ranks * self.area
+        self.area_start(self.ranks)
     }
 
-    /// The cells lie behind the rings.
-    fn cells_start(&self) -> usize {
-        self.controls_bytes() + self.ranks * self.rings * self.ring_stride
+    /// The areas lie at the end, behind the rings.
+    fn area_start(&self, rank: usize) -> usize {
+        self.ring_start(self.ranks, 0) + rank * self.area
+    }
+
+    fn ring_start(&self, rank: usize, index: usize) -> usize {
+        self.common_bytes() + (rank * self.rings + index) * self.ring_stride
+    }
+
+    /// What every rank maps: the control blocks, and then the cells.
+    fn common_bytes(&self) -> usize {
+        let cells = self.ranks * cells::FOR_EACH_RANK * self.cell_size;
+        self.controls_bytes() + cells.next_multiple_of(page_size())
     }
 
     /// The control blocks lie together, so that looking at every peer's touches few pages.
     fn controls_bytes(&self) -> usize {
-        (self.ranks * self.control_stride).next_multiple_of(Self::PAGE)
+        (self.ranks * self.control_stride).next_multiple_of(page_size())
     }
 }
 
 pub struct Segment {
-    base: NonNull<u8>,
+    memory: SharedMemory,
+    common: Mapping,
+    cells: NonNull<u8>,
+    /// This rank's own rings.
+    mailbox: Mapping,
+    me: usize,
+    /// The peers' rings that this rank writes to.
+    outgoing: Vec<Mapping>,
+    areas: Box<[OnceCell<Mapping>]>,
     pub geometry: Geometry,
 }
 
 impl Segment {
-    pub fn map(memory: BorrowedFd<'_>, geometry: Geometry) -> io::Result<Self> {
-        if rustix::fs::fstat(memory)?.st_size as usize != geometry.bytes() {
+    pub fn map(memory: SharedMemory, geometry: Geometry, me: usize) -> io::Result<Self> {
+        if memory.size() != geometry.bytes() {
             return Err(io::Error::other(
                 "the ranks of this host disagree on the btl_sm parameters",
             ));
         }
-        let (access, len) = (ProtFlags::READ | ProtFlags::WRITE, geometry.bytes());
-        // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let base =
-            unsafe { rustix::mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, memory, 0)? };
-        Ok(Self { base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?, geometry })
+        let common = memory.map(0..geometry.common_bytes())?;
+        Ok(Self {
+            // SAFETY: they lie in the mapping.
+            cells: unsafe { common.base().add(geometry.controls_bytes()) },
+            common,
+            mailbox: memory.map(geometry.ring_start(me, 0)..geometry.ring_start(me + 1, 0))?,
+            me,
+            outgoing: Vec::new(),
+            areas: (0..geometry.ranks).map(|_| OnceCell::new()).collect(),
+            memory,
+            geometry,
+        })
     }
 
     /// It has room for the longest frame.
     pub fn cell(&self, index: usize) -> Option<NonNull<u8>> {
         let Geometry { ranks, cell_size, .. } = self.geometry;
         // SAFETY: it lies in the mapping.
-        (index < ranks * cells::FOR_EACH_RANK)
-            .then(|| unsafe { self.base.add(self.geometry.cells_start() + index * cell_size) })
+        (index < ranks * cells::FOR_EACH_RANK).then(|| unsafe { self.cells.add(index * cell_size) })
     }
 
-    /// A rank's memory for the layers above. These lie at the end.
-    pub fn area(&self, rank: usize) -> NonNull<[u8]> {
-        let Geometry { ranks, area, .. } = self.geometry;
-        assert!(rank < ranks);
-        // SAFETY: it lies in the mapping.
-        let start = unsafe { self.base.add(self.geometry.bytes() - (ranks - rank) * area) };
-        NonNull::slice_from_raw_parts(start, area)
+    /// A rank's memory for the layers above. None if it has none, or that cannot be mapped.
+    pub fn area(&self, rank: usize) -> Option<NonNull<[u8]>> {
+        let bytes = self.geometry.area_start(rank)..self.geometry.area_start(rank + 1);
+        let mapping = match self.areas[rank].get() {
+            Some(mapping) => mapping,
+            None if bytes.is_empty() => return None,
+            None => {
+                let mapping = self.memory.map(bytes.clone()).ok()?;
+                self.areas[rank].get_or_init(|| mapping)
+            }
+        };
+        Some(NonNull::slice_from_raw_parts(mapping.base(), bytes.len()))
     }
 
     /// # Safety
@@ -129,32 +156,45 @@ impl Segment {
     pub unsafe fn control(&self, rank: usize) -> &'static Control {
         assert!(rank < self.geometry.ranks);
         // SAFETY: it lies in the mapping, is aligned, and holds only atomics.
-        unsafe { self.base.add(rank * self.geometry.control_stride).cast().as_ref() }
+        unsafe { self.common.base().add(rank * self.geometry.control_stride).cast().as_ref() }
     }
 
+    /// One of this rank's rings.
+    ///
     /// # Safety
     /// The result is not used after the segment is dropped.
-    pub unsafe fn ring(&self, rank: usize, index: usize) -> Ring {
-        let Geometry { ranks, rings, ring_lines, ring_stride, control_stride, .. } = self.geometry;
+    pub unsafe fn own_ring(&self, index: usize) -> Ring {
+        assert!(index < self.geometry.rings);
+        // SAFETY: it lies in the mailbox, and the rest is as the caller promises.
+        unsafe {
+            self.ring(self.me, index, self.mailbox.base().add(index * self.geometry.ring_stride))
+        }
+    }
+
+    /// Maps a ring to write to.
+    ///
+    /// # Safety
+    /// The result is not used after the segment is dropped.
+    pub unsafe fn map_ring(&mut self, rank: usize, index: usize) -> io::Result<Ring> {
+        let start = self.geometry.ring_start(rank, index);
+        let mapping = self.memory.map(start..start + self.geometry.ring_stride)?;
+        let data = mapping.base();
+        self.outgoing.push(mapping);
+        // SAFETY: the segment keeps the mapping, and the rest is as the caller promises.
+        Ok(unsafe { self.ring(rank, index, data) })
+    }
+
+    unsafe fn ring(&self, rank: usize, index: usize, data: NonNull<u8>) -> Ring {
+        let Geometry { ranks, rings, ring_lines, control_stride, .. } = self.geometry;
         assert!(rank < ranks && index < rings);
         let control =
             rank * control_stride + size_of::<Control>() + index * size_of::<RingControl>();
-        let data = self.geometry.controls_bytes() + (rank * rings + index) * ring_stride;
-        // SAFETY: both lie in the mapping, and the control is aligned and holds only atomics.
-        unsafe {
-            Ring {
-                control: self.base.add(control).cast().as_ref(),
-                data: self.base.add(data),
-                ring_lines,
-            }
+        // SAFETY: it lies in the mapping, is aligned, and holds only atomics.
+        Ring {
+            control: unsafe { self.common.base().add(control).cast().as_ref() },
+            data,
+            ring_lines,
         }
-    }
-}
-
-impl Drop for Segment {
-    fn drop(&mut self) {
-        // SAFETY: those who took references into the mapping have promised to be done with them.
-        let _ = unsafe { rustix::mm::munmap(self.base.as_ptr().cast(), self.geometry.bytes()) };
     }
 }
 

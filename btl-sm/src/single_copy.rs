@@ -74,7 +74,7 @@ impl Source {
             let mut cookie = [0; 8];
             // SAFETY: `cookie` is writable.
             let read = unsafe { self.copy(self.address.cookie_at, Region::from(&mut cookie[..])) };
-            let genuine = read && u64::from_ne_bytes(cookie) == self.address.cookie;
+            let genuine = read && u64::from_ne_bytes(cookie) == self.address.socket.cookie;
             self.access = if genuine { Access::Granted } else { Access::Denied };
         }
         // SAFETY: as the caller promises.

@@ -146,6 +146,7 @@ fn choose_congestion_control(socket: &socket2::Socket, wanted: &str) -> io::Resu
 /// When none is to be had it fails with `QuotaExceeded`, and names the limit.
 pub fn with_descriptors<T>(mut open: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let errno = |result: &io::Result<T>| result.as_ref().err().and_then(Errno::from_io_error);
+    let mut open = || convoy_core::descriptor::with_stdio_reserved(&mut open);
     let mut result = open();
     if errno(&result) == Some(Errno::MFILE) {
         let maximum = getrlimit(Resource::Nofile).maximum;

@@ -97,7 +97,7 @@ impl Buffer {
         })
     }
 
-    /// New memory, aligned for any type. It must be written before it is read.
+    /// New memory, aligned for any type. Until they are written, its bytes are arbitrary.
     pub fn scratch(len: usize) -> Result<Self> {
         if len == 0 {
             return Ok(Self::EMPTY);

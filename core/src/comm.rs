@@ -8,7 +8,7 @@ use crate::coll::{Call, Component, Form, Table, Team};
 use crate::engine::Engine;
 use crate::group::Group;
 use crate::info::Info;
-use crate::pml::{Context, Envelope, Mode, Notice, Pattern, Queue, Ticket};
+use crate::pml::{Context, Envelope, Mode, Notice, Pattern, Queue, Serial, Ticket};
 use crate::task::Task;
 use crate::topology::Topology;
 use crate::{Error, Result, ensure};
@@ -23,18 +23,31 @@ impl CommId {
     /// Of a communicator whose members have not yet agreed on its id.
     pub const UNSETTLED: Self = Self(2);
     const FIRST_PROPOSAL: u32 = 16;
-    /// The most communicators that one process can take part in making.
     const PROPOSALS: u32 = 1 << 29;
 
-    /// An id that nobody else will propose: this process's number, and its count of proposals.
-    /// The members of a new communicator may therefore take any one of theirs.
+    /// An id that nobody else will propose: a count, and this process's number. The members of a
+    /// new communicator take the greatest of theirs.
+    ///
+    /// Processes of two jobs may have one number. But a count is above that of every id that its
+    /// process has [adopted](CommId::adopt), as in a Lamport clock, so an agreed id is new to all.
     pub fn propose(engine: &Engine) -> Result<Self> {
-        let count = Self::FIRST_PROPOSAL + engine.proposals.get();
-        ensure!(count < Self::PROPOSALS, Other, "a process can make at most 2^29 communicators");
-        engine.proposals.set(engine.proposals.get() + 1);
+        let count = engine.proposals.get().max(Self::FIRST_PROPOSAL);
+        ensure!(
+            count < Self::PROPOSALS,
+            Other,
+            "a job can make at most 2^29 communicators in turn"
+        );
+        engine.proposals.set(count + 1);
         let me = engine.directory().name(engine.directory().me());
         let process = (me.job.0 as u32).wrapping_add(me.rank);
-        Ok(Self(u64::from(process) * u64::from(Self::PROPOSALS) + u64::from(count)))
+        Ok(Self(u64::from(count) << u32::BITS | u64::from(process)))
+    }
+
+    /// Notes the id that the members have agreed on.
+    pub fn adopt(self, engine: &Engine) -> Self {
+        let count = (self.0 >> u32::BITS) as u32;
+        engine.proposals.set(engine.proposals.get().max(count.saturating_add(1)));
+        self
     }
 }
 
@@ -71,6 +84,10 @@ impl Context {
     /// Whether its messages are the program's own, and not those inside collectives.
     pub fn is_point_to_point(self) -> bool {
         self.0 % (1 << Lane::BITS) == Lane::PointToPoint as u64
+    }
+
+    pub fn is_partitioned(self) -> bool {
+        [Lane::Pairing as u64, Lane::Partitioned as u64].contains(&(self.0 % (1 << Lane::BITS)))
     }
 }
 
@@ -193,7 +210,7 @@ impl Comm {
 
     /// See [`Pml::try_send`](crate::pml::Pml::try_send).
     #[inline(always)]
-    pub fn try_send(&self, data: Span, to: usize, tag: i32, mode: Mode) -> bool {
+    pub fn try_send(&self, data: Span, to: usize, tag: i32, mode: Mode) -> Option<Serial> {
         let envelope = self.envelope(Lane::PointToPoint, tag);
         self.engine.pml().try_send(data, self.targets.peer(to), envelope, mode)
     }

@@ -19,7 +19,7 @@ pub struct Engine {
     directory: Rc<Directory>,
     rte: Rc<dyn Rte>,
     changes: Cell<u64>,
-    /// How many context ids this process has proposed.
+    /// The count in the next context id that this process proposes.
     pub(crate) proposals: Cell<u32>,
     /// The parts of this process's shared area that may be in use, ascending.
     pub(crate) reserved: RefCell<Vec<Range<usize>>>,

@@ -1,11 +1,13 @@
 //! Info objects: hints, as strings under keys.
 
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
 use crate::{Result, ensure, error};
 
-/// A map that keeps its keys in the order in which they were first set. It holds a few hints, so
-/// it is searched from the start.
+/// A map that keeps its keys in the order in which they were first set.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Info(Vec<(String, String)>);
+pub struct Info(IndexMap<String, String, FxBuildHasher>);
 
 impl Info {
     /// The most bytes in a key: `MPI_MAX_INFO_KEY`, less C's terminator.
@@ -42,18 +44,22 @@ impl Info {
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.position(key).map(|at| self.0[at].1.as_str())
+        self.0.get(key).map(String::as_str)
     }
 
     pub fn delete(&mut self, key: &str) -> Result<()> {
         Self::check_key(key)?;
-        let at = self.position(key).ok_or_else(|| error!(InfoNokey, "{key:?} is not set"))?;
-        self.0.remove(at);
-        Ok(())
+        // MPI lets any change renumber the keys, and keeping a long list in order is slow.
+        const LONGEST_IN_ORDER: usize = 256;
+        let removed = match self.len() {
+            0..=LONGEST_IN_ORDER => self.0.shift_remove(key),
+            _ => self.0.swap_remove(key),
+        };
+        removed.map(drop).ok_or_else(|| error!(InfoNokey, "{key:?} is not set"))
     }
 
     pub fn nth_key(&self, n: i32) -> Result<&str> {
-        let entry = usize::try_from(n).ok().and_then(|n| self.0.get(n));
+        let entry = usize::try_from(n).ok().and_then(|n| self.0.get_index(n));
         let missing =
             || error!(Arg, "there is no key {n} in an info object of {} keys", self.len());
         entry.map(|(key, _)| key.as_str()).ok_or_else(missing)
@@ -71,15 +77,8 @@ impl Info {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
-    fn position(&self, key: &str) -> Option<usize> {
-        self.0.iter().position(|(name, _)| name == key)
-    }
-
     fn put(&mut self, key: &str, value: &str) {
-        match self.position(key) {
-            Some(at) => value.clone_into(&mut self.0[at].1),
-            None => self.0.push((key.into(), value.into())),
-        }
+        self.0.insert(key.into(), value.into());
     }
 }
 

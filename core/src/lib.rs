@@ -1,6 +1,6 @@
 //! Convoy's engine, and the traits that its components implement.
 //!
-//! Nothing here owns a socket, a clock or a global, so a test can run thousands of engines in one
+//! The engine owns no socket and no global, so a test can run thousands of engines in one
 //! thread. This crate is internal: its API may change in any release.
 
 pub mod btl;
@@ -9,11 +9,11 @@ pub mod coll;
 pub mod comm;
 mod copy;
 pub mod datatype;
+pub mod descriptor;
 pub mod engine;
 pub mod error;
 pub mod fairness;
 pub mod float;
-
 pub mod group;
 pub mod info;
 pub mod mca;
@@ -26,6 +26,7 @@ pub mod prefetch;
 pub mod request;
 pub mod rte;
 pub mod shared;
+pub mod shm;
 pub mod stall;
 pub mod task;
 pub mod thread;

@@ -1,6 +1,7 @@
 //! Allocation that tells the user why memory has run out.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::arch::asm;
 use std::fmt;
 use std::io::{Cursor, Write};
 use std::ptr::NonNull;
@@ -96,7 +97,14 @@ impl Allocation {
     pub fn new(len: usize) -> Result<Self> {
         let allocate = |layout| {
             // SAFETY: `Buffer::scratch` never asks for zero bytes.
-            NonNull::new(unsafe { System.alloc(layout) }).map(|address| Self { address, layout })
+            let address = NonNull::new(unsafe { System.alloc(layout) })?;
+            // A rank that sends too little leaves a part unwritten, and reading that would be
+            // undefined. Code that the compiler cannot see into counts as having written it all.
+            // SAFETY: it is no instruction.
+            unsafe {
+                asm!("/* {0} */", in(reg) address.as_ptr(), options(nostack, preserves_flags))
+            };
+            Some(Self { address, layout })
         };
         Layout::from_size_align(len, Self::ALIGNMENT)
             .ok()

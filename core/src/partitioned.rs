@@ -70,6 +70,11 @@ impl Sender {
         Ok(())
     }
 
+    /// How many partitions of this round have not been marked.
+    pub fn unready(&self) -> usize {
+        self.missing.get()
+    }
+
     fn send_if_whole(&self) {
         if let (0, Some(to)) = (self.missing.get(), self.to) {
             self.sending.set(self.comm.send_in(

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use crate::engine::Engine;
-use crate::pml::{Receipt, Ticket};
+use crate::pml::{Receipt, Serial, Ticket};
 use crate::task::Spawned;
 use crate::{Result, ensure, error};
 
@@ -51,6 +51,12 @@ fn truncated(source: u32, tag: i32, size: usize, received: usize) -> crate::Erro
 /// An operation that has been started.
 pub enum Activity {
     Sent,
+    /// A send that was complete when it began, and that may yet be cancelled.
+    Eager(Serial),
+    /// The same for a buffered send. The function takes it out of its buffer's care.
+    Buffered(Rc<dyn Fn() -> Activity>),
+    /// A send that has left, and the operation that asks for it back.
+    Recalled(Box<(Activity, Ticket)>),
     /// A receive from `MPI_PROC_NULL`.
     NothingToReceive,
     Send(Ticket),
@@ -82,6 +88,7 @@ impl Activity {
     fn rarer_is_over(&self, engine: &Engine) -> bool {
         match self {
             Self::Exchange(both) => both.iter().all(|half| half.is_over(engine)),
+            Self::Recalled(both) => both.0.is_over(engine) && engine.pml().is_over(&both.1),
             Self::Until(is_over) => is_over(),
             _ => true,
         }
@@ -89,13 +96,15 @@ impl Activity {
 
     /// How an activity that is over ended.
     pub fn peek(&self, engine: &Engine) -> (Status, Result<()>) {
+        let of_send = |ticket| match engine.pml().peek(ticket) {
+            Some(Receipt { cancelled: true, .. }) => Status::Cancelled,
+            _ => Status::Empty,
+        };
         let status = match self {
-            Self::Sent | Self::Until(_) => Status::Empty,
+            Self::Sent | Self::Eager(_) | Self::Buffered(_) | Self::Until(_) => Status::Empty,
             Self::NothingToReceive => Status::NoProcess,
-            Self::Send(ticket) => match engine.pml().peek(ticket) {
-                Some(Receipt { cancelled: true, .. }) => Status::Cancelled,
-                _ => Status::Empty,
-            },
+            Self::Send(ticket) => of_send(ticket),
+            Self::Recalled(both) => of_send(&both.1),
             Self::Receive(ticket) => {
                 engine.pml().peek(ticket).map_or(Status::Empty, Status::of_receive)
             }
@@ -125,27 +134,52 @@ impl Activity {
     /// Gives an activity up. One that is not over runs on unobserved.
     pub fn release(self, engine: &Engine) {
         match self {
-            Self::Sent | Self::NothingToReceive | Self::Until(_) => {}
+            Self::Sent | Self::Eager(_) | Self::Buffered(_) => {}
+            Self::NothingToReceive | Self::Until(_) => {}
+            Self::Recalled(both) => {
+                both.0.release(engine);
+                engine.pml().abandon(both.1);
+            }
             Self::Send(ticket) | Self::Receive(ticket) => engine.pml().abandon(ticket),
             Self::Exchange(both) => both.into_iter().for_each(|half| half.release(engine)),
             Self::Task(task) | Self::Reporting(task, _) => engine.tasks().release(task),
         }
     }
 
-    pub fn cancel(&self, engine: &Engine) -> Result<()> {
+    pub fn cancel(&mut self, engine: &Engine) -> Result<()> {
         match self {
-            Self::Send(ticket) | Self::Receive(ticket) => engine.pml().cancel(ticket),
+            Self::Send(ticket) => {
+                let serial = engine.pml().serial_if_left(ticket);
+                match serial {
+                    Some(serial) => self.recall(serial, engine),
+                    None => engine.pml().cancel(ticket),
+                }
+            }
+            &mut Self::Eager(serial) => self.recall(serial, engine),
+            Self::Buffered(take) => {
+                *self = take();
+                return self.cancel(engine);
+            }
+            Self::Receive(ticket) => engine.pml().cancel(ticket),
             Self::Task(_) => {
                 return Err(error!(Request, "a collective cannot be cancelled; wait for it"));
             }
             // What may be half done cannot be undone, so the whole goes on.
             Self::Sent
+            | Self::Recalled(_)
             | Self::NothingToReceive
             | Self::Exchange(_)
             | Self::Reporting(..)
             | Self::Until(_) => {}
         }
         Ok(())
+    }
+
+    fn recall(&mut self, serial: Serial, engine: &Engine) {
+        if let Some(recall) = engine.pml().recall(serial) {
+            let send = std::mem::replace(self, Self::Sent);
+            *self = Self::Recalled(Box::new((send, recall)));
+        }
     }
 }
 

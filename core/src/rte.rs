@@ -64,11 +64,15 @@ pub trait Rte {
     /// Shows a warning to the user. Of all a job's warnings with one `topic`, only the first shows.
     fn warn(&self, topic: &str, message: &str);
 
-    /// Shows `message`, and ends the whole job with exit status `status`.
+    /// Shows `message`, and ends the whole job with exit status `status`. Any thread may call it,
+    /// without the lock, and so may a signal handler.
     fn abort(&self, status: i32, message: &str) -> !;
 
     /// Tells the launcher that this rank has finalized, so that its exit is no longer a fault.
     fn finalize(&self);
+
+    /// Tells the launcher whether this rank has no session open, and so may exit.
+    fn set_idle(&self, _idle: bool) {}
 
     /// The port at which the processes that spawned this job wait for it.
     fn parent_port(&self) -> Option<&str> {

@@ -6,13 +6,17 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stall {
-    /// The MPI function that it is in, unless its threads may be in several.
-    pub call: Option<String>,
+    /// The MPI function that each of its blocked threads is in, sorted.
+    pub calls: Vec<String>,
     /// The first few of its unfinished operations, and how many more there are.
     pub waits: Vec<Wait>,
     pub more_waits: usize,
     /// Messages that it holds, and that differ from one of those in one respect only.
     pub near_misses: Vec<Wait>,
+    /// It has a generalized request, or other work that no message will end.
+    pub awaits_outsider: bool,
+    /// It has asked senders to wait, and lets them go on if no rank can.
+    pub holds_back: bool,
     /// Absent if it has begun something that will finish with no further MPI call.
     pub ledger: Option<Ledger>,
     /// Why the job must not be ended on this rank's word.
@@ -25,7 +29,8 @@ pub struct Wait {
     /// A rank of the job. `None` is any, here and in `tag`.
     pub peer: Option<u32>,
     pub tag: Option<i32>,
-    pub communicator: String,
+    /// The communicator, window or file.
+    pub object: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,6 +38,12 @@ pub enum Action {
     Probe,
     Receive,
     Send,
+    PartitionedReceive,
+    PartitionedSend {
+        unready: usize,
+    },
+    /// A step of an access to a window or a file.
+    Access,
     /// Its peers and tags are the algorithm's own business.
     Collective,
 }
@@ -69,4 +80,7 @@ pub trait Observer {
 
     /// Answers yes to any such question. The caller has just checked.
     fn confirm(&self);
+
+    /// Takes any such question without answering it. True if there was one.
+    fn dismiss_question(&self) -> bool;
 }

@@ -1,70 +1,41 @@
-//! Memory that a window allocates: one process's own, or shared by the ranks of a host.
+//! Memory that the ranks of a window share.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::ptr;
+use std::rc::Rc;
 
-use rustix::fs::{MemfdFlags, Mode, OFlags};
-use rustix::mm::{MapFlags, ProtFlags};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use convoy_core::coll::Form;
+use convoy_core::comm::Comm;
+use convoy_core::memory::Limit;
+use convoy_core::shm::{Mapping, SharedMemory, Socket};
+use convoy_core::{Error, Result, error};
+use rustix::io::Errno;
 
-pub struct Mapping {
-    base: *mut u8,
-    len: usize,
-}
-
-/// Tells another process of the host where to find a `memfd`.
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Ticket {
-    /// 0 if there is none.
-    pid: u32,
-    descriptor: i32,
-    /// In another PID namespace the numbers would name some other file.
-    inode: u64,
-}
-
-const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
-
-impl Mapping {
-    pub fn private(len: usize) -> io::Result<Self> {
-        let len = len.max(1);
-        // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let base =
-            unsafe { rustix::mm::mmap_anonymous(ptr::null_mut(), len, ACCESS, MapFlags::PRIVATE) }?;
-        Ok(Self { base: base.cast(), len })
-    }
-
-    /// Makes memory to share. The ticket is good while the descriptor is open.
-    pub fn offer(len: usize) -> io::Result<(OwnedFd, Ticket)> {
-        let file = rustix::fs::memfd_create("convoy-window", MemfdFlags::CLOEXEC)?;
-        rustix::fs::ftruncate(&file, len as u64)?;
-        let inode = rustix::fs::fstat(&file)?.st_ino;
-        let ticket = Ticket { pid: std::process::id(), descriptor: file.as_raw_fd(), inode };
-        Ok((file, ticket))
-    }
-
-    pub fn shared(Ticket { pid, descriptor, inode }: Ticket, len: usize) -> io::Result<Self> {
-        let path = format!("/proc/{pid}/fd/{descriptor}");
-        if rustix::fs::stat(&path)?.st_ino != inode {
-            return Err(io::Error::other("the ranks are in different PID namespaces"));
+/// Maps the same `len` zeros in every rank of `comm`, which are on one host, or fails in all.
+pub async fn map_together(comm: &Rc<Comm>, len: usize) -> Result<Mapping> {
+    let team = || comm.next_team(Form::Blocking);
+    let socket = Socket::open();
+    let own = socket.as_ref().map(Socket::address).unwrap_or_default();
+    let addresses = team().gather_all(own).await?;
+    let offer = socket.and_then(|socket| {
+        if comm.rank() > 0 {
+            return Ok((socket, None));
         }
-        let file = rustix::fs::open(&path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
-        // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let base =
-            unsafe { rustix::mm::mmap(ptr::null_mut(), len, ACCESS, MapFlags::SHARED, &file, 0) }?;
-        Ok(Self { base: base.cast(), len })
-    }
-
-    /// Aligned to a page.
-    pub fn base(&self) -> *mut u8 {
-        self.base
-    }
+        let memory = SharedMemory::create("convoy-window", len)?;
+        addresses[1..].iter().try_for_each(|to| socket.send_memory(to, &memory))?;
+        Ok((socket, Some(memory)))
+    });
+    // After this each rank's message is in its socket, so no rank blocks outside MPI.
+    let (socket, made) = team().agree(offer.map_err(|cause| explain(&cause, len))).await?;
+    let mapping = made.map_or_else(|| socket.receive_memory(), Ok).and_then(|it| it.map(0..len));
+    team().agree(mapping.map_err(|cause| explain(&cause, len))).await
 }
 
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: the window is gone, and the program may no longer use its memory.
-        let _ = unsafe { rustix::mm::munmap(self.base.cast(), self.len) };
-    }
+fn explain(cause: &io::Error, len: usize) -> Error {
+    let remedy = match Errno::from_io_error(cause) {
+        Some(Errno::MFILE | Errno::NFILE | Errno::TOOMANYREFS) => "; raise `ulimit -n`".into(),
+        Some(Errno::CONNREFUSED) => "; the ranks must share a network namespace".into(),
+        Some(Errno::NOMEM) => format!("; {Limit}"),
+        _ => String::new(),
+    };
+    error!(RmaShared, "cannot share {len} bytes: {cause}{remedy}")
 }

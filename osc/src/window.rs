@@ -7,12 +7,13 @@ use convoy_core::coll::{Call, Form, Team};
 use convoy_core::comm::Comm;
 use convoy_core::mca::Registry;
 use convoy_core::request::Activity;
+use convoy_core::shm::Mapping;
 use convoy_core::{Result, ensure, error};
 
 use crate::Settings;
 use crate::access::{Access, Place, Target};
 use crate::epoch::Epochs;
-use crate::mapping::Mapping;
+use crate::mapping::map_together;
 use crate::memory::{Exposed, Part};
 use crate::pt2pt::Pt2pt;
 use crate::sm::{Sm, Spot};
@@ -77,7 +78,7 @@ impl Window {
         let (module, mapping) = match shared {
             // SAFETY: the mapping is new and shared, and the window keeps it.
             Some(mapping) => (
-                Module::Sm(Box::new(unsafe { Sm::new(comm.clone(), mapping.base()) })),
+                Module::Sm(Box::new(unsafe { Sm::new(comm.clone(), mapping.base().as_ptr()) })),
                 Some(mapping),
             ),
             None => {
@@ -86,7 +87,7 @@ impl Window {
                 } else {
                     None
                 };
-                parts[me].base = mapping.as_ref().map_or(own.base, Mapping::base);
+                parts[me].base = mapping.as_ref().map_or(own.base, |it| it.base().as_ptr());
                 if own.size > 0 {
                     exposed.attach(0..own.size as i64)?;
                 }
@@ -272,24 +273,11 @@ async fn share(comm: &Rc<Comm>, parts: &mut [Part], contiguous: bool) -> Result<
     };
     let offsets: Vec<_> = parts.iter().map(&mut place).collect();
 
-    let offer = (comm.rank() == 0).then(|| Mapping::offer(len)).transpose();
-    let ticket = offer.as_ref().ok().and_then(|offer| Some(offer.as_ref()?.1)).unwrap_or_default();
-    let ticket = team(comm).gather_all(ticket).await?[0];
-    let explain = |cause: &std::io::Error| {
-        error!(
-            RmaShared,
-            "cannot share {len} bytes: {cause}; check `ulimit -v`, and that /proc is mounted"
-        )
-    };
-    let attempt = offer
-        .as_ref()
-        .map_err(explain)
-        .and_then(|_| Mapping::shared(ticket, len).map_err(|cause| explain(&cause)));
-    let mapping = team(comm).agree(attempt).await?;
+    let mapping = map_together(comm, len).await?;
     // An empty part keeps its null base, unless the program can count on where it would lie.
     let placed = parts.iter_mut().zip(offsets).filter(|(part, _)| contiguous || part.size > 0);
     for (part, offset) in placed {
-        part.base = mapping.base().wrapping_add(offset);
+        part.base = mapping.base().as_ptr().wrapping_add(offset);
     }
     Ok(mapping)
 }

@@ -8,9 +8,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::{Mutex, PoisonError};
 
+use convoy_core::descriptor::above_stdio;
 use convoy_core::rte::{Job, JobId, Placement, Rte, Secret};
 use convoy_core::stall::{Observer, Stall};
 use convoy_core::{Error, Result, bail, ensure, error};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::ioctl_fionread;
 
 use crate::wire::{
@@ -67,7 +69,7 @@ impl Rte for Launched {
     }
 
     fn warn(&self, topic: &str, message: &str) {
-        let request = Request::Warn { topic: clip(topic), message: clip(message) };
+        let request = Request::Warn { topic: clip(topic).into(), message: clip(message).into() };
         if self.agent.tell(&request).is_err() {
             stdio::say(&format!("warning: {message}"));
         }
@@ -75,9 +77,9 @@ impl Rte for Launched {
 
     fn abort(&self, status: i32, message: &str) -> ! {
         stdio::flush();
-        match self.agent.tell(&Request::Abort { status, message: clip(message) }) {
+        match self.agent.tell_of_abort(status, clip(message)) {
             // Wait to be ended with the rest: were we to exit first, peers would report our loss.
-            Ok(()) => while self.agent.receive().is_ok() {},
+            Ok(()) => self.agent.await_hang_up(),
             Err(_) => stdio::say(message),
         }
         stdio::exit_at_once(status)
@@ -86,6 +88,10 @@ impl Rte for Launched {
     fn finalize(&self) {
         // This fails only if the launcher is gone, and then the lifeline is ending us.
         let _ = self.agent.tell(&Request::Finalize);
+    }
+
+    fn set_idle(&self, idle: bool) {
+        let _ = self.agent.tell(&Request::Idle(idle));
     }
 
     fn parent_port(&self) -> Option<&str> {
@@ -118,6 +124,10 @@ impl Observer for Launched {
             let _ = self.agent.tell(&Request::Still { round });
         }
     }
+
+    fn dismiss_question(&self) -> bool {
+        self.agent.has_mail() && matches!(self.agent.receive(), Ok(Reply::StillStalled { .. }))
+    }
 }
 
 /// Waits for the answer on a new connection, so that the rank's own stays free for its other uses.
@@ -138,8 +148,8 @@ pub fn send_errand(address: &OsStr, errand: Errand) -> Answer {
 
 fn connect(address: &OsStr) -> Result<UnixStream> {
     let attempt = || {
-        let socket =
-            UnixStream::connect_addr(&SocketAddr::from_abstract_name(address.as_bytes())?)?;
+        let address = SocketAddr::from_abstract_name(address.as_bytes())?;
+        let socket = above_stdio(UnixStream::connect_addr(&address)?)?;
         if !system::is_trusted(&socket)? {
             return Err(io::Error::other("it belongs to another user"));
         }
@@ -167,11 +177,8 @@ fn placement(rank: u32, welcome: Welcome) -> Result<Placement> {
     Ok(Placement { job, rank, app_number, universe_size, crowded })
 }
 
-fn clip(text: &str) -> String {
-    match text.char_indices().nth(wire::MAX_TEXT) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.to_owned(),
-    }
+fn clip(text: &str) -> &str {
+    text.char_indices().nth(wire::MAX_TEXT).map_or(text, |(end, _)| &text[..end])
 }
 
 fn lost(cause: io::Error) -> Error {
@@ -210,6 +217,25 @@ impl Connection {
         let frame = wire::encode(request);
         let _turn = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
         system::send_all(&self.socket, &frame)
+    }
+
+    /// Fails if a signal has interrupted this very thread in the middle of a request.
+    fn tell_of_abort(&self, status: i32, message: &str) -> io::Result<()> {
+        let mut turn = None;
+        stdio::within_a_second(|| {
+            turn = self.sending.try_lock().ok();
+            turn.is_some()
+        });
+        let _turn = turn.ok_or(io::ErrorKind::Deadlock)?;
+        let mut header = [0; 32];
+        let used = wire::abort_header(status, message, &mut header);
+        system::send_all(&self.socket, &header[..used])?;
+        system::send_all(&self.socket, message.as_bytes())
+    }
+
+    fn await_hang_up(&self) {
+        let mut polled = [PollFd::new(&self.socket, PollFlags::RDHUP)];
+        let _ = rustix::io::retry_on_intr(|| poll(&mut polled, None));
     }
 
     fn receive(&self) -> io::Result<Reply> {

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use convoy_core::descriptor::with_stdio_reserved;
 use convoy_core::rte::Placement;
 
 use crate::names::Names;
@@ -136,7 +137,7 @@ impl Offspring {
 pub fn start_launcher(mut convoy: Command, order: &Order) -> Result<(Child, UnixStream), String> {
     let program = PathBuf::from(convoy.get_program());
     let start = move || -> io::Result<_> {
-        let (tie, theirs) = UnixStream::pair()?;
+        let (tie, theirs) = with_stdio_reserved(UnixStream::pair)?;
         convoy.args([SPAWNED_FLAG, &wire::VERSION.to_string()]).stdin(OwnedFd::from(theirs));
         let process = convoy.spawn()?;
         drop(convoy);

@@ -22,6 +22,7 @@ pub struct Rank<'a> {
 
 pub enum State<'a> {
     Stalled(&'a Stall),
+    Exited,
     /// Words that follow the rank's name.
     Other(&'static str),
 }
@@ -70,6 +71,18 @@ fn name(ranks: &[Rank<'_>], members: &[usize]) -> String {
     if on_one_host { format!("{noun} {list} on {host}") } else { format!("{noun} {list}") }
 }
 
+/// `calls` is sorted, and has an entry for each thread.
+fn calls(calls: &[String]) -> String {
+    if let [only] = calls {
+        return format!("in {only}");
+    }
+    let threads = calls.chunk_by(PartialEq::eq).map(|same| match same.len() {
+        1 => format!("a thread in {}", same[0]),
+        count => format!("{count} threads in {}", same[0]),
+    });
+    threads.collect::<Vec<_>>().join(", ")
+}
+
 /// Speaks for one rank, naming its peers by number or by their distance from it.
 struct Voice<'a> {
     ranks: &'a [Rank<'a>],
@@ -81,12 +94,17 @@ impl Voice<'_> {
     fn state(&self) -> String {
         let stall = match self.ranks[self.rank].state {
             State::Stalled(stall) => stall,
+            State::Exited => return "exited".to_owned(),
             State::Other(words) => return words.to_owned(),
         };
-        let mut lines = vec![format!("in {}", stall.call.as_deref().unwrap_or("an MPI call"))];
+        let mut lines = vec![calls(&stall.calls)];
         let is_news =
             |wait: &&Wait| wait.action != Action::Collective || !self.is_finalizing(self.rank);
         lines.extend(stall.waits.iter().filter(is_news).map(|wait| self.wait(wait)));
+        lines.dedup();
+        if stall.awaits_outsider {
+            lines.push("waiting for a generalized request, or other work outside MPI".into());
+        }
         if stall.more_waits > 0 {
             lines.push(format!("and {} more operations", stall.more_waits));
         }
@@ -96,24 +114,40 @@ impl Voice<'_> {
     }
 
     fn wait(&self, wait: &Wait) -> String {
-        let action = match wait.action {
-            Action::Probe => "probing for a message from",
-            Action::Receive => "receiving from",
-            Action::Send => "sending to",
-            Action::Collective => {
-                return format!("waiting in a collective on {}", wait.communicator.escape_debug());
+        let (object, envelope) = (wait.object.escape_debug(), self.envelope(wait));
+        let words = match wait.action {
+            Action::Probe => format!("probing for a message from {envelope}"),
+            Action::Receive => format!("receiving from {envelope}"),
+            Action::Send => format!("sending to {envelope}"),
+            Action::PartitionedReceive => format!("receiving partitions from {envelope}"),
+            Action::PartitionedSend { unready: 0 } => format!("sending partitions to {envelope}"),
+            Action::PartitionedSend { unready } => {
+                format!("sending partitions to {envelope}, of which {unready} lack MPI_Pready")
             }
+            Action::Access => format!("waiting for {} on {object}", self.peer(wait.peer)),
+            Action::Collective => format!("waiting in a collective on {object}"),
         };
-        let has_left = wait
-            .peer
-            .is_some_and(|peer| peer as usize != self.rank && self.is_finalizing(peer as usize));
-        let remark = if has_left { ", but that rank has called MPI_Finalize" } else { "" };
-        format!("{action} {}{remark}", self.envelope(wait))
+        words + &self.remark(wait).unwrap_or_default()
     }
 
-    fn envelope(&self, Wait { peer, tag, communicator, .. }: &Wait) -> String {
+    /// Says so if the peer will never do its part.
+    fn remark(&self, wait: &Wait) -> Option<String> {
+        let peer = wait.peer.map(|peer| peer as usize).filter(|&peer| peer != self.rank)?;
+        match (&self.ranks.get(peer)?.state, wait.action) {
+            (State::Exited, _) => Some(format!(", but rank {peer} has exited")),
+            (_, Action::Collective) => None,
+            _ => self.is_finalizing(peer).then(|| ", but that rank has called MPI_Finalize".into()),
+        }
+    }
+
+    fn envelope(&self, Wait { peer, tag, object, .. }: &Wait) -> String {
+        let tag = tag.map_or("any tag".to_owned(), |tag| format!("tag {tag}"));
+        format!("{} with {tag} on {}", self.peer(*peer), object.escape_debug())
+    }
+
+    fn peer(&self, peer: Option<u32>) -> String {
         let size = self.ranks.len();
-        let peer = match peer.map(|peer| peer as usize) {
+        match peer.map(|peer| peer as usize) {
             None => "any rank".to_owned(),
             Some(peer) if peer >= size => "a process of another job".to_owned(),
             Some(peer) if self.relative => match (peer + size - self.rank) % size {
@@ -122,13 +156,11 @@ impl Voice<'_> {
                 ahead => format!("its own rank - {}", size - ahead),
             },
             Some(peer) => format!("rank {peer}"),
-        };
-        let tag = tag.map_or("any tag".to_owned(), |tag| format!("tag {tag}"));
-        format!("{peer} with {tag} on {}", communicator.escape_debug())
+        }
     }
 
     fn is_finalizing(&self, rank: usize) -> bool {
         let state = self.ranks.get(rank).map(|rank| &rank.state);
-        matches!(state, Some(State::Stalled(stall)) if stall.call.as_deref() == Some(FINALIZE))
+        matches!(state, Some(State::Stalled(stall)) if stall.calls == [FINALIZE])
     }
 }

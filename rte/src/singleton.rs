@@ -56,7 +56,7 @@ impl Rte for Singleton {
 /// In a job of one, a rank's own word is proof.
 impl Observer for Singleton {
     fn stalled(&self, stall: &Stall) {
-        if stall.caveat.is_none() && nothing_in_flight([stall]) {
+        if stall.caveat.is_none() && !stall.holds_back && nothing_in_flight([stall]) {
             let rank = Rank { host: &self.placement.job.hosts[0], state: State::Stalled(stall) };
             self.abort(DEADLOCK_STATUS.into(), &format!("{DEADLOCK}\n{}", report::render(&[rank])));
         }
@@ -69,4 +69,9 @@ impl Observer for Singleton {
     }
 
     fn confirm(&self) {}
+
+    /// There is no other rank to wait for.
+    fn dismiss_question(&self) -> bool {
+        true
+    }
 }

@@ -62,6 +62,21 @@ pub fn arm_lifeline(lifeline: BorrowedFd<'_>, victim: libc::pid_t) -> io::Result
     Ok(())
 }
 
+/// Has the kernel kill this process after a time. It is async-signal-safe.
+pub fn die_after(seconds: libc::time_t) {
+    // SAFETY: zeros are valid for these C structures, and each pointer is to a live one.
+    unsafe {
+        let (mut event, mut time): (libc::sigevent, libc::itimerspec) = std::mem::zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGKILL);
+        time.it_value.tv_sec = seconds;
+        // The C library's wrapper allocates.
+        let mut timer: libc::c_int = 0;
+        if libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut timer) == 0 {
+            libc::syscall(libc::SYS_timer_settime, timer, 0, &time, std::ptr::null::<u8>());
+        }
+    }
+}
+
 /// Writes all of `bytes` to a blocking socket, and raises no SIGPIPE in the user's process.
 pub fn send_all(socket: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {

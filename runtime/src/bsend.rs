@@ -38,7 +38,15 @@ impl SendBuffer {
         Rc::new(Self { engine: process.engine().clone(), capacity, used, sends, pending })
     }
 
-    pub fn send(&self, comm: &Comm, data: &Buffer, to: usize, tag: i32) -> Result<()> {
+    /// Returns an activity that is over. Only that of a [`Mode::Burst`] send can be cancelled.
+    pub fn send(
+        self: &Rc<Self>,
+        comm: &Comm,
+        data: &Buffer,
+        to: usize,
+        tag: i32,
+        mode: Mode,
+    ) -> Result<Activity> {
         let bytes = data.len();
         self.reap_oldest();
         while bytes > self.capacity - self.used.get() {
@@ -52,12 +60,27 @@ impl SendBuffer {
                 self.used.get()
             );
         }
-        if let Some(ticket) = comm.send(&data.duplicate()?, to, tag, Mode::Standard) {
+        let ticket = comm.send(&data.duplicate()?, to, tag, mode);
+        let serial = self.engine.pml().latest_serial();
+        let number = self.sends.replace(self.sends.get() + 1);
+        if let Some(ticket) = ticket {
             self.used.set(self.used.get() + bytes);
-            let number = self.sends.replace(self.sends.get() + 1);
             self.pending.borrow_mut().push_back(Pending { ticket, bytes, number });
+        } else if mode == Mode::Burst {
+            return Ok(Activity::Eager(serial));
         }
-        Ok(())
+        let buffer = self.clone();
+        let take = move || buffer.take(number).map_or(Activity::Eager(serial), Activity::Send);
+        Ok(if mode == Mode::Burst { Activity::Buffered(Rc::new(take)) } else { Activity::Sent })
+    }
+
+    /// Frees the room of a send that has not left, and gives up its ticket.
+    fn take(&self, number: u64) -> Option<Ticket> {
+        let mut pending = self.pending.borrow_mut();
+        let index = pending.binary_search_by_key(&number, |send| send.number).ok()?;
+        let Pending { ticket, bytes, .. } = pending.remove(index)?;
+        self.used.set(self.used.get() - bytes);
+        Some(ticket)
     }
 
     /// An activity that ends when every send so far has left.

@@ -1,10 +1,9 @@
-//! The life of a process's MPI.
+//! What a process's MPI is made of.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use convoy_coll::algorithms::barrier;
 use convoy_core::coll::{Component, Preference};
 use convoy_core::comm::{Comm, CommId, Shape};
 use convoy_core::engine::Engine;
@@ -17,7 +16,7 @@ use convoy_core::{Result, ensure};
 
 use crate::dynamic::Affairs;
 use crate::progress_thread::ProgressThread;
-use crate::settings::{BtlSettings, Settings};
+use crate::settings::Settings;
 use crate::stall::Notes;
 use crate::wait::Waiter;
 use crate::watch::Watch;
@@ -33,6 +32,8 @@ pub enum Threads {
 }
 
 pub struct Process {
+    /// Its rank and host, as messages give them.
+    pub(crate) name: String,
     engine: Rc<Engine>,
     world: Rc<Comm>,
     myself: Rc<Comm>,
@@ -87,26 +88,7 @@ impl Selector {
 }
 
 impl Process {
-    /// Joins the job. Once it has, a failure ends the job, since other ranks wait for this one.
-    pub fn start(threads: Threads) -> Result<Self> {
-        let rte: Rc<dyn Rte> = convoy_rte::join()?.into();
-        let complete = |process: Self| {
-            process.meet_parents()?;
-            process.start_watch(process.registry).map(|()| process)
-        };
-        let process = Self::assemble(&rte).and_then(complete).unwrap_or_else(|error| {
-            // With no rank in the text, the launcher shows once what every rank of a host finds.
-            let Placement { job, rank, .. } = rte.placement();
-            let host = &job.hosts[job.host_of[*rank as usize] as usize];
-            rte.abort(1, &format!("MPI cannot start on {host}: {error}"))
-        });
-        if threads == Threads::Multiple {
-            lock::enable();
-        }
-        Ok(process)
-    }
-
-    fn assemble(rte: &Rc<dyn Rte>) -> Result<Self> {
+    pub(crate) fn assemble(rte: &Rc<dyn Rte>) -> Result<Self> {
         let registry = crate::registry()?;
         registry.freeze();
         let placement = rte.placement();
@@ -142,6 +124,7 @@ impl Process {
             btl.start(directory.clone())?;
         }
 
+        let name = directory.describe(directory.me()).to_string();
         let engine = Engine::new(btls, directory, rte.clone(), registry);
         let shape = |first, size, rank| Shape::new(Rc::new(Group::range(Peer(first), size)), rank);
         Ok(Self {
@@ -158,36 +141,15 @@ impl Process {
             watch: Rc::default(),
             affairs: Affairs::default(),
             selector: RefCell::new(selector),
+            name,
             registry,
             engine,
         })
     }
 
-    /// Serves the other ranks until all have come this far, and leaves the job.
-    pub fn finalize(&self) -> Result<()> {
-        self.stop_progress_thread();
-        self.finish_watch()?;
-        if BtlSettings::read(self.registry).base_report {
-            self.report_transports()?;
-        }
-        // The program's callbacks may have made other calls since this one began.
-        crate::note_call(&"MPI_Finalize");
-        // Not the world's next collective, which a stray barrier of the program's would match.
-        let team = self.world.subset_team(i32::MAX);
-        // A rank gets here only when its receives are over, so after the barrier every message that
-        // anyone waits for has been delivered, buffered and abandoned sends too.
-        self.block_on(barrier::dissemination(&team))?;
-        self.settle_affairs();
-        self.wait_until(|| self.engine.pml().close());
-        self.close_office();
-        self.engine.rte().finalize();
-        Ok(())
-    }
-
-    /// Ends the job, with a message that names this rank.
-    pub fn abort(&self, code: i32, cause: &str) -> ! {
-        let directory = self.engine.directory();
-        self.engine.rte().abort(code, &format!("{}: {cause}", directory.describe(directory.me())))
+    /// Switches the lock on, while another thread may be inside MPI. The caller has no guard.
+    pub fn enable_lock(&self) {
+        lock::enable(|| self.waiter.bell().ring());
     }
 
     #[inline(always)]

@@ -9,6 +9,9 @@ use convoy_core::{Result, error};
 
 use crate::{Process, lock};
 
+/// Stands for the MPI function that this thread is in.
+pub(crate) const CALL: &str = "progress";
+
 #[derive(Default)]
 pub(crate) struct ProgressThread {
     thread: RefCell<Option<JoinHandle<()>>>,
@@ -26,7 +29,7 @@ impl Process {
         if !self.settings().async_progress {
             return Ok(());
         }
-        lock::enable();
+        self.enable_lock();
         let (_guard, shared) = (lock::enter(), Shared(self));
         let builder = thread::Builder::new().name("convoy-progress".into());
         let thread = spawn_deaf(builder, move || shared.serve()).map_err(|cause| {
@@ -48,12 +51,14 @@ impl Process {
 impl Shared {
     fn serve(self) {
         let (Self(process), _guard) = (self, lock::enter());
+        lock::note_call(&CALL);
         let mut stopped = || process.progress_thread.stop.get();
         while !stopped() {
             if process.engine().progress() {
+                process.end_stall();
                 lock::sleepers().between_polls(|| ());
             } else if !stopped() {
-                process.sleep(&mut stopped, None);
+                process.sleep(&mut stopped);
             }
         }
     }

@@ -29,6 +29,8 @@ enum Bed {
 struct Sleeper {
     /// It lives on the sleeper's stack, which does not move while it is listed.
     done: NonNull<Condition<'static>>,
+    /// The MPI function that it is in.
+    call: &'static str,
     bed: Bed,
     woken: bool,
     /// It has not yet released the lock, so nothing has changed since it last looked.
@@ -59,6 +61,11 @@ impl Sleepers {
         self.pollers.get() > 0 || self.list.borrow().iter().any(Sleeper::is_in_kernel)
     }
 
+    /// The call of each thread that has no reason to run.
+    pub fn calls(&self) -> Vec<&'static str> {
+        self.list.borrow().iter().filter(|it| !it.woken).map(|it| it.call).collect()
+    }
+
     pub fn park(&self, done: &mut Condition<'_>) {
         self.sleep(done, Bed::Parked(thread::current()), thread::park);
     }
@@ -74,7 +81,8 @@ impl Sleepers {
         // SAFETY: the entry goes before this returns, so it does not outlive the condition.
         let done =
             unsafe { std::mem::transmute::<&mut Condition<'_>, NonNull<Condition<'static>>>(done) };
-        self.list.borrow_mut().push(Sleeper { done, bed, woken: false, fresh: true });
+        let call = lock::current_call();
+        self.list.borrow_mut().push(Sleeper { done, call, bed, woken: false, fresh: true });
         lock::unlocked(block);
         let mut list = self.list.borrow_mut();
         let position =

@@ -1,9 +1,8 @@
 //! Tells the launcher what a rank that has slept for a while is waiting for.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::{Duration, Instant};
 
 use convoy_core::btl::Sleep;
@@ -11,39 +10,47 @@ use convoy_core::comm::CommId;
 use convoy_core::pml::Pattern;
 use convoy_core::stall::{Action, Observer, Stall, Wait};
 
-use crate::{Process, lock};
+use crate::{Process, lock, progress_thread};
 
 /// How long a rank sleeps undisturbed before it says so.
 const QUIET: Duration = Duration::from_secs(1);
 const WAITS_TOLD: usize = 6;
 const NEAR_MISSES_TOLD: usize = 2;
 
-static CALL: AtomicPtr<&str> = AtomicPtr::new(std::ptr::null_mut());
-
-/// Notes which MPI function the program has called, in one plain store.
-#[inline(always)]
-pub fn note_call(name: &'static &'static str) {
-    CALL.store(std::ptr::from_ref(name).cast_mut(), Ordering::Relaxed);
+/// What the program knows a communicator as.
+pub enum Owner {
+    /// With the name that the program has given it, which may be empty.
+    Communicator(String),
+    /// A window or a file, in words. Its messages are not the program's own.
+    Object(String),
 }
 
-/// Finds the name that the program has given a communicator.
-pub type Namer = fn(CommId) -> Option<String>;
+pub type Namer = fn(CommId) -> Option<Owner>;
+/// Lists the partitioned requests that are under way, as the program made them.
+pub type PartitionLister = fn() -> Vec<(Action, Pattern)>;
 
-/// What a stall tells that the pml does not know.
+/// What a stall tells that the pml does not know, and what the launcher has been told.
 pub(crate) struct Notes {
     may_abort: bool,
-    probe: Cell<Option<Pattern>>,
+    /// One for each thread that is blocked in a probe.
+    probes: RefCell<Vec<Pattern>>,
     namer: Cell<Namer>,
+    partitioned: Cell<PartitionLister>,
     outsiders: Rc<()>,
+    quiet_since: Cell<Option<Instant>>,
+    told: RefCell<Option<Box<Stall>>>,
 }
 
 impl Notes {
     pub fn new(may_abort: bool) -> Self {
         Self {
             may_abort,
-            probe: Cell::new(None),
+            probes: RefCell::default(),
             namer: Cell::new(|_| None),
+            partitioned: Cell::new(Vec::new),
             outsiders: Rc::new(()),
+            quiet_since: Cell::new(None),
+            told: RefCell::default(),
         }
     }
 }
@@ -58,6 +65,10 @@ impl Process {
         self.notes.namer.set(namer);
     }
 
+    pub fn list_partitioned_with(&self, lister: PartitionLister) {
+        self.notes.partitioned.set(lister);
+    }
+
     /// For anything that can end a wait and is not a message: a generalized request, a
     /// transfer that the kernel or another thread carries out.
     pub fn expect_outsider(&self) -> Outsider {
@@ -66,57 +77,151 @@ impl Process {
 
     /// Waits until a receive of `wanted` would match.
     pub fn wait_for_message(&self, wanted: Pattern) {
-        self.notes.probe.set(Some(wanted));
+        self.notes.probes.borrow_mut().push(wanted);
         self.wait_until(|| self.engine().pml().probe(&wanted).is_some());
-        self.notes.probe.set(None);
+        let mut probes = self.notes.probes.borrow_mut();
+        if let Some(own) = probes.iter().position(|probe| *probe == wanted) {
+            probes.swap_remove(own);
+        }
+    }
+
+    /// To be called before a sleep, when a poll has found nothing and the wait is not over. Says
+    /// how long the sleep may be, and what else should end it.
+    pub(crate) fn review_stall(&self) -> (Sleep, Option<BorrowedFd<'_>>) {
+        let Some(observer) = self.observer() else { return (Sleep::UntilWoken, None) };
+        let Notes { quiet_since, told, .. } = &self.notes;
+        if told.borrow().as_deref().is_some_and(|told| *told != self.stall()) {
+            self.end_stall();
+        }
+        if told.borrow().is_none() {
+            let since = quiet_since.get().unwrap_or_else(Instant::now);
+            quiet_since.set(Some(since));
+            if let Some(left) = QUIET.checked_sub(since.elapsed()) {
+                return (Sleep::AtMost(left), None);
+            }
+            if blocked_calls().is_empty() {
+                return (Sleep::AtMost(QUIET), None);
+            }
+            let stall = self.stall();
+            observer.stalled(&stall);
+            told.replace(Some(Box::new(stall)));
+        }
+        // The launcher asks only when every rank is blocked, so those held back must go on.
+        if !self.engine().pml().holds_back() {
+            observer.confirm();
+        } else if observer.dismiss_question() {
+            self.engine().pml().raise_budget();
+            self.end_stall();
+            return (Sleep::No, None);
+        }
+        // Nothing wakes this thread when another enters MPI and blocks, or exits.
+        let longest = if lock::is_enabled() { Sleep::AtMost(QUIET) } else { Sleep::UntilWoken };
+        (longest, observer.questions())
+    }
+
+    /// Something has happened, so what the launcher was told no longer holds.
+    #[inline]
+    pub(crate) fn end_stall(&self) {
+        #[cold]
+        fn withdraw(process: &Process) {
+            if let (Some(_), Some(observer)) = (process.notes.told.take(), process.observer()) {
+                observer.moving();
+            }
+        }
+        if self.notes.quiet_since.take().is_some() {
+            withdraw(self);
+        }
+    }
+
+    fn observer(&self) -> Option<&dyn Observer> {
+        self.engine().rte().observer()
     }
 
     fn stall(&self) -> Stall {
-        let pml = self.engine().pml();
-        let probe = self.notes.probe.get().map(|wanted| (Action::Probe, wanted));
-        let mut unfinished = probe.into_iter().chain(pml.unfinished());
+        let (calls, partitioned) = (blocked_calls(), self.notes.partitioned.get()());
+        let (pml, probes) = (self.engine().pml(), self.notes.probes.borrow());
+        let operations = pml.unfinished().filter(|(_, what)| !what.context.is_partitioned());
+        let mut unfinished = (probes.iter().map(|&wanted| (Action::Probe, wanted)))
+            .chain(partitioned)
+            .chain(operations)
+            .filter(|(_, what)| !self.is_standing_receive(what));
         let told: Vec<_> = unfinished.by_ref().take(WAITS_TOLD).collect();
         let is_near = |held: &Pattern| {
-            told.iter()
-                .any(|(action, wanted)| *action != Action::Send && nearly_matches(held, wanted))
+            told.iter().any(|(action, wanted)| {
+                matches!(action, Action::Probe | Action::Receive) && nearly_matches(held, wanted)
+            })
         };
         let near_misses = pml.unreceived().filter(is_near).take(NEAR_MISSES_TOLD);
         let mut waits: Vec<_> =
             told.iter().map(|&(action, what)| self.describe(action, what)).collect();
         waits.sort();
         waits.dedup();
-        // SAFETY: the pointer is null or was made from a static reference.
-        let call = unsafe { CALL.load(Ordering::Relaxed).as_ref() };
         Stall {
-            call: call.filter(|_| !lock::is_enabled()).map(|&name| name.to_owned()),
             waits,
             more_waits: unfinished.filter(|(_, what)| what.context.is_point_to_point()).count(),
             near_misses: near_misses.map(|held| self.describe(Action::Receive, held)).collect(),
+            awaits_outsider: self.has_outsider(),
+            holds_back: pml.holds_back(),
             ledger: pml.ledger().filter(|_| !self.deals_with_others()),
-            caveat: self.caveat().map(str::to_owned),
+            caveat: self.caveat(calls.len()).map(str::to_owned),
+            calls: calls.into_iter().map(str::to_owned).collect(),
         }
     }
 
-    fn caveat(&self) -> Option<&'static str> {
-        if lock::is_enabled() {
-            Some("under MPI_THREAD_MULTIPLE or mpi_async_progress another thread may yet send")
-        } else if Rc::strong_count(&self.notes.outsiders) > 1 {
+    fn has_outsider(&self) -> bool {
+        Rc::strong_count(&self.notes.outsiders) > 1
+    }
+
+    fn caveat(&self, blocked_threads: usize) -> Option<&'static str> {
+        if lock::is_enabled() && program_threads() != Some(blocked_threads) {
+            Some("under MPI_THREAD_MULTIPLE a thread that is outside MPI may yet send")
+        } else if self.has_outsider() {
             Some("something outside MPI's messages, such as a generalized request, may end a wait")
         } else {
             (!self.notes.may_abort).then_some("mpi_abort_on_deadlock is off")
         }
     }
 
+    /// A window listens for other ranks' accesses all its life, and waits for none.
+    fn is_standing_receive(&self, what: &Pattern) -> bool {
+        what.source == Pattern::ANY_SOURCE
+            && matches!(self.notes.namer.get()(what.context.comm()), Some(Owner::Object(_)))
+    }
+
     fn describe(&self, action: Action, Pattern { context, source, tag }: Pattern) -> Wait {
         let id = context.comm();
-        let name = self.notes.namer.get()(id).filter(|name| !name.is_empty());
-        let communicator = name.unwrap_or_else(|| format!("communicator {:#x}", id.0));
-        if !context.is_point_to_point() {
-            return Wait { action: Action::Collective, peer: None, tag: None, communicator };
-        }
+        let (object, action) = match self.notes.namer.get()(id) {
+            Some(Owner::Object(words)) => (words, Action::Access),
+            Some(Owner::Communicator(name)) if !name.is_empty() => (name, action),
+            _ => (format!("communicator {:#x}", id.0), action),
+        };
+        let action = if context.is_point_to_point() { action } else { Action::Collective };
+        let has_tag =
+            tag != Pattern::ANY_TAG && !matches!(action, Action::Collective | Action::Access);
         let peer = (source != Pattern::ANY_SOURCE).then_some(source.0);
-        Wait { action, peer, tag: (tag != Pattern::ANY_TAG).then_some(tag), communicator }
+        Wait { action, peer, tag: has_tag.then_some(tag), object }
     }
+}
+
+/// The function that each of the program's blocked threads is in. The caller is about to sleep.
+fn blocked_calls() -> Vec<&'static str> {
+    let mut calls = lock::sleepers().calls();
+    calls.push(lock::current_call());
+    calls.retain(|&call| call != progress_thread::CALL);
+    calls.sort_unstable();
+    calls
+}
+
+/// How many threads the process has, apart from Convoy's own.
+fn program_threads() -> Option<usize> {
+    let main_name = std::fs::read("/proc/self/comm").ok()?;
+    let mut count = 0;
+    for task in std::fs::read_dir("/proc/self/task").ok()? {
+        let name = std::fs::read(task.ok()?.path().join("comm")).ok()?;
+        // A program's threads inherit its name, which may begin as the names of Convoy's do.
+        count += usize::from(name == main_name || !name.starts_with(b"convoy-"));
+    }
+    Some(count)
 }
 
 fn nearly_matches(held: &Pattern, wanted: &Pattern) -> bool {
@@ -127,62 +232,4 @@ fn nearly_matches(held: &Pattern, wanted: &Pattern) -> bool {
     ];
     [held, wanted].iter().all(|pattern| pattern.context.is_point_to_point())
         && differences.into_iter().filter(|&differs| differs).count() == 1
-}
-
-/// One wait's dealings with the launcher. When the wait ends, it withdraws what it has said.
-pub(crate) struct Vigil<'a> {
-    process: &'a Process,
-    quiet_since: Option<Instant>,
-    told: Option<Box<Stall>>,
-}
-
-impl<'a> Vigil<'a> {
-    #[inline]
-    pub fn new(process: &'a Process) -> Self {
-        Self { process, quiet_since: None, told: None }
-    }
-
-    fn observer(&self) -> Option<&'a dyn Observer> {
-        self.process.engine().rte().observer()
-    }
-
-    /// To be called before a sleep, when a poll has found nothing and the wait is not over. Says
-    /// how long the sleep may be, and what else should end it.
-    pub fn review(&mut self) -> (Sleep, Option<BorrowedFd<'a>>) {
-        let Some(observer) = self.observer() else { return (Sleep::UntilWoken, None) };
-        if self.told.as_deref().is_some_and(|told| *told != self.process.stall()) {
-            self.disturb();
-        }
-        if self.told.is_none() {
-            let quiet = self.quiet_since.get_or_insert_with(Instant::now).elapsed();
-            if quiet < QUIET {
-                return (Sleep::AtMost(QUIET - quiet), None);
-            }
-            observer.stalled(self.told.insert(Box::new(self.process.stall())));
-        }
-        observer.confirm();
-        (Sleep::UntilWoken, observer.questions())
-    }
-
-    /// Something has happened.
-    #[inline]
-    pub fn disturb(&mut self) {
-        self.quiet_since = None;
-        if self.told.is_some() {
-            self.withdraw();
-        }
-    }
-
-    #[cold]
-    fn withdraw(&mut self) {
-        self.told = None;
-        self.observer().inspect(|observer| observer.moving());
-    }
-}
-
-impl Drop for Vigil<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.disturb();
-    }
 }

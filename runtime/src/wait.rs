@@ -20,7 +20,6 @@ use smallvec::SmallVec;
 use crate::manners::Manners;
 use crate::settings::{Counters, Settings};
 use crate::sleepers::{Alarm, Condition};
-use crate::stall::Vigil;
 use crate::{Process, lock};
 
 pub(crate) struct Waiter {
@@ -217,9 +216,14 @@ impl Process {
 
     #[inline(never)]
     fn wait_long(&self, done: &mut Condition<'_>) {
+        self.spin_then_sleep(done);
+        self.end_stall();
+    }
+
+    #[inline(always)]
+    fn spin_then_sleep(&self, done: &mut Condition<'_>) {
         let (waiter, mut idle_since) = (&self.waiter, None);
         let give_way = || lock::sleepers().between_polls(std::thread::yield_now);
-        let mut vigil = Vigil::new(self);
         loop {
             let mut busy = false;
             for _ in 0..=waiter.quick_polls {
@@ -233,10 +237,10 @@ impl Process {
             }
             let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
             if busy || idle < waiter.selfish {
-                vigil.disturb();
+                self.end_stall();
                 lock::sleepers().between_polls(|| ());
             } else if !(idle < waiter.awake && waiter.manners.try_yield(give_way) || done()) {
-                self.sleep(done, Some(&mut vigil));
+                self.sleep(done);
             }
             if done() {
                 return;
@@ -245,12 +249,13 @@ impl Process {
     }
 
     /// Sleeps until something may have happened. The last poll found nothing.
-    pub(crate) fn sleep(&self, done: &mut Condition<'_>, vigil: Option<&mut Vigil<'_>>) {
+    pub(crate) fn sleep(&self, done: &mut Condition<'_>) {
+        lock::take_if_wanted();
         let (engine, waiter) = (&**self.engine(), &self.waiter);
         if lock::is_enabled() && lock::sleepers().has_watch() {
             return lock::sleepers().park(done);
         }
-        let (longest, launcher) = vigil.map_or((Sleep::UntilWoken, None), Vigil::review);
+        let (longest, launcher) = self.review_stall();
         let sleep = engine.pml().arm().min(longest);
         if sleep != Sleep::No {
             waiter.counters.sleeps.add(1);

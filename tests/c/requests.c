@@ -106,6 +106,47 @@ CASE(cancel) {
     CHECK(!flag);
 }
 
+/* Starts a send in one of the ways that give a request. */
+static void start_send(int way, const int *data, int count, int to, MPI_Request *request) {
+    if (way == 0) MPI_Isend(data, count, MPI_INT, to, way, WORLD, request);
+    if (way == 1) MPI_Ibsend(data, count, MPI_INT, to, way, WORLD, request);
+    if (way == 2) MPI_Send_init(data, count, MPI_INT, to, way, WORLD, request), MPI_Start(request);
+    if (way == 3) MPI_Bsend_init(data, count, MPI_INT, to, way, WORLD, request), MPI_Start(request);
+}
+
+static int was_cancelled(MPI_Request *request) {
+    int flag;
+    MPI_Status status;
+    MPI_Request copy = *request;
+    MPI_Cancel(&copy);
+    MPI_Wait(request, &status);
+    MPI_Test_cancelled(&status, &flag);
+    if (*request != MPI_REQUEST_NULL) MPI_Request_free(request);
+    return flag;
+}
+
+/* Of three equal sends, the first is received before it is cancelled, and the last is never cancelled. */
+CASE(a_send_of_any_size_is_cancelled_or_received) {
+    int *data[3], *got = zeroed(LONG, sizeof(int)), flag, next = (rank + 1) % size;
+    MPI_Buffer_attach(MPI_BUFFER_AUTOMATIC, 0);
+    for (int i = 0; i < 3; i++) data[i] = ascending(LONG, i);
+    for (int count = 1; count <= LONG; count *= 11)
+        for (int way = 0; way < 4; way++) {
+            MPI_Request requests[3];
+            for (int i = 0; i < 3; i++) start_send(way, data[i], count, next, &requests[i]);
+            MPI_Recv(got, count, MPI_INT, MPI_ANY_SOURCE, way, WORLD, MPI_STATUS_IGNORE);
+            MPI_Barrier(WORLD);
+            CHECK(!was_cancelled(&requests[0]));
+            CHECK(was_cancelled(&requests[1]));
+            MPI_Barrier(WORLD);
+            MPI_Recv(got, count, MPI_INT, MPI_ANY_SOURCE, way, WORLD, MPI_STATUS_IGNORE);
+            CHECK_ASCENDING(got, count, 2);
+            MPI_Wait(&requests[2], MPI_STATUS_IGNORE);
+            MPI_Iprobe(MPI_ANY_SOURCE, way, WORLD, &flag, MPI_STATUS_IGNORE);
+            CHECK(!flag);
+        }
+}
+
 CASE(one_receive_of_several_is_truncated) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     for (int count = 4; count <= LONG; count *= 64) {

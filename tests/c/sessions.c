@@ -1,6 +1,9 @@
 /* Sessions, and partitioned communication. */
 #include "check.h"
 
+#include <pthread.h>
+#include <signal.h>
+
 static MPI_Session open_session(void) {
     MPI_Session session;
     SUCCEEDS(MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session));
@@ -66,4 +69,198 @@ CASE(partitioned_requests_pair_in_the_order_made_and_not_started) {
         for (int i = 0; i < 2; i++) CHECK_ASCENDING(data[i], PARTS * EACH, i);
     }
     for (int i = 0; i < 2; i++) MPI_Request_free(&requests[i]);
+}
+
+static MPI_Comm comm_of(MPI_Session session, const char *set, const char *tag) {
+    MPI_Group group;
+    MPI_Comm comm;
+    SUCCEEDS(MPI_Group_from_session_pset(session, set, &group));
+    SUCCEEDS(MPI_Comm_create_from_group(group, tag, MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm));
+    MPI_Group_free(&group);
+    return comm;
+}
+
+static MPI_Info info_of(const char *key, const char *value) {
+    MPI_Info info;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, key, value);
+    return info;
+}
+
+static void check_info(MPI_Info info, const char *key, const char *expected) {
+    char value[256] = "absent";
+    int room = sizeof value, found;
+    MPI_Info_get_string(info, key, &room, value, &found);
+    if (strcmp(value, expected)) FAIL("%s is %s, not %s", key, value, expected);
+}
+
+static void pass_numbers_round(MPI_Comm comm) {
+    int own, all, got;
+    MPI_Comm_rank(comm, &own), MPI_Comm_size(comm, &all);
+    for (int i = 0; i < 3000; i++) {
+        MPI_Sendrecv(&i, 1, MPI_INT, (own + 1) % all, 0, &got, 1, MPI_INT, MPI_ANY_SOURCE, 0, comm, MPI_STATUS_IGNORE);
+        CHECK_EQ(got, i);
+    }
+}
+
+static void *use_a_serialized_session(void *tag) {
+    MPI_Session session;
+    SUCCEEDS(MPI_Session_init(info_of("thread_level", "MPI_THREAD_SERIALIZED"), MPI_ERRORS_RETURN, &session));
+    MPI_Comm comm = comm_of(session, "mpi://WORLD", tag);
+    pass_numbers_round(comm);
+    MPI_Comm_free(&comm);
+    return session;
+}
+
+BARE_CASE(threads_use_their_own_sessions_at_once) {
+    pthread_t threads[2];
+    for (int i = 0; i < 2; i++) CHECK(!pthread_create(&threads[i], NULL, use_a_serialized_session, i ? "odd" : "even"));
+    for (int i = 0; i < 2; i++) {
+        MPI_Session session;
+        pthread_join(threads[i], (void **)&session);
+        SUCCEEDS(MPI_Session_finalize(&session));
+    }
+}
+
+static void *act_as_a_library(void *unused) {
+    int is_main, level;
+    usleep(5000);
+    MPI_Is_thread_main(&is_main), MPI_Query_thread(&level);
+    CHECK(!is_main && level == MPI_THREAD_FUNNELED);
+    MPI_Session session = use_a_serialized_session("library");
+    SUCCEEDS(MPI_Session_finalize(&session));
+    return NULL;
+}
+
+/* Rank 0's main thread is asleep in MPI until rank 1's library is done, which needs rank 0's. */
+CASE_AT(MPI_THREAD_FUNNELED, a_library_opens_a_session_while_the_main_thread_waits) {
+    pthread_t library;
+    CHECK(!pthread_create(&library, NULL, act_as_a_library, NULL));
+    if (rank == 0) MPI_Barrier(WORLD);
+    pthread_join(library, NULL);
+    if (rank != 0) MPI_Barrier(WORLD);
+}
+
+CASE_AT(MPI_THREAD_FUNNELED, a_library_opens_a_session_while_the_main_thread_works) {
+    pthread_t library;
+    CHECK(!pthread_create(&library, NULL, act_as_a_library, NULL));
+    for (int round = 0; round < 5; round++) pass_numbers_round(WORLD);
+    pthread_join(library, NULL);
+}
+
+static void count_the_world_in_a_session(void) {
+    MPI_Session session = open_session();
+    count_the_world(session);
+    SUCCEEDS(MPI_Session_finalize(&session));
+    rank = atoi(getenv("OMPI_COMM_WORLD_RANK"));
+}
+
+/* The arguments are how rank 1 ends after a session, and which set the others then use. */
+BARE_CASE(a_rank_ends_with_no_session_open) {
+    count_the_world_in_a_session();
+    if (rank == 1) {
+        CHECK(fclose(fopen("ending", "w")) == 0);
+        if (!strcmp(arguments[0], "fail")) exit(3);
+        if (!strcmp(arguments[0], "kill")) raise(SIGKILL);
+        if (!strcmp(arguments[0], "exec")) execlp("true", "true", NULL);
+        if (!strcmp(arguments[0], "_exit")) _exit(0);
+        exit(0);
+    }
+    while (access("ending", F_OK)) usleep(1000);
+    MPI_Session session = open_session();
+    MPI_Comm comm = comm_of(session, arguments[1], "later");
+    for (int i = 0, flag; i < 100; i++) usleep(1000), MPI_Iprobe(0, 0, comm, &flag, MPI_STATUS_IGNORE);
+    MPI_Comm_disconnect(&comm);
+    SUCCEEDS(MPI_Session_finalize(&session));
+}
+
+static int handled;
+static void count_error(MPI_Session *session, int *code, ...) { handled++; }
+
+BARE_CASE(a_handler_that_is_an_argument_takes_the_errors) {
+    MPI_Errhandler counting;
+    MPI_Session session;
+    MPI_Group self;
+    MPI_Comm comm;
+    MPI_Session_create_errhandler(count_error, &counting);
+    FAILS(MPI_Session_init(MPI_INFO_NULL, counting, NULL), MPI_ERR_ARG, "session");
+    CHECK_EQ(handled, 1);
+    session = open_session();
+    MPI_Group_from_session_pset(session, "mpi://SELF", &self);
+    FAILS(MPI_Comm_create_from_group(self, "tag", MPI_INFO_NULL, MPI_ERRORS_RETURN, NULL), MPI_ERR_ARG, "newcomm");
+    FAILS(MPI_Comm_create_from_group(self, NULL, MPI_INFO_NULL, MPI_ERRORS_RETURN, &comm), MPI_ERR_ARG, "stringtag");
+    FAILS(MPI_Intercomm_create_from_groups(self, 0, self, 0, "tag", MPI_INFO_NULL, MPI_ERRORS_RETURN, NULL),
+          MPI_ERR_ARG, "newintercomm");
+    SUCCEEDS(MPI_Session_finalize(&session));
+}
+
+BARE_CASE(a_session_that_cannot_start_says_why) {
+    MPI_Session session;
+    setenv("CONVOY_MCA_mpi_connect_timeout", "soon", 1);
+    CHECK(MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session) != MPI_SUCCESS);
+    FAILS(MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session), MPI_ERR_ARG, "mpi_connect_timeout");
+}
+
+static void check_errors_return(MPI_Comm comm) {
+    MPI_Errhandler handler;
+    MPI_Comm_get_errhandler(comm, &handler);
+    CHECK(handler == MPI_ERRORS_RETURN);
+}
+
+BARE_CASE(the_initial_handler_returns) {
+    MPI_Comm parent;
+    FAILS(MPI_Barrier(WORLD), MPI_ERR_OTHER, "before MPI_Init");
+    check_info(MPI_INFO_ENV, "mpi_initial_errhandler", "mpi_errors_return");
+    check_info(MPI_INFO_ENV, "mpi_memory_alloc_kinds", "mpi:win_allocate,mpi,system");
+    start(MPI_THREAD_SINGLE);
+    check_errors_return(WORLD), check_errors_return(MPI_COMM_SELF);
+    MPI_Comm_get_parent(&parent);
+    if (parent != MPI_COMM_NULL) check_errors_return(parent), MPI_Comm_disconnect(&parent);
+    SUCCEEDS(MPI_Finalize());
+    FAILS(MPI_Barrier(WORLD), MPI_ERR_OTHER, "after MPI_Finalize");
+}
+
+CASE(a_spawn_chooses_the_initial_handler) {
+    MPI_Comm child;
+    MPI_Info info = info_of("mpi_initial_errhandler", "mpi_errors_return");
+    MPI_Info_set(info, "mpi_memory_alloc_kinds", "mpi:win_allocate");
+    char *words[] = {"the_initial_handler_returns", NULL};
+    MPI_Comm_spawn("./sessions", words, 1, info, 0, WORLD, &child, MPI_ERRCODES_IGNORE);
+    MPI_Comm_disconnect(&child);
+}
+
+BARE_CASE(memory_kinds_are_reported_back) {
+    const char *kinds = "mpi_memory_alloc_kinds", *assertion = "mpi_assert_memory_alloc_kinds";
+    const char *granted = "system,mpi:alloc_mem,mpi";
+    MPI_Session session;
+    MPI_Info used;
+    MPI_Win window;
+    MPI_File file;
+    MPI_Session_init(info_of(kinds, "system,cuda:device,mpi:alloc_mem,mpi:nonsense"), MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Session_get_info(session, &used), check_info(used, kinds, granted);
+    MPI_Comm comm = comm_of(session, "mpi://SELF", "kinds");
+    MPI_Comm_set_info(comm, info_of(assertion, "cuda:device"));
+    MPI_Comm_get_info(comm, &used), check_info(used, kinds, granted), check_info(used, assertion, "absent");
+    MPI_Comm_set_info(comm, info_of(assertion, "system"));
+    MPI_Comm_get_info(comm, &used), check_info(used, assertion, "system");
+    MPI_Win_create(NULL, 0, 1, info_of(assertion, "mpi"), comm, &window);
+    MPI_Win_get_info(window, &used), check_info(used, kinds, granted), check_info(used, assertion, "mpi");
+    SUCCEEDS(MPI_File_open(comm, "kinds", MPI_MODE_CREATE | MPI_MODE_RDWR, info_of(assertion, "mpi"), &file));
+    MPI_File_get_info(file, &used), check_info(used, kinds, granted), check_info(used, assertion, "mpi");
+    MPI_File_close(&file), MPI_Win_free(&window), MPI_Comm_free(&comm);
+    SUCCEEDS(MPI_Session_finalize(&session));
+}
+
+CASE(an_active_partitioned_request_is_neither_cancelled_nor_freed) {
+    int word = 0;
+    MPI_Request request;
+    return_errors();
+    if (rank) MPI_Precv_init(&word, 1, 1, MPI_INT, 0, 0, WORLD, MPI_INFO_NULL, &request);
+    else MPI_Psend_init(&word, 1, 1, MPI_INT, 1, 0, WORLD, MPI_INFO_NULL, &request);
+    MPI_Start(&request);
+    FAILS(MPI_Cancel(&request), MPI_ERR_REQUEST, "cannot be cancelled");
+    FAILS(MPI_Request_free(&request), MPI_ERR_REQUEST, "cannot be freed");
+    if (!rank) MPI_Pready(0, request);
+    SUCCEEDS(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    SUCCEEDS(MPI_Request_free(&request));
 }

@@ -1,4 +1,5 @@
 /* Jobs that are deadlocked, and jobs that only look it. */
+#include <pthread.h>
 #include <signal.h>
 
 #include "check.h"
@@ -70,7 +71,48 @@ CASE(after_lost_messages) {
     receive_from(size - 1 - rank, 9);
 }
 
-THREADED_CASE(threaded) { receive_from(1 - rank, 0); }
+static void *stay_outside_mpi(void *unused) {
+    pause();
+    return NULL;
+}
+
+THREADED_CASE(threaded) {
+    pthread_t other;
+    CHECK(!pthread_create(&other, NULL, stay_outside_mpi, NULL));
+    receive_from(1 - rank, 0);
+}
+
+static void *probe_late(void *unused) {
+    usleep(1200000);
+    MPI_Probe(1 - rank, 5, WORLD, MPI_STATUS_IGNORE);
+    return NULL;
+}
+
+THREADED_CASE(every_thread_blocks) {
+    pthread_t other;
+    CHECK(!pthread_create(&other, NULL, probe_late, NULL));
+    receive_from(1 - rank, 4);
+}
+
+CASE(one_partition_is_forgotten) {
+    int data[2] = {0};
+    MPI_Request request;
+    if (rank) MPI_Precv_init(data, 2, 1, MPI_INT, 0, 7, WORLD, MPI_INFO_NULL, &request);
+    else MPI_Psend_init(data, 2, 1, MPI_INT, 1, 7, WORLD, MPI_INFO_NULL, &request);
+    MPI_Start(&request);
+    if (!rank) MPI_Pready(0, request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+CASE(a_window_and_a_file_are_left_waiting) {
+    MPI_Win window;
+    MPI_File file;
+    MPI_Win_create(&word, sizeof word, 1, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_set_name(window, "halo");
+    SUCCEEDS(MPI_File_open(WORLD, "results", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file));
+    if (rank == 0) MPI_Win_fence(0, window), MPI_Win_free(&window);
+    else MPI_File_close(&file);
+}
 
 static MPI_Request generalized;
 static void complete_generalized(int signal) { MPI_Grequest_complete(generalized); }

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use convoy_core::{Error, Result, error};
+use convoy_core::{Class, Error, Result};
 use convoy_runtime::{lock, watch};
 
 use crate::api::tool::ToolError;
@@ -52,7 +52,7 @@ fn watched(
 pub fn anytime(name: &'static str, body: impl FnOnce() -> Result<()>) -> c_int {
     match contain(body) {
         Ok(()) => abi::SUCCESS,
-        Err(error) => fail(name, error, || None, lock::enter()),
+        Err(error) => fail(name, error, || None, state::enter_from_any_thread()),
     }
 }
 
@@ -61,16 +61,18 @@ pub fn tool(body: impl FnOnce() -> Result<(), ToolError>) -> c_int {
 }
 
 #[inline(always)]
-fn contain<E: From<Error>>(body: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| Err(panicked().into()))
+fn contain<E>(body: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| panicked())
 }
 
+/// No handler may let the program go on: operations may still be posted on its buffers.
 #[cold]
-fn panicked() -> Error {
-    error!(
-        Intern,
+fn panicked() -> ! {
+    let code = abi::ERROR_CLASSES[Class::Intern as usize];
+    state::abort(
+        code,
         "Convoy failed at the place shown above. If several threads call MPI at once, ask \
-         MPI_Init_thread for MPI_THREAD_MULTIPLE; otherwise please report this"
+         MPI_Init_thread for MPI_THREAD_MULTIPLE; otherwise please report this",
     )
 }
 

@@ -1,5 +1,6 @@
 //! Error codes, and what an error leads to.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
@@ -15,6 +16,17 @@ use crate::state;
 pub struct Blame {
     pub handle: Handle,
     pub errhandler: Errhandler,
+}
+
+thread_local! {
+    static BLAMED: Cell<Option<Blame>> = const { Cell::new(None) };
+}
+
+impl Blame {
+    /// Sends the error that this thread's call is about to return here, and not to its subject.
+    pub fn assign(self) {
+        BLAMED.set(Some(self));
+    }
 }
 
 /// An object that has an error handler.
@@ -61,22 +73,21 @@ impl Verdict {
     /// Ends the job, if that is what the handler in force asks for.
     pub fn of(function: &str, error: Error, subject: Option<Blame>) -> Self {
         let code = code_of(&error);
-        let Some(mpi) = state::running() else {
-            convoy_runtime::abort_alone(code, &format!("{function}: {error}"))
+        let stray = || match state::running() {
+            Some(mpi) => HasErrhandler::blame(&mpi.comms.for_stray_errors()),
+            None => Blame { handle: abi::COMM_SELF, errhandler: Errhandler::initial() },
         };
-        let blame = mpi
-            .blamed
-            .take()
-            .or(subject)
-            .unwrap_or_else(|| HasErrhandler::blame(&mpi.comms.for_stray_errors()));
+        let of_request = state::running().and_then(|mpi| mpi.blamed.take());
+        let blame = BLAMED.take().or(of_request).or(subject).unwrap_or_else(stray);
         CODES.lock().latest.insert(code, format!("{function}: {error}"));
         let handler = match blame.errhandler {
             Errhandler::Return => None,
             Errhandler::User(handler) => {
                 Some((handler.function, handler.language.word(blame.handle)))
             }
+            _ if state::running().is_none() => state::abort(code, format!("{function}: {error}")),
             Errhandler::Fatal | Errhandler::Abort => {
-                mpi.abort(code, &format!("{function} failed with {}: {error}", class_name(code)))
+                state::abort(code, format!("{function} failed with {}: {error}", class_name(code)))
             }
         };
         let was_asked_for = function.ends_with("_call_errhandler") && error.user_code().is_some();

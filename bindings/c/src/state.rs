@@ -1,12 +1,15 @@
 //! The process's MPI as C sees it: the runtime, and the object behind each handle.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::ffi::{c_int, c_void};
+use std::fmt::Display;
 use std::ops::Deref;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
+use convoy_core::comm::CommId;
 use convoy_core::{Error, Result, error};
-use convoy_runtime::{Process, Threads, lock};
+use convoy_runtime::{OnFailure, Owner, Process, Threads, lock};
 use parking_lot::{Mutex, Once};
 use rustix::thread::{Pid, gettid};
 
@@ -19,9 +22,7 @@ use crate::objects::{
 pub struct Mpi {
     process: Process,
     /// What `MPI_Init` was asked for and by whom, or until then the first session.
-    pub threads: Cell<Threads>,
-    /// The kernel's id, since Rust's costs an allocation that the main thread never frees.
-    pub main_thread: Cell<Pid>,
+    threading: Mutex<Threading>,
     pub comms: Comms,
     pub datatypes: Datatypes,
     pub files: Files,
@@ -36,6 +37,20 @@ pub struct Mpi {
     pub attachment: RefCell<Option<Attachment>>,
     /// The object of a request that has just failed, whose handler the error goes to.
     pub blamed: RefCell<Option<Blame>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Threading {
+    pub level: Threads,
+    /// The kernel's id, since Rust's costs an allocation that the main thread never frees.
+    pub main_thread: Pid,
+}
+
+impl Mpi {
+    /// Any thread may ask, without the lock.
+    pub fn threading(&self) -> Threading {
+        *self.threading.lock()
+    }
 }
 
 impl Deref for Mpi {
@@ -54,66 +69,143 @@ static ENDED: AtomicPtr<Mpi> = AtomicPtr::new(ptr::null_mut());
 static INITIALIZED: AtomicBool = AtomicBool::new(false);
 static FINALIZED: AtomicBool = AtomicBool::new(false);
 
-/// Makes sure that MPI is running, for `MPI_Init` or for a session.
-pub fn join(threads: Threads) -> Result<()> {
-    static JOINING: Mutex<()> = Mutex::new(());
-    let _joining = JOINING.lock();
-    if running().is_none() {
-        crate::rivals::refuse()?;
-        begin(Process::start(threads)?, threads);
-        mpi().start_progress_thread()?;
-    } else if threads == Threads::Multiple {
-        // If the lock is off, this thread is the only one that may be in MPI.
-        lock::enable();
+/// Keeps threads from starting and ending MPI at the same time. It is taken before the lock.
+static STARTING: Mutex<()> = Mutex::new(());
+
+/// Switches the lock on, whatever other threads are doing. The caller has no guard.
+pub fn enable_lock() {
+    match running() {
+        Some(mpi) => mpi.enable_lock(),
+        None => lock::enable(|| ()),
     }
-    Ok(())
 }
 
-pub fn initialize(threads: Threads) -> Result<()> {
-    join(threads)?;
-    mpi().threads.set(threads);
-    mpi().main_thread.set(gettid());
-    INITIALIZED.store(true, Ordering::Release);
-    Ok(())
+/// The guard for a function that any thread may call at any level of thread support.
+pub fn enter_from_any_thread() -> lock::Guard {
+    let is_only_caller =
+        |Threading { level, main_thread }| level <= Threads::Funneled && main_thread == gettid();
+    if !lock::is_enabled() && running().is_some_and(|mpi| !is_only_caller(mpi.threading())) {
+        enable_lock();
+    }
+    lock::enter()
+}
+
+/// Makes sure that MPI is running, and then runs `open` under the lock.
+fn join<T>(
+    call: &'static &'static str,
+    level: Threads,
+    on_failure: OnFailure,
+    open: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let _starting = STARTING.lock();
+    let is_first = running().is_none();
+    if is_first {
+        crate::rivals::refuse()?;
+        let guard = lock::enter();
+        convoy_runtime::note_call(call);
+        begin(Process::start(on_failure)?, level);
+        drop(guard);
+        mpi().start_progress_thread()?;
+    }
+    let _guard = lock::enter();
+    if !is_first && !is_in_use() {
+        mpi().resume();
+    }
+    open()
+}
+
+/// Whether the world or a session is open. MPI is running, and the caller holds the lock.
+fn is_in_use() -> bool {
+    is_initialized() && !is_finalized() || !mpi().sessions.is_empty()
+}
+
+pub fn initialize(level: Threads, on_failure: OnFailure) -> Result<()> {
+    if level == Threads::Multiple {
+        enable_lock();
+    }
+    join(&"MPI_Init", level, on_failure, || {
+        *mpi().threading.lock() = Threading { level, main_thread: gettid() };
+        INITIALIZED.store(true, Ordering::Release);
+        Ok(())
+    })
 }
 
 pub fn finalize() -> Result<()> {
+    let _starting = lock::unlocked(|| STARTING.lock());
     if mpi().sessions.is_empty() {
-        leave()?;
+        mpi().finalize()?;
+        end();
+    } else {
+        mpi().finalize_world()?;
     }
     FINALIZED.store(true, Ordering::Release);
     Ok(())
 }
 
-/// Has a process that has ended all its sessions leave the job when it exits.
-pub fn leave_at_exit() {
+/// `open` makes the session. Threads may use different sessions at once, so the lock must be on.
+pub fn open_session<T>(
+    level: Threads,
+    on_failure: OnFailure,
+    open: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    join(&"MPI_Session_init", level, on_failure, || {
+        leave_at_exit();
+        open()
+    })
+}
+
+/// `close` removes the session. Another may follow the last, so the process stays in its job.
+pub fn close_session(close: impl FnOnce()) {
+    let _starting = lock::unlocked(|| STARTING.lock());
+    close();
+    if !is_in_use() {
+        mpi().suspend();
+    }
+}
+
+/// Has a process with no session open leave its job in good order, if it exits with success.
+fn leave_at_exit() {
     static PROCESS: AtomicU32 = AtomicU32::new(0);
-    extern "C" fn at_exit() {
-        // A child of `fork` is no rank.
-        if PROCESS.load(Ordering::Relaxed) != std::process::id()
-            || is_initialized() != is_finalized()
-        {
+    unsafe extern "C" {
+        fn on_exit(function: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+        // A child of `fork` is no rank. A failure before `MPI_Finalize` is the launcher's to handle.
+        if PROCESS.load(Ordering::Relaxed) != std::process::id() || status != 0 && !is_finalized() {
             return;
         }
         let _guard = lock::enter();
-        if let Some(mpi) = running().filter(|mpi| mpi.sessions.is_empty())
-            && let Err(error) = leave()
+        let Some(mpi) = running().filter(|_| !is_in_use()) else { return };
+        convoy_runtime::note_call(&"exit, with no session open");
+        if !is_finalized()
+            && mpi.owes_report()
+            && let Err(error) = mpi.finalize_world()
         {
-            mpi.abort(1, &format!("cannot leave the job: {error}"));
+            mpi.abort(1, format_args!("cannot leave the job: {error}"));
         }
+        mpi.leave();
+        end();
     }
     static REGISTERED: Once = Once::new();
     PROCESS.store(std::process::id(), Ordering::Relaxed);
     // SAFETY: the function is this library's, which is never unloaded.
-    REGISTERED.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+    REGISTERED.call_once(|| _ = unsafe { on_exit(at_exit, ptr::null_mut()) });
 }
 
-fn begin(process: Process, threads: Threads) {
+fn owner_of(id: CommId) -> Option<Owner> {
+    let mpi = running()?;
+    let object = || mpi.windows.describe(id).or_else(|| mpi.files.describe(id)).map(Owner::Object);
+    mpi.comms.name_of(id).map(Owner::Communicator).or_else(object)
+}
+
+fn begin(process: Process, level: Threads) {
+    process.name_communicators_with(owner_of);
+    process
+        .list_partitioned_with(|| running().map_or(Vec::new(), |mpi| mpi.requests.partitioned()));
     let mpi = Mpi {
         comms: Comms::new(&process),
         process,
-        threads: Cell::new(threads),
-        main_thread: Cell::new(gettid()),
+        threading: Mutex::new(Threading { level, main_thread: gettid() }),
         datatypes: Datatypes::new(),
         files: Files::new(),
         groups: Groups::new(),
@@ -129,12 +221,10 @@ fn begin(process: Process, threads: Threads) {
     RUNNING.store(Box::into_raw(Box::new(mpi)), Ordering::Release);
 }
 
-fn leave() -> Result<()> {
-    mpi().finalize()?;
+fn end() {
     ENDED.store(RUNNING.swap(ptr::null_mut(), Ordering::AcqRel), Ordering::Release);
     // SAFETY: the function is this library's, and the C library runs it before unloading that.
     unsafe { libc::atexit(free_ended) };
-    Ok(())
 }
 
 /// So that a leak checker finds only the program's own leaks. It waits for the exit because a call
@@ -142,7 +232,7 @@ fn leave() -> Result<()> {
 extern "C" fn free_ended() {
     let ended = ENDED.swap(ptr::null_mut(), Ordering::AcqRel);
     if !ended.is_null() {
-        // SAFETY: it is the box from `begin`, which no call has been able to reach since `leave`.
+        // SAFETY: it is the box from `begin`, which no call has been able to reach since `end`.
         drop(unsafe { Box::from_raw(ended) });
     }
 }
@@ -174,5 +264,13 @@ pub fn not_running() -> Error {
         error!(Other, "called after MPI_Finalize; MPI cannot be used again in this process")
     } else {
         error!(Other, "called before MPI_Init; call MPI_Init or MPI_Init_thread first")
+    }
+}
+
+/// Ends the job. It takes no lock, so any thread and any signal handler may call it.
+pub fn abort(code: c_int, cause: impl Display) -> ! {
+    match running() {
+        Some(mpi) => mpi.abort(code, cause),
+        None => convoy_runtime::abort_alone(code, cause),
     }
 }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use convoy_core::comm::CommId;
-use convoy_runtime::{Process, Threads, lock, watch};
+use convoy_runtime::{OnFailure, Owner, Process, lock, watch};
 
 use crate::op::Reducers;
 use crate::{Comm, Error, Result};
@@ -42,10 +42,12 @@ pub fn run<T>(program: impl FnOnce(&Comm<'_>) -> Result<T, Box<dyn std::error::E
             "convoy::run was called again; a process joins its job once",
         );
     }
-    let process = Process::start(Threads::Funneled).unwrap_or_else(|error| {
-        convoy_runtime::abort_alone(1, &format!("MPI cannot start: {error}"))
+    let process = Process::start(OnFailure::EndJob).unwrap_or_else(|error| {
+        convoy_runtime::abort_alone(1, format_args!("MPI cannot start: {error}"))
     });
-    process.name_communicators_with(|id| (id == CommId::WORLD).then(|| "MPI_COMM_WORLD".into()));
+    process.name_communicators_with(|id| {
+        (id == CommId::WORLD).then(|| Owner::Communicator("MPI_COMM_WORLD".into()))
+    });
     // Otherwise ranks that disagree on a length could read working memory that was never written.
     process.engine().refuse_short_transfers();
     // It is never dropped, and so neither is anything that a forgotten request left under way.
@@ -58,7 +60,11 @@ pub fn run<T>(program: impl FnOnce(&Comm<'_>) -> Result<T, Box<dyn std::error::E
         Ok(Err(error)) => job.abort(1, &error.to_string()),
         Err(_) => job.abort(PANICKED, "panicked"),
     };
-    job.locked(|| job.process.finalize()).unwrap_or_else(|error| job.abort(1, &error.to_string()));
+    let finalize = || {
+        convoy_runtime::note_call(&"MPI_Finalize");
+        job.process.finalize()
+    };
+    job.locked(finalize).unwrap_or_else(|error| job.abort(1, &error.to_string()));
     value
 }
 
@@ -96,7 +102,6 @@ impl Job {
     pub fn abort(&self, status: i32, cause: &str) -> ! {
         // If standard output is closed, there is nothing to save.
         let _ = std::io::stdout().flush();
-        let _guard = lock::enter();
         self.process.abort(status, cause)
     }
 }

@@ -10,7 +10,7 @@ use convoy_core::peer::Peer;
 
 use crate::cells::Cells;
 use crate::doorbell::{Doorbell, Waits};
-use crate::handover::{Address, Descriptors};
+use crate::handover::{Address, Shared};
 use crate::neighbour::Neighbour;
 use crate::ring::Consumer;
 use crate::segment::{Control, Geometry, Ring, Segment};
@@ -34,6 +34,7 @@ pub struct Host {
     /// Writes to the eventfd that peers have taken on, and that have not been read.
     rings_owed: u64,
     counters: Counters,
+    pub fault: Option<std::io::Error>,
     /// Last, since the fields above point into it.
     segment: Segment,
 }
@@ -42,18 +43,15 @@ impl Host {
     pub fn new(
         ranks: &[(Peer, Address)],
         me: usize,
-        descriptors: Descriptors,
+        shared: Shared,
         settings: &Settings,
         counters: Counters,
     ) -> std::io::Result<Self> {
-        let segment =
-            Segment::map(descriptors.memory.as_fd(), Geometry::new(ranks.len(), settings))?;
+        let segment = Segment::map(shared.memory, Geometry::new(ranks.len(), settings), me)?;
         let first_peer = ranks[0].0;
         let mut indices = vec![u16::MAX; ranks[ranks.len() - 1].0.index() + 1 - first_peer.index()];
         let mut neighbours = Vec::with_capacity(ranks.len());
-        for (index, (&(peer, address), eventfd)) in
-            ranks.iter().zip(descriptors.eventfds).enumerate()
-        {
+        for (index, (&(peer, address), eventfd)) in ranks.iter().zip(shared.eventfds).enumerate() {
             indices[peer.index() - first_peer.index()] = index as u16;
             // SAFETY: the segment is dropped after the neighbours.
             neighbours.push(unsafe { Neighbour::new(peer, address, eventfd, &segment, index) });
@@ -72,6 +70,7 @@ impl Host {
             ring_threshold: settings.ring_threshold,
             rings_owed: 0,
             counters,
+            fault: None,
             segment,
         })
     }
@@ -83,7 +82,7 @@ impl Host {
     }
 
     pub fn area(&self, owner: Peer) -> Option<Region> {
-        self.index_of(owner).map(|index| self.segment.area(index))
+        self.segment.area(self.index_of(owner)?)
     }
 
     pub fn ring(&self, peers: &[Peer]) {

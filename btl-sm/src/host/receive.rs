@@ -108,7 +108,7 @@ impl Host {
     fn open_ring(&mut self, ring: usize) -> Option<()> {
         (ring == self.consumers.len() && ring < self.segment.geometry.rings).then(|| {
             // SAFETY: the segment is dropped after the consumers.
-            self.consumers.push(Consumer::new(unsafe { self.segment.ring(self.me, ring) }));
+            self.consumers.push(Consumer::new(unsafe { self.segment.own_ring(ring) }));
         })
     }
 

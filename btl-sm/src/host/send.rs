@@ -138,19 +138,31 @@ impl Host {
         index: usize,
         write: impl FnOnce(&mut Producer<Ring>) -> bool,
     ) -> bool {
+        if !self.neighbours[index].is_mapped && !self.map_ring(index, 0) {
+            return false;
+        }
         let neighbour = &mut self.neighbours[index];
         if neighbour.inbox_frames >= self.ring_threshold
             && let Some(ring) = neighbour.claim_ring(self.me, self.segment.geometry.rings)
         {
-            // SAFETY: the segment is dropped after the neighbours.
-            neighbour.producer = Producer::new(unsafe { self.segment.ring(index, ring) }, 0);
             neighbour.owns_ring = true;
             self.counters.rings_claimed.add(1);
-            return write(&mut neighbour.producer);
+            return self.map_ring(index, ring) && write(&mut self.neighbours[index].producer);
         }
-        let sent = neighbour.with_inbox(write);
+        let sent = neighbour.with_inbox(self.me, write);
         neighbour.inbox_frames = neighbour.inbox_frames.saturating_add(sent.into());
         sent
+    }
+
+    /// Points a neighbour's producer at one of its rings. If that fails, the host is of no more use.
+    fn map_ring(&mut self, index: usize, ring: usize) -> bool {
+        // SAFETY: the segment is dropped after the neighbours.
+        match unsafe { self.segment.map_ring(index, ring) } {
+            Ok(ring) => self.neighbours[index].producer = Producer::new(ring, 0),
+            Err(cause) => self.fault = Some(cause),
+        }
+        self.neighbours[index].is_mapped = true;
+        self.fault.is_none()
     }
 }
 

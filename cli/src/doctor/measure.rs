@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use convoy_core::Result;
 use convoy_core::buffer::Buffer;
 use convoy_core::coll::{Form, Team};
-use convoy_runtime::{Process, Threads};
+use convoy_runtime::{OnFailure, Process};
 use serde::{Deserialize, Serialize};
 
 const SHORT: usize = 8;
@@ -24,7 +24,7 @@ pub struct Speed {
 }
 
 pub fn run() -> Result<()> {
-    let process = Process::start(Threads::Single)?;
+    let process = Process::start(OnFailure::EndJob)?;
     let whole =
         Buffer::copy_of(&vec![0; LONG]).unwrap_or_else(|e| process.abort(1, &e.to_string()));
     let (team, messages) =

@@ -18,6 +18,8 @@ enum Phase {
     /// It has not called MPI_Init, and may never.
     Started,
     Joined,
+    /// It has ended all its sessions, and may open another.
+    Idle,
     Aborted,
     Finalized,
     Exited,
@@ -78,7 +80,8 @@ impl Roster {
             }
             (_, Phase::Aborted) => State::Other("aborting"),
             (_, Phase::Finalized) => State::Other("after MPI_Finalize"),
-            (_, Phase::Exited) => State::Other("exited"),
+            (_, Phase::Idle) => State::Other("outside MPI, with no session open"),
+            (_, Phase::Exited) => State::Exited,
         };
         let host = |rank: usize| &self.host_names[self.hosts[rank] as usize];
         let ranks = (0..self.size()).map(|rank| Rank { host: host(rank), state: state(rank) });
@@ -140,7 +143,8 @@ impl Roster {
                 .fail(1, format!("an agent spoke of rank {rank}, which the job does not have"));
         };
         match event {
-            RankEvent::Joined => *phase = Phase::Joined,
+            RankEvent::Joined | RankEvent::Idle(false) => *phase = Phase::Joined,
+            RankEvent::Idle(true) => *phase = Phase::Idle,
             RankEvent::Finalized => *phase = Phase::Finalized,
             RankEvent::Published(card) => self.published(rank, card),
             RankEvent::Aborted { status, message } => {
@@ -208,9 +212,9 @@ impl Roster {
         };
         match (phase, exit) {
             _ if prompted => {}
-            (Phase::Started | Phase::Finalized, Exit::Code(0))
+            (Phase::Started | Phase::Idle | Phase::Finalized, Exit::Code(0))
             | (Phase::Aborted | Phase::Exited, _) => {}
-            (Phase::Started, _) => self.fail(status, what),
+            (Phase::Started | Phase::Idle, _) => self.fail(status, what),
             (Phase::Finalized, _) => {
                 if matches!(exit, Exit::Signal(_)) && !self.is_ending() {
                     self.actions.push(Action::Say(format!("{what}, after MPI_Finalize")));

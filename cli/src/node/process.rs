@@ -30,6 +30,8 @@ pub struct Process {
     pub group_alive: bool,
     pub prompted: bool,
     pub member: Member,
+    /// It has no session open, and so may go without finalizing.
+    pub is_idle: bool,
     /// How many MPI processes have joined as this rank, one after another.
     pub joins: u64,
     stdin: Option<OwnedFd>,
@@ -53,6 +55,7 @@ impl Process {
             group_alive: true,
             prompted: false,
             member: Member::Absent,
+            is_idle: false,
             joins: 0,
             stdin,
             input: Outbox::default(),

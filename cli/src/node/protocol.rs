@@ -193,6 +193,8 @@ pub enum RankEvent {
         round: u64,
     },
     Moving,
+    /// Whether it has no session open.
+    Idle(bool),
     Finalized,
     Aborted {
         status: i32,

@@ -275,7 +275,7 @@ impl Ranks {
                 // The parents wait for the first alone.
                 let parent_port = self.welcome.parent_port.clone().filter(|_| process.joins == 0);
                 process.joins += 1;
-                process.member = Member::Joined(key);
+                (process.member, process.is_idle) = (Member::Joined(key), false);
                 self.clients.open[key].rank = Some(index);
                 reports.push(Up::Rank(rank, RankEvent::Joined));
                 Reply::Welcome(Welcome {
@@ -337,7 +337,15 @@ impl Ranks {
             Request::Stalled(stall) if is_member => RankEvent::Stalled(stall.into()),
             Request::Still { round } if is_member => RankEvent::Still { round },
             Request::Moving if is_member => RankEvent::Moving,
-            Request::Finalize | Request::Stalled(_) | Request::Still { .. } | Request::Moving => {
+            Request::Idle(idle) if is_member => {
+                process.is_idle = idle;
+                RankEvent::Idle(idle)
+            }
+            Request::Finalize
+            | Request::Idle(_)
+            | Request::Stalled(_)
+            | Request::Still { .. }
+            | Request::Moving => {
                 return;
             }
             Request::Join { .. } | Request::Publish(_) | Request::Errand(_) => {
@@ -351,6 +359,10 @@ impl Ranks {
         if let Some(index) = self.clients.open.remove(key).rank
             && self.processes[index].member == Member::Joined(key)
         {
+            if self.processes[index].is_idle {
+                self.processes[index].member = Member::Absent;
+                return;
+            }
             let due = Instant::now() + WRAPPER_GRACE;
             self.processes[index].member = Member::Lost(Some(due));
             self.next_overdue.get_or_insert(due);

@@ -277,8 +277,8 @@ pub trait Btl {
     /// Ends a sleep. The next poll sees whatever made the descriptor readable.
     fn disarm(&mut self);
 
-    /// Begins to give up what joins this process to a peer of another job, so that either may end
-    /// with no harm to the other. No frame is lost, and a later one joins them again.
+    /// Begins to give up what joins this process to a peer, so that either may end with no
+    /// harm to the other. No frame is lost, and a later one joins them again.
     fn part(&mut self, _peer: Peer) {}
 
     /// Whether [`Btl::part`] still waits for the peer, which answers when it polls.

@@ -55,6 +55,9 @@ impl Team {
     pub fn task(self, body: impl AsyncFnOnce(&Self) -> Result<()> + 'static) -> Task {
         Task::new(self.comm.engine().pool(), || async move {
             let result = body(&self).await;
+            if result.is_err() {
+                self.drained().await;
+            }
             self.conclude().and(result)
         })
     }
@@ -78,9 +81,19 @@ impl Team {
             let arguments = arguments.clone();
             async move {
                 let result = algorithm(&self, &arguments).await;
+                if result.is_err() {
+                    self.drained().await;
+                }
                 self.conclude().and(result)
             }
         })
+    }
+
+    /// A body that fails drops the transfers that it has posted. One that a peer has matched goes
+    /// on, and the caller gets its buffers back only when that has ended.
+    #[cold]
+    fn drained(&self) -> impl Future<Output = ()> {
+        std::future::poll_fn(|context| self.comm.engine().pml().poll_drained(context))
     }
 
     /// The task that the call would have got if `component` had given the team back. It is for a
@@ -274,9 +287,7 @@ impl Drop for Transfer<'_> {
     fn drop(&mut self) {
         #[cold]
         fn withdraw(team: &Team, ticket: Ticket) {
-            let mut pml = team.comm.engine().pml();
-            pml.cancel(&ticket);
-            pml.abandon(ticket);
+            team.comm.engine().pml().withdraw(ticket);
         }
         if let Some(ticket) = self.ticket.take() {
             withdraw(self.team, ticket);

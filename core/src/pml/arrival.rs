@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::link::{Inflow, Target};
 use super::operation::{Operation, Stage, token, untoken};
+use super::unexpected::SenderName;
 use super::wire::{Frame, Opening, Protocol};
 use super::{Fault, Flow, Notice, State};
 use crate::btl::{Header, Key, Region, Sink, Token};
@@ -98,10 +99,11 @@ impl State {
                 self.answered(from, send, receive, offset)?
             }
             Frame::Retract { send } => {
-                if let Some(id) = self.unexpected.find_offer(from, send) {
-                    self.take_unexpected(id, Target::Nowhere);
-                    self.withdrawn += 1;
-                    self.links.reply(from, Frame::Retracted { send });
+                self.retract(SenderName::Operation(from, send), from, send);
+            }
+            Frame::Recall { send, serial } => {
+                if !self.retract(SenderName::Serial(from, serial), from, send) {
+                    self.links.reply(from, Frame::Accept { send, receive: 0, offset: 0 });
                 }
             }
             Frame::Retracted { send } => {
@@ -114,6 +116,15 @@ impl State {
             Frame::Resume => self.links.of(from).held = false,
         }
         Some(())
+    }
+
+    /// Drops a message and tells its sender's operation so. False if a receive has matched it.
+    fn retract(&mut self, name: SenderName, from: Peer, send: u32) -> bool {
+        let Some(id) = self.unexpected.find_named(name) else { return false };
+        self.take_unexpected(id, Target::Nowhere);
+        self.withdrawn += 1;
+        self.links.reply(from, Frame::Retracted { send });
+        true
     }
 
     fn opened(&mut self, from: Peer, opening: Opening, payload: &[u8]) -> Option<()> {
@@ -149,7 +160,8 @@ impl State {
         self.expect_prefix(from, Target::Unexpected(id), arrived, opening.prefix);
         self.counters.unexpected_messages.add(1);
         self.tell_of_queue(|| Notice::Kept(opening.traffic(from)));
-        self.budget.grew(self.unexpected.bytes(), from, &mut self.links);
+        let bytes = self.unexpected.message(id).footprint();
+        self.budget.grew(from, bytes, self.unexpected.bytes(), &mut self.links);
     }
 
     fn continued(&mut self, from: Peer, payload: &[u8]) -> Option<()> {
@@ -253,7 +265,8 @@ impl State {
         if message.payload.len() < message.opening.prefix {
             self.expect_prefix(message.from, heir, message.payload.len(), message.opening.prefix);
         }
-        self.budget.shrank(self.unexpected.bytes(), &mut self.links);
+        let total = self.unexpected.bytes();
+        self.budget.shrank(message.from, message.footprint(), total, &mut self.links);
         message
     }
 

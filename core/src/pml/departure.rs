@@ -83,13 +83,14 @@ impl Lane<'_> {
 
     /// Sends openings and their prefixes.
     fn open(&mut self) -> Result<(), NoRoom> {
-        while let Some(&id) = self.link.openings.front() {
+        while let Some(id) = self.link.openings.front() {
             let operation = &mut self.operations[id];
             let (size, envelope, queued) =
                 (operation.size, operation.envelope, operation.stage == Stage::Queued);
             let flight = operation.flight();
             let (prefix, key) = (flight.prefix, flight.key);
-            let opening = Opening { protocol: flight.protocol, envelope, size, prefix, send: id };
+            let send = if flight.protocol == Protocol::Eager { flight.serial.0 } else { id };
+            let opening = Opening { protocol: flight.protocol, envelope, size, prefix, send };
             let frame = if queued { Frame::Open(opening) } else { Frame::More };
             if queued && self.link.held {
                 break;
@@ -111,7 +112,7 @@ impl Lane<'_> {
     }
 
     fn prefix_sent(&mut self, id: u32, opening: &Opening) {
-        self.link.openings.pop_front();
+        self.link.openings.pop();
         let operation = &mut self.operations[id];
         if operation.stage == Stage::Sending {
             self.link.bulk.extend((opening.prefix < opening.size).then_some(id));

@@ -1,8 +1,11 @@
 //! What the holder of a ticket can do with it.
 
-use super::operation::{Operation, Stage, Waiter};
-use super::wire::Frame;
-use super::{Envelope, Pattern, Pml, Receipt, State, Ticket};
+use std::task::Poll;
+
+use super::operation::{Flight, Operation, Stage, Waiter};
+use super::wire::{Frame, Protocol};
+use super::{Context, Envelope, Pattern, Pml, Receipt, Serial, State, Ticket};
+use crate::buffer::Buffer;
 use crate::task::TaskId;
 
 impl Pml {
@@ -63,6 +66,54 @@ impl Pml {
         self.state.operations.woken.pop_front()
     }
 
+    /// Has a task, or with none a blocking call, look again at what it waits for.
+    pub(crate) fn wake(&mut self, task: Option<TaskId>) {
+        self.state.operations.endings += 1;
+        self.state.operations.woken.extend(task);
+    }
+
+    /// Cancels and gives up an operation of a task that has failed. See [`Pml::poll_drained`].
+    pub(crate) fn withdraw(&mut self, ticket: Ticket) {
+        self.cancel(&ticket);
+        if let Err(Ticket(id)) = self.finish(ticket) {
+            let operation = &mut self.state.operations[id];
+            (operation.waiter, operation.fold) = (Waiter::Drain, None);
+            self.state.operations.draining += 1;
+        }
+    }
+
+    /// Ready once no operation that was withdrawn uses its buffer.
+    pub(crate) fn poll_drained(&mut self, context: &std::task::Context<'_>) -> Poll<()> {
+        if self.state.operations.draining == 0 {
+            return Poll::Ready(());
+        }
+        self.state.operations.drainers.extend(TaskId::of(context));
+        Poll::Pending
+    }
+
+    /// The number by which to [recall](Pml::recall) a send, if [`Pml::cancel`] is too late for it.
+    pub fn serial_if_left(&self, &Ticket(id): &Ticket) -> Option<Serial> {
+        let operation = &self.state.operations[id];
+        let flight = operation.flight.as_ref().filter(|it| it.protocol == Protocol::Eager)?;
+        matches!(operation.stage, Stage::Sending | Stage::Complete).then_some(flight.serial)
+    }
+
+    /// Asks the receiver of an eager message to drop it, unless a receive has matched it. The
+    /// receipt tells which. None if the message is too old to be found.
+    pub fn recall(&mut self, serial: Serial) -> Option<Ticket> {
+        let peer = self.serials.destination(serial)?;
+        let mut flight = Flight::new(Protocol::Rendezvous, 0);
+        flight.retract = true;
+        let envelope = Envelope { context: Context(0), source: 0, tag: 0 };
+        let send = self.state.operations.insert(|| Operation {
+            flight: Some(flight),
+            ..Operation::new(Buffer::EMPTY, peer, envelope, Stage::Offered, None)
+        });
+        self.state.links.reply(peer, Frame::Recall { send, serial: serial.0 });
+        self.flush();
+        Some(Ticket(send))
+    }
+
     /// Cancels an operation if no match has been made. It ends either way, and its receipt tells.
     pub fn cancel(&mut self, &Ticket(id): &Ticket) {
         let State { operations, posted, links, released, withdrawn, .. } = &mut self.state;
@@ -75,7 +126,7 @@ impl Pml {
             }
             Stage::Queued => {
                 released.extend(operation.flight().key.take().map(|key| (peer, key)));
-                links.of(peer).openings.retain(|&other| other != id);
+                links.of(peer).openings.remove(operation.flight().position);
                 *withdrawn += 1;
                 operations.end(id, Stage::Cancelled);
             }

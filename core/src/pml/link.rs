@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::budget::Account;
+use super::openings::Openings;
 use super::tally::{Flow, Tallies, Tally};
 use super::wire::Frame;
 use crate::btl::Limits;
@@ -33,13 +35,13 @@ pub(super) enum Target {
     Nowhere,
 }
 
+#[derive(Default)]
 pub(super) struct Link {
     pub route: Option<Route>,
     pub tally: Arc<Tally>,
     /// Replies, which go before anything else.
     pub replies: VecDeque<Frame>,
-    /// Sends whose prefix has not all left, in the order in which they must match.
-    pub openings: VecDeque<u32>,
+    pub openings: Openings,
     /// Accepted sends with data to go.
     pub bulk: VecDeque<u32>,
     /// Receives with data to get.
@@ -49,26 +51,13 @@ pub(super) struct Link {
     pub backlogged: bool,
     /// The peer has asked us to open no message.
     pub held: bool,
-    /// We have asked that of the peer.
-    pub holding: bool,
+    /// What its unexpected messages take here.
+    pub account: Account,
 }
 
 impl Link {
     fn new(tally: Arc<Tally>) -> Box<Self> {
-        let (route, replies, openings, bulk, gets, inflow, backlogged, held, holding) =
-            Default::default();
-        Box::new(Self {
-            route,
-            tally,
-            replies,
-            openings,
-            bulk,
-            gets,
-            inflow,
-            backlogged,
-            held,
-            holding,
-        })
+        Box::new(Self { tally, ..Self::default() })
     }
 
     pub fn is_drained(&self) -> bool {
@@ -90,6 +79,10 @@ impl Links {
     #[inline]
     pub fn get(&self, peer: Peer) -> Option<&Link> {
         self.by_peer.get(peer.index())?.as_deref()
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = Peer> {
+        (0..).map(Peer).zip(&self.by_peer).filter_map(|(peer, link)| link.as_ref().map(|_| peer))
     }
 
     pub fn routes(&self) -> impl Iterator<Item = (Peer, Route)> {

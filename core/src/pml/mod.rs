@@ -9,6 +9,7 @@ mod departure;
 mod ending;
 mod link;
 mod observer;
+mod openings;
 mod operation;
 mod posted;
 mod progress;
@@ -16,6 +17,7 @@ mod queues;
 mod receive;
 mod remote;
 mod send;
+mod serial;
 mod settings;
 mod survey;
 mod tally;
@@ -33,6 +35,7 @@ pub use queues::Pattern;
 pub use receive::Claim;
 pub use remote::{Exposure, Way};
 pub use send::Mode;
+pub use serial::Serial;
 pub use settings::{COMPONENT, Queue};
 pub use tally::{Flow, Tallies, Tally};
 pub use wire::{Context, Envelope, MAX_PREFIX, MAX_RANKS};
@@ -56,6 +59,7 @@ pub struct Pml {
     btls: Btls,
     watches: slab::Slab<watch::Watch>,
     state: State,
+    serials: serial::Serials,
     timers: timer::Timers,
     directory: Rc<Directory>,
     rte: Rc<dyn Rte>,
@@ -117,6 +121,7 @@ impl Pml {
             btls,
             watches: slab::Slab::new(),
             state,
+            serials: serial::Serials::new(),
             timers: timer::Timers::default(),
             directory,
             rte,

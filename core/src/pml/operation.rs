@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut, Range};
 
+use super::Serial;
 use super::wire::{Context, Envelope, Protocol};
 use crate::btl::{Key, Region, Token};
 use crate::buffer::Buffer;
@@ -67,6 +68,8 @@ pub(super) enum Waiter {
     Task(TaskId),
     /// The ticket was given up, so the operation goes when it ends.
     Nobody,
+    /// The same, but its buffer is a failed task's, which must not end first.
+    Drain,
 }
 
 pub(super) struct Operation {
@@ -94,6 +97,9 @@ pub(super) struct Flight {
     /// The operation at the other end.
     pub partner: u32,
     pub key: Option<Key>,
+    pub serial: Serial,
+    /// Among its link's openings.
+    pub position: usize,
     /// The program has asked to cancel this send.
     pub retract: bool,
     pub retracted: bool,
@@ -104,17 +110,18 @@ pub(super) struct Flight {
 
 impl Flight {
     pub fn new(protocol: Protocol, prefix: usize) -> Box<Self> {
-        let (next, partner, key, retract, retracted, unread, past_cache) = Default::default();
         Box::new(Self {
             protocol,
             prefix,
-            next,
-            partner,
-            key,
-            retract,
-            retracted,
-            unread,
-            past_cache,
+            next: 0,
+            partner: 0,
+            key: None,
+            serial: Serial(0),
+            position: 0,
+            retract: false,
+            retracted: false,
+            unread: 0,
+            past_cache: false,
         })
     }
 }
@@ -206,6 +213,9 @@ pub(super) struct Operations {
     /// Tasks that waited for an operation which has ended.
     pub woken: VecDeque<TaskId>,
     pub endings: u64,
+    /// How many have [`Waiter::Drain`], and the tasks that wait for none to have.
+    pub draining: usize,
+    pub drainers: Vec<TaskId>,
     /// The bytes of the long messages whose receives the program has not yet finished.
     unread: usize,
 }
@@ -282,12 +292,16 @@ impl Operations {
         match operation.waiter {
             Waiter::Holder => {}
             Waiter::Task(task) => self.woken.push_back(task),
-            Waiter::Nobody => self.discard(id),
+            Waiter::Nobody | Waiter::Drain => self.discard(id),
         }
     }
 
     #[inline(never)]
     fn discard(&mut self, id: u32) {
+        if matches!(self[id].waiter, Waiter::Drain) {
+            self.draining -= 1;
+            self.woken.extend(self.drainers.drain(..));
+        }
         self.remove(id);
     }
 }

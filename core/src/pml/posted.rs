@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::queues::{Pattern, Queues};
+use super::queues::{EntryId, Pattern, Queues};
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -18,6 +18,8 @@ pub(super) struct Posted {
     /// In the order of posting, and all later than those in `indexed`.
     line: VecDeque<(Pattern, u32)>,
     indexed: Queues<Entry>,
+    /// By operation, for those in `indexed`.
+    entries: Vec<EntryId>,
     sequence: u64,
     /// How many in `indexed` have a wildcard. With none, a message needs one look-up and not four.
     wild: usize,
@@ -25,7 +27,13 @@ pub(super) struct Posted {
 
 impl Posted {
     pub fn new() -> Self {
-        Self { line: VecDeque::new(), indexed: Queues::new(), sequence: 0, wild: 0 }
+        Self {
+            line: VecDeque::new(),
+            indexed: Queues::new(),
+            entries: Vec::new(),
+            sequence: 0,
+            wild: 0,
+        }
     }
 
     #[inline]
@@ -69,13 +77,19 @@ impl Posted {
 
     pub fn cancel(&mut self, pattern: &Pattern, operation: u32) {
         self.pass_over(|_| false);
-        if self.indexed.remove(pattern, |entry| entry.operation == operation) {
-            self.wild -= usize::from(pattern.wildcards() != 0);
-        }
+        self.indexed.remove(self.entries[operation as usize]);
+        self.wild -= usize::from(pattern.wildcards() != 0);
     }
 
     pub fn patterns(&self) -> impl Iterator<Item = Pattern> {
-        self.indexed.keys().chain(self.line.iter().map(|&(pattern, _)| pattern))
+        let indexed = self.indexed.iter().map(|(pattern, _)| pattern);
+        indexed.chain(self.line.iter().map(|&(pattern, _)| pattern))
+    }
+
+    /// The receive that was posted last.
+    pub fn latest(&self) -> Option<Pattern> {
+        let indexed = || self.indexed.iter().max_by_key(|(_, entry)| entry.sequence);
+        self.line.back().map(|&(pattern, _)| pattern).or_else(|| Some(indexed()?.0))
     }
 
     /// Indexes the receives in the line, up to the first at which to `stop`.
@@ -85,7 +99,11 @@ impl Posted {
             self.line.pop_front();
             self.sequence += 1;
             self.wild += usize::from(pattern.wildcards() != 0);
-            self.indexed.push(pattern, Entry { operation, sequence: self.sequence });
+            let entry = self.indexed.push(pattern, Entry { operation, sequence: self.sequence });
+            if self.entries.len() <= operation as usize {
+                self.entries.resize(operation as usize + 1, entry);
+            }
+            self.entries[operation as usize] = entry;
         }
     }
 

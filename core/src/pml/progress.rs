@@ -25,7 +25,7 @@ impl Pml {
             busy |= self.poll_watches();
         }
         if !busy && self.state.budget.is_holding() {
-            self.consider_taking_more();
+            self.budget_idled();
             // The caller may sleep next, so the word to the peers that were held must leave now.
             busy = self.flush();
         }
@@ -54,8 +54,7 @@ impl Pml {
 
     /// Prepares the descriptors for a sleep, after a poll that found nothing.
     pub fn arm(&mut self) -> Sleep {
-        // Peers that are held back are let go by idle polls, so those must go on.
-        let own = if self.state.budget.is_holding() { Sleep::No } else { Sleep::UntilWoken };
+        let own = if self.holds_back() { self.review_budget(false) } else { Sleep::UntilWoken };
         let sleep = self.btls.iter_mut().map(|(_, btl)| btl.arm()).fold(own, Sleep::min);
         let sleep = sleep.min(self.timers.longest_sleep());
         // Only now: whoever writes a word after this look will ring.
@@ -76,13 +75,31 @@ impl Pml {
         self.btls.iter().find(|(other, _)| other == name).map(|(_, btl)| btl.address())
     }
 
+    /// Whether every frame that has been queued is with a BTL.
+    pub fn is_flushed(&self) -> bool {
+        self.state.links.backlogged.is_empty()
+    }
+
+    /// The peers that a frame has gone to or come from.
+    pub fn linked_peers(&self) -> impl Iterator<Item = Peer> {
+        self.state.links.peers()
+    }
+
     /// See [`Btl::part`].
     pub fn part(&mut self, peer: Peer) {
-        self.btls.iter_mut().for_each(|(_, btl)| btl.part(peer));
+        if let Some(btl) = self.btl_of_link(peer) {
+            btl.part(peer);
+        }
     }
 
     pub fn is_parting(&mut self, peer: Peer) -> bool {
-        self.btls.iter_mut().any(|(_, btl)| btl.is_parting(peer))
+        self.btl_of_link(peer).is_some_and(|btl| btl.is_parting(peer))
+    }
+
+    fn btl_of_link(&mut self, peer: Peer) -> Option<&mut Box<dyn Btl>> {
+        self.state.links.get(peer)?;
+        let route = self.route(peer);
+        Some(&mut self.btls[route.btl].1)
     }
 
     /// Takes a step in shutting down, and says whether that is over.
@@ -141,23 +158,6 @@ impl Pml {
             "no transport reaches {peer}:{reasons}\nThe parameter `btl` lists the transports that may \
              be used: add one that reaches it, or leave the parameter unset."
         ))
-    }
-
-    #[cold]
-    fn consider_taking_more(&mut self) {
-        let bytes = self.state.unexpected.bytes();
-        if self.state.budget.idled(bytes, &mut self.state.links) {
-            let (me, limit) =
-                (self.directory.describe(self.directory.me()), self.settings.unexpected_limit);
-            let message = format!(
-                "{me} holds more than {limit} bytes of messages that no receive has matched, and \
-                 takes in more so that the program can go on. Post receives earlier, or raise \
-                 pml_unexpected_limit."
-            );
-            if !std::mem::replace(&mut self.warned_of_budget, true) {
-                self.rte.warn("pml_unexpected_limit", &message);
-            }
-        }
     }
 
     #[cold]

@@ -58,14 +58,18 @@ impl Pattern {
 
 const NONE: u32 = u32::MAX;
 
+/// Names an entry for as long as it is in its queue.
+#[derive(Clone, Copy, Default)]
+pub(super) struct EntryId(u32);
+
 #[derive(Clone, Copy)]
 struct Node<T> {
     key: Pattern,
     value: T,
     /// The next in this queue, or the next free node.
     behind: u32,
-    /// In a queue's head: its last node.
-    last: u32,
+    /// The one before it in this queue. For the head, that is the last.
+    ahead: u32,
     /// In a queue's head: the head of the bucket's next queue.
     next_queue: u32,
 }
@@ -96,7 +100,7 @@ impl<T: Copy> Queues<T> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, key: Pattern, value: T) {
+    pub fn push(&mut self, key: Pattern, value: T) -> EntryId {
         if self.free == NONE {
             self.add_free_node(key, value);
         }
@@ -104,15 +108,17 @@ impl<T: Copy> Queues<T> {
         let index = self.free;
         let node = &mut self.nodes[index as usize];
         self.free = node.behind;
-        *node = Node { key, value, behind: NONE, last: index, next_queue: self.buckets[bucket] };
+        *node = Node { key, value, behind: NONE, ahead: index, next_queue: self.buckets[bucket] };
         match self.nodes.get_mut(head as usize) {
             None => self.buckets[bucket] = index,
             Some(head) => {
-                let last = std::mem::replace(&mut head.last, index);
+                let last = std::mem::replace(&mut head.ahead, index);
                 self.nodes[last as usize].behind = index;
+                self.nodes[index as usize].ahead = last;
             }
         }
         self.len += 1;
+        EntryId(index)
     }
 
     #[inline]
@@ -123,10 +129,10 @@ impl<T: Copy> Queues<T> {
     #[inline(always)]
     pub fn pop(&mut self, key: &Pattern) -> Option<T> {
         let Place { bucket, previous, head } = self.find(key);
-        let Node { value, behind, last, next_queue, .. } = *self.nodes.get(head as usize)?;
+        let Node { value, behind, ahead, next_queue, .. } = *self.nodes.get(head as usize)?;
         let successor = match self.nodes.get_mut(behind as usize) {
             Some(second) => {
-                (second.last, second.next_queue) = (last, next_queue);
+                (second.ahead, second.next_queue) = (ahead, next_queue);
                 behind
             }
             None => next_queue,
@@ -139,33 +145,27 @@ impl<T: Copy> Queues<T> {
         Some(value)
     }
 
-    /// Removes the first entry under `key` that is `wanted`, and says whether there was one.
-    pub fn remove(&mut self, key: &Pattern, wanted: impl Fn(T) -> bool) -> bool {
-        let head = self.find(key).head;
-        let (mut before, mut index) = (NONE, head);
-        while let Some(&Node { value, behind, .. }) = self.nodes.get(index as usize) {
-            if !wanted(value) {
-                (before, index) = (index, behind);
-                continue;
-            }
-            if index == head {
-                return self.pop(key).is_some();
-            }
-            self.nodes[before as usize].behind = behind;
-            if behind == NONE {
-                self.nodes[head as usize].last = before;
-            }
-            self.release(index);
-            return true;
+    pub fn remove(&mut self, EntryId(index): EntryId) {
+        let Node { key, behind, ahead, .. } = self.nodes[index as usize];
+        if self.nodes[ahead as usize].behind != index {
+            self.pop(&key);
+            return;
         }
-        false
+        self.nodes[ahead as usize].behind = behind;
+        let next = if behind == NONE { self.find(&key).head } else { behind };
+        self.nodes[next as usize].ahead = ahead;
+        self.release(index);
     }
 
-    /// The key of each entry, in no particular order.
-    pub fn keys(&self) -> impl Iterator<Item = Pattern> {
-        self.heads()
-            .flat_map(|head| self.chain(head, |node| node.behind))
-            .map(|index| self.nodes[index as usize].key)
+    /// The entries under one key, in order.
+    pub fn under(&self, key: Pattern) -> impl Iterator<Item = T> {
+        self.chain(self.find(&key).head, |node| node.behind).map(|at| self.nodes[at as usize].value)
+    }
+
+    /// Every entry. Those of one key come in order.
+    pub fn iter(&self) -> impl Iterator<Item = (Pattern, T)> {
+        let nodes = self.heads().flat_map(|head| self.chain(head, |node| node.behind));
+        nodes.map(|at| &self.nodes[at as usize]).map(|node| (node.key, node.value))
     }
 
     #[inline(always)]
@@ -198,7 +198,7 @@ impl<T: Copy> Queues<T> {
     #[cold]
     fn add_free_node(&mut self, key: Pattern, value: T) {
         self.free = self.nodes.len() as u32;
-        self.nodes.push(Node { key, value, behind: NONE, last: NONE, next_queue: NONE });
+        self.nodes.push(Node { key, value, behind: NONE, ahead: NONE, next_queue: NONE });
         if self.nodes.len() * 2 > self.buckets.len() {
             self.rehash();
         }

@@ -63,18 +63,28 @@ impl Pml {
     fn match_or_post(&mut self, context: Context, source: Peer, tag: i32, receive: u32) {
         let wanted = Pattern { context, source, tag };
         match self.state.unexpected.find(&wanted) {
-            None => self.state.posted.push(wanted, receive),
+            None => {
+                self.state.budget.note_probe(None);
+                self.state.posted.push(wanted, receive);
+            }
             Some(message) => self.hand_over(message, receive),
         }
     }
 
     /// Describes the message that a receive of `wanted` would match now.
     pub fn probe(&mut self, wanted: &Pattern) -> Option<Receipt> {
-        self.state.unexpected.find(wanted).map(|id| self.describe(id))
+        self.find_probed(wanted).map(|id| self.describe(id))
+    }
+
+    #[inline]
+    fn find_probed(&mut self, wanted: &Pattern) -> Option<u32> {
+        let found = self.state.unexpected.find(wanted);
+        self.state.budget.note_probe(found.is_none().then_some(wanted));
+        found
     }
 
     pub fn claim(&mut self, wanted: &Pattern) -> Option<(Claim, Receipt)> {
-        let id = self.state.unexpected.find(wanted)?;
+        let id = self.find_probed(wanted)?;
         self.state.unexpected.claim(id);
         Some((Claim(id), self.describe(id)))
     }

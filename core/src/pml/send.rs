@@ -3,7 +3,7 @@
 use super::link::{Link, Route};
 use super::operation::{Flight, Operation, Stage};
 use super::wire::{Frame, Opening, Protocol};
-use super::{Envelope, Flow, Notice, Pml, Ticket, Traffic, departure};
+use super::{Envelope, Flow, Notice, Pml, Serial, Ticket, Traffic, departure};
 use crate::btl::{Btl, Header, Urgency};
 use crate::buffer::{Buffer, Span};
 use crate::peer::Peer;
@@ -12,7 +12,7 @@ use crate::peer::Peer;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Standard,
-    /// A standard send that others are likely to follow.
+    /// A standard send that has a request: others are likely to follow, and it may be cancelled.
     Burst,
     /// It completes only when a receive has matched it.
     Synchronous,
@@ -33,20 +33,39 @@ impl Pml {
         let copy = |btl: &mut dyn Btl, header: &Header| {
             departure::send_copy(btl, to, header, data, mode.urgency())
         };
-        if mode != Mode::Synchronous && self.send_whole(size, to, envelope, copy) {
+        let serial = self.number(to, mode);
+        if mode != Mode::Synchronous && self.send_whole(size, to, envelope, serial, copy) {
             return None;
         }
         self.queue_send(data, to, envelope, mode)
     }
 
-    /// Does all of a send that is not synchronous, or else nothing, and says which.
+    /// The number of the latest [`Mode::Burst`] send.
     #[inline(always)]
-    pub fn try_send(&mut self, data: Span, to: Peer, envelope: Envelope, mode: Mode) -> bool {
-        let bytes = data.bytes();
-        !self.is_observed()
-            && self.send_whole(bytes.len(), to, envelope, |btl, header| {
+    pub fn latest_serial(&self) -> Serial {
+        self.serials.latest()
+    }
+
+    #[inline(always)]
+    fn number(&mut self, to: Peer, mode: Mode) -> Serial {
+        if mode == Mode::Burst { self.serials.next(to) } else { Serial(0) }
+    }
+
+    /// Does all of a send that is not synchronous and returns its number, or else does nothing.
+    #[inline(always)]
+    pub fn try_send(
+        &mut self,
+        data: Span,
+        to: Peer,
+        envelope: Envelope,
+        mode: Mode,
+    ) -> Option<Serial> {
+        let (bytes, serial) = (data.bytes(), self.number(to, mode));
+        let sent = !self.is_observed()
+            && self.send_whole(bytes.len(), to, envelope, serial, |btl, header| {
                 btl.send(to, header, bytes, mode.urgency())
-            })
+            });
+        sent.then_some(serial)
     }
 
     /// Has `copy` send a message as one frame, unless it is too long or others are ahead of it.
@@ -56,6 +75,7 @@ impl Pml {
         size: usize,
         to: Peer,
         envelope: Envelope,
+        Serial(send): Serial,
         copy: impl FnOnce(&mut dyn Btl, &Header) -> bool,
     ) -> bool {
         let Some(Link { route: Some(route), backlogged: false, held: false, tally, .. }) =
@@ -63,7 +83,7 @@ impl Pml {
         else {
             return false;
         };
-        let opening = Opening { protocol: Protocol::Eager, envelope, size, prefix: size, send: 0 };
+        let opening = Opening { protocol: Protocol::Eager, envelope, size, prefix: size, send };
         let sent = size <= route.immediate
             && copy(&mut *self.btls[route.btl].1, &Frame::Open(opening).encode());
         if sent {
@@ -91,12 +111,15 @@ impl Pml {
             None if mode == Mode::Synchronous => Flight::new(Protocol::Rendezvous, data.len()),
             None => Flight::new(Protocol::Eager, data.len()),
         };
-        flight.key = key;
+        (flight.key, flight.position) = (key, self.state.links.of(to).openings.end());
+        if mode == Mode::Burst {
+            flight.serial = self.serials.latest();
+        }
         let id = self.state.operations.insert(|| Operation {
             flight: Some(flight),
             ..Operation::new(data.clone(), to, envelope, Stage::Queued, None)
         });
-        self.state.links.for_work(to).openings.push_back(id);
+        self.state.links.for_work(to).openings.push(id);
         self.flush_link(to, mode.urgency());
         self.state.links.retire_if_drained(to);
         self.finish(Ticket(id)).err()

@@ -1,17 +1,21 @@
 //! Messages that wait for a receive.
 //!
 //! As with [posted receives](super::posted), a message is indexed only once it has been passed over.
+//! It then lies in a queue for each shape of pattern that could ask for it, so that no search scans.
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::queues::{Pattern, Queues};
+use super::queues::{EntryId, Pattern, Queues};
 use super::wire::{Context, Opening};
 use crate::peer::Peer;
+
+/// The values of [`Pattern::wildcards`].
+const SHAPES: usize = 4;
+const ALL_WILD: usize = SHAPES - 1;
 
 pub(super) struct Message {
     pub from: Peer,
@@ -19,9 +23,8 @@ pub(super) struct Message {
     /// As much of the prefix as has arrived, or the key of a keyed message.
     pub payload: SmallVec<[u8; 32]>,
     place: Place,
-    /// Its neighbours among its context's indexed messages, in order of arrival.
-    earlier: Option<u32>,
-    later: Option<u32>,
+    /// While it is indexed: its entry for each shape that is in use.
+    entries: [EntryId; SHAPES],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,13 +35,30 @@ enum Place {
     Claimed,
 }
 
+/// What a sender who wants to cancel a message knows it by.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum SenderName {
+    /// The operation that waits for the answer to a rendezvous.
+    Operation(Peer, u32),
+    /// The serial number of an eager message.
+    Serial(Peer, u32),
+}
+
 impl Message {
     pub fn pattern(&self) -> Pattern {
         self.opening.pattern(self.from)
     }
 
-    fn footprint(&self) -> usize {
+    #[inline]
+    pub fn footprint(&self) -> usize {
         size_of::<Self>() + self.opening.prefix
+    }
+
+    fn sender_name(&self) -> SenderName {
+        match self.opening.awaits_answer() {
+            true => SenderName::Operation(self.from, self.opening.send),
+            false => SenderName::Serial(self.from, self.opening.send),
+        }
     }
 }
 
@@ -51,19 +71,26 @@ impl Opening {
 
 pub(super) struct Unexpected {
     messages: Slab<Message>,
-    /// In order of arrival, and all later than those in the two indices.
+    /// In order of arrival, and all later than those in the index.
     line: VecDeque<u32>,
-    /// Serves receives with no wildcard.
-    by_pattern: Queues<u32>,
-    /// The earliest and latest message of each context, for receives with a wildcard.
-    by_arrival: FxHashMap<Context, (u32, u32)>,
+    index: Queues<u32>,
+    /// The shapes that the index serves. Those with one wildcard are added when first asked for.
+    in_use: [bool; SHAPES],
+    /// Made for the first cancellation, and kept until no message is left.
+    by_sender_name: Option<FxHashMap<SenderName, u32>>,
     bytes: usize,
 }
 
 impl Unexpected {
     pub fn new() -> Self {
-        let (messages, line, by_arrival) = Default::default();
-        Self { messages, line, by_pattern: Queues::new(), by_arrival, bytes: 0 }
+        Self {
+            messages: Slab::new(),
+            line: VecDeque::new(),
+            index: Queues::new(),
+            in_use: [true, false, false, true],
+            by_sender_name: None,
+            bytes: 0,
+        }
     }
 
     #[inline]
@@ -88,10 +115,13 @@ impl Unexpected {
     #[inline]
     pub fn push(&mut self, from: Peer, opening: Opening, payload: SmallVec<[u8; 32]>) -> u32 {
         let message =
-            Message { from, opening, payload, place: Place::InLine, earlier: None, later: None };
+            Message { from, opening, payload, place: Place::InLine, entries: Default::default() };
         self.bytes += message.footprint();
         let id = self.messages.insert(message) as u32;
         self.line.push_back(id);
+        if let Some(names) = &mut self.by_sender_name {
+            names.insert(self.messages[id as usize].sender_name(), id);
+        }
         id
     }
 
@@ -103,14 +133,23 @@ impl Unexpected {
         })
     }
 
-    fn find_indexed(&self, wanted: &Pattern) -> Option<u32> {
-        match wanted.wildcards() {
-            _ if self.by_pattern.is_empty() => None,
-            0 => self.by_pattern.front(wanted),
-            _ => self
-                .indexed_in(wanted.context)
-                .find(|(_, message)| wanted.admits(&message.pattern()))
-                .map(|(id, _)| id),
+    fn find_indexed(&mut self, wanted: &Pattern) -> Option<u32> {
+        if self.index.is_empty() {
+            return None;
+        }
+        if !self.in_use[wanted.wildcards()] {
+            self.add_shape(wanted.wildcards());
+        }
+        self.index.front(wanted)
+    }
+
+    #[cold]
+    fn add_shape(&mut self, shape: usize) {
+        self.in_use[shape] = true;
+        let in_order = self.index.iter().filter(|(key, _)| key.wildcards() == ALL_WILD);
+        for id in in_order.map(|(_, id)| id).collect::<Vec<_>>() {
+            let message = &mut self.messages[id as usize];
+            message.entries[shape] = self.index.push(message.pattern().widened(shape), id);
         }
     }
 
@@ -119,49 +158,32 @@ impl Unexpected {
     fn pass_over(&mut self, stop: impl Fn(&Message) -> bool) {
         while let Some(&id) = self.line.front().filter(|&&id| !stop(&self.messages[id as usize])) {
             self.line.pop_front();
-            self.index(id);
+            self.add_to_index(id);
         }
     }
 
-    fn index(&mut self, id: u32) {
-        let pattern = self.message(id).pattern();
-        let earlier = match self.by_arrival.entry(pattern.context) {
-            Entry::Occupied(mut ends) => Some(std::mem::replace(&mut ends.get_mut().1, id)),
-            Entry::Vacant(ends) => {
-                ends.insert((id, id));
-                None
-            }
-        };
-        if let Some(earlier) = earlier {
-            self.message(earlier).later = Some(id);
+    fn add_to_index(&mut self, id: u32) {
+        let message = &mut self.messages[id as usize];
+        message.place = Place::Indexed;
+        for shape in (0..SHAPES).filter(|&shape| self.in_use[shape]) {
+            message.entries[shape] = self.index.push(message.pattern().widened(shape), id);
         }
-        let message = self.message(id);
-        (message.place, message.earlier) = (Place::Indexed, earlier);
-        self.by_pattern.push(pattern, id);
     }
 
-    /// The queued message that a sender knows as its operation `send`, which waits for an answer.
-    pub fn find_offer(&self, from: Peer, send: u32) -> Option<u32> {
-        let is_it = |message: &Message| {
-            let Message { opening, place, .. } = message;
-            *place != Place::Claimed
-                && message.from == from
-                && opening.awaits_answer()
-                && opening.send == send
-        };
-        self.messages.iter().find(|(_, message)| is_it(message)).map(|(id, _)| id as u32)
+    /// The message that its sender may still cancel.
+    pub fn find_named(&mut self, name: SenderName) -> Option<u32> {
+        let named = |(id, message): (usize, &Message)| (message.sender_name(), id as u32);
+        let names =
+            (self.by_sender_name).get_or_insert_with(|| self.messages.iter().map(named).collect());
+        names.get(&name).copied().filter(|&id| self.messages[id as usize].place != Place::Claimed)
     }
 
     /// A context's queued messages, in order of arrival.
     pub fn in_context(&mut self, context: Context) -> impl Iterator<Item = (u32, &Message)> {
         self.pass_over(|_| false);
-        self.indexed_in(context)
-    }
-
-    fn indexed_in(&self, context: Context) -> impl Iterator<Item = (u32, &Message)> {
-        let with_message = |id: u32| (id, &self.messages[id as usize]);
-        let first = self.by_arrival.get(&context).map(|&(first, _)| with_message(first));
-        std::iter::successors(first, move |(_, message)| message.later.map(with_message))
+        let all = Pattern { context, source: Pattern::ANY_SOURCE, tag: Pattern::ANY_TAG };
+        let messages = &self.messages;
+        self.index.under(all).map(move |id| (id, &messages[id as usize]))
     }
 
     /// Hides a message from every later search.
@@ -179,22 +201,9 @@ impl Unexpected {
         if self.message(id).place == Place::InLine {
             self.pass_over(|_| false);
         }
-        let message = self.message(id);
-        let (pattern, earlier, later) = (message.pattern(), message.earlier, message.later);
-        self.by_pattern.remove(&pattern, |other| other == id);
-        if let Some(earlier) = earlier {
-            self.message(earlier).later = later;
-        }
-        if let Some(later) = later {
-            self.message(later).earlier = earlier;
-        }
-        if let Entry::Occupied(mut ends) = self.by_arrival.entry(pattern.context) {
-            match (earlier, later) {
-                (None, None) => drop(ends.remove()),
-                (None, Some(later)) => ends.get_mut().0 = later,
-                (Some(earlier), None) => ends.get_mut().1 = earlier,
-                (Some(_), Some(_)) => {}
-            }
+        let entries = self.message(id).entries;
+        for shape in (0..SHAPES).filter(|&shape| self.in_use[shape]) {
+            self.index.remove(entries[shape]);
         }
     }
 
@@ -203,6 +212,17 @@ impl Unexpected {
         self.claim(id);
         let message = self.messages.remove(id as usize);
         self.bytes -= message.footprint();
+        if self.by_sender_name.is_some() {
+            self.forget_name(&message);
+        }
         message
+    }
+
+    #[cold]
+    fn forget_name(&mut self, message: &Message) {
+        match &mut self.by_sender_name {
+            Some(names) if !self.messages.is_empty() => drop(names.remove(&message.sender_name())),
+            names => *names = None,
+        }
     }
 }

@@ -47,6 +47,10 @@ impl Pml {
 
     pub(crate) fn unwatch(&mut self, key: usize) {
         self.watches.remove(key);
+        // A poll visits vacant entries too.
+        if self.watches.is_empty() {
+            self.watches.clear();
+        }
     }
 
     /// Treats each word that has reached its value as an operation that has ended.

@@ -37,7 +37,8 @@ pub(super) struct Opening {
     pub envelope: Envelope,
     pub size: usize,
     pub prefix: usize,
-    /// The sender's operation, for the receiver's answer to name.
+    /// The sender's operation, for the receiver's answer to name. An eager message gets no answer,
+    /// and has its [serial number](super::Serial) here, or 0.
     pub send: u32,
 }
 
@@ -58,6 +59,11 @@ pub(super) enum Frame {
     /// The sender would like to cancel.
     Retract {
         send: u32,
+    },
+    /// The same for an eager message. If that has been matched, the answer is `Accept`.
+    Recall {
+        send: u32,
+        serial: u32,
     },
     /// The message was not matched, and now never will be.
     Retracted {
@@ -86,6 +92,7 @@ impl Frame {
             Self::Retracted { send } => [7, pair(0, send), 0, 0],
             Self::Hold => [8, 0, 0, 0],
             Self::Resume => [9, 0, 0, 0],
+            Self::Recall { send, serial } => [10, pair(serial, send), 0, 0],
         }
     }
 
@@ -115,6 +122,7 @@ impl Frame {
             7 => Some(Self::Retracted { send }),
             8 => Some(Self::Hold),
             9 => Some(Self::Resume),
+            10 => Some(Self::Recall { send, serial: low }),
             _ => None,
         }
     }

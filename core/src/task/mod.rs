@@ -1,6 +1,7 @@
 //! Tasks: the futures of operations that take several steps, polled by the engine's progress.
 
 mod storage;
+mod turns;
 
 use std::cell::RefCell;
 use std::pin::Pin;
@@ -8,6 +9,7 @@ use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
 
 use slab::Slab;
 pub use storage::{Pool, Task};
+pub use turns::Turns;
 
 use crate::Result;
 

@@ -21,6 +21,8 @@ use crate::wire::RANK_VARIABLE;
 use crate::{ALONE_VARIABLE, stdio};
 
 const PMIX_VARIABLE: &str = "PMIX_NAMESPACE";
+/// How long a launcher has to take note of an abort.
+const ABORT_SECONDS: libc::time_t = 10;
 
 /// What a launcher says of this process.
 #[derive(Clone, Copy)]
@@ -103,6 +105,8 @@ impl Rte for Foreign {
         stdio::flush();
         stdio::say(message);
         stdio::await_reader();
+        // A launcher's library is not made for signal handlers, and may never return to one.
+        crate::system::die_after(ABORT_SECONDS);
         self.launcher.abort(crate::abort_status(status));
         stdio::exit_at_once(status)
     }

@@ -7,7 +7,7 @@ use rustix::buffer::spare_capacity;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const HEADER: usize = size_of::<u32>();
+pub(super) const HEADER: usize = size_of::<u32>();
 const LEAST_READ: usize = 4096;
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

@@ -67,6 +67,17 @@ pub enum Request {
     },
     /// The only request of a connection of its own, answered by [`Reply::Answer`].
     Errand(Errand),
+    /// Whether the rank has no session open. While it has none, it may exit.
+    Idle(bool),
+}
+
+/// All of the frame of a [`Request::Abort`] but its message, made without allocating.
+pub(crate) fn abort_header(status: i32, message: &str, room: &mut [u8; 32]) -> usize {
+    const VARIANT: u32 = 3;
+    let (length, body) = room.split_at_mut(frame::HEADER);
+    let used = postcard::to_slice(&(VARIANT, status, message.len()), body).map_or(0, |it| it.len());
+    length.copy_from_slice(&((used + message.len()) as u32).to_le_bytes());
+    frame::HEADER + used
 }
 
 #[derive(Serialize, Deserialize)]
@@ -92,4 +103,19 @@ pub struct Welcome {
     pub universe_size: u32,
     pub crowded: bool,
     pub parent_port: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_abort_made_in_place_is_the_usual_frame() {
+        for (status, message) in [(0, String::new()), (i32::MIN, "é".repeat(MAX_TEXT))] {
+            let mut room = [0; 32];
+            let used = abort_header(status, &message, &mut room);
+            let frame = [&room[..used], message.as_bytes()].concat();
+            assert!(frame == encode(&Request::Abort { status, message }));
+        }
+    }
 }

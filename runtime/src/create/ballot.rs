@@ -66,14 +66,14 @@ impl Ballot {
         if team.comm().is_inter() {
             self.cast_across(&Bridge::of(team)).await
         } else {
-            self.count(team).await?.verdict()
+            self.count(team).await?.verdict(team)
         }
     }
 
     pub async fn cast_across(self, bridge: &Bridge) -> Result<CommId> {
         let Self(ours) = self.count(&bridge.local).await?;
         let theirs = bridge.swap(&ours, ours.len()).await?;
-        Self(std::array::from_fn(|index| ours[index].max(theirs[index]))).verdict()
+        Self(std::array::from_fn(|index| ours[index].max(theirs[index]))).verdict(&bridge.local)
     }
 
     async fn count(self, team: &Team) -> Result<Self> {
@@ -85,7 +85,7 @@ impl Ballot {
         Ok(Self(greatest))
     }
 
-    fn verdict(self) -> Result<CommId> {
+    fn verdict(self, team: &Team) -> Result<CommId> {
         let Self([id, fingerprint, complement, preference, opposite]) = self;
         ensure!(
             fingerprint == !complement,
@@ -99,6 +99,6 @@ impl Ballot {
             "the ranks passed different values for the info key {}; pass the same on every rank",
             Preference::KEYS[0]
         );
-        Ok(CommId(id))
+        Ok(CommId(id).adopt(team.comm().engine()))
     }
 }

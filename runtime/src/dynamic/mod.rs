@@ -19,6 +19,7 @@ use convoy_coll::algorithms::barrier;
 use convoy_core::Result;
 use convoy_core::coll::Form;
 use convoy_core::comm::Comm;
+use convoy_core::peer::Peer;
 use convoy_core::rte::Secret;
 use convoy_core::stall::Action;
 use convoy_rte::Office;
@@ -67,9 +68,15 @@ impl Process {
         self.block_on(barrier::dissemination(&team))?;
 
         peers.retain(|&peer| engine.directory().is_stranger(peer));
-        peers.iter().for_each(|&peer| engine.pml().part(peer));
-        peers.iter().for_each(|&peer| self.wait_until(|| !engine.pml().is_parting(peer)));
+        self.part_from(&peers);
         Ok(())
+    }
+
+    /// Gives up what joins this process to each peer, so that either may end without the other.
+    pub fn part_from(&self, peers: &[Peer]) {
+        let pml = || self.engine().pml();
+        peers.iter().for_each(|&peer| pml().part(peer));
+        peers.iter().for_each(|&peer| self.wait_until(|| !pml().is_parting(peer)));
     }
 
     /// A step of finalizing. The job's own barrier does not tell that strangers have their messages.

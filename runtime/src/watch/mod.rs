@@ -122,6 +122,10 @@ impl Process {
             .map_or(Ok(()), |(profiler, recording)| untrapped(|| profiler.publish(self, recording)))
     }
 
+    pub(crate) fn is_profiled_or_checked(&self) -> bool {
+        self.watch.profiler.get().is_some() || self.checker().is_some()
+    }
+
     #[inline(always)]
     pub fn checker(&self) -> Option<&Checker> {
         self.watch.checker.get()

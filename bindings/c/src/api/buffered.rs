@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use convoy_core::pml::Mode;
 use convoy_core::request::{self, Activity};
 use convoy_runtime::SendBuffer;
 
@@ -11,7 +12,7 @@ use super::send::Outgoing;
 /// The process's, a session's or a communicator's.
 type Place = RefCell<Option<Attachment>>;
 
-fn send_buffered(send: &Outgoing, comm: &Comm) -> Result<Activity> {
+fn send_buffered(send: &Outgoing, comm: &Comm, mode: Mode) -> Result<Activity> {
     let Some(to) = send.to else { return Ok(Activity::Sent) };
     let buffer_at = |place: &Place| place.borrow().as_ref().map(|attached| attached.buffer.clone());
     let buffer = buffer_at(&comm.attachment)
@@ -19,9 +20,9 @@ fn send_buffered(send: &Outgoing, comm: &Comm) -> Result<Activity> {
         .or_else(|| buffer_at(&mpi().attachment));
     let buffer = buffer
         .ok_or_else(|| error!(Buffer, "no buffer is attached; call MPI_Buffer_attach first"))?;
-    buffer.send(comm.core(), &send.data, to, send.tag)?;
+    let sent = buffer.send(comm.core(), &send.data, to, send.tag, mode)?;
     mpi().checker().inspect(|checker| checker.forget_buffers());
-    Ok(Activity::Sent)
+    Ok(sent)
 }
 
 #[mpi]
@@ -33,7 +34,8 @@ fn bsend(
     tag: i32,
     comm: Comm,
 ) -> Result<()> {
-    send_buffered(&Outgoing::new(buf, count, datatype, dest, tag, &comm)?, &comm).map(drop)
+    send_buffered(&Outgoing::new(buf, count, datatype, dest, tag, &comm)?, &comm, Mode::Standard)
+        .map(drop)
 }
 
 #[mpi]
@@ -47,7 +49,7 @@ fn ibsend(
     request: Out<Request>,
 ) -> Result<()> {
     let send = Outgoing::new(buf, count, datatype, dest, tag, &comm)?;
-    request.start(send_buffered(&send, &comm)?, &comm)
+    request.start(send_buffered(&send, &comm, Mode::Burst)?, &comm)
 }
 
 #[mpi]
@@ -61,7 +63,7 @@ fn bsend_init(
     request: Out<Request>,
 ) -> Result<()> {
     let (send, held) = (Outgoing::new(buf, count, datatype, dest, tag, &comm)?, comm.clone());
-    request.prepare(&comm, move || send_buffered(&send, &held))
+    request.prepare(&comm, move || send_buffered(&send, &held, Mode::Burst))
 }
 
 pub(super) fn attach(place: &Place, address: Memory, size: Count) -> Result<()> {

@@ -9,7 +9,10 @@ use convoy_core::{Class, comm, info};
 use convoy_runtime::{Leaders, Party};
 
 use super::prelude::*;
+use crate::args::{Name, required};
 use crate::errors::HasErrhandler;
+use crate::objects::{RankAndSize, memory_kinds};
+use crate::state;
 
 /// What a program may promise about a communicator. Convoy remembers these, and needs none.
 const ASSERTIONS: [&str; 5] = [
@@ -30,31 +33,50 @@ impl Out<Comm> {
         self.set_raw(abi::COMM_NULL);
         made?.map_or(Ok(()), |core| self.set(parent.child(core)?))
     }
+}
 
-    /// Stores a communicator that has no parent. Its handler also takes the errors in making it.
-    fn set_orphan(
-        &self,
-        group: Raw<Group>,
-        errhandler: Errhandler,
-        make: impl FnOnce() -> Result<Option<Rc<comm::Comm>>>,
-    ) -> Result<()> {
-        let stand_in = Comm::stand_in(
-            errhandler.suiting(Kind::Comm)?,
-            Group::find(group.0).and_then(|group| group.1),
-        );
-        self.set_child(&stand_in, make())
-            .inspect_err(|_| drop(mpi().blamed.replace(Some(stand_in.blame()))))
+/// Stores a communicator that has no parent. Its handler also takes the errors in making it.
+fn set_orphan(
+    (out, name): (Option<Out<Comm>>, Name),
+    group: Raw<Group>,
+    errhandler: Errhandler,
+    make: impl FnOnce() -> Result<Option<Rc<comm::Comm>>>,
+) -> Result<()> {
+    let session = Group::find(group.0).and_then(|group| group.1);
+    let stand_in = Comm::stand_in(errhandler.suiting(Kind::Comm)?, session);
+    required(out, name)
+        .and_then(|out| out.set_child(&stand_in, make()))
+        .inspect_err(|_| stand_in.blame().assign())
+}
+
+/// Takes the lock only to report an error, so that a signal handler may ask.
+#[inline(always)]
+fn tell(
+    comm: Raw<Comm>,
+    (out, name): (Option<Out<usize>>, Name),
+    field: fn(RankAndSize) -> usize,
+) -> Result<()> {
+    #[cold]
+    fn refuse(comm: Raw<Comm>, name: Name) -> Result<()> {
+        let _guard = state::enter_from_any_thread();
+        state::running().ok_or_else(state::not_running)?;
+        comm.get()?.blame().assign();
+        required(None, name)
+    }
+    match (Comm::rank_and_size(comm.0), out) {
+        (Some(known), Some(out)) => out.set(field(known)),
+        _ => refuse(comm, name),
     }
 }
 
-#[mpi]
-fn comm_size(comm: Comm, size: Out<usize>) -> Result<()> {
-    size.set(comm.core().size())
+#[mpi(anytime)]
+fn comm_size(comm: Raw<Comm>, size: Option<Out<usize>>) -> Result<()> {
+    tell(comm, (size, "size"), |known| known.size)
 }
 
-#[mpi]
-fn comm_rank(comm: Comm, rank: Out<usize>) -> Result<()> {
-    rank.set(comm.core().rank())
+#[mpi(anytime)]
+fn comm_rank(comm: Raw<Comm>, rank: Option<Out<usize>>) -> Result<()> {
+    tell(comm, (rank, "rank"), |known| known.rank)
 }
 
 #[mpi]
@@ -179,14 +201,13 @@ fn intercomm_create(
 #[mpi]
 fn comm_create_from_group(
     group: Raw<Group>,
-    stringtag: Str,
+    stringtag: Option<Str>,
     info: Raw<Hints>,
     errhandler: Errhandler,
-    newcomm: Out<Comm>,
+    newcomm: Option<Out<Comm>>,
 ) -> Result<()> {
-    newcomm.set_orphan(group, errhandler, || {
-        let (Group(group, _), label, Hints(hints)) =
-            (group.get()?, label(&stringtag)?, info.get()?);
+    set_orphan((newcomm, "newcomm"), group, errhandler, || {
+        let (Group(group, _), label, Hints(hints)) = (group.get()?, label(stringtag)?, info.get()?);
         (group.size() > 0).then(|| mpi().create_from_group(group, &label, hints)).transpose()
     })
 }
@@ -197,23 +218,24 @@ fn intercomm_create_from_groups(
     local_leader: i32,
     remote_group: Raw<Group>,
     remote_leader: i32,
-    stringtag: Str,
+    stringtag: Option<Str>,
     info: Raw<Hints>,
     errhandler: Errhandler,
-    newintercomm: Out<Comm>,
+    newintercomm: Option<Out<Comm>>,
 ) -> Result<()> {
-    newintercomm.set_orphan(local_group, errhandler, || {
+    set_orphan((newintercomm, "newintercomm"), local_group, errhandler, || {
         let Group(group, _) = local_group.get()?;
         if group.size() == 0 || remote_group.0 == abi::GROUP_EMPTY {
             return Ok(None);
         }
         let ours = Party::new(group, local_leader)?;
         let theirs = || Party::new(remote_group.get()?.0, remote_leader);
-        mpi().create_from_groups(ours, theirs, &label(&stringtag)?, info.get()?.0).map(Some)
+        mpi().create_from_groups(ours, theirs, &label(stringtag)?, info.get()?.0).map(Some)
     })
 }
 
-fn label(stringtag: &Str) -> Result<String> {
+fn label(stringtag: Option<Str>) -> Result<String> {
+    let stringtag = required(stringtag, "stringtag")?;
     let (label, limit) = (stringtag.get(), abi::MAX_STRINGTAG_LEN as usize);
     ensure!(
         label.len() <= limit,
@@ -253,7 +275,8 @@ fn comm_set_info(comm: Comm, info: Hints) -> Result<()> {
 
 #[mpi]
 fn comm_get_info(comm: Comm, info_used: Out<Info>) -> Result<()> {
-    let (hints, mut used) = (comm.hints.borrow(), Info::of_memory_kinds()?);
+    let hints = comm.hints.borrow();
+    let mut used = memory_kinds::report(comm.session.as_ref(), &hints)?;
     for key in ASSERTIONS {
         used.set(key, if hints.get(key) == Some("true") { "true" } else { "false" })?;
     }

@@ -145,7 +145,13 @@ fn comm_disconnect(comm: InOut<Comm>) -> Result<()> {
     let leaving = comm.get()?;
     leaving.free()?;
     comm.set_raw(abi::COMM_NULL);
-    mpi().disconnect(leaving.core())
+    mpi().disconnect(leaving.core())?;
+    // Otherwise the end of the last session would wait for peers that it is no longer connected to.
+    if leaving.session.is_some() {
+        let core = leaving.core();
+        mpi().part_from(&core.group().union(core.targets()).peers().collect::<Vec<_>>());
+    }
+    Ok(())
 }
 
 #[mpi]

@@ -41,7 +41,7 @@ pub(super) fn raise(code: i32) -> Result<()> {
 
 #[mpi(anytime)]
 fn errhandler_free(errhandler: InOut<Errhandler>) -> Result<()> {
-    let _guard = convoy_runtime::lock::enter();
+    let _guard = crate::state::enter_from_any_thread();
     errhandlers().free(errhandler.raw()).map(|()| errhandler.set_raw(abi::ERRHANDLER_NULL))
 }
 

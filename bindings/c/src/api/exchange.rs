@@ -57,7 +57,7 @@ fn sendrecv(
     // Nothing is sent unless the arguments of the receive are sound.
     if let Some(into) = recvbuf.span(recvcount, recvtype)
         && let Ok(Some(wanted)) = pattern(source, recvtag, &comm)
-        && try_send((sendbuf, sendcount, sendtype), dest, sendtag, &comm, Mode::Standard)
+        && try_send((sendbuf, sendcount, sendtype), dest, sendtag, &comm, Mode::Standard).is_some()
     {
         let ticket = mpi().engine().pml().receive_in_span(into, wanted);
         return finish_receive(ticket, status);

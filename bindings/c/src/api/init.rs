@@ -3,7 +3,7 @@
 use convoy_runtime::Threads;
 
 use super::prelude::*;
-use crate::state;
+use crate::state::{self, Mpi, Threading};
 
 const LEVELS: [(i32, Threads); 4] = [
     (abi::THREAD_SINGLE, Threads::Single),
@@ -34,7 +34,7 @@ fn start(threads: Threads) -> Result<()> {
         Other,
         "MPI is already initialised; MPI_Initialized tells whether it is"
     );
-    state::initialize(threads)
+    state::initialize(threads, Errhandler::initial().on_failure_to_start())
 }
 
 #[mpi(anytime)]
@@ -78,25 +78,26 @@ fn finalized(flag: Out<bool>) -> Result<()> {
     flag.set(state::is_finalized())
 }
 
-#[mpi]
-fn query_thread(provided: Out<i32>) -> Result<()> {
-    provided.set(level(mpi().threads.get()))
+fn threading() -> Result<Threading> {
+    state::running().map(Mpi::threading).ok_or_else(state::not_running)
 }
 
-#[mpi]
+#[mpi(anytime)]
+fn query_thread(provided: Out<i32>) -> Result<()> {
+    provided.set(level(threading()?.level))
+}
+
+#[mpi(anytime)]
 fn is_thread_main(flag: Option<Out<bool>>) -> Result<()> {
+    let main_thread = threading()?.main_thread;
     // The class is Open MPI's.
     let flag = flag.ok_or_else(|| error!(Comm, "the argument flag is a null pointer"))?;
-    flag.set(rustix::thread::gettid() == mpi().main_thread.get())
+    flag.set(rustix::thread::gettid() == main_thread)
 }
 
 /// Ends the whole job, whatever the communicator.
 #[mpi(anytime)]
 fn abort(_comm: Raw<Comm>, errorcode: i32) -> Result<()> {
-    let message = format!("called MPI_Abort with error code {errorcode}");
-    let _guard = convoy_runtime::lock::enter();
-    match state::running() {
-        Some(mpi) => mpi.abort(errorcode, &message),
-        None => convoy_runtime::abort_alone(errorcode, &format!("the program {message}")),
-    }
+    let who = if state::running().is_some() { "" } else { "the program " };
+    state::abort(errorcode, format_args!("{who}called MPI_Abort with error code {errorcode}"))
 }

@@ -23,8 +23,10 @@ fn psend_init(
     request: Out<Request>,
 ) -> Result<()> {
     let data = whole(buf, partitions, count, datatype)?;
-    let sender = Sender::new(comm.core(), data, partitions, comm.target(dest)?, Comm::tag(tag)?)?;
-    let parts = Partitions { count: partitions, sender: Some(sender.clone()) };
+    let (to, tag) = (comm.target(dest)?, Comm::tag(tag)?);
+    let sender = Sender::new(comm.core(), data, partitions, to, tag)?;
+    let pattern = to.map(|to| comm.core().pattern(Some(to), Some(tag)));
+    let parts = Partitions { count: partitions, pattern, sender: Some(sender.clone()) };
     request.set(Request::partitioned(parts, comm, move || Ok(sender.start())))
 }
 
@@ -41,10 +43,12 @@ fn precv_init(
     request: Out<Request>,
 ) -> Result<()> {
     let (into, tag) = (whole(buf, partitions, count, datatype)?, Comm::tag(tag)?);
-    let receiver =
-        comm.target(source)?.map(|from| Receiver::new(comm.core(), into, from, tag)).transpose()?;
+    let from = comm.target(source)?;
+    let pattern = from.map(|from| comm.core().pattern(Some(from), Some(tag)));
+    let receiver = from.map(|from| Receiver::new(comm.core(), into, from, tag)).transpose()?;
     let start = move || Ok(receiver.as_ref().map_or(Activity::NothingToReceive, Receiver::start));
-    request.set(Request::partitioned(Partitions { count: partitions, sender: None }, comm, start))
+    let parts = Partitions { count: partitions, pattern, sender: None };
+    request.set(Request::partitioned(parts, comm, start))
 }
 
 fn check_partition(partition: i32, count: usize) -> Result<usize> {
@@ -53,7 +57,7 @@ fn check_partition(partition: i32, count: usize) -> Result<usize> {
 }
 
 fn mark_ready(request: Raw<Request>, partitions: impl IntoIterator<Item = i32>) -> Result<()> {
-    mpi().requests.with_partitions(request.0, |Partitions { count, sender }| {
+    mpi().requests.with_partitions(request.0, |Partitions { count, sender, .. }| {
         let sender = sender.as_ref().ok_or_else(|| {
             error!(Request, "the request is a receive; only a send's partitions become ready")
         })?;
@@ -85,7 +89,7 @@ fn pready_list(
 #[mpi]
 fn parrived(request: Raw<Request>, partition: i32, flag: Out<bool>) -> Result<()> {
     if request.0 != abi::REQUEST_NULL {
-        mpi().requests.with_partitions(request.0, |Partitions { count, sender }| {
+        mpi().requests.with_partitions(request.0, |Partitions { count, sender, .. }| {
             ensure!(
                 sender.is_none(),
                 Request,

@@ -1,7 +1,7 @@
 //! Sends: blocking, nonblocking and persistent, in each mode. A ready send is a standard one.
 
 use convoy_core::buffer::Buffer;
-use convoy_core::pml::Mode;
+use convoy_core::pml::{Mode, Serial};
 use convoy_core::request::Activity;
 
 use super::prelude::*;
@@ -33,10 +33,11 @@ impl Outgoing {
 
     #[inline(always)]
     pub fn start(&self, comm: &Comm, mode: Mode) -> Activity {
-        Activity::of_send(self.to.and_then(
-            #[inline(always)]
-            |to| comm.core().send(&self.data, to, self.tag, mode),
-        ))
+        let Some(to) = self.to else { return Activity::Sent };
+        match comm.core().send(&self.data, to, self.tag, mode) {
+            None if mode == Mode::Burst => Activity::Eager(mpi().engine().pml().latest_serial()),
+            ticket => Activity::of_send(ticket),
+        }
     }
 
     fn finish(&self, comm: &Comm, mode: Mode) -> Result<()> {
@@ -52,7 +53,7 @@ impl Outgoing {
     }
 }
 
-/// Does the whole of a short send that is of the commonest kind, or else nothing, and says which.
+/// Does the whole of a short send that is of the commonest kind, and returns its number, or else does nothing.
 #[inline(always)]
 pub(super) fn try_send(
     (buf, count, datatype): Typed<In>,
@@ -60,14 +61,12 @@ pub(super) fn try_send(
     tag: i32,
     comm: &Comm,
     mode: Mode,
-) -> bool {
+) -> Option<Serial> {
     let (comm, to) = (comm.core(), dest as usize);
-    to < comm.targets().size()
-        && tag >= 0
-        && buf.span(count, datatype).is_some_and(
-            #[inline(always)]
-            |data| comm.try_send(data, to, tag, mode),
-        )
+    if to >= comm.targets().size() || tag < 0 {
+        return None;
+    }
+    comm.try_send(buf.span(count, datatype)?, to, tag, mode)
 }
 
 /// Out of line, so that the short path saves no registers for it.
@@ -98,7 +97,7 @@ fn send(
     tag: i32,
     comm: Comm,
 ) -> Result<()> {
-    if try_send((buf, count, datatype), dest, tag, &comm, Mode::Standard) {
+    if try_send((buf, count, datatype), dest, tag, &comm, Mode::Standard).is_some() {
         return Ok(());
     }
     send_any((buf, count, datatype), dest, tag, comm)
@@ -115,8 +114,8 @@ fn isend(
     comm: Comm,
     request: Out<Request>,
 ) -> Result<()> {
-    if try_send((buf, count, datatype), dest, tag, &comm, Mode::Burst) {
-        return request.sent(&comm);
+    if let Some(serial) = try_send((buf, count, datatype), dest, tag, &comm, Mode::Burst) {
+        return request.sent(serial, &comm);
     }
     isend_any((buf, count, datatype), dest, tag, comm, request)
 }

@@ -1,8 +1,8 @@
 //! Sessions and their process sets.
 //!
 //! All of a process's sessions, and its `MPI_Init`, share one engine. The first of them joins the
-//! job, which every rank must do. If sessions outlast `MPI_Finalize`, or there is none, the process
-//! leaves the job when it exits, since another session may follow any that ends.
+//! job, which every rank must do. When the last has ended, the process owes its peers nothing and
+//! may exit in any way, but it stays in the job, since another session may follow.
 
 use std::rc::Rc;
 
@@ -11,7 +11,9 @@ use convoy_runtime::{Threads, lock};
 
 use super::buffered::{attach, detach, flush};
 use super::prelude::*;
+use crate::args::required;
 use crate::errors::Blame;
+use crate::objects::memory_kinds;
 use crate::state;
 
 type SessionErrhandlerFunction = Option<ErrhandlerFunction>;
@@ -34,34 +36,45 @@ fn process_set(name: &Str) -> Result<Rc<group::Group>> {
 }
 
 #[mpi(anytime)]
-fn session_init(info: Hints, errhandler: Raw<Errhandler>, session: Out<Session>) -> Result<()> {
-    let asked =
-        info.0.get("thread_level").and_then(|name| LEVELS.iter().find(|(known, _)| *known == name));
-    let threads = asked.map_or(Threads::Multiple, |&(_, threads)| threads);
-    state::join(threads)?;
-    state::leave_at_exit();
-    let (_guard, errhandler) = (lock::enter(), errhandler.get()?.suiting(Kind::Session)?);
-    let blame = Blame { handle: abi::SESSION_NULL, errhandler: errhandler.clone() };
-    let handle = mpi()
-        .sessions
-        .insert(threads, errhandler)
-        .inspect_err(|_| drop(mpi().blamed.replace(Some(blame))))?;
-    session.set_raw(handle);
-    Ok(())
+fn session_init(
+    info: Raw<Hints>,
+    errhandler: Raw<Errhandler>,
+    session: Option<Out<Session>>,
+) -> Result<()> {
+    state::enable_lock();
+    let handler = || errhandler.get()?.suiting(Kind::Session);
+    let on_failure = {
+        let _guard = lock::enter();
+        handler()?.on_failure_to_start()
+    };
+    let open = || {
+        let (Hints(hints), session) = (info.get()?, required(session, "session")?);
+        let asked = LEVELS.iter().find(|&&(name, _)| hints.get("thread_level") == Some(name));
+        let threads = asked.map_or(Threads::Multiple, |&(_, threads)| threads);
+        let kinds = memory_kinds::granted(hints.get(memory_kinds::KEY));
+        let insert = || mpi().sessions.insert(threads, kinds, handler()?);
+        state::open_session(threads, on_failure, insert).map(|handle| session.set_raw(handle))
+    };
+    open().inspect_err(|_| {
+        let _guard = lock::enter();
+        if let Ok(errhandler) = handler() {
+            Blame { handle: abi::SESSION_NULL, errhandler }.assign();
+        }
+    })
 }
 
 #[mpi]
 fn session_finalize(session: InOut<Session>) -> Result<()> {
     let ended = session.get()?;
     mpi().wait_for(flush(&ended.attachment)).1?;
-    mpi().sessions.remove(&ended);
+    state::close_session(|| mpi().sessions.remove(&ended));
     session.set_raw(abi::SESSION_NULL);
     Ok(())
 }
 
 #[mpi]
 fn session_get_info(session: Session, info_used: Out<Info>) -> Result<()> {
-    let mut used = Info::of_memory_kinds()?;
+    let mut used = memory_kinds::report(Some(&session), &info::Info::new())?;
     used.set("thread_level", LEVELS[session.threads as usize].0)?;
     info_used.set(used.into())
 }
@@ -104,6 +117,7 @@ fn session_create_errhandler(
     session_errhandler_fn: SessionErrhandlerFunction,
     errhandler: Out<Errhandler>,
 ) -> Result<()> {
+    state::enable_lock();
     let _guard = lock::enter();
     errhandlers()
         .create(session_errhandler_fn, language, Kind::Session)

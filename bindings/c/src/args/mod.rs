@@ -95,6 +95,11 @@ fn non_null<T>(pointer: *const T, name: Name) -> Result<NonNull<T>> {
     NonNull::new(pointer.cast_mut()).ok_or_else(|| null_pointer(name))
 }
 
+/// For a pointer whose absence must be reported later than the arguments' conversion.
+pub fn required<T>(argument: Option<T>, name: Name) -> Result<T> {
+    argument.ok_or_else(|| null_pointer(name))
+}
+
 #[cold]
 pub fn null_pointer(name: Name) -> Error {
     error!(Arg, "the argument {name} is a null pointer")

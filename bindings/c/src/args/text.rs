@@ -55,6 +55,16 @@ impl FromC for Str {
     }
 }
 
+impl CType for Option<Str> {
+    type Raw = *const c_char;
+}
+
+impl FromC for Option<Str> {
+    unsafe fn from_c(raw: *const c_char, name: Name) -> Result<Self> {
+        Ok(non_null(raw, name).ok().map(Str))
+    }
+}
+
 /// `char **`
 pub type Argv = super::Array<Str>;
 

@@ -1,11 +1,13 @@
 //! The attributes that a program caches on an object, and their keys.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::rc::Rc;
 
 use convoy_core::{Error, Result, ensure};
 use convoy_runtime::lock;
+use rustc_hash::FxHashMap;
 
 use super::Kind;
 use super::table::Counted;
@@ -200,20 +202,41 @@ pub(super) fn succeeded(code: c_int, callback: &str) -> Result<()> {
     }
 }
 
-/// In the order in which they were set. Callbacks may change the list, so it is never borrowed
-/// across one.
+/// Callbacks may change them, so they are never borrowed across one.
 #[derive(Default)]
-pub struct Attributes(RefCell<Vec<(Rc<Keyval>, Value)>>);
+pub struct Attributes(RefCell<Cached>);
+
+#[derive(Default)]
+struct Cached {
+    /// In the order in which they were set.
+    values: BTreeMap<u64, (Rc<Keyval>, Value)>,
+    position_of: FxHashMap<c_int, u64>,
+}
+
+impl Cached {
+    fn push(&mut self, keyval: Rc<Keyval>, value: Value) {
+        self.remove(&keyval);
+        let position = self.values.last_key_value().map_or(0, |(last, _)| last + 1);
+        self.position_of.insert(keyval.key, position);
+        self.values.insert(position, (keyval, value));
+    }
+
+    fn remove(&mut self, keyval: &Keyval) {
+        if let Some(position) = self.position_of.remove(&keyval.key) {
+            self.values.remove(&position);
+        }
+    }
+}
 
 impl Attributes {
     pub fn get(&self, keyval: &Keyval) -> Option<Value> {
-        let attributes = self.0.borrow();
-        attributes.iter().find(|(other, _)| other.key == keyval.key).map(|(_, value)| value.clone())
+        let cached = self.0.borrow();
+        Some(cached.values.get(cached.position_of.get(&keyval.key)?)?.1.clone())
     }
 
     pub fn set(&self, object: Handle, keyval: Rc<Keyval>, value: Value) -> Result<()> {
         self.delete(object, &keyval)?;
-        self.0.borrow_mut().push((keyval, value));
+        self.0.borrow_mut().push(keyval, value);
         Ok(())
     }
 
@@ -221,21 +244,23 @@ impl Attributes {
     pub fn delete(&self, object: Handle, keyval: &Keyval) -> Result<()> {
         let Some(value) = self.get(keyval) else { return Ok(()) };
         keyval.delete(object, &value)?;
-        self.0.borrow_mut().retain(|(other, _)| other.key != keyval.key);
+        self.0.borrow_mut().remove(keyval);
         Ok(())
     }
 
     /// Deletes them all, the latest first.
     pub fn clear(&self, object: Handle) -> Result<()> {
-        let latest = || self.0.borrow().last().map(|(keyval, _)| keyval.clone());
+        let latest =
+            || self.0.borrow().values.last_key_value().map(|(_, (keyval, _))| keyval.clone());
         std::iter::from_fn(latest).try_for_each(|keyval| self.delete(object, &keyval))
     }
 
     pub fn copy_to(&self, object: Handle, duplicate: &Self) -> Result<()> {
-        let attributes = self.0.borrow().clone();
+        let attributes: Vec<_> = self.0.borrow().values.values().cloned().collect();
         for (keyval, value) in attributes {
-            let copied = keyval.copy(object, value)?;
-            duplicate.0.borrow_mut().extend(copied.map(|value| (keyval, value)));
+            if let Some(copied) = keyval.copy(object, value)? {
+                duplicate.0.borrow_mut().push(keyval, copied);
+            }
         }
         Ok(())
     }

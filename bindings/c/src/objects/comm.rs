@@ -10,7 +10,7 @@ use convoy_core::{Class, Error, Result, bail, ensure};
 use convoy_runtime::{Process, SendBuffer};
 
 use super::table::Table;
-use super::{Attributes, Errhandler, Kind, Object, Session};
+use super::{Attributes, Errhandler, Kind, Object, RankAndSize, Session, comm_ranks};
 use crate::abi::{self, Handle};
 use crate::args::{IntoC, Memory, check};
 use crate::errors::{Blame, HasErrhandler};
@@ -49,10 +49,9 @@ pub struct Comms {
 
 impl Comms {
     pub fn new(process: &Process) -> Self {
-        process.name_communicators_with(|id| crate::state::running()?.comms.name_of(id));
         let predefined = |core: &Rc<comm::Comm>, handle, name: &str| {
             let comm = Comm::new(core.clone(), None, None);
-            comm.0.handle.set(handle);
+            comm.set_handle(handle);
             comm.name.replace(name.to_owned());
             comm
         };
@@ -68,7 +67,7 @@ impl Comms {
         }
     }
 
-    fn name_of(&self, id: comm::CommId) -> Option<String> {
+    pub fn name_of(&self, id: comm::CommId) -> Option<String> {
         let table = self.table.try_borrow().ok()?;
         let mut all = [&self.world, &self.myself].into_iter().chain(table.values());
         Some(all.find(|comm| comm.core().id() == id)?.name.try_borrow().ok()?.clone())
@@ -103,8 +102,26 @@ impl Comm {
     /// A communicator made from this one, with a handle and with this one's error handler.
     pub fn child(&self, core: Rc<comm::Comm>) -> Result<Self> {
         let child = Self::new(core, self.errhandler.borrow().clone(), self.session.clone());
-        child.0.handle.set(mpi().comms.table.borrow_mut().insert(child.clone())?);
+        child.set_handle(mpi().comms.table.borrow_mut().insert(child.clone())?);
         Ok(child)
+    }
+
+    fn set_handle(&self, handle: Handle) {
+        self.0.handle.set(handle);
+        if Kind::Comm.made(handle) {
+            comm_ranks::insert(handle, rank_and_size(self.core()));
+        }
+    }
+
+    /// What a handle's communicator would answer, found with no lock. None if MPI is not running.
+    #[inline]
+    pub fn rank_and_size(handle: Handle) -> Option<RankAndSize> {
+        let mpi = crate::state::running()?;
+        match handle {
+            _ if handle == abi::COMM_WORLD => Some(rank_and_size(mpi.world())),
+            _ if handle == abi::COMM_SELF => Some(rank_and_size(mpi.myself())),
+            _ => comm_ranks::get(handle),
+        }
     }
 
     /// Deletes the attributes and gives up the handle. Operations in flight go on.
@@ -112,6 +129,7 @@ impl Comm {
         let (handle, name) = (self.handle(), self.name.borrow().clone());
         ensure!(Kind::Comm.made(handle), Comm, "{name} is predefined, and cannot be freed");
         self.attributes.clear(handle)?;
+        comm_ranks::remove(handle);
         let _entry = mpi().comms.table.borrow_mut().remove(handle);
         Ok(())
     }
@@ -126,7 +144,7 @@ impl Comm {
     }
 
     pub fn errhandler(&self) -> Errhandler {
-        self.errhandler.borrow().clone().unwrap_or(Errhandler::Fatal)
+        self.errhandler.borrow().clone().unwrap_or_else(Errhandler::initial)
     }
 
     pub fn set_errhandler(&self, errhandler: Errhandler) {
@@ -174,6 +192,10 @@ impl Comm {
         check!(tag >= 0, Tag, "the tag {tag} is negative");
         Ok(tag & i32::MAX)
     }
+}
+
+fn rank_and_size(comm: &comm::Comm) -> RankAndSize {
+    RankAndSize { rank: comm.rank(), size: comm.size() }
 }
 
 impl Deref for Comm {

@@ -2,8 +2,10 @@
 
 use std::ffi::c_int;
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use convoy_core::{Result, bail, error};
+use convoy_runtime::OnFailure;
 
 use super::table::Counted;
 use super::{Kind, Object};
@@ -71,7 +73,36 @@ impl Errhandlers {
     }
 }
 
+/// The names by which mpiexec and a spawn choose the initial handler (MPI 5.0, section 9.3).
+const INITIAL_NAMES: [&str; 3] = ["mpi_errors_are_fatal", "mpi_errors_abort", "mpi_errors_return"];
+
 impl Errhandler {
+    /// The name of the initial handler, if the launcher has chosen one.
+    pub fn initial_name() -> Option<&'static str> {
+        static CHOSEN: LazyLock<Option<&str>> = LazyLock::new(|| {
+            let chosen = std::env::var("CONVOY_INITIAL_ERRHANDLER").ok()?;
+            INITIAL_NAMES.into_iter().find(|name| name.eq_ignore_ascii_case(&chosen))
+        });
+        *CHOSEN
+    }
+
+    /// The handler of the predefined communicators, and of errors while MPI is not running.
+    pub fn initial() -> Self {
+        match Self::initial_name() {
+            Some(name) if name == INITIAL_NAMES[1] => Self::Abort,
+            Some(name) if name == INITIAL_NAMES[2] => Self::Return,
+            _ => Self::Fatal,
+        }
+    }
+
+    /// What a failure to start MPI leads to, under this handler.
+    pub fn on_failure_to_start(&self) -> OnFailure {
+        match self {
+            Self::Fatal | Self::Abort => OnFailure::EndJob,
+            Self::Return | Self::User(_) => OnFailure::Return,
+        }
+    }
+
     /// Checks that it can be set on an object of this kind.
     pub fn suiting(self, kind: Kind) -> Result<Self> {
         match &self {

@@ -72,6 +72,13 @@ impl Files {
             .insert_with(|handle| File(Rc::new(Details { core, handle, amode, errhandler, split })))
     }
 
+    /// The file whose communicator this is, in words.
+    pub fn describe(&self, id: convoy_core::comm::CommId) -> Option<String> {
+        let table = self.table.try_borrow().ok()?;
+        let hints = table.values().find(|file| file.core.comm().id() == id)?.core.hints().ok()?;
+        Some(hints.get("filename").map_or("a file".into(), |name| format!("the file {name}")))
+    }
+
     pub fn remove(&self, file: &File) {
         self.table.borrow_mut().remove(file.handle);
     }

@@ -6,7 +6,7 @@ use convoy_core::{Result, ensure, info};
 use parking_lot::Mutex;
 
 use super::table::Table;
-use super::{Kind, Object};
+use super::{Errhandler, Kind, Object, memory_kinds};
 use crate::abi::{self, Handle};
 use crate::args::IntoC;
 
@@ -31,6 +31,8 @@ impl Info {
             ("host", Some(convoy_runtime::host_name())),
             ("arch", Some(system.machine().to_string_lossy().into_owned())),
             ("wdir", std::env::current_dir().ok().map(|folder| folder.display().to_string())),
+            ("mpi_initial_errhandler", Errhandler::initial_name().map(str::to_owned)),
+            (memory_kinds::KEY, Some(memory_kinds::granted(None))),
         ];
         let mut info = info::Info::new();
         for (key, value) in entries {
@@ -38,12 +40,6 @@ impl Info {
             let _ = value.filter(|value| !value.is_empty()).map(|value| info.set(key, &value));
         }
         info.into()
-    }
-
-    /// What every object that deals in memory reports: Convoy knows only the host's.
-    pub fn of_memory_kinds() -> Result<info::Info> {
-        let mut info = info::Info::new();
-        info.set("mpi_memory_alloc_kinds", "mpi,system").map(|()| info)
     }
 
     pub fn free(handle: Handle) -> Result<()> {

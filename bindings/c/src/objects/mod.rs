@@ -2,12 +2,14 @@
 
 mod attributes;
 mod comm;
+mod comm_ranks;
 mod datatype;
 mod errhandler;
 mod file;
 mod group;
 mod info;
 mod markers;
+pub mod memory_kinds;
 mod message;
 mod op;
 mod request;
@@ -19,6 +21,7 @@ mod window;
 
 pub use attributes::{Attributes, CopyFunction, DeleteFunction, Keyvals, Value};
 pub use comm::{Attachment, Comm, Comms};
+pub use comm_ranks::RankAndSize;
 use convoy_core::{Class, Error, Result};
 pub use datatype::{Datatype, Datatypes};
 pub use errhandler::{Errhandler, ErrhandlerFunction, errhandlers};

@@ -19,6 +19,7 @@ pub struct Session(Rc<Details>);
 pub struct Details {
     pub handle: Handle,
     pub threads: Threads,
+    pub memory_kinds: String,
     pub errhandler: RefCell<Errhandler>,
     pub attachment: RefCell<Option<Attachment>>,
 }
@@ -30,10 +31,15 @@ impl Sessions {
         Self(RefCell::new(Table::new(Kind::Session)))
     }
 
-    pub fn insert(&self, threads: Threads, errhandler: Errhandler) -> Result<Handle> {
+    pub fn insert(
+        &self,
+        threads: Threads,
+        memory_kinds: String,
+        errhandler: Errhandler,
+    ) -> Result<Handle> {
         let (errhandler, attachment) = (RefCell::new(errhandler), RefCell::default());
         self.0.borrow_mut().insert_with(|handle| {
-            Session(Rc::new(Details { handle, threads, errhandler, attachment }))
+            Session(Rc::new(Details { handle, threads, memory_kinds, errhandler, attachment }))
         })
     }
 

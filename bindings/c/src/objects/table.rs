@@ -2,6 +2,7 @@
 //! finds nothing.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
 use convoy_core::{Result, ensure};
@@ -11,6 +12,8 @@ use crate::abi::{self, Handle};
 const INDEX_BITS: u32 = 22;
 const GENERATION_BITS: u32 = 6;
 const KIND_SHIFT: u32 = INDEX_BITS + GENERATION_BITS;
+/// The most handles of one kind.
+pub(super) const CAPACITY: usize = 1 << INDEX_BITS;
 
 /// None is 0, so no handle is a small number, as the predefined ones are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +33,9 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Stands in place of a kind in the handle of a request that has no table entry.
+    pub(super) const SENT: u32 = Self::Session as u32 + 1;
+
     /// A handle of this kind that no table gives out, since no generation is 0.
     pub const fn reserved(self) -> Handle {
         abi::handle_from_key((self as u32) << KIND_SHIFT)
@@ -47,28 +53,36 @@ struct Slot<T> {
 }
 
 impl<T> Slot<T> {
-    /// Makes its handle stale, and returns its index.
+    /// Makes its handle stale, and returns its index: as an error if its generations have run out,
+    /// and begin again.
     #[inline(always)]
-    fn retire(&mut self) -> u32 {
+    fn retire(&mut self) -> Result<u32, u32> {
         const GENERATION: u32 = ((1 << GENERATION_BITS) - 1) << INDEX_BITS;
-        // The last generation is followed by the first, which is 1.
-        let (old, last) = (self.handle, self.handle & GENERATION == GENERATION);
-        self.handle = if last { old & !GENERATION } else { old } + (1 << INDEX_BITS);
-        old % (1 << INDEX_BITS)
+        let (old, index) = (self.handle, self.handle % (1 << INDEX_BITS));
+        if old & GENERATION == GENERATION {
+            self.handle = (old & !GENERATION) + (1 << INDEX_BITS);
+            return Err(index);
+        }
+        self.handle = old + (1 << INDEX_BITS);
+        Ok(index)
     }
 }
 
 pub struct Table<T> {
     kind: Kind,
     slots: Vec<Slot<T>>,
+    /// The last to be freed is the first to be used, since it is still in the cache.
     free: Vec<u32>,
+    /// Slots whose next handle would repeat an old one, the oldest first.
+    quarantined: VecDeque<u32>,
 }
 
 impl<T> Table<T> {
-    const CAPACITY: usize = 1 << INDEX_BITS;
+    /// How many slots rest before the first is used again. They take 256 KiB.
+    const QUARANTINE: usize = (256 << 10) / size_of::<Slot<T>>();
 
     pub const fn new(kind: Kind) -> Self {
-        Self { kind, slots: Vec::new(), free: Vec::new() }
+        Self { kind, slots: Vec::new(), free: Vec::new(), quarantined: VecDeque::new() }
     }
 
     #[inline(always)]
@@ -90,12 +104,17 @@ impl<T> Table<T> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.free.len() == self.slots.len()
+        self.free.len() + self.quarantined.len() == self.slots.len()
     }
 
     #[cold]
     fn grow(&mut self) -> Result<u32> {
-        let (index, kind, most) = (self.slots.len(), self.kind, Self::CAPACITY);
+        let (index, kind, most) = (self.slots.len(), self.kind, CAPACITY);
+        if (self.quarantined.len() >= Self::QUARANTINE || index == most)
+            && let Some(rested) = self.quarantined.pop_front()
+        {
+            return Ok(rested);
+        }
         ensure!(
             index < most,
             NoMem,
@@ -117,8 +136,8 @@ impl<T> Table<T> {
 
     pub fn remove(&mut self, handle: Handle) -> Option<T> {
         let slot = self.slot(handle)?;
-        let (value, index) = (slot.value.take()?, slot.retire());
-        self.free.push(index);
+        let (value, retired) = (slot.value.take()?, slot.retire());
+        self.recycle(retired);
         Some(value)
     }
 
@@ -132,15 +151,28 @@ impl<T> Table<T> {
         let slot = self.slot(handle)?;
         let taken = take(slot.value.as_mut()?)?;
         std::mem::forget(slot.value.take());
-        let index = slot.retire();
-        self.free.push(index);
+        let retired = slot.retire();
+        self.recycle(retired);
         Some(taken)
+    }
+
+    #[inline(always)]
+    fn recycle(&mut self, retired: Result<u32, u32>) {
+        match retired {
+            Ok(index) => self.free.push(index),
+            Err(index) => self.quarantine(index),
+        }
+    }
+
+    #[cold]
+    fn quarantine(&mut self, index: u32) {
+        self.quarantined.push_back(index);
     }
 
     #[inline(always)]
     fn slot(&mut self, handle: Handle) -> Option<&mut Slot<T>> {
         let key = abi::handle_to_key(handle)?;
-        self.slots.get_mut(key as usize % Self::CAPACITY).filter(|slot| slot.handle == key)
+        self.slots.get_mut(key as usize % CAPACITY).filter(|slot| slot.handle == key)
     }
 }
 

@@ -60,7 +60,7 @@ impl WatchedCall {
     #[allow(clippy::boxed_local, reason = "a pointer is all that an unwatched call carries")]
     pub fn end(self: Box<Self>) {
         if let Some(mpi) = state::running() {
-            mpi.end_call(self.name, self.began, mpi.threads.get() == Threads::Multiple);
+            mpi.end_call(self.name, self.began, mpi.threading().level == Threads::Multiple);
         }
     }
 }

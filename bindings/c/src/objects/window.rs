@@ -40,6 +40,13 @@ impl Windows {
         Self(RefCell::new(Table::new(Kind::Win)))
     }
 
+    /// The window whose communicator this is, in words.
+    pub fn describe(&self, id: convoy_core::comm::CommId) -> Option<String> {
+        let table = self.0.try_borrow().ok()?;
+        let name = table.values().find(|win| win.core.comm().id() == id)?.name.try_borrow().ok()?;
+        Some(if name.is_empty() { "a window".into() } else { format!("the window {name}") })
+    }
+
     pub fn insert(&self, core: Window, hints: Info) -> Result<Handle> {
         let own = core.parts()[core.comm().rank()];
         let flavour = match core.flavour() {

@@ -11,14 +11,14 @@ mod steps;
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use convoy_core::Result;
 use convoy_core::coll::{Call, Collective, Component, Form, Module, Offer, Slots, Team};
 use convoy_core::comm::Shape;
+use convoy_core::engine::Engine;
 use convoy_core::mca::{self, Registry};
 use convoy_core::peer::Directory;
-use convoy_core::task::Task;
-use convoy_core::{Result, shared};
+use convoy_core::task::{Task, Turns};
 
 use self::attempt::{Headway, attempt};
 use self::board::Board;
@@ -104,8 +104,7 @@ struct Queues {
 struct Queue {
     common: Rc<Common>,
     calls: Cell<u64>,
-    /// How many turns are over.
-    served: AtomicU64,
+    turns: Turns,
     /// Set by the first turn. None if some rank had no memory for it.
     board: OnceCell<Option<Board>>,
 }
@@ -127,18 +126,22 @@ impl Module for Queues {
             return Err(team);
         };
         let queue = queue.get_or_init(|| {
-            let (calls, served, board) = Default::default();
-            Rc::new(Queue { common: self.common.clone(), calls, served, board })
+            Rc::new(Queue {
+                common: self.common.clone(),
+                calls: Cell::new(0),
+                turns: Turns::default(),
+                board: OnceCell::new(),
+            })
         });
         let earlier = queue.calls.replace(queue.calls.get() + 1);
         let Some(turn) = earlier.checked_sub(settings.setup_after.into()) else { return Err(team) };
         let headway = match queue.board.get() {
             Some(None) => return Err(team),
-            Some(Some(board)) if queue.served.load(Relaxed) == turn => attempt(&team, board, call),
+            Some(Some(board)) if queue.turns.current() == turn => attempt(&team, board, call),
             _ => Headway::None,
         };
         if headway == Headway::Over {
-            queue.end_turn(turn);
+            queue.end_turn(team.comm().engine());
             return Ok(Task::DONE);
         }
         Ok(queue.clone().task(turn, headway, team, call))
@@ -150,11 +153,12 @@ impl Queue {
     fn task(self: Rc<Self>, turn: u64, headway: Headway, team: Team, call: &Call) -> Task {
         if let (Call::Barrier, Headway::Posted) = (call, headway) {
             // The commonest, and all that is left of it is to wait.
-            return Task::new(team.comm().engine().pool(), || async move {
+            let engine = team.comm().engine().clone();
+            return Task::new(engine.pool(), || async move {
                 if let Some(Some(board)) = self.board.get() {
                     board.all_arrived().await;
                 }
-                self.end_turn(turn);
+                self.end_turn(&engine);
                 Ok(())
             });
         }
@@ -162,14 +166,15 @@ impl Queue {
     }
 
     #[inline]
-    fn end_turn(&self, turn: u64) {
+    fn end_turn(&self, engine: &Engine) {
         self.common.counters.calls.add(1);
-        self.served.store(turn + 1, Relaxed);
+        self.turns.advance(engine);
     }
 
     async fn serve(&self, turn: u64, headway: Headway, team: &Team, call: &Call) -> Result<()> {
         let Common { settings, counters } = &*self.common;
-        shared::reaches(team.comm().engine(), &self.served, turn).await;
+        let engine = team.comm().engine();
+        self.turns.reach(turn).await;
         if turn == 0 {
             // Boxed, since it is rare and would make every task larger.
             let board = Box::pin(Board::set_up(team, settings.fragment_size)).await?;
@@ -177,7 +182,7 @@ impl Queue {
             self.board.get_or_init(|| board);
         }
         let Some(Some(board)) = self.board.get() else {
-            self.served.store(turn + 1, Relaxed);
+            self.turns.advance(engine);
             return team.defer(DESCRIPTOR.name, call)?.await;
         };
         let result = match call {
@@ -191,7 +196,7 @@ impl Queue {
             }
             _ => steps::barrier(board).await,
         };
-        self.end_turn(turn);
+        self.end_turn(engine);
         result
     }
 }

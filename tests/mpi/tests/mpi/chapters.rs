@@ -1,4 +1,4 @@
-//! One-sided communication, MPI-IO, sessions and partitioned communication.
+//! One-sided communication and MPI-IO.
 
 cases! { "windows":
     fences_order_long_and_strided_accesses on 1 & 3,
@@ -11,11 +11,4 @@ cases! { "files":
     the_shared_pointer_orders_ranks_and_external32_is_big_endian on 3,
     failures_have_their_class_on_every_rank on 3,
     one_ranks_bad_argument_fails_a_collective_access_on_all on 3,
-}
-
-cases! { "sessions":
-    sessions_follow_each_other_with_no_init on 3,
-    sessions_come_before_and_outlast_the_world on 3,
-    a_session_begins_after_finalize on 3,
-    partitioned_requests_pair_in_the_order_made_and_not_started on 2,
 }

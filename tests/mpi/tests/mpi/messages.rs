@@ -16,6 +16,7 @@ cases! { "requests":
     finalize_delivers_a_bsend on 2,
     finalize_delivers_a_freed_isend on 2,
     cancel on 2,
+    a_send_of_any_size_is_cancelled_or_received on 1 & 3,
     collectives_that_never_wait_still_serve_a_receive on 3,
     a_burst_arrives_while_its_sender_is_away on 2,
     messages_of_every_short_length_keep_their_bytes_and_order on 2,

@@ -66,6 +66,34 @@ fn cancelled_and_dropped_messages_hide_no_deadlock() {
 }
 
 #[test]
+fn a_deadlock_of_every_thread_is_proved_and_each_call_is_named() {
+    let state = "a thread in MPI_Probe, a thread in MPI_Recv\n      \
+                 probing for a message from rank 1 with tag 5 on MPI_COMM_WORLD\n      \
+                 receiving from rank 1 with tag 4 on MPI_COMM_WORLD\n";
+    deadlocks("every_thread_blocks", 2, &[state]);
+}
+
+#[test]
+fn the_progress_thread_hides_no_deadlock() {
+    let job = Job::new("stuck", "wrong_tag").mca("mpi_async_progress", "1");
+    job.run().ends(DEADLOCK, &["in MPI_Recv\n"]);
+}
+
+#[test]
+fn waits_on_partitions_windows_and_files_are_called_that() {
+    let send =
+        "sending partitions to rank 1 with tag 7 on MPI_COMM_WORLD, of which 1 lack MPI_Pready\n";
+    let receive =
+        "in MPI_Wait\n      receiving partitions from rank 0 with tag 7 on MPI_COMM_WORLD\n";
+    deadlocks("one_partition_is_forgotten", 2, &[send, receive]);
+    deadlocks(
+        "a_window_and_a_file_are_left_waiting",
+        2,
+        &["on the window halo", "on the file results"],
+    );
+}
+
+#[test]
 fn what_cannot_be_proved_is_a_warning_and_kills_nothing() {
     let text = "mpiexec -n 2 ./stuck threaded 2>threads & first=$!
         mpiexec --mca mpi_abort_on_deadlock off -n 2 ./stuck wrong_tag 2>off & second=$!

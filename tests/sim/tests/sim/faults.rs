@@ -2,8 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use convoy_core::Class;
 use convoy_core::btl::{Header, Limits};
 use convoy_core::buffer::Buffer;
+use convoy_core::coll::Form;
 use convoy_core::pml::{Mode, Queue};
 use convoy_sim::{Aborted, Job, Weather};
 use fastrand::Rng;
@@ -38,6 +40,57 @@ fn a_flood_on_a_slow_receiver_stays_within_the_budget() {
             }
         });
         assert_eq!(job.warnings(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_long_wait_for_a_slow_sender_gives_a_fast_one_no_more_room() {
+    for seed in 0..4 {
+        let job = with_budget(3, seed);
+        job.run(async |rank| {
+            let buffer = Buffer::copy_of(&[0; MESSAGE]).unwrap();
+            for round in 0..300 {
+                if rank.number() == 1 && round % 100 == 0 {
+                    rank.pause(10_000).await;
+                }
+                if rank.number() > 0 {
+                    rank.sent(rank.world.send(&buffer, 0, 0, Mode::Standard)).await;
+                    continue;
+                }
+                for sender in 1..3 {
+                    rank.wait(post(rank, &buffer, sender, 0)).await;
+                    assert!(rank.world.queued(Queue::Unexpected).len() * MESSAGE < 2 * BUDGET);
+                }
+            }
+        });
+        assert_eq!(job.warnings(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_task_that_fails_ends_only_when_its_transfers_have() {
+    for seed in 0..40 {
+        with_budget(2, seed).run(async |rank| {
+            let buffer = Buffer::copy_of(&[0; 50 * MESSAGE]).unwrap();
+            let task = rank.world.next_team(Form::Nonblocking).task(async move |team| {
+                if team.rank() == 1 {
+                    let receive = team.receive(&buffer, 0);
+                    team.signal_and_await(0, 0).await;
+                    receive.await;
+                    return Ok(());
+                }
+                team.receive(&Buffer::EMPTY, 1).await;
+                let _sent = [&buffer, &Buffer::EMPTY].map(|data| team.send(data, 1));
+                Buffer::scratch(usize::MAX).map(drop)
+            });
+            let task = rank.engine().tasks().spawn(task);
+            if rank.number() == 0 {
+                assert_eq!(rank.join(task).await.unwrap_err().class(), Class::NoMem);
+                assert_eq!(rank.engine().pml().unfinished().count(), 0);
+            } else {
+                rank.engine().tasks().release(task);
+            }
+        });
     }
 }
 
@@ -82,7 +135,7 @@ fn a_receiver_that_needs_the_last_message_of_a_flood_gets_it() {
 fn plausible_frame(rng: &mut Rng) -> (Header, Vec<u8>) {
     let mut size = || [0, 0, 32, 64, 64, 128, 128, 256, u64::MAX][rng.usize(..9)];
     let (prefix, last, len) = (size(), size(), size() as usize % 257);
-    let kind = [0, 1, 3, 3, 4, 4, 5, 5, 5, 6, 7, 200][rng.usize(..12)];
+    let kind = [0, 1, 3, 3, 4, 4, 5, 5, 5, 6, 7, 10, 200][rng.usize(..13)];
     ([kind | prefix << 32, rng.u64(..3) | rng.u64(..5) << 32, 0, last], vec![0; len])
 }
 

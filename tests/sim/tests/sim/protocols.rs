@@ -5,6 +5,7 @@ use std::cell::Cell;
 use convoy_core::buffer::Buffer;
 use convoy_core::comm::Shape;
 use convoy_core::pml::{Mode, Queue, Ticket};
+use convoy_core::request::{Activity, Status};
 use convoy_sim::{Job, Rank, Weather};
 use fastrand::Rng;
 
@@ -72,16 +73,16 @@ fn a_send_that_races_with_its_cancellation_is_received_or_cancelled_and_never_bo
             for round in 0..12 {
                 let words = pattern([round, 0, 0], rng.usize(..80));
                 let pauses = [rng.usize(..8), rng.usize(..16)];
-                let mode = if rng.bool() { Mode::Standard } else { Mode::Synchronous };
+                let mode = if rng.bool() { Mode::Burst } else { Mode::Synchronous };
                 if rank.number() == 0 {
-                    let data = Memory::new(&words, 1);
+                    let (data, engine) = (Memory::new(&words, 1), rank.engine());
                     let ticket = rank.world.send(&data.buffer, 1, 0, mode);
+                    let mut send =
+                        ticket.map_or(Activity::Eager(pml().latest_serial()), Activity::Send);
                     rank.pause(pauses[0]).await;
-                    ticket.iter().for_each(|ticket| pml().cancel(ticket));
-                    cancelled.set(match ticket {
-                        Some(ticket) => rank.wait(ticket).await.cancelled,
-                        None => false,
-                    });
+                    send.cancel(engine).unwrap();
+                    rank.until(|| send.is_over(engine).then_some(())).await;
+                    cancelled.set(send.finish(engine).0 == Status::Cancelled);
                     rank.sent(rank.world.send(&Buffer::EMPTY, 1, 1, Mode::Standard)).await;
                     rank.wait(post(rank, &Buffer::EMPTY, 1, 2)).await;
                     continue;

@@ -136,7 +136,7 @@ fn file_set_info(fh: File, info: Hints) -> Result<()> {
 #[mpi]
 fn file_get_info(fh: File, info_used: Out<Info>) -> Result<()> {
     let mut used = fh.core.hints()?;
-    used.update(&Info::of_memory_kinds()?);
+    used.update(&crate::objects::memory_kinds::report(None, &used)?);
     info_used.set(used.into())
 }
 

@@ -92,20 +92,14 @@ fn refresh_watch() {
 
 #[mpi(tool)]
 fn t_init_thread(required: i32, provided: Out<i32>) -> ToolResult {
-    let mut granted = threads(required).map_err(|_| ToolError(abi::T_ERR_INVALID))?;
+    let granted = threads(required).map_err(|_| ToolError(abi::T_ERR_INVALID))?;
     let registry = convoy_runtime::registry().map_err(|error| {
         convoy_runtime::say(&format!("MPI_T_init_thread: {error}"));
         ToolError(abi::T_ERR_CANNOT_INIT)
     })?;
-    // A communicator's variables are read from the engine. Its lock can be switched on only while
-    // no thread is inside MPI.
-    if granted == Threads::Multiple && !lock::is_enabled() {
-        match state::running() {
-            Some(mpi) if mpi.main_thread.get() != rustix::thread::gettid() => {
-                granted = Threads::Serialized
-            }
-            _ => lock::enable(),
-        }
+    // A communicator's variables are read from the engine.
+    if granted == Threads::Multiple {
+        state::enable_lock();
     }
     TOOL.get_or_init(|| Tool::new(registry.clone())).init();
     Ok(provided.set(level(granted))?)

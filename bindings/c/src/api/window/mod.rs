@@ -169,7 +169,8 @@ fn win_set_info(win: Win, info: Hints) -> Result<()> {
 
 #[mpi]
 fn win_get_info(win: Win, info_used: Out<Info>) -> Result<()> {
-    let (hints, mut used) = (win.hints.borrow(), Info::of_memory_kinds()?);
+    let hints = win.hints.borrow();
+    let mut used = crate::objects::memory_kinds::report(None, &hints)?;
     for (key, default) in HINTS {
         used.set(key, hints.get(key).unwrap_or(default))?;
     }

@@ -6,7 +6,7 @@ mod table;
 use std::rc::Rc;
 
 use convoy_core::Result;
-use convoy_core::pml::Ticket;
+use convoy_core::pml::{Pattern, Serial, Ticket};
 use convoy_core::request::{self, Activity};
 use convoy_core::task::Spawned;
 use convoy_runtime::watch;
@@ -15,13 +15,23 @@ pub use table::{Progress, RequestTable};
 
 use super::staged::Staged;
 use super::{Comm, File, Kind};
-use crate::abi::{Handle, handle_to_word as word};
+use crate::abi::{self, Handle, handle_to_word as word};
 use crate::args::{CType, IntoC, Out};
 use crate::errors::{Blame, HasErrhandler};
 use crate::state::mpi;
 
-/// Stands for every send that was complete when it began, so that those cost no table entry.
-const SENT: Handle = Kind::Request.reserved();
+/// The handle of a send that was complete when it began. It costs no table entry, since it holds
+/// all that cancelling needs.
+#[inline(always)]
+fn sent_handle(Serial(serial): Serial) -> Handle {
+    abi::handle_from_key((Kind::SENT << Serial::BITS) | serial)
+}
+
+#[inline(always)]
+fn serial_of(handle: Handle) -> Option<Serial> {
+    let key = abi::handle_to_key(handle).filter(|key| key >> Serial::BITS == Kind::SENT)?;
+    Some(Serial(key % (1 << Serial::BITS)))
+}
 
 pub struct Request {
     core: request::Request,
@@ -48,6 +58,14 @@ impl Origin {
         }
     }
 
+    fn partitions(&self) -> Option<&Rc<Partitions>> {
+        match self {
+            Self::Partitioned(partitions) => Some(partitions),
+            Self::Staged(staged) => staged.0.partitions(),
+            Self::Plain | Self::File(_) | Self::Generalized(_) => None,
+        }
+    }
+
     #[inline(always)]
     fn staged(&mut self) -> &mut [Staged] {
         if let Self::Staged(staged) = self { &mut staged.1 } else { &mut [] }
@@ -56,6 +74,8 @@ impl Origin {
 
 pub struct Partitions {
     pub count: usize,
+    /// Its peer and tag, for reports. None for `MPI_PROC_NULL`.
+    pub pattern: Option<Pattern>,
     /// None for a receive.
     pub sender: Option<Rc<convoy_core::partitioned::Sender>>,
 }
@@ -116,18 +136,19 @@ impl Out<Request> {
     #[inline(never)]
     pub fn start(&self, activity: Activity, comm: &Comm) -> Result<()> {
         match activity {
-            Activity::Sent => self.sent(comm),
+            Activity::Sent => self.sent(Serial(0), comm),
+            Activity::Eager(serial) => self.sent(serial, comm),
             _ => self.start_with_handle(activity, Some(comm.clone())),
         }
     }
 
     /// [`Out::start`] for a send that is complete.
     #[inline(always)]
-    pub fn sent(&self, comm: &Comm) -> Result<()> {
+    pub fn sent(&self, serial: Serial, comm: &Comm) -> Result<()> {
         if is_checked() {
-            return self.start_with_handle(Activity::Sent, Some(comm.clone()));
+            return self.start_with_handle(Activity::Eager(serial), Some(comm.clone()));
         }
-        self.set_raw(SENT);
+        self.set_raw(sent_handle(serial));
         Ok(())
     }
 

@@ -3,10 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use convoy_core::request::Status;
-use convoy_core::{Result, error};
+use convoy_core::pml::{Pattern, Serial};
+use convoy_core::request::{self, Activity, Status};
+use convoy_core::stall::Action;
+use convoy_core::{Error, Result, bail, error};
+use rustc_hash::FxHashMap;
 
-use super::{Generalized, Origin, Partitions, Request, SENT, is_checked};
+use super::{Generalized, Origin, Partitions, Request, is_checked, serial_of};
 use crate::abi::{self, Handle, handle_to_word as word};
 use crate::args::StatusOut;
 use crate::errors::HasErrhandler;
@@ -27,23 +30,65 @@ pub struct RequestTable {
     pub(super) live: RefCell<Table<Request>>,
     /// Those that the program has freed, and whose copies of buffers may still be in use.
     lingering: RefCell<Vec<Request>>,
+    /// The table entry of each complete send that the program is cancelling. The program may have
+    /// copies of the handle, so that stays as it was.
+    recalls: RefCell<FxHashMap<Handle, Handle>>,
+    has_recalls: Cell<bool>,
 }
 
 impl RequestTable {
     pub fn new() -> Self {
-        Self { live: RefCell::new(Table::new(Kind::Request)), lingering: RefCell::default() }
+        Self {
+            live: RefCell::new(Table::new(Kind::Request)),
+            lingering: RefCell::default(),
+            recalls: RefCell::default(),
+            has_recalls: Cell::new(false),
+        }
+    }
+
+    /// Whether it is a send that was complete when it began, and is not being cancelled.
+    #[inline(always)]
+    fn is_sent(&self, handle: Handle) -> bool {
+        serial_of(handle).is_some() && !(self.has_recalls.get() && self.entry_of(handle) != handle)
+    }
+
+    /// The handle under which the table has a request.
+    #[cold]
+    fn entry_of(&self, handle: Handle) -> Handle {
+        self.recalls.borrow().get(&handle).copied().unwrap_or(handle)
+    }
+
+    fn remove(&self, handle: Handle) -> Option<Request> {
+        let mut recalls = self.recalls.borrow_mut();
+        let entry = recalls.remove(&handle).unwrap_or(handle);
+        self.has_recalls.set(!recalls.is_empty());
+        self.live.borrow_mut().remove(entry)
     }
 
     /// Looks at a request. `look` runs none of the program's code.
     #[inline(always)]
     fn with<T>(&self, handle: Handle, look: impl FnOnce(&mut Request) -> T) -> Result<T> {
-        self.live.borrow_mut().get(handle).map(look).ok_or_else(|| Kind::Request.invalid(handle))
+        let mut live = self.live.borrow_mut();
+        match live.get(handle) {
+            Some(request) => Ok(look(request)),
+            None => live.get(self.entry_of(handle)).map(look).ok_or_else(|| Self::invalid(handle)),
+        }
+    }
+
+    #[cold]
+    fn invalid(handle: Handle) -> Error {
+        match serial_of(handle) {
+            Some(_) => {
+                error!(Request, "the request is a plain send, which this function does not take")
+            }
+            None => Kind::Request.invalid(handle),
+        }
     }
 
     #[inline(always)]
     pub fn progress(&self, handle: Handle) -> Result<Progress> {
         match handle {
-            _ if handle == SENT => Ok(Progress::Over),
+            _ if self.is_sent(handle) => Ok(Progress::Over),
             _ if handle == abi::REQUEST_NULL => Ok(Progress::Idle),
             _ => self.with(
                 handle,
@@ -69,7 +114,9 @@ impl RequestTable {
         let mut table = self.live.borrow_mut();
         let mut handles = slots.iter().map(Cell::get);
         let is_wrong = |&handle: &Handle| {
-            handle != SENT && handle != abi::REQUEST_NULL && table.get(handle).is_none()
+            serial_of(handle).is_none()
+                && handle != abi::REQUEST_NULL
+                && table.get(handle).is_none()
         };
         handles.find(is_wrong).map_or(Ok(()), |handle| Err(Kind::Request.invalid(handle)))
     }
@@ -78,7 +125,7 @@ impl RequestTable {
     #[inline(always)]
     pub fn complete_quickly(&self, slot: &Cell<Handle>, status: StatusOut) -> bool {
         let handle = slot.get();
-        if handle == SENT {
+        if self.is_sent(handle) {
             status.set(&Status::Empty);
         } else if is_checked() {
             return false;
@@ -122,7 +169,7 @@ impl RequestTable {
         }
         if !persistent {
             slot.set(abi::REQUEST_NULL);
-            let request = self.live.borrow_mut().remove(handle);
+            let request = self.remove(handle);
             if let Some(Request { origin: Origin::Generalized(generalized), .. }) = &request {
                 result = generalized.query(status).and(generalized.free());
             }
@@ -132,7 +179,7 @@ impl RequestTable {
 
     /// Reports on a request that is not pending, and leaves it as it is.
     pub fn inspect(&self, handle: Handle, status: StatusOut) -> Result<()> {
-        if handle == SENT || self.progress(handle)? == Progress::Idle {
+        if self.is_sent(handle) || self.progress(handle)? == Progress::Idle {
             status.set_empty();
             return Ok(());
         }
@@ -161,13 +208,20 @@ impl RequestTable {
     }
 
     pub fn cancel(&self, handle: Handle) -> Result<()> {
-        if handle == SENT {
-            return Ok(());
+        if let Some(serial) = serial_of(handle).filter(|_| self.is_sent(handle)) {
+            if serial == Serial(0) {
+                return Ok(());
+            }
+            let send = Request::new(request::Request::once(Activity::Eager(serial)), None);
+            let entry = self.live.borrow_mut().insert(send)?;
+            self.recalls.borrow_mut().insert(handle, entry);
+            self.has_recalls.set(true);
         }
         if let Some(generalized) = self.generalized(handle)? {
             return generalized.cancel();
         }
-        let cancel = |request: &mut Request| match &request.core.activity {
+        self.refuse_if_partitions_move(handle, "cancelled")?;
+        let cancel = |request: &mut Request| match &mut request.core.activity {
             Some(activity) => activity.cancel(mpi().engine()),
             None => Ok(()),
         };
@@ -176,9 +230,10 @@ impl RequestTable {
 
     /// An operation that is under way goes on.
     pub fn free(&self, handle: Handle) -> Result<()> {
-        if handle == SENT {
+        if self.is_sent(handle) {
             return Ok(());
         }
+        self.refuse_if_partitions_move(handle, "freed")?;
         let generalized = self.generalized(handle)?;
         if let Some(generalized) =
             generalized.as_ref().filter(|generalized| !generalized.complete.get())
@@ -187,7 +242,7 @@ impl RequestTable {
             return Ok(());
         }
         mpi().checker().inspect(|checker| checker.request_ended(word(handle)));
-        let request = self.live.borrow_mut().remove(handle);
+        let request = self.remove(handle);
         match request {
             Some(request @ Request { origin: Origin::Staged(_), .. }) => {
                 self.lingering.borrow_mut().push(request)
@@ -223,11 +278,37 @@ impl RequestTable {
         handle: Handle,
         action: impl FnOnce(&Partitions) -> Result<()>,
     ) -> Result<()> {
-        let partitions = self.with(handle, |request| match &request.origin {
-            Origin::Partitioned(partitions) => Ok(partitions.clone()),
-            _ => Err(error!(Request, "the request is not from MPI_Psend_init or MPI_Precv_init")),
-        })?;
+        let partitions = self.with(handle, |request| request.origin.partitions().cloned())?;
+        let partitions = partitions.ok_or_else(|| {
+            error!(Request, "the request is not from MPI_Psend_init or MPI_Precv_init")
+        });
         partitions.and_then(|partitions| action(&partitions)).inspect_err(|_| self.blame(handle))
+    }
+
+    /// What each partitioned request that is under way waits for.
+    pub fn partitioned(&self) -> Vec<(Action, Pattern)> {
+        let Ok(live) = self.live.try_borrow() else { return Vec::new() };
+        let describe = |request: &Request| {
+            let Partitions { pattern, sender, .. } = &**request.origin.partitions()?;
+            request.core.activity.as_ref().filter(|it| !it.is_over(mpi().engine()))?;
+            let action = sender.as_ref().map_or(Action::PartitionedReceive, |sender| {
+                Action::PartitionedSend { unready: sender.unready() }
+            });
+            Some((action, (*pattern)?))
+        };
+        live.values().filter_map(describe).collect()
+    }
+
+    /// Section 4.2.2 of MPI 5.0 forbids cancelling or freeing an active partitioned request.
+    fn refuse_if_partitions_move(&self, handle: Handle, done: &str) -> Result<()> {
+        let is_active = |request: &mut Request| {
+            request.origin.partitions().is_some() && request.core.activity.is_some()
+        };
+        if self.with(handle, is_active)? {
+            self.blame(handle);
+            bail!(Request, "an active partitioned request cannot be {done}; wait for it first");
+        }
+        Ok(())
     }
 
     fn generalized(&self, handle: Handle) -> Result<Option<Rc<Generalized>>> {

@@ -36,6 +36,7 @@ fn compile(name: &str) -> PathBuf {
     let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("program-{name}"));
     let mut command = Command::new(prefix().join(compiler));
     command.args(["-Wall", "-Werror", "-O1", "-g", "-pthread", "-o"]).args([&binary, &source]);
+    command.arg("-lm");
     Outcome::of(&mut command).prints("");
     binary
 }

@@ -1,0 +1,49 @@
+//! Memory allocation kinds (MPI 5.0, section 11.4.3). Convoy knows only the host's memory.
+
+use convoy_core::Result;
+use convoy_core::info::Info;
+
+use super::Session;
+
+pub const KEY: &str = "mpi_memory_alloc_kinds";
+const ASSERTION: &str = "mpi_assert_memory_alloc_kinds";
+/// What mpiexec's option or a spawn's info key has asked for.
+const VARIABLE: &str = "CONVOY_MEMORY_ALLOC_KINDS";
+
+const DEFAULTS: [&str; 2] = ["mpi", "system"];
+const RESTRICTORS: [&str; 3] = ["alloc_mem", "win_allocate", "win_allocate_shared"];
+
+fn entries(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|entry| !entry.is_empty())
+}
+
+fn is_supported(entry: &str) -> bool {
+    match entry.split_once(':') {
+        Some(("mpi", restrictors)) => restrictors.split(':').all(|it| RESTRICTORS.contains(&it)),
+        _ => DEFAULTS.contains(&entry),
+    }
+}
+
+/// The supported kinds of a request, as it spelt them, and then the defaults. With no request, the
+/// launcher's stands.
+pub fn granted(request: Option<&str>) -> String {
+    let request = request.map(str::to_owned).or_else(|| std::env::var(VARIABLE).ok());
+    let mut kinds = Vec::new();
+    for entry in entries(request.as_deref().unwrap_or_default()).chain(DEFAULTS) {
+        if is_supported(entry) && !kinds.contains(&entry) {
+            kinds.push(entry);
+        }
+    }
+    kinds.join(",")
+}
+
+/// What an object reports: the kinds of its session or else of the world, and the program's
+/// assertion in `hints` if Convoy knows every kind in it.
+pub fn report(session: Option<&Session>, hints: &Info) -> Result<Info> {
+    let mut used = Info::new();
+    used.set(KEY, &session.map_or_else(|| granted(None), |it| it.memory_kinds.clone()))?;
+    if let Some(asserted) = hints.get(ASSERTION).filter(|it| entries(it).all(is_supported)) {
+        used.set(ASSERTION, asserted)?;
+    }
+    Ok(used)
+}

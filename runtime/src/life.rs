@@ -1,0 +1,139 @@
+//! How a process joins its job and leaves it.
+
+use std::fmt::Display;
+use std::io::{Cursor, Write};
+use std::rc::Rc;
+
+use convoy_coll::algorithms::barrier;
+use convoy_core::descriptor::with_stdio_reserved;
+use convoy_core::float::untrapped;
+use convoy_core::peer::Peer;
+use convoy_core::rte::{Placement, Rte};
+use convoy_core::stall::Action;
+use convoy_core::{Error, Result};
+
+use crate::Process;
+use crate::settings::BtlSettings;
+
+/// What a failure to start leads to, once the process has joined its job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnFailure {
+    EndJob,
+    /// The process leaves the job, and may go on without MPI.
+    Return,
+}
+
+impl Process {
+    /// Joins the job. If the lock is on, the caller holds it.
+    pub fn start(on_failure: OnFailure) -> Result<Self> {
+        unnoticed(|| {
+            let rte: Rc<dyn Rte> = convoy_rte::join()?.into();
+            let complete = |process: Self| {
+                process.meet_parents()?;
+                process.start_watch(process.registry()).map(|()| process)
+            };
+            Self::assemble(&rte).and_then(complete).map_err(|error| fail(&*rte, error, on_failure))
+        })
+    }
+
+    /// Serves the other ranks until all have come this far, and leaves the job.
+    pub fn finalize(&self) -> Result<()> {
+        self.stop_progress_thread();
+        self.finalize_world()?;
+        self.leave();
+        Ok(())
+    }
+
+    /// The part of [`Process::finalize`] that all ranks do together.
+    pub fn finalize_world(&self) -> Result<()> {
+        unnoticed(|| {
+            self.finish_watch()?;
+            if BtlSettings::read(self.registry()).base_report {
+                self.report_transports()?;
+            }
+            // Not the world's next collective, which a stray barrier of the program's would match.
+            let team = self.world().subset_team(i32::MAX);
+            // A rank gets here only when its receives are over, so after the barrier every message
+            // that anyone waits for has been delivered, buffered and abandoned sends too.
+            self.block_on(barrier::dissemination(&team))
+        })
+    }
+
+    /// Whether the user has asked for a report that [`Process::finalize_world`] makes.
+    pub fn owes_report(&self) -> bool {
+        self.is_profiled_or_checked() || BtlSettings::read(self.registry()).base_report
+    }
+
+    /// The rest of [`Process::finalize`].
+    pub fn leave(&self) {
+        unnoticed(|| {
+            self.stop_progress_thread();
+            self.settle_affairs();
+            self.wait_until(|| self.engine().pml().close());
+            self.close_office();
+            self.engine().rte().finalize();
+        });
+    }
+
+    /// Finishes all traffic, so that the process may end in any way until [`Process::resume`].
+    pub fn suspend(&self) {
+        let pml = || self.engine().pml();
+        self.wait_until(|| {
+            let pml = pml();
+            pml.is_flushed() && pml.unfinished().all(|(action, _)| action != Action::Send)
+        });
+        let peers: Vec<Peer> = pml().linked_peers().collect();
+        self.part_from(&peers);
+        self.engine().rte().set_idle(true);
+    }
+
+    pub fn resume(&self) {
+        self.engine().rte().set_idle(false);
+    }
+
+    /// Ends the job, with a message that names this rank.
+    ///
+    /// It needs no lock, and allocates nothing for a short cause, so a signal handler may call it.
+    pub fn abort(&self, code: i32, cause: impl Display) -> ! {
+        let rte = self.engine().rte();
+        with_text(format_args!("{}: {cause}", self.name), |message| rte.abort(code, message))
+    }
+}
+
+/// [`Process::abort`] for a process that is not in a job now. If a launcher started it, that ends
+/// the others.
+pub fn abort_alone(code: i32, cause: impl Display) -> ! {
+    with_text(cause, |message| convoy_rte::abort_alone(code, message))
+}
+
+fn with_text(text: impl Display, end: impl FnOnce(&str) -> std::convert::Infallible) -> ! {
+    let mut line = Cursor::new([0; 512]);
+    let fits = write!(line, "{text}").is_ok();
+    match str::from_utf8(&line.get_ref()[..line.position() as usize]) {
+        Ok(short) if fits => match end(short) {},
+        _ => match end(&text.to_string()) {},
+    }
+}
+
+fn fail(rte: &dyn Rte, error: Error, on_failure: OnFailure) -> Error {
+    // With no rank in the text, the launcher shows once what every rank of a host finds.
+    let Placement { job, rank, .. } = rte.placement();
+    let host = &job.hosts[job.host_of[*rank as usize] as usize];
+    let error = error.context(format_args!("MPI cannot start on {host}"));
+    if on_failure == OnFailure::EndJob {
+        rte.abort(1, &error.to_string());
+    }
+    rte.finalize();
+    error
+}
+
+/// Runs a step that probes the host or calls other libraries, and leaves no trace of it in the
+/// thread's `errno`, its floating-point flags or its closed standard streams.
+fn unnoticed<T>(step: impl FnOnce() -> T) -> T {
+    // SAFETY: the C library gives each thread's `errno` a place that lasts as long as the thread.
+    let (errno, before) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
+    let result = untrapped(|| with_stdio_reserved(step));
+    // SAFETY: as above.
+    unsafe { *errno = before };
+    result
+}

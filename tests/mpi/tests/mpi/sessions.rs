@@ -1,0 +1,48 @@
+//! Sessions, the handlers that a program gives at its start, and partitioned communication.
+
+use crate::harness::{FABRICS, Job, Script};
+
+cases! { "sessions":
+    sessions_follow_each_other_with_no_init on 3,
+    sessions_come_before_and_outlast_the_world on 3,
+    a_session_begins_after_finalize on 3,
+    threads_use_their_own_sessions_at_once on 2,
+    a_library_opens_a_session_while_the_main_thread_waits on 2,
+    a_library_opens_a_session_while_the_main_thread_works on 2,
+    a_handler_that_is_an_argument_takes_the_errors on 1,
+    a_session_that_cannot_start_says_why on 1 & 3,
+    memory_kinds_are_reported_back on 1,
+    partitioned_requests_pair_in_the_order_made_and_not_started on 2,
+    an_active_partitioned_request_is_neither_cancelled_nor_freed on 2,
+}
+
+fn ending(how: &str, set: &str) -> Job {
+    Job::new("sessions", &format!("a_rank_ends_with_no_session_open {how} mpi://{set}")).ranks(3)
+}
+
+#[test]
+fn a_rank_with_no_session_open_may_end_in_any_way() {
+    for how in ["exit", "_exit", "exec"] {
+        FABRICS.iter().for_each(|fabric| ending(how, "SELF").over(fabric).run().passes(2));
+    }
+}
+
+#[test]
+fn its_failure_ends_the_job_with_its_status() {
+    ending("fail", "WORLD").run().ends(3, &["rank 1 on", "exited with status 3"]);
+    ending("kill", "WORLD").run().ends(137, &["rank 1 on", "signal 9"]);
+}
+
+#[test]
+fn those_who_wait_for_it_are_told_that_it_has_gone() {
+    ending("exit", "WORLD").run().ends(35, &["but rank 1 has exited"]);
+}
+
+#[test]
+fn mpiexec_and_a_spawn_choose_the_initial_handler_and_the_memory_kinds() {
+    let text =
+        "mpiexec -initial-errhandler mpi_errors_return -memory-alloc-kinds mpi:win_allocate \
+            -n 1 ./sessions the_initial_handler_returns
+        mpiexec -n 1 ./sessions a_spawn_chooses_the_initial_handler";
+    Script::new(text).program("sessions").run().passes(3);
+}
