@@ -70,6 +70,7 @@ test:
 	$(MAKE) all
 	CONVOY_PREFIX=$(TREE) ci/test
 	CONVOY_PREFIX=$(TREE) ci/test-verbs
+	CONVOY_PREFIX=$(TREE) ci/test-nfs version_4 loss_without_the_driver
 
 test-verbs: all
 	CONVOY_PREFIX=$(TREE) ci/test-verbs $(ARGS)
@@ -85,6 +86,7 @@ conformance: all
 	CONVOY_PREFIX=$(TREE) ci/conformance $(ARGS)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/conformance-components)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/large-jobs)
+	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/test-nfs)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/binaries)
 
 bench: all

@@ -8,7 +8,7 @@ use convoy_core::coll::Team;
 use convoy_core::datatype::{Datatype, Primitive};
 use convoy_core::{Result, ensure};
 
-use crate::representation::as_stored;
+use crate::representation;
 use crate::{File, Position, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,12 +40,17 @@ impl Data {
         self.count
     }
 
+    /// The bytes of its packed stream.
+    pub(crate) fn len(&self) -> usize {
+        self.count * self.datatype.size()
+    }
+
     pub fn datatype(&self) -> &Rc<Datatype> {
         &self.datatype
     }
 }
 
-/// An access whose place in the file is settled.
+/// An access that has been checked.
 pub struct Access {
     pub(crate) file: Rc<File>,
     pub(crate) view: Rc<View>,
@@ -53,13 +58,16 @@ pub struct Access {
     /// The data as it is stored, and the part of the view's stream that it is.
     pub(crate) stored: Buffer,
     pub(crate) stream: Range<usize>,
+    /// Whether rank 0 has yet to say where the stream begins, which no nonblocking call waits for.
+    at_shared_pointer: bool,
     data: Data,
     /// An error if it only stands in for an access that was refused.
     pub(crate) soundness: Result<()>,
 }
 
 impl File {
-    /// Checks an access, finds its place, and moves the pointer past it.
+    /// Checks an access. Unless it is at the shared pointer, that also finds its place and moves the
+    /// pointer past it.
     pub async fn prepare(
         self: &Rc<Self>,
         direction: Direction,
@@ -89,7 +97,8 @@ impl File {
             let datatype = Datatype::primitive(Primitive::Byte);
             let data = Data { base: std::ptr::null_mut(), count: 0, datatype };
             let (file, view, stored) = (self.clone(), self.view(), Buffer::EMPTY);
-            Access { file, view, direction, stored, stream: 0..0, data, soundness: Err(error) }
+            let (stream, at_shared_pointer, soundness) = (0..0, false, Err(error));
+            Access { file, view, direction, stored, stream, at_shared_pointer, data, soundness }
         })
     }
 
@@ -107,15 +116,8 @@ impl File {
         let stored = match &view.representation {
             // SAFETY: whoever made `data` vouched for its elements.
             None => unsafe { Buffer::typed(data.base, data.count, &data.datatype) }?,
-            Some(other) => {
-                let stored = Buffer::scratch(
-                    as_stored(&data.datatype, Some(&**other))?.size().saturating_mul(data.count),
-                )?;
-                if direction == Direction::Write {
-                    with_bytes(&stored, |bytes| other.encode(data, bytes))?;
-                }
-                stored
-            }
+            Some(other) if direction == Direction::Write => representation::encode(&**other, data)?,
+            Some(other) => Buffer::scratch(representation::stored_len(&**other, data)?)?,
         };
         let (len, unit) = (stored.len(), view.unit);
         ensure!(
@@ -133,86 +135,46 @@ impl File {
         stored: Buffer,
         data: Data,
     ) -> Result<Access> {
-        let (view, len) = (self.view(), stored.len());
-        let stream = view.stream(self.claim(position, (len / view.unit) as u64).await?, len)?;
-        Ok(Access { file: self.clone(), view, direction, stored, stream, data, soundness: Ok(()) })
+        let mut access = Access {
+            file: self.clone(),
+            view: self.view(),
+            direction,
+            stored,
+            stream: 0..0,
+            at_shared_pointer: position == Position::Shared,
+            data,
+            soundness: Ok(()),
+        };
+        if !access.at_shared_pointer {
+            access.claim(position).await?;
+        }
+        Ok(access)
     }
 }
 
 impl Access {
-    /// The most that is packed or unpacked at a time.
-    const STAGE_BYTES: usize = 1 << 20;
+    async fn claim(&mut self, position: Position) -> Result<()> {
+        let len = self.stored.len();
+        let offset = self.file.claim(position, (len / self.view.unit) as u64).await?;
+        self.view.stream(offset, len).map(|stream| self.stream = stream)
+    }
 
     /// Moves the data, together with the team's ranks if there is one. Returns how many bytes of the
     /// program's data that was, which for a read may be fewer than were asked for.
-    pub async fn run(self, team: Option<&Team>) -> Result<usize> {
+    pub async fn run(mut self, team: Option<&Team>) -> Result<usize> {
+        if self.at_shared_pointer {
+            self.claim(Position::Shared).await?;
+        }
         let moved = match team {
             Some(team) => self.run_together(team).await?,
-            None => self.run_alone()?,
+            None => self.run_alone().await?,
         };
-        let Some(representation) = &self.view.representation else { return Ok(moved) };
-        let count = moved.checked_div(self.stored.len() / self.data.count.max(1)).unwrap_or(0);
-        if self.direction == Direction::Read && count > 0 {
-            with_bytes(&self.stored, |bytes| {
-                representation.decode(&Data { count, ..self.data.clone() }, bytes)
-            })?;
-        }
-        Ok(count * self.data.datatype.size())
-    }
-
-    pub(crate) fn run_alone(&self) -> Result<usize> {
-        if self.file.is_atomic() && !self.stream.is_empty() {
-            let writes = self.direction == Direction::Write;
-            return self
-                .file
-                .storage
-                .exclusively(self.view.span(&self.stream), writes, || self.move_in_stages());
-        }
-        self.move_in_stages()
-    }
-
-    fn move_in_stages(&self) -> Result<usize> {
-        if self.stored.region().is_some() {
-            return with_bytes(&self.stored, |bytes| self.move_bytes(self.stream.start, bytes));
-        }
-        let (len, mut moved) = (self.stored.len(), 0);
-        let mut stage = vec![0; len.min(Self::STAGE_BYTES)];
-        while moved < len {
-            let stage = &mut stage[..(len - moved).min(Self::STAGE_BYTES)];
-            if self.direction == Direction::Write {
-                self.stored.read(moved, stage);
-            }
-            let count = self.move_bytes(self.stream.start + moved, stage)?;
-            if self.direction == Direction::Read {
-                self.stored.write(moved, &stage[..count]);
-            }
-            moved += count;
-            if count < stage.len() {
-                break;
+        match (&self.view.representation, self.direction) {
+            (None, _) => Ok(moved),
+            (Some(_), Direction::Write) => Ok(self.data.len()),
+            (Some(other), Direction::Read) => {
+                representation::decode(&**other, &self.data, &self.stored.slice(0..moved))
             }
         }
-        Ok(moved)
     }
-
-    /// Moves the stream's bytes from `start` on, until the first failure or the end of the file.
-    fn move_bytes(&self, start: usize, bytes: &mut [u8]) -> Result<usize> {
-        let (storage, mut moved, mut going) = (&self.file.storage, 0, Ok(true));
-        self.view.for_each_run(start..start + bytes.len(), |offset, len| {
-            if let Ok(true) = going {
-                let run = &mut bytes[moved..moved + len];
-                let count = match self.direction {
-                    Direction::Read => storage.read(offset, run),
-                    Direction::Write => storage.write(offset, run).map(|()| len),
-                };
-                going = count.inspect(|count| moved += count).map(|count| count == len);
-            }
-        });
-        going.map(|_| moved)
-    }
-}
-
-/// Lends out the bytes of a buffer that is contiguous.
-pub(crate) fn with_bytes<T>(buffer: &Buffer, action: impl FnOnce(&mut [u8]) -> T) -> T {
-    // SAFETY: no operation is using the buffer, and what is written from is only read.
-    action(buffer.region().map_or(&mut [], |mut region| unsafe { region.as_mut() }))
 }

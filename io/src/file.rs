@@ -1,101 +1,39 @@
-//! Opening and closing a file, and its settings. Functions that are `async` are collective.
+//! An open file, and its settings. Functions that are `async` are collective.
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
 use std::rc::Rc;
 
 use convoy_core::coll::{Call, Form, Team};
 use convoy_core::comm::Comm;
 use convoy_core::info::Info;
 use convoy_core::{Result, ensure};
-use rustix::fs::OFlags;
 
-use crate::View;
+use crate::lock::Locks;
+use crate::plan::{Plan, ranks_by_host};
 use crate::pointer::SharedPointer;
 use crate::storage::{self, Storage};
-use crate::two_phase::Plan;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Mode {
-    pub read: bool,
-    pub write: bool,
-    pub create: bool,
-    pub exclusive: bool,
-    pub append: bool,
-    pub sequential: bool,
-    pub delete_on_close: bool,
-}
+use crate::{Mode, View, hints};
 
 pub struct File {
     /// The file's own, which the program never sees.
-    comm: Rc<Comm>,
+    pub(crate) comm: Rc<Comm>,
     pub(crate) storage: Storage,
-    /// As the program gave it.
-    name: String,
+    /// The hints in use that are this rank's own, and no part of the plan.
+    pub(crate) own_hints: RefCell<Info>,
     pub(crate) mode: Mode,
-    view: RefCell<Rc<View>>,
+    pub(crate) view: RefCell<Rc<View>>,
     /// In etypes.
     pub(crate) position: Cell<u64>,
     pub(crate) shared: SharedPointer,
-    atomic: Cell<bool>,
-    pub(crate) plan: Cell<Plan>,
+    pub(crate) atomic: Cell<bool>,
+    pub(crate) locks: Locks,
+    pub(crate) plan: RefCell<Rc<Plan>>,
 }
 
 impl File {
-    /// `mode` is an error at a rank that was given a bad one, so that all fail together.
-    pub async fn open(
-        comm: Rc<Comm>,
-        path: &Path,
-        mode: Result<Mode>,
-        hints: &Info,
-    ) -> Result<Rc<Self>> {
-        let team = comm.next_team(Form::Blocking);
-        let mode = team.agree(mode).await?;
-        let Mode { read, write, create, exclusive, append, sequential, delete_on_close } = mode;
-        let bits = [read, write, create, exclusive, append, sequential, delete_on_close]
-            .iter()
-            .fold(0, |bits, &bit| bits << 1 | u64::from(bit));
-        team.check_same(bits, "the access mode").await?;
-
-        let access = if !write {
-            OFlags::RDONLY
-        } else if read {
-            OFlags::RDWR
-        } else {
-            OFlags::WRONLY
-        };
-        let mut creation = OFlags::empty();
-        creation.set(OFlags::CREATE, create);
-        creation.set(OFlags::EXCL, create && exclusive);
-        let permissions =
-            hints.get("file_perm").and_then(|text| u32::from_str_radix(text.trim(), 8).ok());
-        let open = |flags| Storage::open(path, flags, permissions.unwrap_or(0o666));
-        // One rank makes the file before the others look for it.
-        let first =
-            team.agree((comm.rank() == 0).then(|| open(access | creation)).transpose()).await?;
-        let opened = first
-            .map_or_else(|| open(access), Ok)
-            .and_then(|storage| Ok((storage.size()?, storage)));
-        let (size, storage) = team.agree(opened).await?;
-
-        let start = if append { size } else { 0 };
-        let file = Self {
-            storage,
-            name: path.to_string_lossy().into(),
-            mode,
-            view: RefCell::new(Rc::new(View::whole()?)),
-            position: Cell::new(start),
-            shared: SharedPointer::new(comm.clone(), start),
-            atomic: Cell::new(false),
-            plan: Cell::new(Plan::new(&comm)),
-            comm,
-        };
-        file.set_hints(hints).await?;
-        Ok(Rc::new(file))
-    }
-
     pub async fn close(&self) -> Result<()> {
-        let written = self.team().agree(self.storage.check_writes()).await;
+        let synced = if self.mode.delete_on_close { Ok(()) } else { self.storage.sync() };
+        let written = self.team().agree(synced.and(self.storage.check_writes())).await;
         self.shared.retire();
         if self.mode.delete_on_close {
             self.at_first_rank(|| storage::delete(self.storage.path())).await?;
@@ -132,13 +70,13 @@ impl File {
     ) -> Result<()> {
         self.check_random_access()?;
         self.check_writable()?;
-        let size = self.team().agree(size).await?;
+        let size = self.team().agree(self.storage.share().and(size)).await?;
         self.team().check_same(size, "the size").await?;
-        self.at_first_rank(|| change(size)).await
+        self.at_first_rank(|| change(size)).await.map(|()| self.storage.refresh())
     }
 
     pub async fn sync(&self) -> Result<()> {
-        self.team().agree(if self.mode.write { self.storage.sync() } else { Ok(()) }).await
+        self.team().agree(self.storage.sync()).await.map(|()| self.storage.refresh())
     }
 
     pub fn view(&self) -> Rc<View> {
@@ -172,22 +110,31 @@ impl File {
     }
 
     pub async fn set_atomic(&self, atomic: bool) -> Result<()> {
-        self.team().check_same(atomic.into(), "the flag").await.map(|()| self.atomic.set(atomic))
+        self.team().check_same(atomic.into(), "the flag").await?;
+        if atomic && self.mode.write {
+            self.team().agree(self.storage.share()).await?;
+            self.test_locks().await?;
+        }
+        self.atomic.set(atomic);
+        Ok(())
     }
 
-    /// Rank 0's hints hold, since the ranks must plan alike.
+    /// Rank 0's hints hold for the plan, since the ranks must plan alike.
     pub async fn set_hints(&self, hints: &Info) -> Result<()> {
-        self.plan.set(
-            self.team().gather_all(self.plan.get().with_hints(hints, self.comm.size())).await?[0],
-        );
+        let wishes = self.plan.borrow().wishes.with_hints(hints);
+        let wishes = self.team().gather_all(wishes).await?[0];
+        self.plan.replace(Rc::new(Plan::new(wishes, &ranks_by_host(&self.comm))));
+        if let Some((style, advice)) = hints::access_style(hints) {
+            self.storage.advise(advice);
+            self.own_hints.borrow_mut().set("access_style", style)?;
+        }
         Ok(())
     }
 
     /// The hints that are in use.
     pub fn hints(&self) -> Result<Info> {
-        let mut hints = self.plan.get().hints()?;
-        // A name that is too long for a value is left out.
-        let _ = hints.set("filename", &self.name);
+        let mut hints = self.plan.borrow().hints()?;
+        hints.update(&self.own_hints.borrow());
         Ok(hints)
     }
 

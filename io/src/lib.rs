@@ -1,10 +1,19 @@
-//! MPI-IO, over any file system that gives POSIX's guarantees to all the ranks.
+//! MPI-IO, with a driver for each kind of file system.
 //!
 //! A file holds the program's bytes and nothing else. This crate is internal: its API may change in
 //! any release.
 
+// Programs turn floating-point traps on.
+#![deny(clippy::float_arithmetic)]
+
 mod access;
+mod driver;
 mod file;
+mod hints;
+mod independent;
+mod lock;
+mod open;
+mod plan;
 mod pointer;
 mod position;
 mod representation;
@@ -13,8 +22,23 @@ mod two_phase;
 mod view;
 
 pub use access::{Access, Data, Direction};
-pub use file::{File, Mode};
+use convoy_core::mca::Component;
+pub use file::File;
+pub use open::Mode;
 pub use position::{Position, Whence};
 pub use representation::{Representation, builtin as builtin_representation};
 pub use storage::delete;
 pub use view::View;
+
+use crate::driver::Driver;
+
+convoy_core::parameters! {
+    pub(crate) struct Settings: "io" {
+        /// How to keep the hosts' views of a file consistent. `auto` chooses by the kind of file
+        /// system. Any driver but `direct` loses data on NFS.
+        driver: Driver = Driver::Auto, level 4;
+    }
+}
+
+pub const DESCRIPTORS: &[Component] =
+    &[Component::framework("io", "MPI-IO.").parameters(Settings::DECLARED)];

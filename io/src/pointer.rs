@@ -17,11 +17,13 @@ pub struct SharedPointer {
     comm: Rc<Comm>,
     /// It counts only at rank 0.
     value: Rc<Cell<u64>>,
+    /// How many of this rank's questions rank 0 has yet to answer.
+    unanswered: Cell<usize>,
 }
 
 impl SharedPointer {
     pub fn new(comm: Rc<Comm>, value: u64) -> Self {
-        let pointer = Self { comm, value: Rc::new(Cell::new(value)) };
+        let pointer = Self { comm, value: Rc::new(Cell::new(value)), unanswered: Cell::new(0) };
         if pointer.is_served_here() {
             let (engine, comm, value) =
                 (pointer.comm.engine(), pointer.comm.clone(), pointer.value.clone());
@@ -49,8 +51,16 @@ impl SharedPointer {
         let (engine, answer) = (self.comm.engine(), Buffer::scratch(size_of::<u64>())?);
         self.comm.send_detached(&Buffer::copy_of(&by.to_ne_bytes())?, 0, ASK, Mode::Standard);
         let ticket = engine.pml().receive(answer.clone(), self.comm.pattern(Some(0), Some(ANSWER)));
+        self.unanswered.update(|count| count + 1);
         engine.transfer(ticket).await;
+        self.unanswered.update(|count| count - 1);
         Ok(answer.decode()[0])
+    }
+
+    /// Waits until this rank's nonblocking accesses have moved the pointer, so that a collective
+    /// call cannot overtake them.
+    pub async fn catch_up(&self) {
+        self.comm.engine().until(|| self.unanswered.get() == 0).await;
     }
 
     /// When no rank will use the pointer again.

@@ -34,6 +34,7 @@ impl File {
             Position::Shared => self.shared.advance(etypes).await,
             Position::Ordered => {
                 let team = self.team();
+                self.shared.catch_up().await;
                 let amounts = team.gather_all(etypes).await?;
                 let start = if team.rank() == 0 {
                     self.shared.advance(amounts.iter().sum()).await?
@@ -63,6 +64,7 @@ impl File {
     pub async fn seek_shared(&self, offset: i64, whence: Result<Whence>) -> Result<()> {
         self.check_random_access()?;
         let team = self.team();
+        self.shared.catch_up().await;
         let whence = team.agree(whence).await?;
         team.check_same(offset as u64, "the offset").await?;
         let current = if team.rank() == 0 { Some(self.shared.advance(0).await?) } else { None };

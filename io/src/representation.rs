@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use convoy_core::Result;
+use convoy_core::buffer::Buffer;
 use convoy_core::datatype::{Datatype, Form, Primitive, Recipe};
 
 use crate::Data;
@@ -14,8 +15,9 @@ pub trait Representation {
     /// Fills `stored` with all of `data`.
     fn encode(&self, data: &Data, stored: &mut [u8]) -> Result<()>;
 
-    /// Fills all of `data` from `stored`.
-    fn decode(&self, data: &Data, stored: &mut [u8]) -> Result<()>;
+    /// Fills the first `len` bytes of the packed stream of `data` from `stored`. They are whole
+    /// values of basic types, and may end inside an item.
+    fn decode(&self, data: &Data, len: usize, stored: &mut [u8]) -> Result<()>;
 }
 
 /// Those that need no registering. The inner None is a representation that converts nothing.
@@ -39,10 +41,76 @@ impl Representation for External32 {
         unsafe { data.datatype().pack_external(data.base(), data.count(), stored) }
     }
 
-    fn decode(&self, data: &Data, stored: &mut [u8]) -> Result<()> {
+    fn decode(&self, data: &Data, len: usize, stored: &mut [u8]) -> Result<()> {
+        let datatype = data.datatype();
+        let whole = len / datatype.size();
         // SAFETY: whoever made `data` vouched for its elements.
-        unsafe { data.datatype().unpack_external(data.base(), data.count(), stored) }
+        let memory = unsafe {
+            datatype.unpack_external(data.base(), whole, stored)?;
+            Buffer::typed(data.base(), data.count(), datatype)?
+        };
+        let (mut at, mut rest) =
+            (whole * datatype.size(), &stored[whole * datatype.external_size()..]);
+        if at == len {
+            return Ok(());
+        }
+        datatype.for_each_scalar(|scalar, count| {
+            let count = count.min((len - at) / scalar.size());
+            if count > 0 {
+                let (scalar, mut values) =
+                    (Datatype::primitive(scalar), vec![0; count * scalar.size()]);
+                // SAFETY: there is room for so many values.
+                unsafe { scalar.unpack_external(values.as_mut_ptr(), count, rest) }?;
+                memory.write(at, &values);
+                (at, rest) = (at + values.len(), &rest[count * scalar.external_size()..]);
+            }
+            Ok(())
+        })
     }
+}
+
+/// The bytes that all of `data` takes in a file.
+pub fn stored_len(representation: &dyn Representation, data: &Data) -> Result<usize> {
+    Ok(as_stored(data.datatype(), Some(representation))?.size().saturating_mul(data.count()))
+}
+
+/// A copy of `data` as it is stored.
+pub fn encode(representation: &dyn Representation, data: &Data) -> Result<Buffer> {
+    let stored = Buffer::scratch(stored_len(representation, data)?)?;
+    if let Some(mut region) = stored.region() {
+        // SAFETY: the memory is new, and is initialised before it is borrowed.
+        let bytes = unsafe {
+            region.cast::<u8>().write_bytes(0, region.len());
+            region.as_mut()
+        };
+        representation.encode(data, bytes)?;
+    }
+    Ok(stored)
+}
+
+/// Converts every whole value that a read has put in `stored`, and says how many bytes of `data`
+/// those fill. The end of the file may have cut the last item short.
+pub fn decode(representation: &dyn Representation, data: &Data, stored: &Buffer) -> Result<usize> {
+    let Some(mut region) = stored.region().filter(|_| !stored.is_empty()) else { return Ok(0) };
+    let datatype = data.datatype();
+    let item = as_stored(datatype, Some(representation))?.size();
+    let (mut len, mut rest) = (stored.len() / item * datatype.size(), stored.len() % item);
+    if rest > 0 {
+        datatype.for_each_scalar(|scalar, count| {
+            if rest > 0 {
+                let size = representation.size_of(scalar)?;
+                let found = rest.checked_div(size).map_or(count, |found| found.min(count));
+                len += found * scalar.size();
+                rest = if found == count { rest - found * size } else { 0 };
+            }
+            Ok(())
+        })?;
+    }
+    if len > 0 {
+        // SAFETY: it is scratch memory, which the read has filled and nothing else uses.
+        representation.decode(data, len, unsafe { region.as_mut() })?;
+    }
+    Ok(len)
 }
 
 /// The layout that a datatype has in a file: its constructors again, over values of their stored

@@ -11,60 +11,10 @@ use std::rc::Rc;
 use convoy_core::Result;
 use convoy_core::buffer::Buffer;
 use convoy_core::coll::{Alltoall, Blocks, Call, Team};
-use convoy_core::comm::Comm;
-use convoy_core::info::Info;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::access::{Access, with_bytes};
-use crate::{Direction, View};
-
-/// How the ranks aggregate. It is the same on all.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Plan {
-    block: u32,
-    aggregators: u32,
-    /// Nonzero to aggregate.
-    enabled: u32,
-}
-
-impl Plan {
-    const BLOCKS: Range<u64> = 4 << 10..1 << 30;
-    const AGGREGATORS_A_HOST: usize = 4;
-
-    pub fn new(comm: &Comm) -> Self {
-        let directory = comm.engine().directory();
-        let hosts: std::collections::BTreeSet<_> =
-            comm.group().peers().map(|peer| directory.host(peer)).collect();
-        let aggregators = comm.size().min(hosts.len() * Self::AGGREGATORS_A_HOST) as u32;
-        Self { block: 4 << 20, aggregators, enabled: 1 }
-    }
-
-    /// A hint that makes no sense is ignored, as the standard allows.
-    pub fn with_hints(self, hints: &Info, ranks: usize) -> Self {
-        let number = |key| hints.get(key).and_then(|text| text.trim().parse::<u64>().ok());
-        let switch =
-            |key| hints.get(key).map(|text| u32::from(!["false", "disable"].contains(&text)));
-        Self {
-            block: number("cb_buffer_size").map_or(self.block, |bytes| {
-                bytes.clamp(Self::BLOCKS.start, Self::BLOCKS.end) as u32
-            }),
-            aggregators: number("cb_nodes")
-                .map_or(self.aggregators, |count| count.clamp(1, ranks as u64) as u32),
-            enabled: switch("collective_buffering")
-                .or(switch("romio_cb_write"))
-                .unwrap_or(self.enabled),
-        }
-    }
-
-    pub fn hints(self) -> Result<Info> {
-        let mut hints = Info::new();
-        hints.set("cb_buffer_size", &self.block.to_string())?;
-        hints.set("cb_nodes", &self.aggregators.to_string())?;
-        hints.set("collective_buffering", &(self.enabled != 0).to_string())?;
-        Ok(hints)
-    }
-}
+use crate::plan::Plan;
+use crate::{Access, Direction, View};
 
 /// Some bytes of a block.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -136,35 +86,35 @@ struct Round {
 
 impl Access {
     pub(crate) async fn run_together(&self, team: &Team) -> Result<usize> {
-        let (plan, mut stream) = (self.file.plan.get(), self.stream.clone());
-        let size = self.file.size();
-        if let (Direction::Read, &Ok(size)) = (self.direction, &size) {
+        let (plan, mut stream) = (self.file.plan.borrow().clone(), self.stream.clone());
+        let size = (self.direction == Direction::Read).then(|| self.file.size()).transpose();
+        if let Ok(Some(size)) = size {
             stream.end = self.view.end_within(stream.clone(), size);
         }
         let span = self.view.span(&stream);
         let unfit = !self.view.ascends || self.file.is_atomic() || size.is_err();
         let mut spans = team.gather_all([span.start, span.end, unfit.into()]).await?;
-        let fit = plan.enabled != 0 && spans.iter().all(|&[.., unfit]| unfit == 0);
+        let fit = plan.is_enabled() && spans.iter().all(|&[.., unfit]| unfit == 0);
         spans.retain(|[start, end, _]| start < end);
         spans.sort_unstable();
         // Ranks that keep to their own parts of the file gain nothing from an exchange.
         if !fit || spans.is_sorted_by(|before, after| before[1] <= after[0]) {
-            return team.agree(self.soundness.clone().and_then(|()| self.run_alone())).await;
+            let moved = if self.soundness.is_ok() { self.run_alone().await } else { Ok(0) };
+            return team.agree(self.soundness.clone().and(moved)).await;
         }
 
+        // A rank sees its own writes with no sync, though another host now handles its bytes.
+        let storage = &self.file.storage;
+        let mut outcome = self.soundness.clone().and(storage.share());
+        if self.file.mode.write {
+            storage.prepare_to_share();
+        }
         let mut cursor = Cursor { view: &self.view, rest: stream.clone(), runs: VecDeque::new() };
-        let (block, mut start, mut done, mut outcome) =
-            (Buffer::scratch(plan.block as usize)?, spans[0][0], 0, self.soundness.clone());
+        let room = if plan.aggregators.contains(&team.rank()) { plan.block as usize } else { 0 };
+        let (block, mut start, mut done) = (Buffer::scratch(room)?, spans[0][0], 0);
         while start != Cursor::END {
-            let round = self
-                .plan_round(
-                    team,
-                    plan,
-                    start - start % u64::from(plan.block),
-                    &mut cursor,
-                    &mut done,
-                )
-                .await?;
+            let first = start - start % plan.block;
+            let round = self.plan_round(team, &plan, first, &mut cursor, &mut done).await?;
             // A rank whose access has failed still takes part, so that none is left waiting.
             let accessed = match self.direction {
                 Direction::Write => self.write_round(team, &round, &block).await?,
@@ -172,23 +122,26 @@ impl Access {
             };
             (start, outcome) = (round.next, outcome.and(accessed));
         }
-        team.agree(outcome.map(|()| stream.len())).await
+        team.agree(outcome.and(storage.share())).await?;
+        if self.direction == Direction::Write {
+            storage.prepare_to_share();
+        }
+        Ok(stream.len())
     }
 
     async fn plan_round(
         &self,
         team: &Team,
-        plan: Plan,
+        plan: &Plan,
         start: u64,
         cursor: &mut Cursor<'_>,
         done: &mut usize,
     ) -> Result<Round> {
-        let (size, block) = (team.size(), u64::from(plan.block));
+        let (size, block) = (team.size(), plan.block);
         let (mut pieces, mut mine, mut offset) =
             (vec![Buffer::EMPTY; size], vec![Buffer::EMPTY; size], 0);
-        for aggregator in 0..plan.aggregators as usize {
-            let (rank, first) =
-                (aggregator * size / plan.aggregators as usize, start + aggregator as u64 * block);
+        for first in (0..plan.aggregators.len() as u64).map(|index| start + index * block) {
+            let rank = plan.aggregator_at(first);
             let taken = cursor.take(first..first + block);
             let len = total(&taken);
             (pieces[rank], mine[rank]) =
@@ -225,15 +178,13 @@ impl Access {
         // This rank's own data needs no message.
         parts[team.rank()] = round.mine[team.rank()].clone();
         exchange(team, round.mine.clone(), parts.clone().into()).await?;
-        Ok(with_bytes(block, |block| {
-            for (pieces, part) in round.theirs.iter().zip(&parts) {
-                for_each_piece(pieces, |at, piece| part.read(at, &mut block[piece]));
-            }
-            let write = |bytes: Range<usize>| {
-                self.file.storage.write(round.offset + bytes.start as u64, &block[bytes])
-            };
-            round.extents().into_iter().try_for_each(write)
-        }))
+        for (pieces, part) in round.theirs.iter().zip(&parts) {
+            for_each_piece(pieces, |at, piece| block.slice(piece).copy_from(&part.slice(at)));
+        }
+        let write = |bytes: Range<usize>| {
+            self.file.storage.write(round.offset + bytes.start as u64, &block.slice(bytes))
+        };
+        Ok(round.extents().into_iter().try_for_each(write))
     }
 
     /// The inner result is the file's.
@@ -243,16 +194,16 @@ impl Access {
         let extents = round.extents();
         let span =
             extents.first().zip(extents.last()).map_or(0..0, |(first, last)| first.start..last.end);
-        let read = with_bytes(block, |block| {
-            let read =
-                self.file.storage.read(round.offset + span.start as u64, &mut block[span.clone()]);
-            block[span.start + read.as_ref().map_or(0, |&count| count)..span.end].fill(0);
-            for (pieces, part) in round.theirs.iter().zip(&parts) {
-                for_each_piece(pieces, |at, piece| part.write(at, &block[piece]));
-            }
-            read.map(drop)
-        });
-        exchange(team, parts.into(), round.mine.clone()).await.map(|()| read)
+        let read =
+            self.file.storage.read(round.offset + span.start as u64, &block.slice(span.clone()));
+        // Another process may have cut the file short since its size was taken.
+        fill_with_zeros(
+            &block.slice(span.start + read.as_ref().map_or(0, |&count| count)..span.end),
+        );
+        for (pieces, part) in round.theirs.iter().zip(&parts) {
+            for_each_piece(pieces, |at, piece| part.slice(at).copy_from(&block.slice(piece)));
+        }
+        exchange(team, parts.into(), round.mine.clone()).await.map(|()| read.map(drop))
     }
 }
 
@@ -286,11 +237,18 @@ fn total(pieces: &[Piece]) -> usize {
 }
 
 /// Calls `visit` with each piece's place in its rank's data, and in the block.
-fn for_each_piece(pieces: &[Piece], mut visit: impl FnMut(usize, Range<usize>)) {
+fn for_each_piece(pieces: &[Piece], mut visit: impl FnMut(Range<usize>, Range<usize>)) {
     pieces.iter().fold(0, |at, piece| {
-        visit(at, piece.bytes());
+        visit(at..at + piece.len as usize, piece.bytes());
         at + piece.len as usize
     });
+}
+
+fn fill_with_zeros(buffer: &Buffer) {
+    const ZEROS: &[u8] = &[0; 4096];
+    for at in (0..buffer.len()).step_by(ZEROS.len()) {
+        buffer.write(at, &ZEROS[..ZEROS.len().min(buffer.len() - at)]);
+    }
 }
 
 fn scratches(lengths: impl Iterator<Item = usize>) -> Result<Rc<[Buffer]>> {

@@ -22,7 +22,14 @@ pub fn descriptors() -> Vec<Component> {
         convoy_btl_sm::COMPONENT,
         convoy_btl_tcp::COMPONENT,
     ];
-    [&own, convoy_coll::DESCRIPTORS, convoy_osc::DESCRIPTORS, convoy_rte::DESCRIPTORS].concat()
+    [
+        &own,
+        convoy_coll::DESCRIPTORS,
+        convoy_osc::DESCRIPTORS,
+        convoy_io::DESCRIPTORS,
+        convoy_rte::DESCRIPTORS,
+    ]
+    .concat()
 }
 
 /// Read on first use, and kept to the end: MPI_T works before `MPI_Init` and after `MPI_Finalize`.

@@ -15,6 +15,7 @@ mod dynamic;
 mod errors;
 mod events;
 mod faults;
+mod files;
 mod fortran;
 mod functions;
 mod growth;

@@ -18,6 +18,11 @@ fn without_file(call: impl FnOnce() -> Result<()>) -> Result<()> {
     call().inspect_err(|_| drop(mpi().blamed.replace(Some(mpi().files.blame()))))
 }
 
+/// Programs poll files for what another rank will write, and that rank may first need this one.
+fn serve_others() {
+    mpi().keep_company(true);
+}
+
 fn mode_of(amode: i32) -> Result<Mode> {
     let has = |flag: i32| amode & flag != 0;
     let ways = [abi::MODE_RDONLY, abi::MODE_WRONLY, abi::MODE_RDWR];
@@ -70,6 +75,7 @@ fn file_open(
     fh: Out<File>,
 ) -> Result<()> {
     without_file(|| {
+        serve_others();
         fh.set_raw(abi::FILE_NULL.into());
         let (hints, private) = (info.get()?.0, mpi().private_duplicate(comm.get()?.intra()?)?);
         let file = mpi().block_on(convoy_runtime::io::File::open(
@@ -77,6 +83,7 @@ fn file_open(
             filename.path(),
             mode_of(amode),
             &hints,
+            convoy_runtime::registry()?,
         ))?;
         mpi().files.insert(file, amode).map(|handle| fh.set_raw(handle.into()))
     })
@@ -95,6 +102,7 @@ fn file_close(fh: InOut<File>) -> Result<()> {
 
 #[mpi]
 fn file_delete(filename: Str, _info: Hints) -> Result<()> {
+    serve_others();
     without_file(|| convoy_runtime::io::delete(filename.path()))
 }
 
@@ -110,11 +118,13 @@ fn file_preallocate(fh: File, size: Offset) -> Result<()> {
 
 #[mpi]
 fn file_get_size(fh: File, size: Out<Offset>) -> Result<()> {
+    serve_others();
     size.set(fh.core.size()? as Offset)
 }
 
 #[mpi]
 fn file_sync(fh: File) -> Result<()> {
+    serve_others();
     mpi().block_on(fh.core.sync())
 }
 
@@ -200,6 +210,7 @@ fn file_get_byte_offset(fh: File, offset: Offset, disp: Out<Offset>) -> Result<(
 
 #[mpi]
 fn file_seek(fh: File, offset: Offset, whence: i32) -> Result<()> {
+    serve_others();
     fh.core.seek(offset, whence_of(whence)?)
 }
 
@@ -215,6 +226,7 @@ fn file_get_position(fh: File, offset: Out<Offset>) -> Result<()> {
 
 #[mpi]
 fn file_get_position_shared(fh: File, offset: Out<Offset>) -> Result<()> {
+    serve_others();
     offset.set(mpi().block_on(fh.core.shared_position())? as Offset)
 }
 

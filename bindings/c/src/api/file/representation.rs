@@ -68,22 +68,23 @@ impl Registered {
         }
     }
 
-    /// With no function, `copy` moves the bytes between the program's memory and the file's.
+    /// Converts the first `len` bytes of the data's packed stream. With no function, `copy` moves
+    /// them between the program's memory and the file's.
     fn convert(
         &self,
         conversion: Conversion,
-        data: &Data,
+        (data, len): (&Data, usize),
         stored: &mut [u8],
         copy: fn(&Buffer, &Buffer),
     ) -> Result<()> {
         let (datatype, user, file) = (data.datatype(), data.base(), stored.as_mut_ptr());
-        let items = datatype.elements_in(data.count() * datatype.size()).unwrap_or(0);
+        let items = datatype.elements_in(len).unwrap_or(0);
         // SAFETY: the program gave the function for such arguments, and vouched for its memory.
         let code = unsafe {
             match conversion {
                 Conversion::None => {
                     copy(
-                        &Buffer::typed(user, data.count(), datatype)?,
+                        &Buffer::typed(user, data.count(), datatype)?.slice(0..len),
                         &Buffer::bytes(file, stored.len()),
                     );
                     abi::SUCCESS
@@ -132,11 +133,12 @@ impl Representation for Registered {
     }
 
     fn encode(&self, data: &Data, stored: &mut [u8]) -> Result<()> {
-        self.convert(self.write, data, stored, |user, file| file.copy_from(user))
+        let len = data.count() * data.datatype().size();
+        self.convert(self.write, (data, len), stored, |user, file| file.copy_from(user))
     }
 
-    fn decode(&self, data: &Data, stored: &mut [u8]) -> Result<()> {
-        self.convert(self.read, data, stored, |user, file| user.copy_from(file))
+    fn decode(&self, data: &Data, len: usize, stored: &mut [u8]) -> Result<()> {
+        self.convert(self.read, (data, len), stored, |user, file| user.copy_from(file))
     }
 }
 

@@ -1,5 +1,5 @@
-//! What reading and writing share. A split collective, and a nonblocking access that needs no other
-//! rank, are done by the call that begins them.
+//! What reading and writing share. A split collective is done by the call that begins it, as the
+//! standard allows. A nonblocking access goes as far as it can without another rank.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -8,9 +8,10 @@ use convoy_core::request::{Activity, Status};
 use convoy_core::task::Task;
 use convoy_runtime::io::{Access, Data, Direction, Position};
 
+use super::serve_others;
 use crate::api::prelude::*;
 
-/// An access whose place in its file is settled.
+/// An access that has been checked.
 pub struct Transfer {
     file: File,
     access: Access,
@@ -26,6 +27,7 @@ impl Transfer {
         count: Count,
         datatype: Datatype,
     ) -> Result<Self> {
+        serve_others();
         let data = data(buf, count, &datatype)?;
         let access = mpi().block_on(file.core.prepare(direction, position, data))?;
         Ok(Self { file, access, together: false })
@@ -40,6 +42,7 @@ impl Transfer {
         count: Count,
         datatype: Datatype,
     ) -> Self {
+        serve_others();
         let data = data(buf, count, &datatype);
         let access = mpi().block_on(file.core.prepare_together(direction, position, data));
         Self { file, access, together: true }

@@ -1,0 +1,150 @@
+//! Lustre's layouts. The numbers and structures are those of its `lustre_user.h`.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use rustix::fs::OFlags;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// `O_LOV_DELAY_CREATE`: a new file gets no layout yet. It means nothing to other file systems.
+pub const DELAY_LAYOUT: OFlags = OFlags::NOCTTY.union(OFlags::ASYNC);
+
+const SET_STRIPE: libc::Ioctl = libc::_IOW::<libc::c_long>(b'f' as u32, 154);
+const PLAIN: u32 = 0x0bd1_0bd0;
+const PLAIN_WITH_POOL: u32 = 0x0bd3_0bd0;
+const COMPOSITE: u32 = 0x0bd6_0bd0;
+/// As a count, every object storage target (OST). As the first one, any.
+const ANY: u16 = u16::MAX;
+const MOST_STRIPES: u16 = 2000;
+/// A stripe's size is a multiple of this.
+const GRAIN: u32 = 64 << 10;
+
+/// How a file is spread over the servers. Zero stands for the default, or for what is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Striping {
+    pub unit: u32,
+    pub factor: u32,
+}
+
+/// `struct lov_user_md_v1`, which also begins a layout with a pool.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Layout {
+    magic: u32,
+    /// Zero is RAID 0.
+    pattern: u32,
+    object: [u64; 2],
+    stripe_size: u32,
+    stripe_count: u16,
+    first_target: u16,
+}
+
+/// `struct lov_comp_md_v1`, which an [`Entry`] for each part of the file follows.
+#[derive(FromBytes)]
+#[repr(C)]
+struct Composite {
+    _before: [u16; 7],
+    entries: u16,
+    _after: [u64; 2],
+}
+
+/// `struct lov_comp_md_entry_v1`.
+#[derive(FromBytes)]
+#[repr(C)]
+struct Entry {
+    _before: [u64; 3],
+    /// Where the part's own layout begins in the whole.
+    offset: u32,
+    _after: [u32; 5],
+}
+
+impl Layout {
+    /// The nearest that Lustre allows to what is wanted, if anything is. A `factor` of -1 is all.
+    pub fn nearest(unit: Option<i64>, factor: Option<i64>, first: Option<i64>) -> Option<Self> {
+        let stripe_size = unit
+            .filter(|&unit| unit > 0)
+            .map(|unit| (unit.min((u32::MAX - GRAIN).into()) as u32).next_multiple_of(GRAIN));
+        let stripe_count = match factor {
+            Some(-1) => Some(ANY),
+            Some(factor @ 1..) => Some(factor.min(MOST_STRIPES.into()) as u16),
+            _ => None,
+        };
+        let first_target = first.and_then(|first| u16::try_from(first).ok());
+        (stripe_size.is_some() || stripe_count.or(first_target).is_some()).then(|| Self {
+            magic: PLAIN,
+            stripe_size: stripe_size.unwrap_or(0),
+            stripe_count: stripe_count.unwrap_or(0),
+            first_target: first_target.unwrap_or(ANY),
+            ..Self::default()
+        })
+    }
+
+    /// Gives it to a file that was made with [`DELAY_LAYOUT`].
+    pub fn apply(self, file: BorrowedFd<'_>) -> io::Result<()> {
+        // Lustre answers in the same memory, with a record of 24 bytes for each stripe.
+        let mut room = vec![Self::default(); 1 + usize::from(MOST_STRIPES)];
+        room[0] = self;
+        // SAFETY: the command takes a pointer to a layout, and there is room for its answer.
+        let failed = unsafe { libc::ioctl(file.as_raw_fd(), SET_STRIPE, room.as_mut_ptr()) } != 0;
+        if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+    }
+}
+
+impl Striping {
+    pub fn of(file: BorrowedFd<'_>) -> Self {
+        /// `XATTR_SIZE_MAX`.
+        const LONGEST: usize = 64 << 10;
+        let mut layout = vec![0u8; LONGEST];
+        let (name, room) = (c"lustre.lov".as_ptr(), layout.as_mut_ptr().cast());
+        // SAFETY: the name is a C string, and the room is as long as is said.
+        let len = unsafe { libc::fgetxattr(file.as_raw_fd(), name, room, LONGEST) };
+        usize::try_from(len).ok().and_then(|len| Self::parse(&layout[..len])).unwrap_or_default()
+    }
+
+    /// Of a composite layout it takes the last part, which holds the bulk of a large file.
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut plain = bytes;
+        if u32::read_from_prefix(bytes).ok()?.0 == COMPOSITE {
+            let (head, entries) = Composite::read_from_prefix(bytes).ok()?;
+            let last = usize::from(head.entries).checked_sub(1)? * size_of::<Entry>();
+            let (entry, _) = Entry::read_from_prefix(entries.get(last..)?).ok()?;
+            plain = bytes.get(entry.offset as usize..)?;
+        }
+        let (layout, _) = Layout::read_from_prefix(plain).ok()?;
+        // A part that has not been written yet may still stand for every target.
+        let factor = if layout.stripe_count > MOST_STRIPES { 0 } else { layout.stripe_count };
+        [PLAIN, PLAIN_WITH_POOL]
+            .contains(&layout.magic)
+            .then_some(Self { unit: layout.stripe_size, factor: factor.into() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wishes_become_the_nearest_layout_that_lustre_allows() {
+        let asked = |unit, factor| {
+            Layout::nearest(unit, factor, None).map(|it| (it.stripe_size, it.stripe_count))
+        };
+        assert_eq!(asked(Some(1), Some(-1)), Some((GRAIN, ANY)));
+        assert_eq!(asked(Some(1 << 40), Some(9999)), Some((0xffff_0000, 2000)));
+        assert_eq!(asked(None, Some(4)), Some((0, 4)));
+        assert_eq!(asked(Some(-5), Some(0)), None);
+    }
+
+    #[test]
+    fn a_composite_layout_gives_its_last_part_and_a_cut_one_nothing() {
+        let mut bytes = vec![0; 32 + 2 * 48];
+        bytes[..4].copy_from_slice(COMPOSITE.as_bytes());
+        bytes[14] = 2;
+        for (part, (unit, factor)) in [(1 << 20, 1), (4 << 20, 8)].into_iter().enumerate() {
+            bytes[32 + 48 * part + 24] = bytes.len() as u8;
+            bytes.extend(Layout::nearest(Some(unit), Some(factor), None).unwrap().as_bytes());
+        }
+        assert_eq!(Striping::parse(&bytes), Some(Striping { unit: 4 << 20, factor: 8 }));
+        assert!((0..bytes.len()).all(|len| Striping::parse(&bytes[..len]).is_none()));
+    }
+}

@@ -1,0 +1,86 @@
+//! The hints that a file takes (MPI 5.0, "Reserved File Hints"). One that makes no sense is
+//! ignored, as the standard allows.
+
+use convoy_core::Result;
+use convoy_core::info::Info;
+use rustix::fs::Advice;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::driver::lustre::{Layout, Striping};
+
+fn number(hints: &Info, key: &str) -> Option<i64> {
+    hints.get(key)?.trim().parse().ok()
+}
+
+fn switch(hints: &Info, key: &str) -> Option<bool> {
+    match hints.get(key)?.trim() {
+        "true" | "enable" | "automatic" => Some(true),
+        "false" | "disable" => Some(false),
+        _ => None,
+    }
+}
+
+/// What counts only when a file is made.
+#[derive(Clone, Copy, Default)]
+pub struct Creation {
+    pub permissions: Option<u32>,
+    pub layout: Option<Layout>,
+}
+
+impl Creation {
+    pub fn new(hints: &Info) -> Self {
+        let octal = |text: &str| u32::from_str_radix(text.trim(), 8).ok();
+        let first = number(hints, "start_iodevice")
+            .or_else(|| number(hints, "romio_lustre_start_iodevice"));
+        let (unit, factor) = (number(hints, "striping_unit"), number(hints, "striping_factor"));
+        Self {
+            permissions: hints.get("file_perm").and_then(octal).filter(|&bits| bits <= 0o7777),
+            layout: Layout::nearest(unit, factor, first),
+        }
+    }
+}
+
+/// What the ranks plan collective accesses from. Zero leaves a number to the plan.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Buffering {
+    pub buffer: u32,
+    pub block: u32,
+    pub aggregators: u32,
+    /// Nonzero if each rank is to access the file by itself.
+    pub disabled: u32,
+    pub striping: Striping,
+}
+
+impl Buffering {
+    pub fn with_hints(self, hints: &Info) -> Self {
+        let positive = |key| number(hints, key).filter(|&number| number > 0);
+        let bytes = |key| positive(key).map(|bytes| bytes.clamp(4 << 10, 1 << 30) as u32);
+        let enabled = switch(hints, "collective_buffering").or(switch(hints, "romio_cb_write"));
+        Self {
+            buffer: bytes("cb_buffer_size").unwrap_or(self.buffer),
+            block: bytes("cb_block_size").unwrap_or(self.block),
+            aggregators: positive("cb_nodes")
+                .map_or(self.aggregators, |count| count.try_into().unwrap_or(u32::MAX)),
+            disabled: enabled.map_or(self.disabled, |enabled| (!enabled).into()),
+            striping: self.striping,
+        }
+    }
+}
+
+/// The list under `access_style`, if it is a valid one, and what it tells the kernel's read-ahead.
+pub fn access_style(hints: &Info) -> Option<(&str, Advice)> {
+    let list = hints.get("access_style")?;
+    let advice = list.split(',').try_fold(Advice::Normal, |advice, style| match style.trim() {
+        "sequential" => Some(Advice::Sequential),
+        "random" | "reverse_sequential" => Some(Advice::Random),
+        "read_once" | "write_once" | "read_mostly" | "write_mostly" => Some(advice),
+        _ => None,
+    })?;
+    Some((list, advice))
+}
+
+/// Reports a number, unless it is zero for not known.
+pub fn report(hints: &mut Info, key: &str, number: u64) -> Result<()> {
+    if number == 0 { Ok(()) } else { hints.set(key, &number.to_string()) }
+}

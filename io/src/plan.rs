@@ -1,0 +1,139 @@
+//! Which ranks aggregate, and which bytes of the file each takes. It is the same on all ranks.
+
+use std::collections::BTreeMap;
+
+use convoy_core::Result;
+use convoy_core::comm::Comm;
+use convoy_core::info::Info;
+
+use crate::driver::lustre::Striping;
+use crate::hints::{Buffering, report};
+
+pub struct Plan {
+    pub wishes: Buffering,
+    /// The file is dealt out in blocks of this many bytes, to one aggregator after another.
+    pub block: u64,
+    pub aggregators: Vec<usize>,
+}
+
+/// The ranks on each of a communicator's hosts, the hosts being in the order of their first ranks.
+pub fn ranks_by_host(comm: &Comm) -> Vec<Vec<usize>> {
+    let (directory, mut hosts) = (comm.engine().directory(), BTreeMap::<_, Vec<_>>::new());
+    for (rank, peer) in comm.group().peers().enumerate() {
+        hosts.entry(directory.host(peer)).or_default().push(rank);
+    }
+    let mut hosts: Vec<_> = hosts.into_values().collect();
+    hosts.sort_unstable_by_key(|ranks| ranks[0]);
+    hosts
+}
+
+impl Plan {
+    const BUFFER: u32 = 4 << 20;
+    const AGGREGATORS_A_HOST: usize = 4;
+
+    pub fn new(mut wishes: Buffering, hosts: &[Vec<usize>]) -> Self {
+        if wishes.buffer == 0 {
+            wishes.buffer = Self::BUFFER;
+        }
+        let ranks = hosts.iter().map(Vec::len).sum::<usize>();
+        let count = match wishes.aggregators as usize {
+            0 => {
+                let most = hosts.iter().map(|ranks| ranks.len().min(Self::AGGREGATORS_A_HOST));
+                in_step_with(wishes.striping.factor as usize, most.sum())
+            }
+            wanted => wanted.min(ranks),
+        };
+        Self { wishes, block: block_size(wishes).into(), aggregators: spread(count, hosts) }
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.wishes.disabled == 0
+    }
+
+    /// The rank that takes the block at an offset. It depends on the offset alone, so that a rank
+    /// keeps to the same servers from one call to the next.
+    pub fn aggregator_at(&self, offset: u64) -> usize {
+        self.aggregators[(offset / self.block % self.aggregators.len() as u64) as usize]
+    }
+
+    pub fn hints(&self) -> Result<Info> {
+        let (mut hints, Striping { unit, factor }) = (Info::new(), self.wishes.striping);
+        report(&mut hints, "cb_buffer_size", self.wishes.buffer.into())?;
+        report(&mut hints, "cb_block_size", self.block)?;
+        report(&mut hints, "cb_nodes", self.aggregators.len() as u64)?;
+        hints.set("collective_buffering", &self.is_enabled().to_string())?;
+        report(&mut hints, "striping_unit", unit.into())?;
+        report(&mut hints, "striping_factor", factor.into())?;
+        Ok(hints)
+    }
+}
+
+/// A block is whole stripes or an even part of one, since Lustre's clients take turns at a stripe
+/// that they share (Liao and Choudhary, "Dynamically Adapting File Domain Partitioning Methods for
+/// Collective I/O Based on Underlying Parallel File System Locking Protocols", 2008).
+fn block_size(Buffering { buffer, block, striping, .. }: Buffering) -> u32 {
+    let most = if block == 0 { buffer } else { block.min(buffer) };
+    match striping {
+        Striping { unit: 0, .. } => most,
+        Striping { mut unit, .. } if unit > most => {
+            while unit > most && unit % 2 == 0 {
+                unit /= 2;
+            }
+            unit.min(most)
+        }
+        Striping { unit, factor } if factor == 1 || block != 0 => most / unit * unit,
+        Striping { unit, .. } => unit,
+    }
+}
+
+/// At most `most` aggregators. With a multiple or a divisor of the number of stripes, each writes to
+/// as few servers as it can, which is worth up to half of them.
+fn in_step_with(stripes: usize, most: usize) -> usize {
+    let in_step = |count: &usize| count.is_multiple_of(stripes) || stripes.is_multiple_of(*count);
+    (most.div_ceil(2)..=most).rev().find(in_step).unwrap_or(most)
+}
+
+/// Takes a rank from each host in turn. A host's are evenly spaced, and so lie on all its sockets.
+fn spread(count: usize, hosts: &[Vec<usize>]) -> Vec<usize> {
+    let (mut turns, mut shares) = (Vec::with_capacity(count), vec![0; hosts.len()]);
+    let mut open: Vec<_> = (0..hosts.len()).collect();
+    while turns.len() < count {
+        for &host in open.iter().take(count - turns.len()) {
+            turns.push((host, shares[host]));
+            shares[host] += 1;
+        }
+        open.retain(|&host| shares[host] < hosts[host].len());
+    }
+    let rank = |(host, turn): (usize, usize)| hosts[host][turn * hosts[host].len() / shares[host]];
+    turns.into_iter().map(rank).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn aggregators_are_spread_over_hosts_however_the_ranks_lie() {
+        let cyclic = [vec![0, 2, 4, 6], vec![1, 3, 5, 7]];
+        assert_eq!(spread(2, &cyclic), [0, 1]);
+        assert_eq!(spread(4, &cyclic), [0, 1, 4, 5]);
+        let uneven = [vec![0, 1, 2, 3, 4, 5], vec![6], vec![7]];
+        assert_eq!(spread(4, &uneven), [0, 6, 7, 3]);
+        assert_eq!(spread(8, &uneven), [0, 6, 7, 1, 2, 3, 4, 5]);
+    }
+
+    #[test]
+    fn blocks_and_aggregators_keep_in_step_with_stripes() {
+        let block = |unit, factor, block| {
+            let striping = Striping { unit, factor };
+            block_size(Buffering { buffer: 4 << 20, block, striping, ..Default::default() })
+        };
+        assert_eq!(block(0, 0, 0), 4 << 20);
+        assert_eq!(block(1 << 20, 8, 0), 1 << 20);
+        assert_eq!(block(3 << 19, 1, 0), 3 << 20);
+        assert_eq!(block(1 << 20, 8, 5 << 19), 2 << 20);
+        assert_eq!(block(12 << 20, 8, 0), 3 << 20);
+        let counts = [(0, 5), (8, 20), (8, 7), (7, 4), (1, 3)];
+        assert_eq!(counts.map(|(stripes, most)| in_step_with(stripes, most)), [5, 16, 4, 4, 3]);
+    }
+}
