@@ -18,6 +18,7 @@ pub struct Target<'a> {
 }
 
 /// Each buffer is as long as the target's data.
+#[derive(Clone)]
 pub enum Access {
     Put(Buffer),
     Get(Buffer),
@@ -77,6 +78,19 @@ impl Access {
     #[inline]
     pub(crate) fn is_atomic(&self) -> bool {
         !matches!(self, Self::Put(_) | Self::Get(_))
+    }
+
+    /// The same, with what it takes from the program's memory copied.
+    pub(crate) fn with_data_copied(&self) -> Result<Self> {
+        let mut copy = self.clone();
+        match &mut copy {
+            Self::Get(_) => {}
+            Self::Put(origin) | Self::Accumulate { origin, .. } => *origin = origin.duplicate()?,
+            Self::CompareAndSwap { origin, compare, .. } => {
+                (*origin, *compare) = (origin.duplicate()?, compare.duplicate()?);
+            }
+        }
+        Ok(copy)
     }
 
     /// Carries it out on memory that this process can reach. The caller sees to atomicity.

@@ -42,6 +42,7 @@ pub enum Epoch {
 pub enum Hold {
     /// Another thread is waiting for the lock.
     Acquiring,
+    /// Or asked for, with the accesses queued behind the request.
     Held(LockKind),
     /// `MPI_MODE_NOCHECK`: the program promises that no lock conflicts, so none is taken.
     Assumed,
@@ -71,7 +72,7 @@ impl Epoch {
         }
     }
 
-    /// Checks that `rank` may be accessed, and says whether its lock must be taken first.
+    /// Checks that `rank` may be accessed, and says whether the caller must now ask for its lock.
     pub fn admit(&mut self, rank: usize) -> Result<bool> {
         match self {
             Self::Closed => bail!(
@@ -92,7 +93,11 @@ impl Epoch {
                 "rank {rank} is not locked; call MPI_Win_lock first"
             ),
             Self::LockedAll { lazily, holds } => {
-                return Ok(*lazily && holds.get(&rank).is_none_or(|hold| *hold == Hold::Acquiring));
+                let must_ask = *lazily && !holds.contains_key(&rank);
+                if must_ask {
+                    holds.insert(rank, Hold::Held(LockKind::Shared));
+                }
+                return Ok(must_ask);
             }
         }
         Ok(false)

@@ -6,8 +6,13 @@
 //!
 //! This crate is internal: its API may change in any release.
 
+// Programs turn floating-point traps on.
+#![deny(clippy::float_arithmetic)]
+
 mod access;
 mod active;
+mod alignment;
+mod backing;
 mod epoch;
 mod mapping;
 mod memory;
@@ -46,6 +51,6 @@ mod tag {
     pub const REQUEST: i32 = 0;
     pub const POSTED: i32 = 1;
     pub const COMPLETED: i32 = 2;
-    /// From here up, each tag serves one answer, or one lock that has come free.
+    /// From here up, each tag serves one request, or the handing over of an `sm` lock.
     pub const FIRST_ANSWER: i32 = 3;
 }

@@ -1,5 +1,11 @@
 //! Synchronisation in which the target takes no part: locks and flushes.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use convoy_core::engine::Engine;
 use convoy_core::{Result, bail, ensure};
 use smallvec::smallvec;
 
@@ -93,17 +99,6 @@ impl Window {
         }))
     }
 
-    /// Takes the lock that `MPI_Win_lock_all` has put off, unless another thread is doing so.
-    pub(crate) async fn acquire_deferred(&self, rank: usize) -> Result<()> {
-        let hold =
-            || self.epochs.borrow_mut().access.holds().and_then(|holds| holds.get(&rank).copied());
-        if hold().is_none() {
-            return self.acquire(rank, LockKind::Shared).await;
-        }
-        self.comm.engine().until(|| hold() != Some(Hold::Acquiring)).await;
-        Ok(())
-    }
-
     async fn acquire(&self, rank: usize, kind: LockKind) -> Result<()> {
         self.note(rank, Hold::Acquiring);
         match &self.module {
@@ -111,7 +106,6 @@ impl Window {
             Module::Pt2pt(pt2pt) => pt2pt.lock(rank, kind).await?,
         }
         self.note(rank, Hold::Held(kind));
-        self.comm.engine().note_change();
         Ok(())
     }
 
@@ -129,4 +123,18 @@ impl Window {
             holds.insert(rank, hold);
         }
     }
+}
+
+/// The output of `future`, unless `time` passes first.
+pub(crate) async fn within<F: Future>(
+    engine: &Engine,
+    time: Duration,
+    future: F,
+) -> Option<F::Output> {
+    let (mut future, mut pause) = (pin!(future), pin!(engine.pause(time)));
+    poll_fn(|context| match future.as_mut().poll(context) {
+        Poll::Ready(output) => Poll::Ready(Some(output)),
+        Poll::Pending => pause.as_mut().poll(context).map(|()| None),
+    })
+    .await
 }

@@ -10,13 +10,14 @@ use convoy_core::request::Activity;
 use convoy_core::shm::Mapping;
 use convoy_core::{Result, ensure, error};
 
-use crate::Settings;
 use crate::access::{Access, Place, Target};
+use crate::alignment::Alignments;
 use crate::epoch::Epochs;
 use crate::mapping::map_together;
 use crate::memory::{Exposed, Part};
 use crate::pt2pt::Pt2pt;
 use crate::sm::{Sm, Spot};
+use crate::{Settings, backing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavour {
@@ -29,6 +30,13 @@ pub enum Flavour {
     Dynamic,
 }
 
+impl Flavour {
+    /// Whether the memory is MPI's, and not the program's.
+    pub fn allocates(self) -> bool {
+        matches!(self, Self::Allocate | Self::Shared { .. })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockKind {
     Shared,
@@ -37,7 +45,7 @@ pub enum LockKind {
 
 pub(crate) enum Module {
     Sm(Box<Sm>),
-    Pt2pt(Pt2pt),
+    Pt2pt(Rc<Pt2pt>),
 }
 
 pub struct Window {
@@ -53,7 +61,8 @@ pub struct Window {
 }
 
 impl Window {
-    /// Every rank of `comm` calls it. `own.base` counts only for [`Flavour::Create`].
+    /// Every rank of `comm` calls it. `own.base` counts only for [`Flavour::Create`], and
+    /// `alignment`, a power of two, only for memory that is allocated.
     ///
     /// # Safety
     /// The program's memory stays valid until the window is freed.
@@ -61,19 +70,37 @@ impl Window {
         comm: Rc<Comm>,
         flavour: Flavour,
         own: Part,
+        alignment: usize,
         registry: &Registry,
     ) -> Result<Self> {
         let own = if flavour == Flavour::Dynamic { Part::DYNAMIC } else { own };
-        let shapes = team(&comm).gather_all([own.size, own.unit]).await?;
+        let may_have_gaps = flavour != Flavour::Shared { contiguous: true };
+        let shapes =
+            team(&comm).gather_all([own.size, own.unit, alignment, may_have_gaps.into()]).await?;
         let mut parts: Vec<_> =
-            shapes.iter().map(|&[size, unit]| Part { size, unit, ..Part::DYNAMIC }).collect();
+            shapes.iter().map(|&[size, unit, ..]| Part { size, unit, ..Part::DYNAMIC }).collect();
+        // One rank that counts on there being no gaps decides it for all.
+        let contiguous = shapes.iter().any(|&[.., may_have_gaps]| may_have_gaps == 0);
+        let flavour = match flavour {
+            Flavour::Shared { .. } => Flavour::Shared { contiguous },
+            other => other,
+        };
+        if flavour.allocates() {
+            backing::check(&team(&comm), &parts).await?;
+        }
+        let wanted = shapes.iter().map(|&[_, _, alignment, _]| alignment).collect();
+        let alignments = Alignments::new(wanted, &parts, contiguous);
+        let mut room = alignments.with_slack(&parts);
         let shared = match flavour {
-            Flavour::Shared { contiguous } => Some(share(&comm, &mut parts, contiguous).await?),
+            Flavour::Shared { contiguous } => Some(share(&comm, &mut room, contiguous).await?),
             Flavour::Allocate if Settings::read(registry).components.allows("sm") => {
-                share(&comm, &mut parts, false).await.ok()
+                share(&comm, &mut room, false).await.ok()
             }
             _ => None,
         };
+        if shared.is_some() {
+            alignments.place(&team(&comm), &mut parts, &room).await?;
+        }
         let (exposed, me) = (Rc::new(Exposed::default()), comm.rank());
         let (module, mapping) = match shared {
             // SAFETY: the mapping is new and shared, and the window keeps it.
@@ -83,17 +110,18 @@ impl Window {
             ),
             None => {
                 let mapping = if flavour == Flavour::Allocate {
-                    Some(allocate(&comm, own.size).await?)
+                    Some(allocate(&comm, room[me].size).await?)
                 } else {
                     None
                 };
-                parts[me].base = mapping.as_ref().map_or(own.base, |it| it.base().as_ptr());
+                room[me].base = mapping.as_ref().map_or(own.base, |it| it.base().as_ptr());
+                alignments.place(&team(&comm), &mut parts, &room).await?;
                 if own.size > 0 {
                     exposed.attach(0..own.size as i64)?;
                 }
                 // SAFETY: it is the mapping, which the window keeps, or what the caller vouches for.
                 let pt2pt = unsafe { Pt2pt::new(comm.clone(), parts[me], exposed.clone()) }.await?;
-                (Module::Pt2pt(pt2pt), mapping)
+                (Module::Pt2pt(Rc::new(pt2pt)), mapping)
             }
         };
         Ok(Self {
@@ -157,9 +185,13 @@ impl Window {
 
     /// Checks that the epoch allows an access to `rank`. If it returns a future, that must run first.
     #[inline]
-    pub fn admit(&self, rank: usize) -> Result<Option<impl Future<Output = Result<()>>>> {
-        let deferred = self.epochs.borrow_mut().access.admit(rank)?;
-        Ok(deferred.then(|| self.acquire_deferred(rank)))
+    pub fn admit(&self, rank: usize) -> Result<Option<impl Future<Output = ()>>> {
+        let must_lock = self.epochs.borrow_mut().access.admit(rank)?;
+        let Module::Pt2pt(pt2pt) = &self.module else { return Ok(None) };
+        if must_lock {
+            pt2pt.lock_in_background(rank);
+        }
+        Ok(pt2pt.relief())
     }
 
     /// The way past [`Window::admit`] and [`Window::access`] for `len` bytes in one piece, if this

@@ -10,96 +10,89 @@ use super::wire::{self, Head, Request, Run, Verb};
 use crate::access::{Access, Place};
 
 impl Pt2pt {
-    pub fn access(&self, access: &Access, place: &Place<'_>) -> Result<()> {
-        let offset = place.datatype.run(place.count).map(|at| place.offset.wrapping_add(at as i64));
-        match (access, offset) {
-            (Access::Put(data), Some(offset)) => self.move_run(Way::Put, data, place.rank, offset),
-            (Access::Get(into), Some(offset)) => self.move_run(Way::Get, into, place.rank, offset),
-            _ => self.access_in_pieces(access, place),
-        }
+    /// Sends off some of an access, from its byte `start` on, and says how many bytes.
+    pub(super) fn issue_piece(
+        &self,
+        access: &Access,
+        place: &Place<'_>,
+        start: usize,
+    ) -> Result<usize> {
+        let (way, local, at) = match (access, place.datatype.run(place.count)) {
+            (Access::Put(data), Some(at)) => (Way::Put, data, at),
+            (Access::Get(into), Some(at)) => (Way::Get, into, at),
+            _ => return self.request_piece(access, place, start),
+        };
+        let offset = place.offset.wrapping_add(at as i64).wrapping_add(start as i64);
+        self.move_run(way, local.slice(start..place.len), place.rank, offset)
     }
 
-    /// Puts or gets data that is in one piece at the target.
-    fn move_run(&self, way: Way, local: &Buffer, rank: usize, offset: i64) -> Result<()> {
-        let mut moving = 0;
-        if let Some((ticket, len)) = self.direct.start(&self.comm, way, local, rank, offset) {
-            self.next_number();
-            self.track(rank, Some(ticket), len);
-            moving = len;
+    /// Puts or gets data that is in one piece at the target, and says how much of it.
+    fn move_run(&self, way: Way, local: Buffer, rank: usize, offset: i64) -> Result<usize> {
+        if let Some((ticket, len)) = self.direct.start(&self.comm, way, &local, rank, offset) {
+            self.track(rank, Some(ticket), len, 0);
+            return Ok(len);
         }
-        let rest = local.slice(moving..local.len());
-        let (len, offset) = (rest.len(), offset.wrapping_add(moving as i64));
+        let len = local.len();
         let run = [Run { offset, len: len as u64 }];
         match way {
-            _ if len == 0 => Ok(()),
-            Way::Get => self.fetch(rank, self.head(Verb::Get), &run, &[], rest),
-            Way::Put if len <= wire::MOST_DATA => {
-                self.write(rank, self.head(Verb::Put), &run, &[rest])
+            Way::Get => self.fetch(rank, self.head(Verb::Get), &run, &[], local)?,
+            Way::Put if size_of_val(&run) + len <= wire::LONGEST_ATTACHED => {
+                self.write(rank, self.head(Verb::Put), &run, &[local])?
             }
             Way::Put => {
                 let head = self.head(Verb::LongPut);
                 self.write(rank, head, &run, &[])?;
-                self.track(rank, self.comm.send(&rest, rank, head.tag, Mode::Standard), len);
-                Ok(())
+                self.spend(rank, len, |_| {});
+                self.track(
+                    rank,
+                    self.comm.send(&local, rank, head.data_tag(), Mode::Standard),
+                    len,
+                    0,
+                );
             }
         }
+        Ok(len)
     }
 
-    fn access_in_pieces(&self, access: &Access, place: &Place<'_>) -> Result<()> {
+    fn request_piece(&self, access: &Access, place: &Place<'_>, start: usize) -> Result<usize> {
         let unit = if let Access::Accumulate { update, .. } = access {
             update.primitive.size()
         } else {
             1
         };
-        let mut start = 0;
-        while start < place.len {
-            let (runs, len) = piece(place, start, unit);
-            let part = |buffer: &Buffer| {
-                if buffer.is_empty() { Buffer::EMPTY } else { buffer.slice(start..start + len) }
-            };
-            match access {
-                Access::Put(data) => {
-                    self.write(place.rank, self.head(Verb::Put), &runs, &[part(data)])
+        let (rank, (runs, len)) = (place.rank, piece(place, start, unit));
+        let part = |buffer: &Buffer| {
+            if buffer.is_empty() { Buffer::EMPTY } else { buffer.slice(start..start + len) }
+        };
+        match access {
+            Access::Put(data) => self.write(rank, self.head(Verb::Put), &runs, &[part(data)]),
+            Access::Get(into) => self.fetch(rank, self.head(Verb::Get), &runs, &[], part(into)),
+            Access::Accumulate { update, origin, result } => {
+                let head = |verb| Head {
+                    op: update.op as u8,
+                    primitive: update.primitive as u8,
+                    ..self.head(verb)
+                };
+                let data = [part(origin)];
+                if result.is_empty() {
+                    self.write(rank, head(Verb::Accumulate), &runs, &data)
+                } else {
+                    self.fetch(rank, head(Verb::FetchAndAccumulate), &runs, &data, part(result))
                 }
-                Access::Get(into) => {
-                    self.fetch(place.rank, self.head(Verb::Get), &runs, &[], part(into))
-                }
-                Access::Accumulate { update, origin, result } => {
-                    let head = |verb| Head {
-                        op: update.op as u8,
-                        primitive: update.primitive as u8,
-                        ..self.head(verb)
-                    };
-                    if result.is_empty() {
-                        self.write(place.rank, head(Verb::Accumulate), &runs, &[part(origin)])
-                    } else {
-                        self.fetch(
-                            place.rank,
-                            head(Verb::FetchAndAccumulate),
-                            &runs,
-                            &[part(origin)],
-                            part(result),
-                        )
-                    }
-                }
-                Access::CompareAndSwap { origin, compare, result } => self.fetch(
-                    place.rank,
-                    self.head(Verb::CompareAndSwap),
-                    &runs,
-                    &[part(origin), part(compare)],
-                    part(result),
-                ),
-            }?;
-            start += len;
-        }
-        Ok(())
+            }
+            Access::CompareAndSwap { origin, compare, result } => {
+                let data = [part(origin), part(compare)];
+                self.fetch(rank, self.head(Verb::CompareAndSwap), &runs, &data, part(result))
+            }
+        }?;
+        Ok(len)
     }
 
     fn write(&self, rank: usize, head: Head, runs: &[Run], data: &[Buffer]) -> Result<()> {
         /// A longer write gains more by leaving at once.
         const LONGEST_HELD: usize = 1 << 10;
         let request = Request::new(rank, head, runs, data)?;
-        self.with_traffic(rank, |traffic| traffic.written = self.requests.get());
+        self.spend(rank, request.message.len(), |traffic| traffic.written = self.requests.get());
         if head.verb != Verb::LongPut && request.message.len() <= LONGEST_HELD {
             self.release_held();
             self.held.set(Some(request));
@@ -118,7 +111,8 @@ impl Pt2pt {
         into: Buffer,
     ) -> Result<()> {
         let (len, request) = (into.len(), Request::new(rank, head, runs, data)?);
-        self.track(rank, Some(self.ask(request, into, Mode::Burst)), len);
+        self.spend(rank, request.message.len() + len, |_| {});
+        self.track(rank, Some(self.ask(request, into, Mode::Burst)), len, 0);
         Ok(())
     }
 }

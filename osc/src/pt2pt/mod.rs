@@ -4,41 +4,34 @@
 
 mod accesses;
 mod direct;
+mod flow;
+mod lock;
 mod predefined;
 mod server;
+mod traffic;
 mod wire;
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
+use convoy_core::Result;
 use convoy_core::buffer::Buffer;
 use convoy_core::comm::Comm;
 use convoy_core::pml::{Mode, Ticket};
 use convoy_core::task::Spawned;
-use convoy_core::{Result, error};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
 use self::direct::Direct;
 use self::server::Server;
+use self::traffic::Traffic;
 use self::wire::{Head, Request, Sequel, Verb};
 use crate::memory::Exposed;
+use crate::passive::within;
 use crate::{LockKind, Part, tag};
-
-/// What is unfinished with one target.
-#[derive(Default)]
-struct Traffic {
-    /// Sends and receives, each with its number and the length that it should have.
-    transfers: VecDeque<(u64, Ticket, usize)>,
-    /// The number of the last request whose effect only a flush can confirm, and of the last such
-    /// request that one has confirmed.
-    written: u64,
-    confirmed: u64,
-    /// It has refused an access.
-    strayed: bool,
-}
 
 pub struct Pt2pt {
     comm: Rc<Comm>,
@@ -47,6 +40,10 @@ pub struct Pt2pt {
     targets: RefCell<FxHashMap<usize, Traffic>>,
     /// Counts requests, which it gives their numbers and their answers' tags.
     requests: Cell<u64>,
+    /// Counts accesses, which it gives their numbers.
+    accesses: Cell<u64>,
+    /// The memory that all unfinished transfers and queued accesses keep.
+    load: Cell<usize>,
     /// The latest request, if it is a short write: a flush or an unlock often follows and can ride on it.
     held: Cell<Option<Request>>,
 }
@@ -61,8 +58,16 @@ impl Pt2pt {
         // SAFETY: as the caller promises.
         let task = unsafe { Server::task(comm.clone(), own.base, exposed) };
         let server = Cell::new(Some(comm.engine().tasks().spawn(task)));
-        let (targets, requests, held) = Default::default();
-        Ok(Self { comm, server, direct, targets, requests, held })
+        Ok(Self {
+            comm,
+            server,
+            direct,
+            targets: RefCell::default(),
+            requests: Cell::new(0),
+            accesses: Cell::new(0),
+            load: Cell::new(0),
+            held: Cell::new(None),
+        })
     }
 
     /// When no rank has anything left to ask.
@@ -80,8 +85,20 @@ impl Pt2pt {
 
     pub async fn lock(&self, rank: usize, kind: LockKind) -> Result<()> {
         let verb = if kind == LockKind::Exclusive { Verb::LockExclusive } else { Verb::LockShared };
-        let request = Request::new(rank, self.head(verb), &[], &[])?;
-        self.comm.engine().transfer(self.ask(request, Buffer::EMPTY, Mode::Standard)).await;
+        let (engine, head) = (self.comm.engine(), self.head(verb));
+        let deferral =
+            Buffer::scratch(if kind == LockKind::Shared { size_of::<u64>() } else { 0 })?;
+        let asked = self.ask(Request::new(rank, head, &[], &[])?, deferral.clone(), Mode::Standard);
+        if engine.transfer(asked).await.size == 0 {
+            return Ok(());
+        }
+        let grant = self.comm.pattern(Some(rank), Some(head.tag));
+        let ticket = engine.pml().receive(Buffer::EMPTY, grant);
+        let (mut granted, time) = (pin!(engine.transfer(ticket)), deferral.decode()[0]);
+        if within(engine, Duration::from_nanos(time), granted.as_mut()).await.is_none() {
+            self.post(Request::new(rank, self.head(Verb::Insist), &[], &[])?, Mode::Standard);
+            granted.await;
+        }
         Ok(())
     }
 
@@ -102,8 +119,12 @@ impl Pt2pt {
     }
 
     async fn confirm(&self, ranks: &[usize], sequel: Sequel) -> Result<()> {
-        let (mut answers, mut strayed) = (SmallVec::<[_; 1]>::new(), None);
+        let (mut answers, mut failure) = (SmallVec::<[_; 1]>::new(), None);
+        let (engine, mark) = (self.comm.engine(), self.accesses.get());
         for &rank in ranks {
+            let has_issued =
+                || self.targets.borrow().get(&rank).is_none_or(|it| it.has_issued(mark));
+            engine.until(has_issued).await;
             let unconfirmed = self
                 .targets
                 .borrow()
@@ -126,22 +147,24 @@ impl Pt2pt {
             }
         }
         for (rank, number, ticket) in answers {
-            let refused = self.comm.engine().transfer(ticket).await.size > 0;
+            let answer = engine.transfer(ticket).await;
             self.with_traffic(rank, |traffic| {
-                (traffic.confirmed, traffic.strayed) =
-                    (traffic.confirmed.max(number), traffic.strayed | refused)
+                traffic.confirmed = traffic.confirmed.max(number);
+                traffic.note_verdict(rank, answer);
             });
         }
         for &rank in ranks {
-            self.finish_locally(rank).await;
+            self.release_held();
+            engine.until(|| self.has_finished_locally(rank, mark)).await;
+            self.await_checkpoint(rank).await;
             let mut targets = self.targets.borrow_mut();
             let Some(traffic) = targets.get_mut(&rank) else { continue };
-            strayed = strayed.or(std::mem::take(&mut traffic.strayed).then_some(rank));
-            if traffic.transfers.is_empty() && traffic.written <= traffic.confirmed {
+            failure = failure.or(traffic.failure.take());
+            if traffic.is_idle() {
                 targets.remove(&rank);
             }
         }
-        strayed.map_or(Ok(()), |rank| Err(error!(RmaRange, "an access named memory that rank {rank} has not attached to the window, and was dropped")))
+        failure.map_or(Ok(()), Err)
     }
 
     pub async fn finish_locally(&self, rank: usize) {
@@ -150,42 +173,28 @@ impl Pt2pt {
     }
 
     async fn await_transfers(&self, rank: usize) {
-        let mark = self.requests.get();
+        let mark = self.accesses.get();
         self.comm.engine().until(|| self.has_finished_locally(rank, mark)).await;
     }
 
-    /// Stands for every access so far, all of which are then on their way.
+    /// Stands for every access so far, none of which then waits for a later call.
     pub fn mark(&self) -> u64 {
         self.release_held();
-        self.requests.get()
+        self.accesses.get()
     }
 
     /// Whether the buffers of the accesses to `rank` up to `mark` are the program's again.
     pub fn has_finished_locally(&self, rank: usize, mark: u64) -> bool {
         let mut targets = self.targets.borrow_mut();
         let Some(traffic) = targets.get_mut(&rank) else { return true };
-        while let Some((number, ticket, len)) = traffic.transfers.pop_front() {
-            match self.comm.engine().pml().finish(ticket) {
-                Ok(receipt) => traffic.strayed |= receipt.size != len,
-                Err(ticket) => {
-                    traffic.transfers.push_front((number, ticket, len));
-                    return number > mark;
-                }
-            }
-        }
-        true
-    }
-
-    fn next_number(&self) -> u64 {
-        self.requests.set(self.requests.get() + 1);
-        self.requests.get()
+        self.reap(rank, traffic);
+        traffic.has_issued(mark) && traffic.transfers.front().is_none_or(|next| next.access > mark)
     }
 
     fn head(&self, verb: Verb) -> Head {
         const TAGS: u64 = (i32::MAX - tag::FIRST_ANSWER) as u64 / 2;
-        // A long put's data goes the other way, so it must not share a tag with an answer.
-        let way = i32::from(verb == Verb::LongPut);
-        Head::new(verb, tag::FIRST_ANSWER + 2 * (self.next_number() % TAGS) as i32 + way)
+        self.requests.update(|count| count + 1);
+        Head::new(verb, tag::FIRST_ANSWER + 2 * (self.requests.get() % TAGS) as i32)
     }
 
     /// Sends a request, and returns the receive of its answer.
@@ -204,18 +213,17 @@ impl Pt2pt {
     fn post(&self, Request { rank, head, message }: Request, mode: Mode) {
         self.release_held();
         message.write(0, head.as_bytes());
-        self.track(rank, self.comm.send(&message, rank, tag::REQUEST, mode), message.len());
-    }
-
-    fn track(&self, rank: usize, ticket: Option<Ticket>, len: usize) {
-        if let Some(ticket) = ticket {
-            self.with_traffic(rank, |traffic| {
-                traffic.transfers.push_back((self.requests.get(), ticket, len))
-            });
+        let send = |part: &Buffer, tag| {
+            self.track(rank, self.comm.send(part, rank, tag, mode), part.len(), part.len());
+        };
+        if head.detached == 0 {
+            return send(&message, tag::REQUEST);
         }
+        send(&message.slice(0..size_of::<Head>()), tag::REQUEST);
+        send(&message.slice(size_of::<Head>()..message.len()), head.data_tag());
     }
 
-    fn with_traffic(&self, rank: usize, change: impl FnOnce(&mut Traffic)) {
-        change(self.targets.borrow_mut().entry(rank).or_default());
+    fn with_traffic<T>(&self, rank: usize, change: impl FnOnce(&mut Traffic) -> T) -> T {
+        change(self.targets.borrow_mut().entry(rank).or_default())
     }
 }

@@ -1,7 +1,9 @@
 //! The target's side: a task that carries out requests in the order in which each origin sent them.
 //!
-//! It never waits for one origin, so no origin can hold up another.
+//! It never waits for one origin, so no origin can hold up another. A request that must wait, and
+//! those of its origin that follow it, are left to a task of their own.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -14,6 +16,7 @@ use convoy_core::task::Task;
 use convoy_core::{Result, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::lock::{Applicant, Lock};
 use super::predefined::Predefined;
 use super::wire::{self, Head, Run, Sequel, Verb};
 use crate::access::Access;
@@ -25,69 +28,139 @@ pub struct Server {
     base: *mut u8,
     exposed: Rc<Exposed>,
     predefined: Predefined,
-    lock: Rc<std::cell::RefCell<Lock>>,
-    /// For each origin, its long puts that may not have landed.
-    landing: FxHashMap<usize, Vec<Ticket>>,
+    lock: RefCell<Lock>,
+    /// For each origin, the data of its long puts and its gets that may still be moving.
+    moving: RefCell<FxHashMap<usize, VecDeque<Ticket>>>,
+    /// For each origin that has a task, the heads and attached bodies that the task has yet to take.
+    backlogs: RefCell<FxHashMap<usize, VecDeque<(Head, Buffer)>>>,
     /// The origins that have named memory outside the window, and have not yet been told.
-    strayed: FxHashSet<usize>,
+    strayed: RefCell<FxHashSet<usize>>,
 }
 
 impl Server {
     /// # Safety
     /// What is `exposed` is valid from `base` on.
     pub unsafe fn task(comm: Rc<Comm>, base: *mut u8, exposed: Rc<Exposed>) -> Task {
-        let (pool, (predefined, lock, landing, strayed)) =
-            (comm.engine().pool(), Default::default());
-        let server = Box::new(Self { comm, base, exposed, predefined, lock, landing, strayed });
-        Task::new(pool, || server.run())
+        let server = Rc::new(Self {
+            comm,
+            base,
+            exposed,
+            predefined: Predefined::default(),
+            lock: RefCell::default(),
+            moving: RefCell::default(),
+            backlogs: RefCell::default(),
+            strayed: RefCell::default(),
+        });
+        server.vital_task(async |server| server.listen().await)
     }
 
-    async fn run(mut self: Box<Self>) -> Result<()> {
-        let engine = self.comm.engine().clone();
-        let served = self.serve().await;
-        // Origins would wait for ever for a server that has gone.
-        served.inspect_err(|error| {
-            engine.rte().abort(1, &format!("one-sided communication failed: {error}"))
+    /// A task whose failure ends the job, since origins would wait for ever for its answers.
+    fn vital_task(
+        self: Rc<Self>,
+        work: impl AsyncFnOnce(&Rc<Self>) -> Result<()> + 'static,
+    ) -> Task {
+        Task::new(self.comm.engine().pool(), || async move {
+            work(&self).await.inspect_err(|error| {
+                let message = format!("one-sided communication failed: {error}");
+                self.comm.engine().rte().abort(1, &message)
+            })
         })
     }
 
-    async fn serve(&mut self) -> Result<()> {
-        let (engine, inbox) = (self.comm.engine().clone(), Buffer::scratch(wire::LONGEST)?);
+    async fn listen(self: &Rc<Self>) -> Result<()> {
+        let engine = self.comm.engine();
+        let inbox = Buffer::scratch(size_of::<Head>() + wire::LONGEST_ATTACHED)?;
         loop {
             let ticket =
                 engine.pml().receive(inbox.clone(), self.comm.pattern(None, Some(tag::REQUEST)));
             let receipt = engine.transfer(ticket).await;
             let (origin, request) = (receipt.source as usize, inbox.slice(0..receipt.received));
-            // SAFETY: the inbox is scratch memory, which nothing writes until the next receive.
-            let bytes = request.region().map_or(&[][..], |region| unsafe { region.as_ref() });
-            let (head, runs, data) = wire::parse(bytes).ok_or_else(|| garbled(origin))?;
-            let data = request.slice(request.len() - data.len()..request.len());
-            match head.verb {
-                Verb::Stop => return Ok(()),
-                Verb::LockShared => {
-                    self.lock.borrow_mut().ask(&self.comm, origin, head.tag, LockKind::Shared)
-                }
-                Verb::LockExclusive => {
-                    self.lock.borrow_mut().ask(&self.comm, origin, head.tag, LockKind::Exclusive)
-                }
-                Verb::Nothing => {}
-                _ => self.access(origin, head, runs, data)?,
+            let head = Head::parse(&request).ok_or_else(|| garbled(origin))?;
+            let body = request.slice(size_of::<Head>()..request.len());
+            if head.verb == Verb::Stop {
+                let unreaped = self.moving.take().into_values().flatten();
+                unreaped.for_each(|ticket| engine.pml().abandon(ticket));
+                return Ok(());
             }
-            if head.sequel != Sequel::None {
-                self.flush(origin, head)?;
+            if self.must_wait(origin, head) {
+                self.put_off(origin, head, body.duplicate()?);
+            } else {
+                self.carry_out(origin, head, &body)?;
+                self.conclude(origin, head)?;
             }
         }
     }
 
-    fn access(&mut self, origin: usize, head: Head, runs: &[Run], data: Buffer) -> Result<()> {
-        let target = self.locate(runs)?;
+    fn must_wait(&self, origin: usize, head: Head) -> bool {
+        head.detached > 0
+            || self.backlogs.borrow().contains_key(&origin)
+            || (head.sequel != Sequel::None && self.moving.borrow().contains_key(&origin))
+    }
+
+    fn put_off(self: &Rc<Self>, origin: usize, head: Head, body: Buffer) {
+        let mut backlogs = self.backlogs.borrow_mut();
+        let has_task = backlogs.contains_key(&origin);
+        backlogs.entry(origin).or_default().push_back((head, body));
+        drop(backlogs);
+        if !has_task {
+            let task = self.clone().vital_task(async move |server| server.catch_up(origin).await);
+            let tasks = self.comm.engine().tasks();
+            tasks.release(tasks.spawn(task));
+        }
+    }
+
+    /// Runs until an origin's backlog is empty.
+    async fn catch_up(&self, origin: usize) -> Result<()> {
+        let engine = self.comm.engine();
+        let next = || self.backlogs.borrow_mut().get_mut(&origin)?.pop_front();
+        while let Some((head, mut body)) = next() {
+            if head.detached > 0 {
+                body = Buffer::scratch(head.detached as usize)?;
+                let receipt = engine.transfer(self.receive_data(origin, head, body.clone())).await;
+                body = body.slice(0..receipt.received);
+            }
+            self.carry_out(origin, head, &body)?;
+            if head.sequel != Sequel::None {
+                let moving = self.moving.borrow_mut().remove(&origin);
+                for ticket in moving.into_iter().flatten() {
+                    engine.transfer(ticket).await;
+                }
+            }
+            self.conclude(origin, head)?;
+        }
+        self.backlogs.borrow_mut().remove(&origin);
+        Ok(())
+    }
+
+    fn carry_out(&self, origin: usize, head: Head, body: &Buffer) -> Result<()> {
+        let ask = |kind| {
+            self.lock.borrow_mut().ask(&self.comm, Applicant { origin, tag: head.tag, kind })
+        };
+        match head.verb {
+            Verb::LockShared => ask(LockKind::Shared)?,
+            Verb::LockExclusive => ask(LockKind::Exclusive)?,
+            Verb::Insist => self.lock.borrow_mut().insist(&self.comm, origin),
+            Verb::Nothing => {}
+            _ => self.access(origin, head, body)?,
+        }
+        Ok(())
+    }
+
+    fn access(&self, origin: usize, head: Head, body: &Buffer) -> Result<()> {
+        let (runs, data) = head.split(body).ok_or_else(|| garbled(origin))?;
+        let target = self.locate(&runs)?;
         if target.is_none() {
-            self.strayed.insert(origin);
+            self.strayed.borrow_mut().insert(origin);
         }
         // A stray access is answered with no data, and its own data is dropped.
         match (head.verb, target) {
-            (Verb::LongPut, target) => self.land(origin, head.tag, target.unwrap_or(Buffer::EMPTY)),
-            (Verb::Get, Some(target)) => answer(&self.comm, origin, head.tag, &target),
+            (Verb::LongPut, target) => {
+                let into = target.unwrap_or(Buffer::EMPTY);
+                self.note_moving(origin, Some(self.receive_data(origin, head, into)));
+            }
+            (Verb::Get, Some(target)) => {
+                self.note_moving(origin, self.comm.send(&target, origin, head.tag, Mode::Standard));
+            }
             (Verb::Put | Verb::Accumulate, None) => {}
             (_, None) => answer(&self.comm, origin, head.tag, &Buffer::EMPTY),
             (_, Some(target)) => self.update(origin, head, &target, data)?,
@@ -139,37 +212,36 @@ impl Server {
         unsafe { Buffer::typed(self.base, 1, &layout) }.map(Some)
     }
 
-    fn land(&mut self, origin: usize, tag: i32, into: Buffer) {
-        let mut pml = self.comm.engine().pml();
-        let ticket = pml.receive(into, self.comm.pattern(Some(origin), Some(tag)));
-        self.landing.entry(origin).or_default().push(ticket);
+    fn receive_data(&self, origin: usize, head: Head, into: Buffer) -> Ticket {
+        let data = self.comm.pattern(Some(origin), Some(head.data_tag()));
+        self.comm.engine().pml().receive(into, data)
     }
 
-    /// The answer is empty, or one byte if the origin has strayed.
-    fn flush(&mut self, origin: usize, head: Head) -> Result<()> {
-        let verdict =
-            if self.strayed.remove(&origin) { Buffer::copy_of(&[1])? } else { Buffer::EMPTY };
-        let (comm, lock) = (self.comm.clone(), self.lock.clone());
-        let conclude = move || {
-            answer(&comm, origin, head.tag, &verdict);
-            if head.sequel == Sequel::Unlock {
-                lock.borrow_mut().release(&comm);
+    /// Keeps a transfer for the origin's next flush to wait for, and lets go of those that have ended.
+    fn note_moving(&self, origin: usize, ticket: Option<Ticket>) {
+        let Some(ticket) = ticket else { return };
+        let (mut moving, mut pml) = (self.moving.borrow_mut(), self.comm.engine().pml());
+        let tickets = moving.entry(origin).or_default();
+        tickets.push_back(ticket);
+        while let Some(oldest) = tickets.pop_front() {
+            if let Err(oldest) = pml.finish(oldest) {
+                return tickets.push_front(oldest);
             }
-        };
-        let Some(tickets) = self.landing.remove(&origin) else {
-            conclude();
+        }
+        moving.remove(&origin);
+    }
+
+    /// Carries out a request's sequel. The answer is empty, or one byte if the origin has strayed.
+    fn conclude(&self, origin: usize, head: Head) -> Result<()> {
+        if head.sequel == Sequel::None {
             return Ok(());
-        };
-        let engine = self.comm.engine().clone();
-        let task = Task::new(engine.pool(), || async move {
-            for ticket in tickets {
-                engine.transfer(ticket).await;
-            }
-            conclude();
-            Ok(())
-        });
-        let tasks = self.comm.engine().tasks();
-        tasks.release(tasks.spawn(task));
+        }
+        let strayed = self.strayed.borrow_mut().remove(&origin);
+        let verdict = if strayed { Buffer::copy_of(&[1])? } else { Buffer::EMPTY };
+        answer(&self.comm, origin, head.tag, &verdict);
+        if head.sequel == Sequel::Unlock {
+            self.lock.borrow_mut().release(&self.comm);
+        }
         Ok(())
     }
 }
@@ -183,34 +255,4 @@ fn garbled(origin: usize) -> convoy_core::Error {
         Intern,
         "rank {origin} of the window sent a request that makes no sense; check that every host runs the same version of Convoy"
     )
-}
-
-/// The lock on this process's part of the window. A shared lock does not queue behind those who
-/// wait for an exclusive one, or two ranks that each lock two targets could deadlock.
-#[derive(Default)]
-struct Lock {
-    holders: usize,
-    exclusive: bool,
-    /// Each origin, the tag of its answer, and what it wants.
-    waiting: VecDeque<(usize, i32, LockKind)>,
-}
-
-impl Lock {
-    fn ask(&mut self, comm: &Comm, origin: usize, tag: i32, kind: LockKind) {
-        let exclusive = kind == LockKind::Exclusive;
-        if self.holders > 0 && (exclusive || self.exclusive) {
-            return self.waiting.push_back((origin, tag, kind));
-        }
-        (self.holders, self.exclusive) = (self.holders + 1, exclusive);
-        answer(comm, origin, tag, &Buffer::EMPTY);
-    }
-
-    fn release(&mut self, comm: &Comm) {
-        self.holders = self.holders.saturating_sub(1);
-        if self.holders == 0 {
-            for (origin, tag, kind) in std::mem::take(&mut self.waiting) {
-                self.ask(comm, origin, tag, kind);
-            }
-        }
-    }
 }

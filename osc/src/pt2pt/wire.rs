@@ -1,22 +1,26 @@
 //! The requests that an origin sends to a target's server.
 //!
-//! A request is a [`Head`], the runs of the target's memory that it names, and then its data. An
-//! access that is too long for one request is cut into several, except for a contiguous put or get,
-//! whose data travels in a message of its own.
+//! A request is a [`Head`] and a body: the runs of the target's memory that it names, and then its
+//! data. A long body is a message of its own, so that the server can turn to other origins while it
+//! arrives. An access that is too long for one request is cut into several, except for a contiguous
+//! put or get, whose data goes straight between the two memories.
 
 use convoy_core::Result;
 use convoy_core::buffer::Buffer;
+use smallvec::SmallVec;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 pub const MOST_DATA: usize = 16 << 10;
 pub const MOST_RUNS: usize = 1024;
-pub const LONGEST: usize = size_of::<Head>() + MOST_RUNS * size_of::<Run>() + MOST_DATA;
+pub const LONGEST_BODY: usize = MOST_RUNS * size_of::<Run>() + MOST_DATA;
+/// The longest body that travels with its head. The two are then within every BTL's eager limit.
+pub const LONGEST_ATTACHED: usize = (4 << 10) - size_of::<Head>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(u8)]
 pub enum Verb {
     Put,
-    /// Its data follows under the request's tag.
+    /// Its data follows in a message of its own.
     LongPut,
     Get,
     Accumulate,
@@ -25,6 +29,8 @@ pub enum Verb {
     CompareAndSwap,
     LockShared,
     LockExclusive,
+    /// The origin has given way to a writer for as long as it was asked to.
+    Insist,
     /// Only carries a sequel.
     Nothing,
     /// From a process to its own server.
@@ -52,12 +58,37 @@ pub struct Head {
     pub sequel: Sequel,
     /// Of the answer.
     pub tag: i32,
-    pub runs: u64,
+    pub runs: u32,
+    /// The length of the body, if that follows in a message of its own.
+    pub detached: u32,
 }
 
 impl Head {
     pub fn new(verb: Verb, tag: i32) -> Self {
-        Self { verb, op: 0, primitive: 0, sequel: Sequel::None, tag, runs: 0 }
+        Self { verb, op: 0, primitive: 0, sequel: Sequel::None, tag, runs: 0, detached: 0 }
+    }
+
+    pub fn parse(request: &Buffer) -> Option<Self> {
+        let mut bytes = [0; size_of::<Self>()];
+        (request.len() >= bytes.len()).then(|| request.read(0, &mut bytes))?;
+        let is_sound = |head: &Self| {
+            (0..i32::MAX).contains(&head.tag) && head.detached as usize <= LONGEST_BODY
+        };
+        Self::try_read_from_bytes(&bytes).ok().filter(is_sound)
+    }
+
+    /// Of the message that follows it. That goes the other way, so it must not be an answer's.
+    pub fn data_tag(self) -> i32 {
+        self.tag + 1
+    }
+
+    /// The runs and the data of its body.
+    pub fn split(self, body: &Buffer) -> Option<(SmallVec<[Run; 2]>, Buffer)> {
+        let len = self.runs as usize * size_of::<Run>();
+        let data = (len <= body.len()).then(|| body.slice(len..body.len()))?;
+        let mut runs = SmallVec::from_elem(Run { offset: 0, len: 0 }, self.runs as usize);
+        body.read(0, runs.as_mut_bytes());
+        Some((runs, data))
     }
 }
 
@@ -66,14 +97,6 @@ impl Head {
 pub struct Run {
     pub offset: i64,
     pub len: u64,
-}
-
-/// The head, the runs and the data of a request.
-pub fn parse(request: &[u8]) -> Option<(Head, &[Run], &[u8])> {
-    let (head, rest) = Head::try_read_from_prefix(request).ok()?;
-    let (runs, data) =
-        <[Run]>::ref_from_prefix_with_elems(rest, head.runs.try_into().ok()?).ok()?;
-    (head.tag >= 0).then_some((head, runs, data))
 }
 
 pub struct Request {
@@ -92,6 +115,8 @@ impl Request {
             message.slice(at..at + part.len()).copy_from(part);
             at += part.len();
         }
-        Ok(Self { rank, head: Head { runs: runs.len() as u64, ..head }, message })
+        let body = message.len() - size_of::<Head>();
+        let detached = if body > LONGEST_ATTACHED { body as u32 } else { 0 };
+        Ok(Self { rank, head: Head { runs: runs.len() as u32, detached, ..head }, message })
     }
 }

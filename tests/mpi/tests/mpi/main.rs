@@ -33,3 +33,4 @@ mod sessions;
 mod stuck;
 mod threads;
 mod tools;
+mod windows;

@@ -67,6 +67,7 @@ fn get(
     if let Some(spot) = spot_like((origin_addr, origin_count, &origin_datatype), target, &win) {
         // SAFETY: the program passed as many such elements there.
         unsafe { spot.get(origin_addr.0) };
+        mpi().keep_company(false);
         return Ok(());
     }
     let aim = Aim::new(target_rank, target_disp, target_count, target_datatype, &win)?;

@@ -27,6 +27,8 @@ impl<'a> Aim<'a> {
         datatype: Datatype,
         win: &'a Win,
     ) -> Result<Self> {
+        // Programs poll with accesses, and a stream of them must hear its targets' answers.
+        mpi().keep_company(false);
         datatype.check_committed()?;
         ensure!(displacement >= 0, Disp, "the displacement {displacement} is negative");
         Ok(Self { win, rank: win.target(rank)?, displacement, count: count.get()?, datatype })
@@ -40,8 +42,8 @@ impl<'a> Aim<'a> {
     #[inline]
     pub fn begin(self, access: &Access, len: usize) -> Result<()> {
         let (Some(rank), window) = (self.rank, &self.win.core) else { return Ok(()) };
-        if let Some(locking) = window.admit(rank)? {
-            mpi().block_on(locking)?;
+        if let Some(relief) = window.admit(rank)? {
+            mpi().block_on(relief);
         }
         let (displacement, count, datatype) = (self.displacement, self.count, self.datatype.get());
         window.access(access, &Target { rank, displacement, count, datatype }, len)
@@ -145,6 +147,8 @@ pub fn with_request(
 ) -> Result<()> {
     let completion =
         || win.target(rank)?.map_or(Ok(Activity::Sent), |rank| win.core.local_completion(rank));
+    // Waiting for a request that is complete from the start serves nobody.
+    mpi().keep_company(false);
     // The first call only checks that the epoch is a passive one.
     completion().and_then(|_| begin())?;
     request.set(Request::new(request::Request::once(completion()?), None))

@@ -3,6 +3,7 @@
 mod access;
 mod accumulate;
 mod aim;
+mod hints;
 mod synchronisation;
 
 use convoy_runtime::osc::{Flavour, Part, Window};
@@ -16,25 +17,13 @@ type WinErrhandlerFunction = Option<ErrhandlerFunction>;
 type WinCopyFunction = CopyFunction;
 type WinDeleteFunction = DeleteFunction;
 
-/// What a program may promise about a window, with the defaults. Convoy remembers these.
-const HINTS: [(&str, &str); 7] = [
-    ("no_locks", "false"),
-    ("accumulate_ordering", "rar,raw,war,waw"),
-    ("accumulate_ops", "same_op_no_op"),
-    ("mpi_accumulate_granularity", "0"),
-    ("same_size", "false"),
-    ("same_disp_unit", "false"),
-    (NONCONTIGUOUS, "false"),
-];
-const NONCONTIGUOUS: &str = "alloc_shared_noncontig";
-
 /// Stores the window, and returns the base of this rank's part.
 fn create(
     flavour: Flavour,
     base: Memory,
     size: Aint,
     unit: Unit,
-    hints: Hints,
+    given: Hints,
     comm: &Comm,
     win: Out<Win>,
 ) -> Result<Memory> {
@@ -43,10 +32,16 @@ fn create(
     let own = Part { base: base.0, size: size as usize, unit: unit.0 as usize };
     let (private, registry) =
         (mpi().private_duplicate(comm.intra()?)?, convoy_runtime::registry()?);
+    let mut hints = hints::accepted(&given.0, flavour.allocates())?;
+    let alignment = hints.get(hints::ALIGNMENT).and_then(|text| text.parse().ok()).unwrap_or(1);
     // SAFETY: the standard has the program keep its memory until the window is freed.
-    let window = mpi().block_on(unsafe { Window::new(private, flavour, own, registry) })?;
+    let window =
+        mpi().block_on(unsafe { Window::new(private, flavour, own, alignment, registry) })?;
+    if let Flavour::Shared { contiguous } = window.flavour() {
+        hints.set(hints::NONCONTIGUOUS, &(!contiguous).to_string())?;
+    }
     let base = Memory(window.parts()[comm.core().rank()].base);
-    win.set_raw(mpi().windows.insert(window, hints.0)?);
+    win.set_raw(mpi().windows.insert(window, hints)?);
     Ok(base)
 }
 
@@ -93,7 +88,9 @@ fn win_allocate_shared(
     win: Out<Win>,
 ) -> Result<()> {
     baseptr.write(Memory::NULL, "baseptr")?;
-    let flavour = Flavour::Shared { contiguous: info.0.get(NONCONTIGUOUS) != Some("true") };
+    let flavour = Flavour::Shared {
+        contiguous: info.0.get(hints::NONCONTIGUOUS).map(str::trim) != Some("true"),
+    };
     baseptr.write(create(flavour, Memory::NULL, size, disp_unit, info, &comm, win)?, "baseptr")
 }
 
@@ -163,7 +160,7 @@ fn win_get_name(win: Raw<Win>, win_name: StrOut, resultlen: Out<usize>) -> Resul
 
 #[mpi]
 fn win_set_info(win: Win, info: Hints) -> Result<()> {
-    win.hints.borrow_mut().update(&info.0);
+    win.hints.borrow_mut().update(&hints::accepted(&info.0, false)?);
     Ok(())
 }
 
@@ -171,9 +168,7 @@ fn win_set_info(win: Win, info: Hints) -> Result<()> {
 fn win_get_info(win: Win, info_used: Out<Info>) -> Result<()> {
     let hints = win.hints.borrow();
     let mut used = crate::objects::memory_kinds::report(None, &hints)?;
-    for (key, default) in HINTS {
-        used.set(key, hints.get(key).unwrap_or(default))?;
-    }
+    hints::report(&hints, &mut used)?;
     info_used.set(used.into())
 }
 

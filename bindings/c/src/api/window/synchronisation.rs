@@ -17,9 +17,9 @@ fn asserts(assert: i32, allowed: &[i32]) -> Result<bool> {
     Ok(assert & allowed[0] != 0)
 }
 
-/// Runs a step of a passive epoch. Programs wait for each other in loops of these.
+/// Runs a step of an epoch. Programs wait for each other in loops of these.
 #[inline(never)]
-fn passively(step: impl Future<Output = Result<()>>) -> Result<()> {
+fn serving_others(step: impl Future<Output = Result<()>>) -> Result<()> {
     mpi().block_on(step)?;
     mpi().keep_company(true);
     Ok(())
@@ -31,7 +31,7 @@ fn flush(win: &Win, rank: Option<usize>, local: bool) -> Result<()> {
         mpi().keep_company(false);
         return Ok(());
     };
-    passively(step)
+    serving_others(step)
 }
 
 #[mpi]
@@ -40,7 +40,7 @@ fn win_fence(assert: i32, win: Win) -> Result<()> {
         assert,
         &[abi::MODE_NOSUCCEED, abi::MODE_NOPRECEDE, abi::MODE_NOPUT, abi::MODE_NOSTORE],
     )?;
-    mpi().block_on(win.core.fence(last))
+    serving_others(win.core.fence(last))
 }
 
 #[mpi]
@@ -56,7 +56,7 @@ fn win_start(group: Group, assert: i32, win: Win) -> Result<()> {
 
 #[mpi]
 fn win_complete(win: Win) -> Result<()> {
-    mpi().block_on(win.core.complete())
+    serving_others(win.core.complete())
 }
 
 #[mpi]
@@ -64,6 +64,7 @@ fn win_wait(win: Win) -> Result<()> {
     win.core.is_exposure_over()?;
     mpi().wait_until(|| win.core.is_exposure_over().unwrap_or(true));
     win.core.end_exposure();
+    mpi().keep_company(false);
     Ok(())
 }
 
@@ -73,6 +74,7 @@ fn win_test(win: Win, flag: Out<bool>) -> Result<()> {
     let over = mpi().poll_unless(|| win.core.is_exposure_over().unwrap_or(true));
     if over {
         win.core.end_exposure();
+        mpi().keep_company(false);
     }
     flag.set(over)
 }
@@ -90,7 +92,7 @@ fn win_lock(lock_type: i32, rank: i32, assert: i32, win: Win) -> Result<()> {
 
 #[mpi]
 fn win_unlock(rank: i32, win: Win) -> Result<()> {
-    win.target(rank)?.map_or(Ok(()), |rank| passively(win.core.unlock(rank)))
+    win.target(rank)?.map_or(Ok(()), |rank| serving_others(win.core.unlock(rank)))
 }
 
 #[mpi]
@@ -100,7 +102,7 @@ fn win_lock_all(assert: i32, win: Win) -> Result<()> {
 
 #[mpi]
 fn win_unlock_all(win: Win) -> Result<()> {
-    passively(win.core.unlock_all())
+    serving_others(win.core.unlock_all())
 }
 
 #[mpi]
@@ -128,5 +130,5 @@ fn win_flush_local_all(win: Win) -> Result<()> {
 #[mpi]
 fn win_sync(_win: Win) -> Result<()> {
     fence(Ordering::SeqCst);
-    passively(std::future::ready(Ok(())))
+    serving_others(std::future::ready(Ok(())))
 }
