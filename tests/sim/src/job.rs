@@ -116,7 +116,16 @@ impl Job {
                 assert!(self.network.borrow().registered.is_empty(), "memory is still registered");
                 return last_end;
             } else if quiet {
-                break;
+                // As mpiexec does when every rank is blocked.
+                let holds_back = |(rank, _): &(&Rank, _)| rank.engine().pml().holds_back();
+                let holders: Vec<_> = self.ranks.iter().zip(&alarms).filter(holds_back).collect();
+                if holders.is_empty() {
+                    break;
+                }
+                for (rank, alarm) in holders {
+                    rank.engine().pml().raise_budget();
+                    alarm.0.store(true, Relaxed);
+                }
             }
         }
         let stuck: Vec<_> = (0..programs.len()).filter(|&rank| programs[rank].is_some()).collect();
@@ -143,7 +152,8 @@ impl Job {
 fn may_sleep(engine: &Engine) -> bool {
     let sleep = engine.pml().arm();
     engine.pml().disarm();
-    sleep == Sleep::UntilWoken
+    // No time passes here, so the budget's timers never run out.
+    sleep == Sleep::UntilWoken || sleep != Sleep::No && engine.pml().holds_back()
 }
 
 /// Whether a rank is awake.

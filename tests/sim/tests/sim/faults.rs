@@ -114,6 +114,23 @@ fn sends_head_to_head_past_the_budget_finish_with_one_warning_a_rank() {
 }
 
 #[test]
+fn so_do_sends_round_a_ring() {
+    for seed in 0..6 {
+        let job = with_budget(3, seed);
+        job.run(async |rank| {
+            let (buffer, me) = (Buffer::copy_of(&[0; MESSAGE]).unwrap(), rank.number());
+            for _ in 0..300 {
+                rank.sent(rank.world.send(&buffer, (me + 1) % 3, 0, Mode::Standard)).await;
+            }
+            for _ in 0..300 {
+                rank.wait(post(rank, &buffer, (me + 2) % 3, 0)).await;
+            }
+        });
+        assert_eq!(job.warnings().len(), 3);
+    }
+}
+
+#[test]
 fn a_receiver_that_needs_the_last_message_of_a_flood_gets_it() {
     for seed in 0..12 {
         let job = with_budget(2, seed);
