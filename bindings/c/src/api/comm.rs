@@ -9,9 +9,8 @@ use convoy_core::{Class, comm, info};
 use convoy_runtime::{Leaders, Party};
 
 use super::prelude::*;
-use crate::args::{Name, required};
+
 use crate::errors::HasErrhandler;
-use crate::objects::{RankAndSize, memory_kinds};
 use crate::state;
 
 /// What a program may promise about a communicator. Convoy remembers these, and needs none.
@@ -276,7 +275,7 @@ fn comm_set_info(comm: Comm, info: Hints) -> Result<()> {
 #[mpi]
 fn comm_get_info(comm: Comm, info_used: Out<Info>) -> Result<()> {
     let hints = comm.hints.borrow();
-    let mut used = memory_kinds::report(comm.session.as_ref(), &hints)?;
+    let mut used = MemoryKinds::new(comm.session.as_ref(), &hints).report()?;
     for key in ASSERTIONS {
         used.set(key, if hints.get(key) == Some("true") { "true" } else { "false" })?;
     }

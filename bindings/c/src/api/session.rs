@@ -11,9 +11,8 @@ use convoy_runtime::{Threads, lock};
 
 use super::buffered::{attach, detach, flush};
 use super::prelude::*;
-use crate::args::required;
+
 use crate::errors::Blame;
-use crate::objects::memory_kinds;
 use crate::state;
 
 type SessionErrhandlerFunction = Option<ErrhandlerFunction>;
@@ -74,7 +73,7 @@ fn session_finalize(session: InOut<Session>) -> Result<()> {
 
 #[mpi]
 fn session_get_info(session: Session, info_used: Out<Info>) -> Result<()> {
-    let mut used = memory_kinds::report(Some(&session), &info::Info::new())?;
+    let mut used = MemoryKinds::new(Some(&session), &info::Info::new()).report()?;
     used.set("thread_level", LEVELS[session.threads as usize].0)?;
     info_used.set(used.into())
 }

@@ -10,7 +10,7 @@ use convoy_runtime::io::Representation;
 use rustc_hash::FxHashMap;
 
 use super::table::Table;
-use super::{Errhandler, Kind, Object};
+use super::{Errhandler, Kind, MemoryKinds, Object};
 use crate::abi::{self, Handle};
 use crate::args::{CType, FromC, Name, passed_as_is};
 use crate::errors::{Blame, HasErrhandler};
@@ -24,6 +24,7 @@ pub struct Details {
     pub handle: Handle,
     pub amode: c_int,
     pub errhandler: RefCell<Errhandler>,
+    pub memory_kinds: MemoryKinds,
     /// Between the two halves of a split collective: how many bytes it moved.
     pub split: Cell<Option<usize>>,
 }
@@ -65,11 +66,16 @@ impl Files {
         }
     }
 
-    pub fn insert(&self, core: Rc<convoy_runtime::io::File>, amode: c_int) -> Result<Handle> {
+    pub fn insert(
+        &self,
+        core: Rc<convoy_runtime::io::File>,
+        amode: c_int,
+        memory_kinds: MemoryKinds,
+    ) -> Result<Handle> {
         let (errhandler, split) = (self.errhandler.clone(), Cell::new(None));
-        self.table
-            .borrow_mut()
-            .insert_with(|handle| File(Rc::new(Details { core, handle, amode, errhandler, split })))
+        self.table.borrow_mut().insert_with(|handle| {
+            File(Rc::new(Details { core, handle, amode, errhandler, memory_kinds, split }))
+        })
     }
 
     /// The file whose communicator this is, in words.

@@ -1,5 +1,7 @@
 //! Memory allocation kinds (MPI 5.0, section 11.4.3). Convoy knows only the host's memory.
 
+use std::cell::RefCell;
+
 use convoy_core::Result;
 use convoy_core::info::Info;
 
@@ -37,13 +39,34 @@ pub fn granted(request: Option<&str>) -> String {
     kinds.join(",")
 }
 
-/// What an object reports: the kinds of its session or else of the world, and the program's
-/// assertion in `hints` if Convoy knows every kind in it.
-pub fn report(session: Option<&Session>, hints: &Info) -> Result<Info> {
-    let mut used = Info::new();
-    used.set(KEY, &session.map_or_else(|| granted(None), |it| it.memory_kinds.clone()))?;
-    if let Some(asserted) = hints.get(ASSERTION).filter(|it| entries(it).all(is_supported)) {
-        used.set(ASSERTION, asserted)?;
+/// What a session, a communicator, a window or a file says of memory.
+pub struct MemoryKinds {
+    granted: String,
+    asserted: RefCell<Option<String>>,
+}
+
+impl MemoryKinds {
+    /// It has the kinds of its session, or else of the world.
+    pub fn new(session: Option<&Session>, hints: &Info) -> Self {
+        let granted = session.map_or_else(|| granted(None), |it| it.memory_kinds.clone());
+        let kinds = Self { granted, asserted: RefCell::default() };
+        kinds.update(hints);
+        kinds
     }
-    Ok(used)
+
+    /// Takes the program's assertion, which is ignored unless Convoy knows every kind in it.
+    pub fn update(&self, hints: &Info) {
+        if let Some(asserted) = hints.get(ASSERTION) {
+            self.asserted.replace(entries(asserted).all(is_supported).then(|| asserted.to_owned()));
+        }
+    }
+
+    pub fn report(&self) -> Result<Info> {
+        let mut used = Info::new();
+        used.set(KEY, &self.granted)?;
+        if let Some(asserted) = &*self.asserted.borrow() {
+            used.set(ASSERTION, asserted)?;
+        }
+        Ok(used)
+    }
 }

@@ -29,6 +29,7 @@ pub use file::{File, FileHandle, Files};
 pub use group::{Group, Groups};
 pub use info::{Hints, Info};
 pub use markers::struct_with_markers;
+pub use memory_kinds::MemoryKinds;
 pub use message::{Message, Messages};
 pub use op::{Op, Ops, UserFunction};
 pub use request::{Generalized, Partitions, Progress, Request, RequestTable};

@@ -10,7 +10,7 @@ use convoy_core::info::Info;
 use convoy_runtime::osc::{Flavour, Window};
 
 use super::table::Table;
-use super::{Attributes, Errhandler, Kind, Object, Value};
+use super::{Attributes, Errhandler, Kind, MemoryKinds, Object, Value};
 use crate::abi::{self, Handle};
 use crate::args::Memory;
 use crate::errors::{Blame, HasErrhandler};
@@ -26,6 +26,7 @@ pub struct Details {
     pub attributes: Attributes,
     pub name: RefCell<String>,
     pub hints: RefCell<Info>,
+    pub memory_kinds: MemoryKinds,
     /// C gets the addresses of these predefined attributes.
     size: isize,
     unit: c_int,
@@ -47,7 +48,7 @@ impl Windows {
         Some(if name.is_empty() { "a window".into() } else { format!("the window {name}") })
     }
 
-    pub fn insert(&self, core: Window, hints: Info) -> Result<Handle> {
+    pub fn insert(&self, core: Window, hints: Info, memory_kinds: MemoryKinds) -> Result<Handle> {
         let own = core.parts()[core.comm().rank()];
         let flavour = match core.flavour() {
             Flavour::Create => abi::WIN_FLAVOR_CREATE,
@@ -63,6 +64,7 @@ impl Windows {
                 attributes: Attributes::default(),
                 name: RefCell::default(),
                 hints: RefCell::new(hints),
+                memory_kinds,
                 size: own.size as isize,
                 unit: own.unit.try_into().unwrap_or(abi::UNDEFINED),
                 flavour,

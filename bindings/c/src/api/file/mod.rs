@@ -77,7 +77,8 @@ fn file_open(
     without_file(|| {
         serve_others();
         fh.set_raw(abi::FILE_NULL.into());
-        let (hints, private) = (info.get()?.0, mpi().private_duplicate(comm.get()?.intra()?)?);
+        let (hints, comm) = (info.get()?.0, comm.get()?);
+        let private = mpi().private_duplicate(comm.intra()?)?;
         let file = mpi().block_on(convoy_runtime::io::File::open(
             private,
             filename.path(),
@@ -85,7 +86,8 @@ fn file_open(
             &hints,
             convoy_runtime::registry()?,
         ))?;
-        mpi().files.insert(file, amode).map(|handle| fh.set_raw(handle.into()))
+        let kinds = MemoryKinds::new(comm.session.as_ref(), &hints);
+        mpi().files.insert(file, amode, kinds).map(|handle| fh.set_raw(handle.into()))
     })
 }
 
@@ -140,13 +142,14 @@ fn file_get_amode(fh: File, amode: Out<i32>) -> Result<()> {
 
 #[mpi]
 fn file_set_info(fh: File, info: Hints) -> Result<()> {
+    fh.memory_kinds.update(&info.0);
     mpi().block_on(fh.core.set_hints(&info.0))
 }
 
 #[mpi]
 fn file_get_info(fh: File, info_used: Out<Info>) -> Result<()> {
     let mut used = fh.core.hints()?;
-    used.update(&crate::objects::memory_kinds::report(None, &used)?);
+    used.update(&fh.memory_kinds.report()?);
     info_used.set(used.into())
 }
 

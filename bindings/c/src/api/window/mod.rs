@@ -41,7 +41,8 @@ fn create(
         hints.set(hints::NONCONTIGUOUS, &(!contiguous).to_string())?;
     }
     let base = Memory(window.parts()[comm.core().rank()].base);
-    win.set_raw(mpi().windows.insert(window, hints)?);
+    let kinds = MemoryKinds::new(comm.session.as_ref(), &given.0);
+    win.set_raw(mpi().windows.insert(window, hints, kinds)?);
     Ok(base)
 }
 
@@ -160,6 +161,7 @@ fn win_get_name(win: Raw<Win>, win_name: StrOut, resultlen: Out<usize>) -> Resul
 
 #[mpi]
 fn win_set_info(win: Win, info: Hints) -> Result<()> {
+    win.memory_kinds.update(&info.0);
     win.hints.borrow_mut().update(&hints::accepted(&info.0, false)?);
     Ok(())
 }
@@ -167,7 +169,7 @@ fn win_set_info(win: Win, info: Hints) -> Result<()> {
 #[mpi]
 fn win_get_info(win: Win, info_used: Out<Info>) -> Result<()> {
     let hints = win.hints.borrow();
-    let mut used = crate::objects::memory_kinds::report(None, &hints)?;
+    let mut used = win.memory_kinds.report()?;
     hints::report(&hints, &mut used)?;
     info_used.set(used.into())
 }
