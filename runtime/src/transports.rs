@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use convoy_core::btl::{Btl, Loopback};
-use convoy_core::mca::{Registry, Verbosity};
+use convoy_core::mca::{ComponentList, Registry, Verbosity};
 use convoy_core::peer::{Card, Peer};
 use convoy_core::pml::Btls;
 use convoy_core::rte::{Placement, Rte};
@@ -15,6 +15,9 @@ use crate::plugins::{self, Loadable};
 use crate::settings::{BtlSettings, SelfSettings};
 
 pub const BUILT_IN: [&str; 3] = ["self", "sm", "tcp"];
+
+/// Open MPI's BTLs over other libraries, each of which takes the best network that there is.
+const FAST_NETWORKS: [&str; 5] = ["ofi", "uct", "ugni", "usnic", "portals4"];
 
 /// Plugins place themselves among these, which `convoy_btl.h` documents.
 const SM_PRIORITY: i32 = 80;
@@ -28,7 +31,7 @@ pub fn open(registry: &Arc<Registry>, rte: &Rc<dyn Rte>) -> Result<Btls> {
     let loadable = plugins::all(registry);
     let available: Vec<_> =
         BUILT_IN.into_iter().chain(loadable.iter().map(Loadable::name)).collect();
-    let allowed = registry.select("btl", &available)?;
+    let allowed = select(registry, &available)?;
     let on_this_host = job.ranks_beside(*rank).count();
     let uses_sm = allowed.contains(&"sm") && on_this_host > 1;
     let needs_more = if uses_sm { on_this_host } else { 1 } < job.size() as usize;
@@ -74,6 +77,30 @@ pub fn open(registry: &Arc<Registry>, rte: &Rc<dyn Rte>) -> Result<Btls> {
     Ok(btls.into_iter().map(|(_, name, btl)| (name.to_owned(), btl)).collect())
 }
 
+/// The BTLs that the user allows. Open MPI can also carry messages without BTLs, over UCX or an
+/// MTL, and a job script that chooses those leaves BTLs out only because they would be idle.
+fn select<'a>(registry: &Registry, available: &[&'a str]) -> Result<Vec<&'a str>> {
+    let [pml, mtl] =
+        ["pml", "mtl"].map(|name| registry.foreign::<ComponentList>(name).unwrap_or_default());
+    let btl = BtlSettings::read(registry).components;
+    let uses_btls = pml.allows("ob1") && !pml.allows("ucx");
+    let wants_fast_network = FAST_NETWORKS.iter().any(|name| btl.requests(name))
+        || (!uses_btls
+            && (pml.is_request()
+                || pml.excludes("ob1")
+                || mtl.is_request()
+                || (btl.excludes("openib") && btl.excludes("tcp"))));
+    if wants_fast_network {
+        // A plugin is left out only by the name that Convoy gives it.
+        let is_allowed = |name: &&str| BUILT_IN.contains(name) || !btl.excludes(name);
+        return Ok(available.iter().copied().filter(is_allowed).collect());
+    }
+    let mut allowed = registry.select("btl", available)?;
+    // Without openib, Open MPI's BTLs use no RDMA, but its UCX still does.
+    allowed.retain(|&name| !(name == "verbs" && uses_btls && btl.excludes("openib")));
+    Ok(allowed)
+}
+
 /// What this rank keeps of the job's cards. They are most of what its memory grows by with the job.
 pub fn useful_cards(published: Vec<Vec<u8>>, Placement { job, rank, .. }: &Placement) -> Vec<Card> {
     let published: Vec<_> = published.into_iter().map(Card::from).collect();
@@ -111,4 +138,36 @@ fn open_plugin(file: &Loadable, registry: &Arc<Registry>, rte: &Rc<dyn Rte>) -> 
     let warn = Box::new(move |topic: &str, message: &str| warner.warn(topic, message));
     let btl = plugin.open(registry, rte.placement(), warn);
     Ok(btl.map(|btl| (plugin.priority(), btl)).map_err(|reason| reason.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_that_ask_for_the_fast_network_keep_it() {
+        const ALL: &str = "self sm tcp verbs";
+        for (settings, expected) in [
+            ("pml=ucx btl=^vader,tcp,openib,uct", ALL),
+            ("pml=ucx btl=self", ALL),
+            ("pml=^ob1 btl=^tcp", ALL),
+            ("pml=cm mtl=ofi btl=^tcp", ALL),
+            ("mtl=psm2 btl=self,vader", ALL),
+            ("btl=^vader,tcp,openib,uct", ALL),
+            ("btl=^openib", ALL),
+            ("pml=ob1 btl=self,vader,ofi", ALL),
+            ("pml=ucx btl=^verbs", "self sm tcp"),
+            ("pml=ob1 btl=^openib", "self sm tcp"),
+            ("pml=^ucx btl=^openib", "self sm tcp"),
+            ("pml=ob1 mtl=ofi btl=self,tcp", "self tcp"),
+            ("mtl=^ofi btl=self,tcp", "self tcp"),
+            ("btl=^tcp", "self sm verbs"),
+            ("btl=self,openib", "self verbs"),
+        ] {
+            let values = settings.split(' ').filter_map(|setting| setting.split_once('='));
+            let registry = Registry::with_values(&[crate::settings::BTL], values).unwrap();
+            let allowed = select(&registry, &Vec::from_iter(ALL.split(' '))).unwrap();
+            assert_eq!(allowed.join(" "), expected, "{settings}");
+        }
+    }
 }

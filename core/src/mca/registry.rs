@@ -167,6 +167,13 @@ impl Registry {
         T::from_value(&state.parameters[state.index_of(name)?].value).ok()
     }
 
+    /// The value of a parameter that only Open MPI declares, if the user gave one and it is a `T`.
+    pub fn foreign<T: Setting>(&self, name: &str) -> Option<T> {
+        let state = self.state();
+        let given = state.unclaimed.iter().rfind(|assignment| assignment.name == name)?;
+        T::from_value(&Value::text(given.text.clone())).ok()
+    }
+
     /// Those of `available` that the parameter named after the framework allows.
     pub fn select<'a>(&self, framework: &str, available: &[&'a str]) -> Result<Vec<&'a str>> {
         let Some(entry) = self.index_of(framework).and_then(|index| self.parameter(index)) else {

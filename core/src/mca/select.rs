@@ -43,7 +43,18 @@ pub struct ComponentList {
 
 impl ComponentList {
     pub fn allows(&self, component: &str) -> bool {
-        self.names.is_empty() || self.mentions(component) != self.negated
+        // UCX serves every peer as fast as it can be served, and so stands for all of Convoy's.
+        self.names.is_empty() || self.mentions(component) != self.negated || self.requests("ucx")
+    }
+
+    /// Whether the user left this component out by name.
+    pub fn excludes(&self, component: &str) -> bool {
+        self.negated && self.mentions(component)
+    }
+
+    /// Whether it names the only components to use.
+    pub fn is_request(&self) -> bool {
+        !self.negated && !self.names.is_empty()
     }
 
     /// Whether the user asked for this component by name, so that its failure deserves a report.
@@ -94,7 +105,9 @@ impl Setting for ComponentList {
                             where it excludes them all"
                     .into());
             }
-            let alias = ALIASES.iter().find(|alias| alias.0 == name);
+            // Leaving openib out seldom means leaving RDMA out, which the runtime decides.
+            let keeps_name = negated && name == "openib";
+            let alias = ALIASES.iter().find(|alias| alias.0 == name && !keeps_name);
             names.push(alias.map_or(name, |alias| alias.1).to_owned());
         }
         names.retain(|name| !name.is_empty());

@@ -109,6 +109,7 @@ fn components_are_selected_as_job_scripts_expect() {
     for list in ["uct", "^self,sm,tcp"] {
         assert!(select(list).unwrap_err().to_string().contains("no btl component is left"));
     }
+    assert!(Settings::read(&registry(&[("btl", "ucx")])).components.allows("sm"));
     let list = Settings::read(&registry(&[("btl", "vader")])).components;
     assert!(list.requests("sm") && !Settings::default().components.requests("sm"));
 }
