@@ -3,9 +3,8 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};
-use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
 
 use convoy_core::descriptor::above_stdio;
@@ -14,11 +13,12 @@ use convoy_core::stall::{Observer, Stall};
 use convoy_core::{Error, Result, bail, ensure, error};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::ioctl_fionread;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
 
 use crate::wire::{
     self, AGENT_VARIABLE, Answer, Decoder, Errand, RANK_VARIABLE, Reply, Request, Welcome,
 };
-use crate::{stdio, system};
+use crate::{ancestry, stdio, system};
 
 pub struct Launched {
     placement: Placement,
@@ -36,7 +36,8 @@ impl Launched {
                  mpiexec unchanged, or unset both to run as a job of one"
             );
         };
-        let lifeline = connect(address)?;
+        let name = ancestry::rank_socket_name().map_err(lost)?;
+        let lifeline = connect_as(Some(&name), address)?;
         let agent = Connection::new(connect(address)?);
         let mut welcome = match agent.ask(&Request::Join { version: wire::VERSION, rank })? {
             Reply::Welcome(welcome) => welcome,
@@ -147,9 +148,19 @@ pub fn send_errand(address: &OsStr, errand: Errand) -> Answer {
 }
 
 fn connect(address: &OsStr) -> Result<UnixStream> {
+    connect_as(None, address)
+}
+
+fn connect_as(own_name: Option<&str>, address: &OsStr) -> Result<UnixStream> {
     let attempt = || {
-        let address = SocketAddr::from_abstract_name(address.as_bytes())?;
-        let socket = above_stdio(UnixStream::connect_addr(&address)?)?;
+        let socket =
+            socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        if let Some(name) = own_name {
+            rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+        }
+        let address = SocketAddrUnix::new_abstract_name(address.as_bytes())?;
+        rustix::io::retry_on_intr(|| rustix::net::connect(&socket, &address))?;
+        let socket = above_stdio(UnixStream::from(socket))?;
         if !system::is_trusted(&socket)? {
             return Err(io::Error::other("it belongs to another user"));
         }

@@ -5,6 +5,7 @@
 //! Only libpmix starts a thread, and nothing installs a signal handler. This crate is internal:
 //! its API may change in any release.
 
+mod ancestry;
 mod foreign;
 mod launched;
 mod names;
@@ -16,6 +17,7 @@ mod stdio;
 pub mod system;
 pub mod wire;
 
+pub use ancestry::agent_socket_name;
 use convoy_core::rte::Rte;
 use convoy_core::{Result, ensure};
 pub use names::Names;

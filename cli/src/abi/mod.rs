@@ -56,7 +56,8 @@ pub fn substitute(
         Some(_) => Ok(Vec::new()),
         None => {
             let tripwires = TRIPWIRES.map(|(name, value)| (name.into(), value.into()));
-            Ok([tripwires.into(), behind_wrapper(arguments, directory, variables)?].concat())
+            Ok([tripwires.into(), behind_wrapper(program, arguments, directory, variables)?]
+                .concat())
         }
     }
 }
@@ -86,6 +87,7 @@ fn need(libraries: &[Library], chosen: Option<&'static Abi>) -> Result<Option<Ne
 
 /// The first of a wrapper's arguments that needs an MPI is taken to be the program that it runs.
 fn behind_wrapper(
+    wrapper: &Path,
     arguments: &[OsString],
     directory: &Path,
     variables: &Variables,
@@ -97,6 +99,11 @@ fn behind_wrapper(
         let blame = |problem| format!("it is given {}, and {problem}", program.display());
         match need(&libraries, None).map_err(blame)? {
             Some(Need { is_met: true, .. }) => return Ok(Vec::new()),
+            Some(_) if wrapped::clears_environment(wrapper, arguments) => {
+                let problem = "`env -i` would have that load its own MPI and run as a job of one; \
+                    to keep variables from the ranks, give mpiexec -genvnone in its place";
+                return Err(blame(problem.into()));
+            }
             // The auditor is better, since wrappers set `LD_PRELOAD` for their own ends.
             Some(Need { abi, .. }) => {
                 return settings(abi, variables).map(|it| auditing.unwrap_or(it));

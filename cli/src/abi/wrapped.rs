@@ -35,6 +35,18 @@ pub fn programs(arguments: &[OsString], directory: &Path, variables: &Variables)
     words.filter_map(find).take(PROGRAMS).collect()
 }
 
+/// Whether a command has `env -i` in it, which would drop the variables that swap the libraries.
+pub fn clears_environment(wrapper: &Path, arguments: &[OsString]) -> bool {
+    let line = format!("{} {}", wrapper.display(), arguments.join(" ".as_ref()).display());
+    let words = Vec::from_iter(line.split_whitespace());
+    let clears = |pair: &[&str]| {
+        Path::new(pair[0]).ends_with("env")
+            && ["-i", "-", "--ignore-environment"].contains(&pair[1])
+    };
+    // A command that names the loader's variables may be passing them on.
+    words.windows(2).any(clears) && !line.contains("LD_AUDIT") && !line.contains("LD_PRELOAD")
+}
+
 /// The variables by which the loader itself swaps the libraries (see `auditor.c`), where it can.
 pub fn auditing(variables: &Variables) -> Option<Variables> {
     let auditor = library_folder().ok()?.join(AUDITOR).into_os_string();

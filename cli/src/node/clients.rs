@@ -28,8 +28,8 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn listen(registry: &Registry) -> io::Result<Self> {
-        let address = format!("convoy-{:016x}", u64::from_ne_bytes(system::random()?));
+    pub fn listen(registry: &Registry, job_size: usize) -> io::Result<Self> {
+        let address = convoy_rte::agent_socket_name(job_size)?;
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&address)?)?;
         adopt(registry, &listener, Source::Listener, Interest::READABLE)?;
         Ok(Self { address, listener, open: Slab::new() })

@@ -49,7 +49,7 @@ impl Ranks {
     pub fn new(registry: &Registry, launch: &Launch, host: &Host) -> io::Result<Self> {
         Ok(Self {
             outputs: Outputs::default(),
-            clients: Clients::listen(registry)?,
+            clients: Clients::listen(registry, launch.ranks.len())?,
             processes: Vec::new(),
             running: 0,
             welcome: welcome(launch, host),

@@ -96,3 +96,27 @@ fn another_user_is_refused() {
     shell("mpiexec -n 1 sh -c 'exec setpriv --reuid 65534 /proc/self/fd/0 init <bin/rank'")
         .ends(9, &["belongs to another user"]);
 }
+
+#[test]
+fn a_rank_whose_environment_was_cleared_does_not_become_a_job_of_one() {
+    for wrapper in ["env -i", "env -i setsid --wait", r#"sh -c 'env -i "$@"; exit' -"#] {
+        let outcome = shell(&format!("mpiexec -n 2 {wrapper} bin/rank init describe finalize"));
+        outcome.ends(9, &["one of 2 ranks, but a wrapper has cleared its environment"]);
+        assert_eq!(outcome.stdout, "");
+    }
+    let kept = r#"sh -c 'env -i $(env | grep ^CONVOY_) "$@"' -"#;
+    shell(&format!("mpiexec -n 2 {kept} bin/rank init describe finalize | {SIZES}"))
+        .prints("0/2\n1/2\n");
+}
+
+#[test]
+fn a_cleared_environment_is_a_job_of_one_where_nothing_else_can_be_meant() {
+    let alone = "bin/rank init describe finalize";
+    for job in [
+        format!("-n 1 env -i {alone}"),
+        format!("-n 2 true : -n 1 env -i CONVOY_SINGLETON=1 {alone}"),
+        format!("-n 2 sh -c 'rank init \"1:shell=env -i {alone}\" finalize; exit'"),
+    ] {
+        shell(&format!("mpiexec {job} | {SIZES}")).prints("0/1\n");
+    }
+}

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use self::warnings::{Topic, Warnings};
 use crate::wire::RANK_VARIABLE;
-use crate::{ALONE_VARIABLE, stdio};
+use crate::{ALONE_VARIABLE, ancestry, stdio};
 
 const PMIX_VARIABLE: &str = "PMIX_NAMESPACE";
 /// How long a launcher has to take note of an abort.
@@ -70,6 +70,7 @@ impl Foreign {
         } else if is_set(PMIX_VARIABLE) {
             pmix::connect()?
         } else {
+            ancestry::refuse_if_meant_as_rank()?;
             return refuse_if_one_of_several().map(|()| None);
         };
         stdio::buffer_by_line();

@@ -171,6 +171,15 @@ fn a_binary_needs_no_flag_under_a_wrapper() {
 }
 
 #[test]
+fn a_binary_under_a_wrapper_that_clears_the_environment_is_refused() {
+    require_peers!();
+    let text = r#"peer_cc mpich "$REPOSITORY/tests/c/peers.c" -o program
+        mpiexec -n 2 -genvnone ./program everything; mpiexec -n 2 env -i ./program everything"#;
+    let outcome = script(text).run();
+    assert_eq!(outcome.ends(126, &["would have that load its own MPI"]).stdout, "passed\npassed\n");
+}
+
+#[test]
 fn a_library_that_is_opened_later_gets_convoy_too_by_any_of_its_names() {
     require_peers!();
     let opener = r#"#include <dlfcn.h>

@@ -1,0 +1,80 @@
+//! Finds out whether Convoy's launcher started this process, when its environment does not say.
+//!
+//! A wrapper such as `env -i` would otherwise turn each rank into a job of one, which gives wrong
+//! results and a status of 0. Agents and ranks name their abstract sockets, the kernel lists the
+//! names, and `/proc` shows which of this process's ancestors hold them.
+
+use std::collections::HashMap;
+use std::{fs, io};
+
+use convoy_core::{Result, bail};
+
+use crate::wire::{AGENT_VARIABLE, RANK_VARIABLE};
+use crate::{ALONE_VARIABLE, system};
+
+/// The size of the job follows, then a dash and a random number.
+const AGENT: &str = "convoy-agent-";
+const RANK: &str = "convoy-rank-";
+
+#[derive(Clone, Copy)]
+enum Holder {
+    Agent { ranks: u32 },
+    Rank,
+}
+
+/// A new name for the socket of an agent whose job has this many ranks.
+pub fn agent_socket_name(ranks: usize) -> io::Result<String> {
+    Ok(format!("{AGENT}{ranks}-{}", hex::encode(system::random::<8>()?)))
+}
+
+/// A new name for a socket that a process holds from when it has joined a job until it ends.
+pub(crate) fn rank_socket_name() -> io::Result<String> {
+    Ok(format!("{RANK}{}", hex::encode(system::random::<8>()?)))
+}
+
+/// What a rank's MPI process starts is no rank, and may be a job of one.
+pub(crate) fn refuse_if_meant_as_rank() -> Result<()> {
+    if let Some(Holder::Agent { ranks: ranks @ 2.. }) = nearest_holder() {
+        bail!(
+            Other,
+            "mpiexec started this process as one of {ranks} ranks, but a wrapper has cleared its \
+             environment: have the wrapper keep the variables that begin with CONVOY_, at least \
+             {AGENT_VARIABLE} and {RANK_VARIABLE}. To run each rank as a job of one, set \
+             {ALONE_VARIABLE}=1"
+        );
+    }
+    Ok(())
+}
+
+fn nearest_holder() -> Option<Holder> {
+    let table = fs::read("/proc/net/unix").ok()?;
+    let sockets: HashMap<_, _> =
+        String::from_utf8_lossy(&table).lines().filter_map(socket).collect();
+    if sockets.is_empty() {
+        return None;
+    }
+    let holder = |process: String| {
+        let descriptors = fs::read_dir(format!("/proc/{process}/fd")).ok()?.flatten();
+        let mut targets = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok());
+        targets.find_map(|target| sockets.get(target.to_str()?).copied())
+    };
+    std::iter::successors(parent("self"), |process| parent(process)).find_map(holder)
+}
+
+/// Reads a line of the kernel's table, and gives the socket as a link in `/proc/PID/fd` names it.
+fn socket(line: &str) -> Option<(String, Holder)> {
+    let mut fields = line.split_whitespace().skip(6);
+    let (inode, name) = (fields.next()?, fields.next()?.strip_prefix('@')?);
+    let holder = match name.strip_prefix(AGENT) {
+        Some(rest) => Holder::Agent { ranks: rest.split('-').next()?.parse().ok()? },
+        None => name.starts_with(RANK).then_some(Holder::Rank)?,
+    };
+    Some((format!("socket:[{inode}]"), holder))
+}
+
+fn parent(process: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{process}/stat")).ok()?;
+    // The command's name comes first, in parentheses, and may hold anything.
+    let fields = String::from_utf8_lossy(status.rsplit(|&byte| byte == b')').next()?);
+    fields.split_whitespace().nth(1).map(str::to_owned)
+}
