@@ -41,7 +41,7 @@ Usage: convoy COMMAND [ARGUMENTS]
   env      Print the settings that put Convoy under a binary: `convoy env --abi mpich`
   tune     Measure on your hosts, and write settings that beat the defaults
   info     Show the components and the parameters
-  manual   Print mpiexec's manual page, or completions: `convoy manual man|bash|zsh`
+  manual   Print mpiexec's manual page, or completions: `convoy manual man|bash|zsh|tables`
 
 `convoy run --help` lists the launcher's options.";
 

@@ -1,7 +1,9 @@
-//! Reading what people write: small files, and numbers.
+//! Reading what people write: small files, numbers and keywords.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::Result;
@@ -29,4 +31,30 @@ pub fn read_file(what: &str, path: &Path) -> Result<String> {
 pub fn count(text: &str, least: u32) -> Result<u32> {
     let number = text.trim().parse().ok().filter(|number| (least..=MAX_RANKS).contains(number));
     number.ok_or_else(|| format!("{text:?} is not a whole number from {least} to {MAX_RANKS}"))
+}
+
+/// Finds a word among `names`, which blanks separate. As in Open MPI, letter case does not matter,
+/// and a beginning will do if only one name has it.
+pub fn keyword(word: &str, names: &'static str) -> Result<&'static str> {
+    let wanted = word.trim().to_ascii_lowercase();
+    let begun = Vec::from_iter(names.split(' ').filter(|name| name.starts_with(&wanted)));
+    match (begun.iter().find(|name| **name == wanted), &begun[..]) {
+        (Some(name), _) | (None, [name]) => Ok(name),
+        _ => Err(format!("{word:.60?} is not one of {}", names.replace(' ', ", "))),
+    }
+}
+
+/// Reads a yes or a no, in any of the launchers' spellings.
+pub fn switch(text: &str) -> Result<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "1" | "t" | "true" | "y" | "yes" | "on" | "enable" | "enabled" => Ok(true),
+        "0" | "f" | "false" | "n" | "no" | "off" | "disable" | "disabled" => Ok(false),
+        _ => Err(format!("{text:.60?} is neither yes nor no")),
+    }
+}
+
+/// Whether a variable or a parameter has this name, or begins with it if it ends in `*`.
+pub fn matches_name(pattern: impl AsRef<OsStr>, name: impl AsRef<OsStr>) -> bool {
+    let (pattern, name) = (pattern.as_ref().as_bytes(), name.as_ref().as_bytes());
+    pattern.strip_suffix(b"*").map_or(name == pattern, |start| name.starts_with(start))
 }

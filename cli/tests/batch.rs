@@ -10,7 +10,7 @@ fn granted(nodes: &str, tasks: &str, cpus: &str) -> Result<String, String> {
         "SLURM_JOB_CPUS_PER_NODE" => Some(cpus.to_owned()),
         _ => None,
     };
-    let hosts = Grant::find(variable)?.into_iter().flat_map(|grant| grant.hosts);
+    let hosts = Grant::find(variable, &[])?.into_iter().flat_map(|grant| grant.hosts);
     let shown = hosts.map(|host| match host.slots {
         Slots::Count(slots) => format!("{}:{slots}", host.name),
         _ => host.name,

@@ -1,11 +1,11 @@
-//! `convoy manual`: mpiexec's manual page and the shells' completions, from the table of options.
+//! `convoy manual`: mpiexec's manual page, its completions and the docs' tables, from its table.
 
 use std::ffi::OsString;
 
-use crate::mpiexec::table::{Flag, GROUPS};
+use crate::mpiexec::table::{Effect, FOREIGN_GROUPS, GROUPS, Group, Row, variables};
 use crate::{Result, VERSION, answer};
 
-const USAGE: &str = "Usage: convoy manual man|bash|zsh";
+const USAGE: &str = "Usage: convoy manual man|bash|zsh|tables";
 
 pub fn run(arguments: &[OsString]) -> Result<u8> {
     let (template, options) = match arguments {
@@ -14,6 +14,10 @@ pub fn run(arguments: &[OsString]) -> Result<u8> {
         }
         [form] if form == "bash" => (include_str!("bash.in"), each_spelling(for_bash)),
         [form] if form == "zsh" => (include_str!("zsh.in"), each_spelling(for_zsh)),
+        [form] if form == "tables" => {
+            let groups = GROUPS.iter().chain(FOREIGN_GROUPS).chain(variables::GROUPS);
+            return answer(Vec::from_iter(groups.map(table)).join("\n\n"));
+        }
         [flag] if flag == "--help" || flag == "-h" => return answer(USAGE),
         _ => return Err(USAGE.into()),
     };
@@ -31,11 +35,26 @@ fn commands() -> impl Iterator<Item = &'static str> {
     crate::USAGE.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
 }
 
-fn section((title, flags): &(&str, &[Flag])) -> String {
+/// A group in Markdown.
+fn table((title, rows): &Group) -> String {
+    let line = |row: &Row| {
+        let mut names = Vec::from_iter(row.spellings().map(str::to_owned));
+        names[0] = format!("{} {}", names[0], row.values).trim_end().to_owned();
+        format!("\n| `{}` | {} |", names.join("`, `"), row.help)
+    };
+    let heading = match rows[0].effect {
+        Effect::Obeyed(_) | Effect::Declared => "Meaning",
+        Effect::PassedOver => "Why it cannot change the result",
+        Effect::Refused => "Remedy",
+    };
+    let lines: String = rows.iter().map(line).collect();
+    format!("### {title}\n\n| Name | {heading} |\n|---|---|{lines}")
+}
+
+fn section((title, flags): &Group) -> String {
     let roff = |text: &str| text.replace('\\', "\\e").replace('-', "\\-");
-    let entry = |Flag { names, values, help, .. }: &Flag| {
-        let names: Vec<_> =
-            names.split(' ').map(|name| format!("\\fB{}\\fR", roff(name))).collect();
+    let entry = |row @ Row { values, help, .. }: &Row| {
+        let names: Vec<_> = row.spellings().map(|name| format!("\\fB{}\\fR", roff(name))).collect();
         let values: String =
             values.split_whitespace().map(|it| format!(" \\fI{}\\fR", roff(it))).collect();
         // What stands between backquotes is bold.
@@ -47,13 +66,13 @@ fn section((title, flags): &(&str, &[Flag])) -> String {
     format!(".SS {title}\n{}", flags.iter().map(entry).collect::<String>())
 }
 
-fn each_spelling(line: fn(&str, &Flag) -> String) -> String {
+fn each_spelling(line: fn(&str, &Row) -> String) -> String {
     let flags = GROUPS.iter().flat_map(|(_, flags)| *flags);
-    flags.flat_map(|flag| flag.names.split(' ').map(move |name| line(name, flag))).collect()
+    flags.flat_map(|flag| flag.spellings().map(move |name| line(name, flag))).collect()
 }
 
 /// How each of a flag's values is completed. Both shells' scripts know these words.
-fn kinds(flag: &Flag) -> impl Iterator<Item = &'static str> {
+fn kinds(flag: &Row) -> impl Iterator<Item = &'static str> {
     flag.values.split_whitespace().map(|value| match value {
         "DIR" => "directory",
         "A:2,B" => "host",
@@ -63,12 +82,13 @@ fn kinds(flag: &Flag) -> impl Iterator<Item = &'static str> {
     })
 }
 
-fn for_bash(name: &str, flag: &Flag) -> String {
+fn for_bash(name: &str, flag: &Row) -> String {
     format!("        [{name}]='{}'\n", Vec::from_iter(kinds(flag)).join(" "))
 }
 
-fn for_zsh(name: &str, flag: &Flag) -> String {
-    let help = flag.help.replace('[', "\\[").replace(']', "\\]").replace('\'', "'\\''");
+fn for_zsh(name: &str, flag: &Row) -> String {
+    let help =
+        flag.help.replace('`', "").replace('[', "\\[").replace(']', "\\]").replace('\'', "'\\''");
     let values: String = kinds(flag).map(|kind| format!(": :_convoy_value {kind}")).collect();
     format!("        '*{name}[{help}]{values}'\n")
 }

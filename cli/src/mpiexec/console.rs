@@ -1,24 +1,46 @@
 //! Shows the ranks' output and mpiexec's own messages.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::Path;
-use std::time::SystemTime;
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use convoy_rte::wire::Lineage;
 use mio::Registry;
 use rustix::fs::fstat;
 use rustix::stdio::{stderr, stdout};
+use serde::{Deserialize, Serialize};
 
-use super::options::Style;
+use super::files::Files;
+use super::pattern::{Author, Pattern};
 use super::sink::Sink;
 use crate::node::limits;
-use crate::node::protocol::{OUTPUT_WINDOW, Stream};
+use crate::node::protocol::{HostId, Launch, OUTPUT_WINDOW, Stream};
 
 type Writer = (u32, Stream);
+
+/// How the ranks' output is marked, and where it goes.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Style {
+    /// The number of a spawned job.
+    pub job: Option<String>,
+    pub tag: bool,
+    /// The tag names the rank's host too.
+    pub tag_host: bool,
+    pub prefix: Option<Pattern>,
+    pub timestamp: bool,
+    pub merge_stderr: bool,
+    /// Open MPI's copies: a tree of files, and the beginning of a name for each rank's.
+    pub directory: Option<PathBuf>,
+    pub file: Option<OsString>,
+    /// Output goes only to those.
+    pub only_files: bool,
+    /// Hydra's files, which take the place of mpiexec's own streams.
+    pub stdout: Option<Pattern>,
+    pub stderr: Option<Pattern>,
+}
 
 struct Outlet {
     sink: Sink,
@@ -30,7 +52,13 @@ pub struct Console {
     style: Style,
     /// Standard output, then standard error unless it is the same file: that needs a single queue.
     outlets: Vec<Outlet>,
-    files: HashMap<Writer, File>,
+    files: Files,
+    /// The writers whose last line in one of Hydra's files is unfinished.
+    mid_line_in_file: HashSet<Writer>,
+    /// Indexed by rank, and by host.
+    hosts: Vec<HostId>,
+    host_names: Vec<String>,
+    started: Instant,
     /// The first failure to write that has not been taken.
     failure: Option<(u8, String)>,
 }
@@ -41,7 +69,33 @@ impl Console {
         let distinct = if identity(stdout()) == identity(stderr()) { 1 } else { 2 };
         let outlet = |file| Outlet { sink: Sink::new(registry, file), mid_line: None };
         let outlets = [stdout(), stderr()].into_iter().take(distinct).map(outlet).collect();
-        Self { style, outlets, files: HashMap::new(), failure: None }
+        Self {
+            style,
+            outlets,
+            files: Files::default(),
+            mid_line_in_file: HashSet::new(),
+            hosts: Vec::new(),
+            host_names: Vec::new(),
+            started: Instant::now(),
+            failure: None,
+        }
+    }
+
+    /// Learns where the ranks are, and makes their files.
+    pub fn enrol(&mut self, launch: &Launch) -> Result<(), String> {
+        self.hosts = launch.ranks.iter().map(|plan| plan.host).collect();
+        self.host_names.clone_from(&launch.host_names);
+        let streams = &[Stream::Out, Stream::Err][..if self.style.merge_stderr { 1 } else { 2 }];
+        for rank in 0..self.hosts.len() as u32 {
+            for writer in streams.iter().map(|&stream| (rank, stream)) {
+                // A spawned job may have been given the name of a file that its parent writes.
+                let diverted = self.diversion(writer).map(|path| (path, self.style.job.is_none()));
+                for (path, empty) in self.copies(writer).map(|path| (path, true)).chain(diverted) {
+                    Files::create(&path, empty).map_err(|cause| cannot_write(&path, &cause))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn queued(&self) -> usize {
@@ -70,30 +124,29 @@ impl Console {
     pub fn show(&mut self, rank: u32, stream: Stream, bytes: Bytes) {
         let stream = if self.style.merge_stderr { Stream::Out } else { stream };
         let writer = (rank, stream);
-        if let Err(cause) = self.copy_to_file(writer, &bytes) {
-            let directory = self.style.directory.take().unwrap_or_default();
-            let message =
-                format!("cannot write under {}: {}", directory.display(), limits::explain(&cause));
-            self.failure.get_or_insert((1, message));
+        let mut is_copied = false;
+        for path in self.copies(writer) {
+            self.append(&path, &bytes);
+            is_copied = true;
         }
-        let label = self.label(writer);
+        let (label, ends_line) = (self.label(writer), bytes.ends_with(b"\n"));
+        if let Some(path) = self.diversion(writer) {
+            let continues = self.mid_line_in_file.remove(&writer);
+            self.mid_line_in_file.extend((!ends_line).then_some(writer));
+            return self.append(&path, &labelled(&bytes, &label, continues));
+        }
+        if is_copied && self.style.only_files {
+            return;
+        }
         let outlet = self.outlet(stream);
-        let before =
-            std::mem::replace(&mut outlet.mid_line, (!bytes.ends_with(b"\n")).then_some(writer));
+        let before = std::mem::replace(&mut outlet.mid_line, (!ends_line).then_some(writer));
         if label.is_empty() {
             return outlet.sink.push(bytes);
         }
-        let mut text = Vec::with_capacity(bytes.len() + label.len());
         if before.is_some_and(|other| other != writer) {
-            text.push(b'\n');
+            outlet.sink.push(Bytes::from_static(b"\n"));
         }
-        for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
-            if index > 0 || before != Some(writer) {
-                text.extend_from_slice(label.as_bytes());
-            }
-            text.extend_from_slice(line);
-        }
-        outlet.sink.push(text.into());
+        outlet.sink.push(labelled(&bytes, &label, before == Some(writer)).into());
     }
 
     /// Writes what fits. An error is the job's exit status, and why.
@@ -117,25 +170,49 @@ impl Console {
         &mut self.outlets[index]
     }
 
+    fn author(&self, rank: u32) -> Author<'_> {
+        let host = self.hosts.get(rank as usize).copied().unwrap_or_default();
+        let host_name = self.host_names.get(host as usize).map_or("", String::as_str);
+        Author { rank, host, host_name, job: self.style.job.as_deref() }
+    }
+
     fn label(&self, (rank, stream): Writer) -> String {
-        let mut label = if self.style.timestamp { timestamp() } else { String::new() };
-        if self.style.tag {
-            label += &format!("[{},{rank}]<{}>: ", self.style.job_number(), name(stream));
-        } else if self.style.prepend_rank {
-            label += &format!("[{rank}] ");
+        let (style, author) = (&self.style, self.author(rank));
+        let mut label = if style.timestamp { timestamp() } else { String::new() };
+        if style.tag {
+            let host =
+                if style.tag_host { format!("[{}]", author.host_name) } else { String::new() };
+            label += &format!("[{},{rank}]{host}<{}>: ", style.job_number(), name(stream));
+        } else if let Some(prefix) = &style.prefix {
+            label += &prefix.fill(&author, self.started.elapsed());
         }
         label
     }
 
-    fn copy_to_file(&mut self, writer: Writer, bytes: &[u8]) -> io::Result<()> {
-        let Some(directory) = &self.style.directory else { return Ok(()) };
-        let file = match self.files.entry(writer) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert(create(&directory.join(self.style.job_number()), writer)?)
-            }
-        };
-        file.write_all(bytes)
+    /// The files that get a writer's output as it is.
+    fn copies(&self, (rank, stream): Writer) -> impl Iterator<Item = PathBuf> + use<> {
+        let style = &self.style;
+        let in_tree = style.directory.as_ref().map(|directory| {
+            directory.join(format!("{}/rank.{rank}/{}", style.job_number(), name(stream)))
+        });
+        let named = style.file.clone().map(|mut file| {
+            file.extend(style.job.iter().map(|job| OsString::from(format!(".{job}"))));
+            file.push(format!(".{rank}"));
+            file.into()
+        });
+        in_tree.into_iter().chain(named)
+    }
+
+    /// The file that takes the place of mpiexec's own stream for a writer.
+    fn diversion(&self, (rank, stream): Writer) -> Option<PathBuf> {
+        let pattern = if stream == Stream::Out { &self.style.stdout } else { &self.style.stderr };
+        Some(pattern.as_ref()?.fill(&self.author(rank), Duration::ZERO).into())
+    }
+
+    fn append(&mut self, path: &Path, bytes: &[u8]) {
+        if let Err(cause) = self.files.append(path, bytes) {
+            self.failure.get_or_insert((1, cannot_write(path, &cause)));
+        }
     }
 }
 
@@ -145,10 +222,22 @@ impl Style {
     }
 }
 
-fn create(directory: &Path, (rank, stream): Writer) -> io::Result<File> {
-    let directory = directory.join(format!("rank.{rank}"));
-    std::fs::create_dir_all(&directory)?;
-    File::create(directory.join(name(stream)))
+/// Puts `label` before each line, but for a first one that `continues` an earlier piece.
+fn labelled(bytes: &[u8], label: &str, continues: bool) -> Vec<u8> {
+    let mut text = Vec::with_capacity(bytes.len() + label.len());
+    for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
+        if index > 0 || !continues {
+            text.extend_from_slice(label.as_bytes());
+        }
+        text.extend_from_slice(line);
+    }
+    text
+}
+
+fn cannot_write(path: &Path, cause: &io::Error) -> String {
+    let directory = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+    let name = path.file_name().unwrap_or_default().display();
+    format!("cannot write under {}: {name}: {}", directory.display(), limits::explain(cause))
 }
 
 fn name(stream: Stream) -> &'static str {

@@ -11,10 +11,10 @@ use libc::{SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP};
 use super::brood::Notice;
 use super::console::Console;
 use super::copies::{Copies, Receiver};
+use super::display::{self, ExitCodes};
 use super::input::Forwarder;
 use super::job::Job;
 use super::kin::Kin;
-use super::layout::{self, Topologies};
 use super::parent::Parent;
 use super::roster::{Action, Roster};
 use super::watch::{SUSPICION, Verdict, Watch};
@@ -23,6 +23,7 @@ use crate::node::channel::Channel;
 use crate::node::listener::Listener;
 use crate::node::protocol::{Down, HERE, Host, HostId, RankEvent, Route, Stream, Up};
 use crate::node::{Node, signals};
+use crate::plan::placement::Topologies;
 
 /// ETIMEDOUT, as Open MPI has it.
 const TIMED_OUT: u8 = 110;
@@ -54,6 +55,7 @@ pub struct Head {
     remind_at: Option<Instant>,
     /// How many ranks have been launched and have not exited.
     running: usize,
+    exit_codes: Option<ExitCodes>,
     copies: Copies,
     listener: Listener,
     kin: Kin,
@@ -91,6 +93,7 @@ impl Head {
             give_up_at: None,
             remind_at: None,
             running: 0,
+            exit_codes: None,
             copies: Copies::default(),
             listener: if listens { Listener::soon() } else { Listener::Absent },
         })
@@ -114,6 +117,9 @@ impl Head {
             }
             self.desk.serve(|| self.account());
             self.act();
+            if let Some(codes) = self.exit_codes.take_if(|_| self.node.is_done()) {
+                self.console.print(Stream::Out, codes.report());
+            }
             while let Err((status, message)) = self.console.flush() {
                 self.roster.fail(status, message);
                 self.act();
@@ -267,7 +273,8 @@ impl Head {
             Up::Rank(rank, event) => {
                 match event {
                     RankEvent::InputTaken { wants_more } => self.input.taken(rank, wants_more),
-                    RankEvent::Exited { .. } => {
+                    RankEvent::Exited { exit, .. } => {
+                        self.exit_codes.iter_mut().for_each(|codes| codes.record(rank, exit));
                         self.input.taken(rank, false);
                         self.running = self.running.saturating_sub(1);
                     }
@@ -295,16 +302,25 @@ impl Head {
     }
 
     fn launch(&mut self) {
+        self.console.print(Stream::Err, display::hosts(&self.job, &self.topologies));
         let launch = match self.job.lay_out(&self.topologies) {
             Ok(launch) => launch,
             Err(message) => return self.roster.fail(1, message),
         };
         if self.job.options.dry_run {
-            self.console.print(Stream::Out, layout::report(&launch));
+            self.console.print(Stream::Out, display::bindings(&launch));
             return self.end_ranks();
         }
-        if self.job.options.report_bindings {
-            self.console.print(Stream::Err, layout::report(&launch));
+        let wanted = &self.job.options.display;
+        if wanted.bindings {
+            self.console.print(Stream::Err, display::bindings(&launch));
+        }
+        if wanted.rank_map {
+            self.console.print(Stream::Out, display::rank_map(&launch));
+        }
+        self.exit_codes = wanted.exit_codes.then(|| ExitCodes::new(&launch));
+        if let Err(message) = self.console.enrol(&launch) {
+            return self.roster.fail(1, message);
         }
         self.roster.enrol(&launch);
         self.kin.enrol(&launch);

@@ -7,13 +7,20 @@ mod brood;
 mod connections;
 mod console;
 mod copies;
+mod display;
+mod environment;
+mod files;
 mod head;
 mod input;
 mod job;
 mod kin;
+mod launcher;
 mod layout;
 mod options;
 mod parent;
+mod pattern;
+mod policies;
+mod resources;
 mod roster;
 mod sink;
 pub mod site;
@@ -38,5 +45,6 @@ pub fn run(arguments: &[OsString]) -> Result<u8> {
     }
     let job = Job::describe(options)?;
     let others = job.hosts_to_reach()?;
+    job.options.display.report_pid()?;
     Head::start(job, others, None).and_then(Head::run).map_err(|cause| limits::explain(&cause))
 }

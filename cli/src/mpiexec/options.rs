@@ -5,17 +5,21 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use convoy_topology::MemoryPolicy;
 
+use super::console::Style;
+use super::display::Display;
+use super::environment::{Environment, Export};
+use super::launcher::Launcher;
 use super::spawned::Descent;
 use super::table;
+use crate::plan::hostfile::Hostfile;
+use crate::plan::hostlist;
 use crate::plan::hosts::Selection;
 use crate::plan::policy::Policy;
 use crate::plan::soft::Soft;
 use crate::{Result, shell, text};
 
-/// A variable for the ranks. With no value it takes mpiexec's own, and may end in `*`.
-pub type Export = (OsString, Option<OsString>);
 pub type PolicyChange = Box<dyn Fn(&mut Policy) -> Result<()>>;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,28 +28,59 @@ pub enum Question {
     Version,
 }
 
-#[derive(Clone, Copy)]
 pub enum StdinTarget {
-    Rank(u32),
+    Ranks(Vec<u32>),
     All,
-    Nobody,
 }
 
 impl Default for StdinTarget {
     fn default() -> Self {
-        Self::Rank(0)
+        Self::Ranks(vec![0])
     }
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Style {
-    /// The number of a spawned job.
-    pub job: Option<String>,
-    pub tag: bool,
-    pub prepend_rank: bool,
-    pub timestamp: bool,
-    pub merge_stderr: bool,
-    pub directory: Option<PathBuf>,
+impl StdinTarget {
+    pub fn parse(text: &str) -> Result<Self> {
+        let ranks = || {
+            let numbers = hostlist::expand(&format!("[{text}]")).ok()?;
+            numbers.iter().map(|rank| rank.parse().ok()).collect::<Option<_>>()
+        };
+        match text {
+            "all" => Ok(Self::All),
+            "none" => Ok(Self::Ranks(Vec::new())),
+            _ => ranks()
+                .map(Self::Ranks)
+                .ok_or_else(|| format!("{text:?} is not a rank, all or none")),
+        }
+    }
+}
+
+/// The signs of which launcher a command line was written for, where their defaults differ.
+#[derive(Default)]
+pub struct Dialect {
+    /// It has an option that only Hydra and Intel MPI have.
+    has_hydras_option: bool,
+    /// Such an option, or a variable of theirs, gives the hosts.
+    pub has_hydras_hosts: bool,
+    /// An option that all of them have gives the hosts, with the one dash that Hydra's manual has.
+    has_hosts_with_one_dash: bool,
+    /// It has Open MPI's `-x`, and so does not expect variables to travel unasked.
+    pub has_exports: bool,
+}
+
+impl Dialect {
+    /// Hydra passes the whole environment on to other hosts, and Open MPI does not.
+    pub fn passes_environment(&self) -> bool {
+        self.has_hydras_option
+            || self.has_hydras_hosts
+            || (self.has_hosts_with_one_dash && !self.has_exports)
+    }
+
+    fn note(&mut self, typed: &str, is_hydras: bool, gave_hosts: bool) {
+        self.has_hydras_option |= is_hydras;
+        self.has_hydras_hosts |= is_hydras && gave_hosts;
+        self.has_hosts_with_one_dash |= ["-host", "-hostfile", "-machinefile"].contains(&typed);
+    }
 }
 
 /// One program, and the options that are its alone.
@@ -53,13 +88,16 @@ pub struct Style {
 pub struct Section {
     pub command: Vec<OsString>,
     pub count: Option<u32>,
-    pub hosts: Selection,
-    pub directory: Option<PathBuf>,
-    pub exports: Vec<Export>,
-    /// Only a spawn gives these: where to look for the program first, which numbers of ranks up to
-    /// `count` will do, and `MPI_APPNUM`.
-    pub search: Vec<PathBuf>,
+    /// Which numbers of ranks up to `count` will do.
     pub soft: Option<Soft>,
+    pub hosts: Selection,
+    /// Its options for placement, in order, each with the names of its row in the table.
+    pub policy: Vec<(&'static str, PolicyChange)>,
+    pub directory: Option<PathBuf>,
+    /// Where to look for the program first.
+    pub search: Vec<PathBuf>,
+    pub environment: Environment,
+    /// `MPI_APPNUM`, which only a spawn gives.
     pub app_number: Option<u32>,
 }
 
@@ -69,15 +107,29 @@ pub struct Options {
     pub sections: Vec<Section>,
     /// The section that is being read.
     pub section: Section,
-    pub exports: Vec<Export>,
-    pub export_all: bool,
+    pub dialect: Dialect,
+    pub environment: Environment,
+    pub directory: Option<PathBuf>,
+    pub search: Vec<PathBuf>,
+    /// A command to put before each program's.
+    pub wrapper: Vec<String>,
     pub mca: Vec<(String, String)>,
     pub tune: Vec<PathBuf>,
-    /// To be made in order, on top of what the parameters say.
+    /// To be made for every program, before its options'.
     pub policy: Vec<PolicyChange>,
-    pub report_bindings: bool,
-    pub dry_run: bool,
+    /// The first program's options for placement as they were typed, for spawned jobs to inherit.
+    pub placement: Vec<(String, Vec<OsString>)>,
+    pub memory: Option<MemoryPolicy>,
+    pub universe_size: Option<u32>,
+    pub ignore_grant: bool,
+    /// Only parameters give these: batch systems to pass over, a hostfile, and a bare name's slots.
+    pub excluded_systems: String,
+    pub default_hostfile: Option<Hostfile>,
+    pub default_slots: Option<u32>,
+    pub launcher: Launcher,
     pub prefix: Option<PathBuf>,
+    pub display: Display,
+    pub dry_run: bool,
     pub stdin: StdinTarget,
     pub style: Style,
     pub timeout: Option<u32>,
@@ -90,9 +142,10 @@ impl Options {
         let mut options = Self::default();
         options.read(arguments.iter().cloned().collect())?;
         if let Some(path) = options.appfile.take() {
-            for (line, number) in text::read_file("application file", &path)?.lines().zip(1..) {
+            let text = text::read_file("application file", &path)?;
+            for (line, number) in continued_lines(&text) {
                 let words =
-                    shell::split(line).map(|words| words.into_iter().map(Into::into).collect());
+                    shell::split(&line).map(|words| words.into_iter().map(Into::into).collect());
                 let read = words.and_then(|words| options.read(words));
                 read.map_err(|problem| format!("{}, line {number}: {problem}", path.display()))?;
             }
@@ -108,15 +161,43 @@ impl Options {
         }
         if options.question.is_none() {
             options.check()?;
+            // Options for placement may also follow the last program, on a line of their own.
+            options.sections[0].policy.append(&mut options.section.policy);
         }
         Ok(options)
     }
 
+    /// Open MPI's options for the environment are the job's before the first `:`, and then a program's.
+    pub fn environment_at_hand(&mut self) -> &mut Environment {
+        if self.sections.is_empty() { &mut self.environment } else { &mut self.section.environment }
+    }
+
+    /// Takes what the command line leaves open from the options that the variables and parameters
+    /// stand for. Their hosts, placement and launcher have rules of their own.
+    pub fn fall_back_on(&mut self, defaults: &Self) {
+        self.mca.splice(..0, defaults.mca.iter().cloned());
+        let inheritance = &mut self.environment.inheritance;
+        *inheritance = inheritance.or(defaults.environment.inheritance);
+        self.timeout = self.timeout.or(defaults.timeout);
+        self.universe_size = self.universe_size.or(defaults.universe_size);
+        self.memory = self.memory.take().or(defaults.memory.clone());
+        if self.wrapper.is_empty() {
+            self.wrapper.clone_from(&defaults.wrapper);
+        }
+        self.display.allocation |= defaults.display.allocation;
+        self.display.bindings |= defaults.display.bindings;
+        self.style.tag |= defaults.style.tag;
+        self.style.timestamp |= defaults.style.timestamp;
+        self.style.only_files |= defaults.style.only_files;
+        self.style.directory = self.style.directory.take().or(defaults.style.directory.clone());
+        let uses_default_hosts = self.sections.iter().any(|section| section.hosts.is_empty());
+        self.dialect.has_hydras_hosts |= uses_default_hosts && defaults.dialect.has_hydras_hosts;
+    }
+
     fn check(&self) -> Result<()> {
-        let Section { count, hosts, directory, exports, .. } = &self.section;
-        let dangling = count.is_some() || directory.is_some() || !exports.is_empty();
-        if self.sections.is_empty() || dangling || !hosts.list.is_empty() || !hosts.files.is_empty()
-        {
+        let Section { count, hosts, directory, environment, .. } = &self.section;
+        let dangling = count.is_some() || directory.is_some() || !environment.exports.is_empty();
+        if self.sections.is_empty() || dangling || !hosts.is_empty() {
             return Err("no program was given; try `mpiexec -n 2 ./program`, or --help".into());
         }
         Ok(())
@@ -156,7 +237,7 @@ impl Options {
         let option = table::find(&spelling)?;
         let mut values = Vec::from_iter(attached);
         let wanted = option.values.split_whitespace().count();
-        if values.len() > wanted {
+        if values.len() > wanted && !matches!(option.effect, table::Effect::Refused) {
             return Err(format!("{spelling} takes no value"));
         }
         while values.len() < wanted {
@@ -171,8 +252,28 @@ impl Options {
                 words.pop_front().ok_or_else(|| format!("{spelling} needs {}", option.values))?,
             );
         }
-        (option.apply)(self, &values).map_err(|problem| format!("{spelling}: {problem}"))
+        let changes = self.section.policy.len();
+        let had_hosts = !self.section.hosts.is_empty();
+        option.apply(self, &values).map_err(|problem| format!("{spelling}: {problem}"))?;
+        if self.sections.is_empty() && self.section.policy.len() > changes {
+            self.placement.push((spelling.clone().into_owned(), values));
+        }
+        let gave_hosts = !had_hosts && !self.section.hosts.is_empty();
+        self.dialect.note(&spelling, option.is_hydras(&spelling), gave_hosts);
+        Ok(())
     }
+}
+
+/// Joins each line that ends in a backslash to the next, and gives the number of the last.
+fn continued_lines(text: &str) -> Vec<(String, usize)> {
+    let (mut lines, mut begun) = (Vec::new(), String::new());
+    for (line, number) in text.lines().chain([""]).zip(1..) {
+        match line.strip_suffix('\\').filter(|_| !line.trim_start().starts_with('#')) {
+            Some(start) => begun += start,
+            None => lines.push((std::mem::take(&mut begun) + line, number)),
+        }
+    }
+    lines
 }
 
 /// Splits at the first `=`.
@@ -182,8 +283,4 @@ pub fn split_assignment(word: &OsStr) -> Export {
         .splitn(2, |&byte| byte == b'=')
         .map(|part| OsStr::from_bytes(part).to_owned());
     (parts.next().unwrap_or_default(), parts.next())
-}
-
-pub fn parse_seconds(text: &str) -> Result<u32> {
-    text.trim().parse().map_err(|_| format!("{text:?} is not a whole number of seconds"))
 }

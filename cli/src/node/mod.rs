@@ -16,7 +16,7 @@ mod output;
 mod process;
 pub mod protocol;
 mod ranks;
-mod remote;
+pub mod remote;
 pub mod signals;
 mod spawn;
 
@@ -62,7 +62,7 @@ impl Node {
         Ok(Self {
             reports: Vec::new(),
             caught: Vec::new(),
-            host: Host { id: HERE, name: String::new(), user: None },
+            host: Host { id: HERE, ..Host::default() },
             poll,
             events: Events::with_capacity(256),
             signals,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use convoy_core::stall::Stall;
 use convoy_rte::wire::{Answer, Errand};
-use convoy_topology::Topology;
+use convoy_topology::{MemoryPolicy, Topology};
 use serde::{Deserialize, Serialize};
 
 /// Makes the binary an agent, whatever its name.
@@ -19,7 +19,7 @@ pub const GREETING: &[u8] = b"\0convoy-agent ";
 
 /// Raise the last number with each change to this file.
 pub fn version() -> String {
-    format!("{} (protocol {}.6)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
+    format!("{} (protocol {}.7)", env!("CARGO_PKG_VERSION"), convoy_rte::wire::VERSION)
 }
 
 /// How many bytes of output may be on their way from a node before it stops reading its ranks'.
@@ -29,11 +29,15 @@ pub const OUTPUT_WINDOW: usize = 512 << 10;
 pub type HostId = u32;
 pub const HERE: HostId = 0;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Host {
     pub id: HostId,
     pub name: String,
     pub user: Option<String>,
+    /// The port of its ssh server, if the hostfile gives one.
+    pub port: Option<u16>,
+    /// Its component, in a heterogeneous Slurm job.
+    pub het_group: Option<u32>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,11 +53,13 @@ pub struct RemoteShell {
 }
 
 /// How the program of a [`RemoteShell`] is told what to run, and where.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Route {
     /// As ssh is.
     Login,
     Slurm,
+    /// The program is the agent, and runs here whatever the host is called.
+    Fork,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -117,6 +123,7 @@ pub struct Launch {
     pub interactive: bool,
     /// An install tree to put on remote ranks' search paths.
     pub prefix: Option<OsString>,
+    pub memory: Option<MemoryPolicy>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -133,6 +140,10 @@ pub struct Program {
     /// What remote ranks get of the environment that local ranks inherit.
     pub forwarded: Vec<(OsString, OsString)>,
     pub variables: Vec<(OsString, OsString)>,
+    /// The variables that no rank inherits. A name may end in `*`.
+    pub unset: Vec<OsString>,
+    /// The variables of mpiexec's that local ranks do not inherit.
+    pub withheld: Vec<OsString>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 
 use convoy_rte::system::arm_lifeline;
 use convoy_rte::wire::{AGENT_VARIABLE, RANK_VARIABLE, SIZE_VARIABLE};
+use convoy_topology::MemoryPolicy;
 use convoy_topology::cpus::Mask;
 use rustix::fs::{Access, access};
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -20,6 +21,7 @@ use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 use super::protocol::{HERE, Host, Input, Launch, Program, Up};
 use super::{limits, signals};
 use crate::abi;
+use crate::text::matches_name;
 
 /// The statuses that a shell gives.
 const NOT_FOUND: u8 = 127;
@@ -48,6 +50,8 @@ pub struct Located {
     file: PathBuf,
     directory: PathBuf,
     variables: Vec<(OsString, OsString)>,
+    /// The variables of this process that its ranks do not inherit.
+    removed: Vec<OsString>,
 }
 
 impl Spawner<'_> {
@@ -71,7 +75,8 @@ impl Spawner<'_> {
             Some(file) => {
                 match abi::substitute(&file, &program.command[1..], &directory, &variables) {
                     Ok(added) => {
-                        Ok(Located { file, directory, variables: [variables, added].concat() })
+                        let variables = [variables, added].concat();
+                        Ok(Located { file, directory, variables, removed: self.removed(program) })
                     }
                     Err(problem) => Err(Up::Failure {
                         status: NOT_EXECUTABLE,
@@ -131,11 +136,21 @@ impl Spawner<'_> {
         variables
     }
 
+    fn removed(&self, program: &Program) -> Vec<OsString> {
+        let names = std::env::vars_os().map(|(name, _)| name);
+        let unset = names.filter(|name| program.unset.iter().any(|it| matches_name(it, name)));
+        let withheld = program.withheld.iter().filter(|_| self.host.id == HERE);
+        unset.chain(withheld.cloned()).collect()
+    }
+
     pub fn start(&self, located: &Located, rank: usize, local_rank: usize) -> Result<Started, Up> {
         self.try_start(located, rank, local_rank).map_err(|cause| {
             let (status, reason) = match cause.kind() {
                 io::ErrorKind::NotFound => {
                     (NOT_FOUND, "its interpreter or loader is missing".into())
+                }
+                io::ErrorKind::InvalidInput if self.launch.memory.is_some() => {
+                    (1, "-membind names no NUMA node that has memory for it".into())
                 }
                 _ if limits::is_exhaustion(&cause) => (1, limits::explain(&cause)),
                 _ => (NOT_EXECUTABLE, cause.to_string()),
@@ -153,6 +168,9 @@ impl Spawner<'_> {
         let words = &self.launch.programs[plan.program as usize].command;
         let mut command = Command::new(&located.file);
         command.arg0(&words[0]).args(&words[1..]).current_dir(&located.directory);
+        for name in &located.removed {
+            command.env_remove(name);
+        }
         command.envs(located.variables.iter().map(|(name, value)| (name, value)));
         command.env(AGENT_VARIABLE, self.agent_address);
         let numbers: [(&[&str], usize); 5] = [
@@ -180,6 +198,7 @@ impl Spawner<'_> {
 
         let (tether, lifeline) = io::pipe()?;
         let (mask, limit) = (Mask::of(&plan.cpus), self.descriptor_limit);
+        let set_memory_policy = self.launch.memory.as_ref().map(MemoryPolicy::prepare);
         let prepare = move || {
             signals::reset_in_child([]);
             arm_lifeline(tether.as_fd(), -(std::process::id() as i32))?;
@@ -187,6 +206,7 @@ impl Spawner<'_> {
             // For a program that closes the descriptors it inherits.
             set_parent_process_death_signal(Some(Signal::KILL))?;
             setrlimit(Resource::Nofile, limit)?;
+            set_memory_policy.as_ref().map_or(Ok(()), |set| set())?;
             mask.bind()
         };
         // SAFETY: `prepare` only makes system calls, and allocates nothing.

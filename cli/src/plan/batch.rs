@@ -1,59 +1,126 @@
-//! The hosts that a batch system has granted: Slurm, PBS or LSF.
+//! The hosts that a batch system has granted.
 
-use super::MAX_RANKS;
-use super::hostfile::{self, Entry, LONGEST_NAME, Slots};
+use std::collections::HashMap;
+use std::process::{Command, Stdio};
+
+use serde::Deserialize;
+
+use super::hostfile::{self, Entry, Slots};
+use super::{MAX_RANKS, cpuset, hostlist};
 use crate::Result;
-use crate::text::count;
+use crate::text::{count, read_file};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum System {
-    Slurm,
-    Pbs,
-    Lsf,
-}
-
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Grant {
-    pub system: System,
+    pub is_slurm: bool,
     /// A bare name is one slot.
     pub hosts: Vec<Entry>,
+    /// In a heterogeneous Slurm job, the first component that has each host.
+    pub het_groups: HashMap<String, u32>,
 }
+
+/// Gives a variable of the environment, unless it is unset or blank.
+type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+type Reader = fn(&str, Environment<'_>) -> Result<Grant>;
+
+/// Each system's name in Open MPI's parameter `ras`, and the variable that shows it. Flux comes
+/// first, since it runs inside the others' jobs.
+const SYSTEMS: [(&str, &str, Reader); 10] = [
+    ("flux", "FLUX_URI", |_, _| flux().map(Grant::of)),
+    ("slurm", "SLURM_JOB_NODELIST_HET_GROUP_0", |_, environment| heterogeneous_slurm(environment)),
+    ("slurm", "SLURM_JOB_NODELIST", |nodes, environment| {
+        Ok(Grant { is_slurm: true, ..Grant::of(slurm(nodes, "", environment)?) })
+    }),
+    ("tm", "PBS_NODEFILE", node_file),
+    ("lsf", "LSB_MCPU_HOSTS", |pairs, _| lsf(pairs).map(Grant::of)),
+    ("lsf", "LSB_HOSTS", |names, _| hostfile::parse_list(&names.replace(' ', ",")).map(Grant::of)),
+    ("gridengine", "PE_HOSTFILE", |path, _| grid_engine(path).map(Grant::of)),
+    ("loadleveler", "LOADL_HOSTFILE", node_file),
+    ("cobalt", "COBALT_NODEFILE", node_file),
+    ("oar", "OAR_NODEFILE", node_file),
+];
 
 impl Grant {
     /// Reads the grant from the environment, if this process runs inside one.
-    pub fn find(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
-        let set = |name| variable(name).filter(|value| !value.trim().is_empty());
-        let (system, name, hosts) = if let Some(nodes) = set("SLURM_JOB_NODELIST") {
-            let counts = ["SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"].map(set);
-            (System::Slurm, "SLURM_JOB_NODELIST", slurm(&nodes, counts.iter().flatten()))
-        } else if let Some(path) = set("PBS_NODEFILE") {
-            (System::Pbs, "PBS_NODEFILE", hostfile::read(path.as_ref()))
-        } else if let Some(pairs) = set("LSB_MCPU_HOSTS") {
-            (System::Lsf, "LSB_MCPU_HOSTS", lsf(&pairs))
-        } else if let Some(names) = set("LSB_HOSTS") {
-            (System::Lsf, "LSB_HOSTS", hostfile::parse_list(&names.replace(' ', ",")))
-        } else {
-            return Ok(None);
-        };
-        Ok(Some(Self { system, hosts: hosts.map_err(|problem| format!("{name}: {problem}"))? }))
+    pub fn find(
+        variable: impl Fn(&str) -> Option<String>,
+        excluded: &[&str],
+    ) -> Result<Option<Self>> {
+        let set = |name: &str| variable(name).filter(|value| !value.trim().is_empty());
+        for (system, name, read) in SYSTEMS {
+            let is_excluded =
+                excluded.contains(&system) || (system == "tm" && excluded.contains(&"pbs"));
+            // A task of `flux run` has been given its own host, and not the whole instance.
+            let is_flux_task = system == "flux" && set("FLUX_JOB_ID").is_some();
+            match set(name).filter(|_| !is_excluded) {
+                Some(_) if is_flux_task => return Ok(None),
+                Some(value) => {
+                    return read(&value, &set).map(Some).map_err(|why| format!("{name}: {why}"));
+                }
+                None => {}
+            }
+        }
+        Ok(None)
     }
+
+    fn of(hosts: Vec<Entry>) -> Self {
+        Self { hosts, ..Self::default() }
+    }
+}
+
+fn node_file(path: &str, _: Environment<'_>) -> Result<Grant> {
+    hostfile::read(path.as_ref()).map(Grant::of)
+}
+
+fn with_slots(name: &str, slots: u32) -> Result<Entry> {
+    Ok(Entry { slots: Slots::Count(slots), ..hostfile::parse_host(name)? })
 }
 
 /// Reads `a 4 b 2`.
 fn lsf(pairs: &str) -> Result<Vec<Entry>> {
     let words: Vec<_> = pairs.split_whitespace().collect();
-    let entry = |pair: &[&str]| match pair {
-        [name, slots] => hostfile::parse_host(&format!("{name}:{slots}")),
-        _ => Err(format!("{} has no number of slots", pair[0])),
+    words.chunks(2).map(name_and_slots).collect()
+}
+
+/// Reads lines of `a 4 all.q@a UNDEFINED`.
+fn grid_engine(path: &str) -> Result<Vec<Entry>> {
+    let text = read_file("hostfile", path.as_ref())?;
+    let entry = |(line, number): (&str, usize)| {
+        name_and_slots(&Vec::from_iter(line.split_whitespace()))
+            .map_err(|problem| format!("{path}, line {number}: {problem}"))
     };
-    words.chunks(2).map(entry).collect()
+    let hosts = hostfile::lines(&text).map(entry).collect::<Result<Vec<_>>>()?;
+    if hosts.is_empty() { Err(format!("{path} names no host")) } else { Ok(hosts) }
+}
+
+fn name_and_slots(words: &[&str]) -> Result<Entry> {
+    match words {
+        [name, slots, ..] => with_slots(name, count(slots, 0)?),
+        _ => Err(format!("{:.60} has no number of slots", words[0])),
+    }
+}
+
+/// Each component has the variables of a plain job, with a suffix.
+fn heterogeneous_slurm(environment: Environment<'_>) -> Result<Grant> {
+    let mut grant = Grant { is_slurm: true, ..Grant::default() };
+    for group in 0.. {
+        let suffix = format!("_HET_GROUP_{group}");
+        let Some(nodes) = environment(&format!("SLURM_JOB_NODELIST{suffix}")) else { break };
+        for host in slurm(&nodes, &suffix, environment)? {
+            grant.het_groups.entry(host.name.clone()).or_insert(group);
+            grant.hosts.push(host);
+        }
+    }
+    Ok(grant)
 }
 
 /// Takes the first list of counts that has one for each node: inside a step, the tasks' may not.
-fn slurm<'a>(nodes: &str, counts: impl Iterator<Item = &'a String>) -> Result<Vec<Entry>> {
-    let names = expand_list(nodes)?;
-    let mut counts = counts.filter_map(|text| expand_counts(text));
-    let counts = counts.find(|counts| counts.len() == names.len());
+fn slurm(nodes: &str, suffix: &str, environment: Environment<'_>) -> Result<Vec<Entry>> {
+    let names = hostlist::expand(nodes)?;
+    let counts = ["SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"]
+        .into_iter()
+        .filter_map(|name| expand_counts(&environment(&format!("{name}{suffix}"))?))
+        .find(|counts| counts.len() == names.len());
     let entry = |(index, name): (usize, &String)| {
         let slots = counts.as_ref().map_or(Slots::Cores, |counts| Slots::Count(counts[index]));
         Ok(Entry { slots, ..hostfile::parse_host(name)? })
@@ -73,64 +140,50 @@ fn expand_counts(text: &str) -> Option<Vec<u32>> {
     Some(counts)
 }
 
-/// Reads `login,rack[1-2]n[08-10,15]`.
-fn expand_list(list: &str) -> Result<Vec<String>> {
-    let mut in_brackets = false;
-    let ends_item = |letter| {
-        in_brackets = (in_brackets || letter == '[') && letter != ']';
-        letter == ',' && !in_brackets
+/// A Flux instance's resources, as its RFC 20 has them.
+#[derive(Deserialize)]
+struct Resources {
+    execution: Execution,
+}
+
+#[derive(Deserialize)]
+struct Execution {
+    /// The hosts, in order of their brokers' ranks.
+    nodelist: Vec<String>,
+    #[serde(rename = "R_lite")]
+    groups: Vec<Brokers>,
+}
+
+#[derive(Deserialize)]
+struct Brokers {
+    rank: String,
+    children: HashMap<String, String>,
+}
+
+/// Flux puts no hosts in the environment, so its own command is asked. Each core is a slot.
+fn flux() -> Result<Vec<Entry>> {
+    let failed = |cause: &dyn std::fmt::Display| {
+        format!("`flux resource R` gave no hosts ({cause}); give --hostfile and -rmk user")
     };
-    let mut names = Vec::new();
-    for item in list.split(ends_item) {
-        names.extend(expand_item(item)?);
-        within_limit(names.len())?;
+    let answer = Command::new("flux").args(["resource", "R"]).stdin(Stdio::null()).output();
+    let answer = answer.map_err(|cause| failed(&cause))?;
+    if !answer.status.success() {
+        return Err(failed(&String::from_utf8_lossy(&answer.stderr).trim()));
     }
-    Ok(names)
-}
-
-fn expand_item(item: &str) -> Result<Vec<String>> {
-    let (mut names, mut rest) = (vec![String::new()], item);
-    while let Some((text, after)) = rest.split_once('[') {
-        let ranges;
-        (ranges, rest) = after.split_once(']').ok_or_else(|| format!("{item:?} lacks a `]`"))?;
-        within_length(names[0].len() + text.len())?;
-        let numbers = expand_ranges(ranges)?;
-        within_limit(names.len().saturating_mul(numbers.len()))?;
-        let extend = |name| numbers.iter().map(move |number| format!("{name}{text}{number}"));
-        names = names.iter().flat_map(extend).collect();
+    let Resources { execution } =
+        serde_json::from_slice(&answer.stdout).map_err(|it| failed(&it))?;
+    let mut brokers = Vec::new();
+    for Brokers { rank, children } in &execution.groups {
+        let cores = children.get("core").map(|list| cpuset::numbers(list)).transpose()?;
+        let cores = cores.map_or(0, |cores| cores.len() as u32);
+        for rank in hostlist::expand(&format!("[{}]", rank.trim_matches(['[', ']'])))? {
+            brokers.push((count(&rank, 0)?, cores));
+        }
     }
-    within_length(rest.len())?;
-    Ok(names.into_iter().map(|name| name + rest).collect())
-}
-
-fn expand_ranges(ranges: &str) -> Result<Vec<String>> {
-    let mut numbers = Vec::new();
-    for range in ranges.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let ends = first.parse::<u32>().ok().zip(last.parse::<u32>().ok());
-        let width = first.len();
-        let Some((first, last)) = ends.filter(|(first, last)| first <= last && width <= 16) else {
-            return Err(format!("{range:?} is not a range of numbers"));
-        };
-        within_limit(numbers.len() + (last - first) as usize)?;
-        numbers.extend((first..=last).map(|number| format!("{number:0width$}")));
+    brokers.sort_unstable();
+    let names = hostlist::expand(&execution.nodelist.join(","))?;
+    if names.len() != brokers.len() {
+        return Err(failed(&"its hosts and its ranks differ in number"));
     }
-    Ok(numbers)
-}
-
-fn within_limit(hosts: usize) -> Result<()> {
-    if hosts > MAX_RANKS as usize {
-        Err(format!("it names over {MAX_RANKS} hosts"))
-    } else {
-        Ok(())
-    }
-}
-
-/// Checked before a text is copied into each of a range's names.
-fn within_length(bytes: usize) -> Result<()> {
-    if bytes > LONGEST_NAME {
-        Err(format!("a name is over {LONGEST_NAME} bytes long"))
-    } else {
-        Ok(())
-    }
+    names.iter().zip(brokers).map(|(name, (_, cores))| with_slots(name, cores)).collect()
 }

@@ -1,50 +1,96 @@
 //! Which CPUs each rank of one host may use.
 
-use std::collections::BTreeSet;
-
 use convoy_topology::{Cpu, Level, Topology, group};
 
+use super::cpuset::CpuSet;
 use super::mapping::Seat;
-use super::policy::{MapBy, Policy};
+use super::pinning::{Domain, Layout, Size};
+use super::policy::{BindTo, MapBy, Policy, is_cpu};
 use crate::Result;
 
 const FROM_THE_TOP: &[Level] = &[Level::Package, Level::Numa, Level::Core, Level::Thread];
 
-#[derive(Debug)]
-pub struct Binding {
-    /// For each seat, its CPUs in ascending order; none if it is not bound.
-    pub cpus: Vec<Vec<u32>>,
-    /// Some ranks have to take turns on a CPU.
-    pub crowded: bool,
+/// The part of a host that a policy leaves for ranks.
+pub fn usable(policy: &Policy, host: &Topology) -> Result<Topology> {
+    let set = policy.cpu_set.as_ref().map(|set| set.resolve(host, policy.cpu())).transpose()?;
+    let is_usable = |cpu: &Cpu| {
+        set.as_ref().is_none_or(|set| set.contains(cpu))
+            && !policy.pinning.excluded.contains(&cpu.id)
+    };
+    host.restrict(is_usable).ok_or("I_MPI_PIN_PROCESSOR_EXCLUDE_LIST leaves no CPU".into())
 }
 
-/// `seats` are all of the host's, in order of ordinal.
-pub fn bind(policy: &Policy, topology: &Topology, seats: &[Seat]) -> Result<Binding> {
-    let ranks = seats.len();
-    let mapped_to = match policy.map_by {
-        MapBy::Object(level) | MapBy::PerObject(_, level) => level,
-        _ => Level::Host,
-    };
-    let level = match (policy.bind_to, policy.cpus_per_rank) {
-        (Some(level), _) => Some(level),
-        (None, Some(_)) => Some(policy.cpu()),
-        (None, None) if ranks > topology.parallelism => Some(Level::Host),
-        (None, None) => Some(mapped_to).filter(|&level| level != Level::Host),
-    };
-    let sets = match level {
-        Some(Level::Host) => {
-            return Ok(Binding {
-                cpus: vec![Vec::new(); ranks],
-                crowded: ranks > topology.parallelism,
-            });
+/// For each seat its CPUs, or none if it is not bound. The seats are the host's with this policy,
+/// in order of ordinal. If they can, they keep off the CPUs that other programs have `taken`.
+pub fn bind(
+    policy: &Policy,
+    host: &Topology,
+    taken: &[Cpu],
+    seats: &[Seat],
+) -> Result<Vec<Vec<Cpu>>> {
+    let (usable, ranks) = (usable(policy, host)?, seats.len());
+    let free = usable.restrict(|cpu| !taken.contains(cpu)).filter(|it| it.cpus.len() >= ranks);
+    let free = free.as_ref().unwrap_or(&usable);
+    let in_turn = |sets: Vec<Vec<Cpu>>| sets.into_iter().cycle().take(ranks).collect();
+    Ok(match policy.bind_to.clone().or_else(|| default_binding(policy, &usable, ranks)) {
+        None => share_out(&free.cpus, ranks, FROM_THE_TOP),
+        Some(BindTo::Nothing) if usable.cpus == host.cpus => vec![Vec::new(); ranks],
+        Some(BindTo::Nothing | BindTo::WholeSet) => vec![usable.cpus; ranks],
+        Some(BindTo::Objects(each, level)) => to_objects(policy, free, seats, each, level)?,
+        Some(BindTo::OrderedSet) => in_listed_order(policy, host, ranks)?,
+        Some(BindTo::RoundRobin) => {
+            let mut threads = free.objects(Level::Thread);
+            threads.sort_by_key(|thread| thread[0].id);
+            in_turn(threads)
         }
-        Some(level) => to_objects(policy, topology, seats, mapped_to, level)?,
-        None => share_out(&topology.cpus, ranks, FROM_THE_TOP),
-    };
-    let ids =
-        |set: &Vec<Cpu>| Vec::from_iter(set.iter().map(|cpu| cpu.id).collect::<BTreeSet<_>>());
-    let cpus: Vec<_> = sets.iter().map(ids).collect();
-    Ok(Binding { crowded: ranks > topology.parallelism || is_overloaded(&cpus), cpus })
+        Some(BindTo::List(sets)) => {
+            let resolve = |set| to_listed(policy, host, set);
+            let mut sets: Vec<_> = sets.iter().map(resolve).collect::<Result<_>>()?;
+            sets.retain(|set| set.iter().all(|cpu| usable.cpus.contains(cpu)));
+            if sets.is_empty() {
+                return Err("every CPU that is listed is also excluded".into());
+            }
+            in_turn(sets)
+        }
+        Some(BindTo::Domains(domain)) => policy.pinning.pin(domain, free, ranks),
+    })
+}
+
+pub fn to_listed(policy: &Policy, host: &Topology, set: &CpuSet) -> Result<Vec<Cpu>> {
+    let physical = set.as_physical().filter(|_| policy.physical_rankfile);
+    let listed = physical.as_ref().unwrap_or(set).resolve(host, policy.cpu())?;
+    if !policy.pinning.whole_cores && (physical.is_none() || policy.use_threads) {
+        return Ok(listed);
+    }
+    let mut cores = host.objects(Level::Core);
+    cores.retain(|core| core.iter().any(|cpu| listed.contains(cpu)));
+    Ok(cores.concat())
+}
+
+/// `None` has the ranks share the host out.
+fn default_binding(policy: &Policy, usable: &Topology, ranks: usize) -> Option<BindTo> {
+    match policy.mapping() {
+        _ if policy.cpus_per_rank.is_some() => Some(BindTo::Objects(1, policy.cpu())),
+        _ if ranks > usable.parallelism => Some(BindTo::Nothing),
+        MapBy::Object(level) | MapBy::PerObject(_, level) if level != Level::Host => {
+            Some(BindTo::Objects(policy.stride.unwrap_or(1), level))
+        }
+        _ if policy.cpu_set.is_some() => Some(BindTo::WholeSet),
+        _ if policy.pinning.order.is_some() => {
+            Some(BindTo::Domains(Domain::Sized(Size::Auto, Layout::Compact)))
+        }
+        _ => None,
+    }
+}
+
+fn in_listed_order(policy: &Policy, host: &Topology, ranks: usize) -> Result<Vec<Vec<Cpu>>> {
+    let set = policy.cpu_set.as_ref().ok_or("`ordered` needs --cpu-list or pe-list=")?;
+    let cpus = group(&set.resolve(host, policy.cpu())?, policy.cpu());
+    let each = policy.cpus_per_rank.unwrap_or(1) as usize;
+    let wanted = cpus.get(..ranks * each).ok_or_else(|| {
+        format!("the ranks need {} CPUs, and the ordered list has {}", ranks * each, cpus.len())
+    })?;
+    Ok(wanted.chunks(each).map(<[_]>::concat).collect())
 }
 
 /// Gives each rank its own part of `cpus`, which are enough, splitting as few objects as it can.
@@ -60,12 +106,13 @@ fn share_out(cpus: &[Cpu], ranks: usize, levels: &[Level]) -> Vec<Vec<Cpu>> {
     if ranks < objects.len() {
         return share_out(cpus, ranks, lower);
     }
-    // One each; then each next rank goes where it gets the most CPUs.
+    // One each; then each next rank goes where it gets the most cores, or if too few, threads.
+    let unit = if ranks <= group(cpus, Level::Core).len() { Level::Core } else { Level::Thread };
+    let sizes = Vec::from_iter(objects.iter().map(|object| group(object, unit).len()));
     let mut counts = vec![1; objects.len()];
     for _ in objects.len()..ranks {
         let roomier = |&one: &usize, &other: &usize| {
-            (objects[other].len() * (counts[one] + 1))
-                .cmp(&(objects[one].len() * (counts[other] + 1)))
+            (sizes[other] * (counts[one] + 1)).cmp(&(sizes[one] * (counts[other] + 1)))
         };
         let roomiest = (0..objects.len()).min_by(roomier).unwrap_or(0);
         counts[roomiest] += 1;
@@ -73,43 +120,34 @@ fn share_out(cpus: &[Cpu], ranks: usize, levels: &[Level]) -> Vec<Vec<Cpu>> {
     objects.iter().zip(counts).flat_map(|(object, count)| share_out(object, count, lower)).collect()
 }
 
-/// Gives each rank the least used objects at `level` that overlap the object it was mapped to.
+/// Gives each rank the least used objects at `level` that overlap the place it was mapped to.
 fn to_objects(
     policy: &Policy,
     topology: &Topology,
     seats: &[Seat],
-    mapped_to: Level,
+    each: u32,
     level: Level,
 ) -> Result<Vec<Vec<Cpu>>> {
-    let mapped_to = match (mapped_to, policy.cpus_per_rank) {
-        // Several CPUs cannot come out of one, so take them from the whole host.
-        (Level::Core | Level::Thread, Some(2..))
-            if mapped_to == level || level == Level::Thread =>
-        {
-            Level::Host
-        }
-        (Level::Host, None) => policy.cpu(),
-        _ => mapped_to,
-    };
-    let by_ordinal = !matches!(policy.map_by, MapBy::PerObject(_, level) if level == mapped_to);
-    let (homes, targets) = (topology.objects(mapped_to), topology.objects(level));
+    // `PE` counts CPUs, so with a larger object it is the objects that count.
+    let wanted = policy.cpus_per_rank.filter(|_| is_cpu(level)).unwrap_or(each) as usize;
+    let (homes, targets) = (homes(policy, topology, wanted), topology.objects(level));
     let overlapping = |home: &Vec<Cpu>| {
         let overlaps = |&target: &usize| targets[target].iter().any(|cpu| home.contains(cpu));
         (0..targets.len()).filter(overlaps).collect()
     };
     let candidates: Vec<Vec<usize>> = homes.iter().map(overlapping).collect();
-    // `PE` counts CPUs, so with a larger object it is the object that counts.
-    let is_cpu = matches!(level, Level::Core | Level::Thread);
-    let wanted = policy.cpus_per_rank.filter(|_| is_cpu).unwrap_or(1) as usize;
 
     let mut loads = vec![0_u32; targets.len()];
-    let choose = |seat: &Seat| {
-        let home = if by_ordinal { seat.ordinal } else { seat.object };
-        let mut chosen = candidates[home as usize % homes.len()].clone();
+    let choose = |(turn, seat): (usize, &Seat)| {
+        let home = match policy.mapping() {
+            MapBy::PerObject(_, level) if level != Level::Host => seat.object as usize,
+            _ => turn,
+        };
+        let mut chosen = candidates[home % homes.len()].clone();
         if chosen.len() < wanted {
-            let there = chosen.len();
+            let (what, there) = (if is_cpu(level) { "CPUs (PE)" } else { "objects" }, chosen.len());
             return Err(format!(
-                "each rank is to have {wanted} CPUs (PE), but only {there} are allowed where it goes"
+                "each rank is to have {wanted} {what}, but only {there} are allowed where it goes"
             ));
         }
         chosen.sort_by_key(|&target| loads[target]);
@@ -117,11 +155,22 @@ fn to_objects(
         chosen.iter().for_each(|&target| loads[target] += 1);
         Ok(chosen.iter().flat_map(|&target| targets[target].clone()).collect())
     };
-    seats.iter().map(choose).collect()
+    seats.iter().enumerate().map(choose).collect()
 }
 
-fn is_overloaded(sets: &[Vec<u32>]) -> bool {
-    let mut sorted: Vec<_> = sets.iter().collect();
-    sorted.sort_unstable();
-    sorted.chunk_by(|one, other| one == other).any(|sharers| sharers.len() > sharers[0].len())
+/// The places that ranks are mapped to, if each is to be bound to `wanted` objects.
+fn homes(policy: &Policy, topology: &Topology, wanted: usize) -> Vec<Vec<Cpu>> {
+    let level = match (policy.mapping(), policy.stride) {
+        (MapBy::Object(level), Some(stride)) => {
+            return topology.objects(level).chunks(stride as usize).map(<[_]>::concat).collect();
+        }
+        (MapBy::Object(level) | MapBy::PerObject(_, level), _) => level,
+        _ => Level::Host,
+    };
+    topology.objects(match level {
+        // Several CPUs cannot come out of one, so they are taken from the whole host.
+        Level::Core | Level::Thread if wanted > 1 => Level::Host,
+        Level::Host if wanted == 1 && policy.cpus_per_rank.is_none() => policy.cpu(),
+        _ => level,
+    })
 }

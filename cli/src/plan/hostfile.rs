@@ -1,7 +1,8 @@
 //! Host lists, as Open MPI and Hydra spell them in files and on the command line.
 
+use std::collections::HashSet;
 use std::net::Ipv6Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,8 @@ pub(super) const LONGEST_NAME: usize = 255;
 pub struct Entry {
     pub name: String,
     pub user: Option<String>,
+    /// The port of its ssh server.
+    pub port: Option<u16>,
     pub slots: Slots,
     pub max_slots: Option<u32>,
 }
@@ -27,31 +30,63 @@ pub enum Slots {
     Count(u32),
 }
 
+/// A hostfile, with what a bare name in it means.
+#[derive(Clone)]
+pub struct Hostfile {
+    pub path: PathBuf,
+    pub bare: Slots,
+}
+
+impl Hostfile {
+    pub fn read(&self) -> Result<Vec<Entry>> {
+        read(&self.path).map(|entries| self.with_bare_slots(entries))
+    }
+
+    /// Open MPI installs a default hostfile that has only comments.
+    pub fn read_if_any(&self) -> Result<Vec<Entry>> {
+        read_with(&self.path, entries).map(|entries| self.with_bare_slots(entries))
+    }
+
+    fn with_bare_slots(&self, mut entries: Vec<Entry>) -> Vec<Entry> {
+        let bare = entries.iter_mut().filter(|entry| entry.slots == Slots::Unstated);
+        bare.for_each(|entry| entry.slots = self.bare);
+        entries
+    }
+}
+
 pub fn read(path: &Path) -> Result<Vec<Entry>> {
+    read_with(path, parse)
+}
+
+fn read_with(path: &Path, parse: fn(&str) -> Result<Vec<Entry>>) -> Result<Vec<Entry>> {
     parse(&read_file("hostfile", path)?)
         .map_err(|problem| format!("the hostfile {}{problem}", path.display()))
 }
 
 /// An error continues a sentence that names the file.
 pub fn parse(text: &str) -> Result<Vec<Entry>> {
-    let (mut entries, mut excluded) = (Vec::new(), Vec::new());
-    for (line, number) in text.lines().zip(1..) {
-        let line = line
-            .split('#')
-            .next()
-            .and_then(|line| line.split("//").next())
-            .unwrap_or_default()
-            .trim();
-        let (list, line) = match line.strip_prefix('^') {
-            _ if line.is_empty() => continue,
-            Some(rest) => (&mut excluded, rest),
-            None => (&mut entries, line),
-        };
-        list.push(parse_line(line).map_err(|problem| format!(", line {number}: {problem}"))?);
-    }
-    entries
-        .retain(|entry| !excluded.iter().any(|other| other.name.eq_ignore_ascii_case(&entry.name)));
+    let entries = entries(text)?;
     if entries.is_empty() { Err(" names no host".into()) } else { Ok(entries) }
+}
+
+fn entries(text: &str) -> Result<Vec<Entry>> {
+    let (mut entries, mut excluded) = (Vec::new(), HashSet::new());
+    for (line, number) in lines(text) {
+        let parse = |line| parse_line(line).map_err(|it| format!(", line {number}: {it}"));
+        match line.strip_prefix('^') {
+            Some(rest) => drop(excluded.insert(parse(rest)?.name.to_ascii_lowercase())),
+            None => entries.push(parse(line)?),
+        }
+    }
+    let had_any = !entries.is_empty();
+    entries.retain(|entry| !excluded.contains(&entry.name.to_ascii_lowercase()));
+    if had_any && entries.is_empty() { Err(" names no host".into()) } else { Ok(entries) }
+}
+
+/// The lines that have more than a comment, without it, and their numbers.
+pub(super) fn lines(text: &str) -> impl Iterator<Item = (&str, usize)> {
+    let bare = text.lines().filter_map(|line| line.split('#').next()?.split("//").next());
+    bare.map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty())
 }
 
 /// Reads `a:2,b`.
@@ -78,7 +113,13 @@ fn parse_line(line: &str) -> Result<Entry> {
                 entry.max_slots = Some(count(value, 0)?)
             }
             "user" | "username" | "user_name" => entry.user = Some(checked_name("user", value)?),
-            _ => return Err(format!("{key:?} is not one of slots, max_slots and user")),
+            "port" => {
+                let port = value.parse().ok().filter(|&port| port > 0);
+                entry.port = Some(port.ok_or_else(|| format!("{value:.60?} is not a port"))?);
+            }
+            "binding" => return Err("a host cannot have its own binding=; use --rankfile".into()),
+            "ifhn" => return Err("a host cannot have its own ifhn=; use -iface".into()),
+            _ => return Err(format!("{key:?} is not one of slots, max_slots, user and port")),
         }
     }
     match (entry.slots, entry.max_slots) {
@@ -91,7 +132,10 @@ fn parse_line(line: &str) -> Result<Entry> {
 }
 
 /// Reads `[user@]name[:slots]`, where an IPv6 address needs brackets if slots follow.
-pub(super) fn parse_host(text: &str) -> Result<Entry> {
+pub fn parse_host(text: &str) -> Result<Entry> {
+    if text.starts_with(['+', '!']) {
+        return Err(format!("{text:.60?} picks hosts by place or by exclusion; give their names"));
+    }
     let (user, rest) =
         text.rsplit_once('@').map_or((None, text), |(user, rest)| (Some(user), rest));
     let (name, slots) = match rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
@@ -106,6 +150,7 @@ pub(super) fn parse_host(text: &str) -> Result<Entry> {
         name: if is_ipv6(name) { name.to_owned() } else { checked_name("host", name)? },
         user: user.map(|user| checked_name("user", user)).transpose()?,
         slots: slots.map_or(Ok(Slots::Unstated), parse_slots)?,
+        port: None,
         max_slots: None,
     })
 }

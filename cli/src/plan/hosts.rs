@@ -1,19 +1,29 @@
 //! The job's hosts, and how many slots each program may fill on each.
 
-use std::collections::HashMap;
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, ToSocketAddrs};
-use std::path::PathBuf;
 
-use super::hostfile::{self, Entry, Slots};
+use super::cpuset::CpuSet;
+use super::hostfile::{Entry, Hostfile, Slots};
+use super::rankfile::{HostName, Line};
 use crate::Result;
 use crate::node::protocol::{HERE, Host, HostId};
+
+/// The job's one host when nothing names any.
+const THIS_HOST: Share = Share { host: HERE, slots: None, max_slots: None };
 
 /// What the user said about one program's hosts.
 #[derive(Clone, Default)]
 pub struct Selection {
-    /// Each file, with what a bare name in it means.
-    pub files: Vec<(PathBuf, Slots)>,
+    pub files: Vec<Hostfile>,
     pub list: Vec<Entry>,
+}
+
+impl Selection {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.list.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,39 +34,62 @@ pub struct Share {
     pub max_slots: Option<u32>,
 }
 
+/// Where a rankfile puts one rank.
+pub struct Listed {
+    pub host: HostId,
+    pub cpus: Option<CpuSet>,
+}
+
+#[derive(Default)]
 pub struct Allocation {
     /// Indexed by id. This host comes first, whether or not it is used.
     pub hosts: Vec<Host>,
     /// For each program, its hosts in the order given.
     pub shares: Vec<Vec<Share>>,
+    /// For each program, the host on each line of its hostfile, for `--map-by seq`.
+    pub lines: Vec<Vec<HostId>>,
+    /// Indexed by rank, if there is a rankfile.
+    pub listed: Vec<Listed>,
     /// Every host that the job, or one that it spawns, may use without naming it.
     pub pool: Vec<Share>,
+    /// Nothing named a host, so the job has this one.
+    is_implied: bool,
     ids: HashMap<String, HostId>,
+    own_addresses: OnceCell<Vec<IpAddr>>,
 }
 
 impl Allocation {
+    /// A program that names no host has those of the `default` hostfile, or else those `granted`.
     pub fn new<'a>(
         own_name: &str,
         granted: &[Entry],
+        default: &[Entry],
         selections: impl Iterator<Item = &'a Selection>,
     ) -> Result<Self> {
         let mut this = Self::of_this_host(own_name);
         for selection in selections {
-            let shares = this.select(selection, granted)?;
+            let uses_default = selection.is_empty() && !default.is_empty();
+            let (shares, lines) =
+                this.select(selection, if uses_default { default } else { granted })?;
             this.shares.push(shares);
+            this.lines.push(lines);
         }
         // A program with no hosts of its own may use everyone else's.
-        let mut seen = vec![false; this.hosts.len()];
-        let mut all = this.shares.concat();
-        all.retain(|share| !std::mem::replace(&mut seen[share.host as usize], true));
-        if all.is_empty() {
-            all.push(Share { host: HERE, slots: None, max_slots: None });
+        let mut seen = HashSet::new();
+        this.pool =
+            this.shares.iter().flatten().filter(|it| seen.insert(it.host)).copied().collect();
+        this.is_implied = this.pool.is_empty();
+        if this.is_implied {
+            this.pool.push(THIS_HOST);
         }
-        this.shares
-            .iter_mut()
-            .filter(|shares| shares.is_empty())
-            .for_each(|shares| shares.clone_from(&all));
-        Ok(Self { pool: all, ..this })
+        let all_lines = this.lines.iter().find(|lines| !lines.is_empty()).cloned();
+        for (shares, lines) in this.shares.iter_mut().zip(&mut this.lines) {
+            if shares.is_empty() {
+                shares.clone_from(&this.pool);
+                *lines = all_lines.clone().unwrap_or(vec![HERE]);
+            }
+        }
+        Ok(this)
     }
 
     /// For a spawned job, whose programs use the parent's `pool` unless they name hosts. They may
@@ -69,26 +102,63 @@ impl Allocation {
         let mut this = Self::of_this_host(own_name);
         this.pool = this.merge(pool, Slots::Count(1));
         if this.pool.is_empty() {
-            this.pool.push(Share { host: HERE, slots: None, max_slots: None });
+            this.pool.push(THIS_HOST);
         }
+        let known = by_host(&this.pool);
         for selection in selections {
-            let mut shares = match selection.files.is_empty() {
-                true => this.merge(&selection.list, Slots::Cores),
+            let (mut shares, lines) = match selection.files.is_empty() {
+                true => {
+                    (this.merge(&selection.list, Slots::Cores), this.identify_all(&selection.list))
+                }
                 false => this.select(selection, &[])?,
             };
             for share in &mut shares {
-                if let Some(known) = this.pool.iter().find(|known| known.host == share.host) {
+                if let Some(known) = known.get(&share.host) {
                     *share = Share { slots: share.slots.or(known.slots), ..*known };
                 }
             }
             this.shares.push(if shares.is_empty() { this.pool.clone() } else { shares });
+            this.lines.push(lines);
         }
         Ok(this)
     }
 
     fn of_this_host(own_name: &str) -> Self {
-        let here = Host { id: HERE, name: own_name.to_owned(), user: None };
-        Self { hosts: vec![here], shares: Vec::new(), pool: Vec::new(), ids: HashMap::new() }
+        let here = Host { id: HERE, name: own_name.to_owned(), ..Host::default() };
+        Self { hosts: vec![here], ..Self::default() }
+    }
+
+    /// Gives this host a number of slots, if it is the job's only because nothing named any.
+    pub fn imply(&mut self, slots: u32) {
+        if self.is_implied {
+            self.pool[0].slots = Some(slots);
+            self.shares.fill(self.pool.clone());
+        }
+    }
+
+    /// Takes in a rankfile. Its hosts must be among the job's, unless nothing else has named any.
+    pub fn list_ranks(&mut self, lines: Vec<Line>) -> Result<()> {
+        if self.is_implied {
+            let entry = |line: &Line| match &line.host {
+                HostName::Absolute(entry) => Some(entry.clone()),
+                HostName::Relative(_) => None,
+            };
+            if let Some(entries) = lines.iter().map(entry).collect::<Option<Vec<_>>>() {
+                self.pool = self.merge(&entries, Slots::Count(1));
+                self.shares.fill(self.pool.clone());
+            }
+        }
+        let known = by_host(&self.pool);
+        for (rank, Line { host, cpus }) in lines.into_iter().enumerate() {
+            let (share, name) = match host {
+                HostName::Absolute(entry) => (known.get(&self.identify(&entry)), entry.name),
+                HostName::Relative(index) => (self.pool.get(index as usize), format!("+n{index}")),
+            };
+            let unknown =
+                || format!("rank {rank} is on {name}, which is not among the job's hosts");
+            self.listed.push(Listed { host: share.ok_or_else(unknown)?.host, cpus });
+        }
+        Ok(())
     }
 
     /// Adds up a list of hosts' names and numbers for each of `hosts`.
@@ -106,33 +176,35 @@ impl Allocation {
     }
 
     /// With both a file and a list, the list picks from the file. What a batch system has
-    /// `granted` stands in for a missing file.
-    fn select(&mut self, selection: &Selection, granted: &[Entry]) -> Result<Vec<Share>> {
-        let (mut entries, mut bare) = (Vec::new(), Slots::Cores);
-        for (path, meaning) in &selection.files {
-            entries.extend(hostfile::read(path)?);
-            bare = *meaning;
-        }
-        let mut source = "the hostfile";
-        if selection.files.is_empty() {
-            (entries, bare, source) = (granted.to_vec(), Slots::Count(1), "the batch allocation");
-        }
-        let filed = self.merge(&entries, bare);
+    /// `granted` stands in for a missing file. This also gives the host on each line.
+    fn select(
+        &mut self,
+        selection: &Selection,
+        granted: &[Entry],
+    ) -> Result<(Vec<Share>, Vec<HostId>)> {
+        let Selection { files, list } = selection;
+        let (entries, source) =
+            match files.iter().map(Hostfile::read).collect::<Result<Vec<_>>>()? {
+                read if read.is_empty() => (granted.to_vec(), "the batch allocation"),
+                read => (read.concat(), "the hostfile"),
+            };
+        let lines = self.identify_all(if list.is_empty() { &entries } else { list });
+        let filed = self.merge(&entries, Slots::Count(1));
         if filed.is_empty() {
-            return Ok(self.merge(&selection.list, Slots::Count(1)));
+            return Ok((self.merge(list, Slots::Count(1)), lines));
         }
-        if selection.list.is_empty() {
-            return Ok(filed);
+        if list.is_empty() {
+            return Ok((filed, lines));
         }
-        let pick = |listed: Share| match filed.iter().find(|share| share.host == listed.host) {
+        let (filed, listed) = (by_host(&filed), self.merge(list, Slots::Cores));
+        let pick = |listed: Share| match filed.get(&listed.host) {
             Some(share) => Ok(Share { slots: listed.slots.or(share.slots), ..*share }),
-            None => Err(listed.host),
+            None => {
+                let name = &self.hosts[listed.host as usize].name;
+                Err(format!("{name} is in --host, but not in {source}"))
+            }
         };
-        let picked: Result<_, _> =
-            self.merge(&selection.list, Slots::Cores).into_iter().map(pick).collect();
-        picked.map_err(|host| {
-            format!("{} is in --host, but not in {source}", self.hosts[host as usize].name)
-        })
+        Ok((listed.into_iter().map(pick).collect::<Result<_>>()?, lines))
     }
 
     /// The slots of a host that is named several times add up, a bare name counting as one.
@@ -158,35 +230,46 @@ impl Allocation {
         merged.into_iter().map(share).collect()
     }
 
+    fn identify_all(&mut self, entries: &[Entry]) -> Vec<HostId> {
+        entries.iter().map(|entry| self.identify(entry)).collect()
+    }
+
     fn identify(&mut self, entry: &Entry) -> HostId {
-        *self.ids.entry(entry.name.to_ascii_lowercase()).or_insert_with_key(|name| {
-            if is_this_host(name, &self.hosts[HERE as usize].name.to_ascii_lowercase()) {
-                return HERE;
-            }
-            let id = self.hosts.len() as HostId;
-            self.hosts.push(Host { id, name: entry.name.clone(), user: entry.user.clone() });
-            id
-        })
+        let key = entry.name.to_ascii_lowercase();
+        if let Some(&id) = self.ids.get(&key) {
+            return id;
+        }
+        let id = if self.is_this_host(&key) { HERE } else { self.hosts.len() as HostId };
+        if id != HERE {
+            let Entry { name, user, port, .. } = entry.clone();
+            self.hosts.push(Host { id, name, user, port, het_group: None });
+        }
+        self.ids.insert(key, id);
+        id
+    }
+
+    fn is_this_host(&self, name: &str) -> bool {
+        let own_name = &*self.hosts[HERE as usize].name.to_ascii_lowercase();
+        let short_name = own_name.split('.').next().unwrap_or_default();
+        if [own_name, short_name, "localhost", "localhost.localdomain"].contains(&name) {
+            return true;
+        }
+        if let Ok(address) = name.parse() {
+            return self.is_own_address(address);
+        }
+        // Only the resolver knows whether `a.example.org` is the host that calls itself `a`.
+        name.split('.').next() == Some(own_name)
+            && (name, 0)
+                .to_socket_addrs()
+                .is_ok_and(|mut found| found.any(|at| self.is_own_address(at.ip())))
+    }
+
+    fn is_own_address(&self, address: IpAddr) -> bool {
+        let find = || if_addrs::get_if_addrs().iter().flatten().map(|it| it.ip()).collect();
+        address.is_loopback() || self.own_addresses.get_or_init(find).contains(&address)
     }
 }
 
-fn is_this_host(name: &str, own_name: &str) -> bool {
-    let short_name = own_name.split('.').next().unwrap_or_default();
-    if [own_name, short_name, "localhost", "localhost.localdomain"].contains(&name) {
-        return true;
-    }
-    if let Ok(address) = name.parse() {
-        return is_own_address(address);
-    }
-    // Only the resolver knows whether `a.example.org` is the host that calls itself `a`.
-    name.split('.').next() == Some(own_name)
-        && (name, 0)
-            .to_socket_addrs()
-            .is_ok_and(|mut found| found.any(|at| is_own_address(at.ip())))
-}
-
-fn is_own_address(address: IpAddr) -> bool {
-    address.is_loopback()
-        || if_addrs::get_if_addrs()
-            .is_ok_and(|all| all.iter().any(|interface| interface.ip() == address))
+fn by_host(shares: &[Share]) -> HashMap<HostId, Share> {
+    shares.iter().map(|&share| (share.host, share)).collect()
 }

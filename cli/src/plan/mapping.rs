@@ -4,13 +4,14 @@ use std::collections::HashMap;
 
 use convoy_topology::Level;
 
-use super::MAX_RANKS;
-use super::hosts::Share;
-use super::policy::{MapBy, PerHost, Policy, RankBy};
+use super::hosts::{Allocation, Share};
+use super::placement::Topologies;
+use super::policy::{MapBy, PerHost, Policy};
+use super::{MAX_RANKS, binding};
 use crate::Result;
 use crate::node::protocol::{HERE, HostId};
 
-/// One rank's place.
+/// One process's place, before it is bound and ranked.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Seat {
     pub program: u32,
@@ -19,25 +20,33 @@ pub struct Seat {
     pub ordinal: u32,
     /// Which of the host's objects it was mapped to, if the policy names a kind.
     pub object: u32,
+    /// Its index in [`Allocation::listed`], if a rankfile placed it.
+    pub line: Option<usize>,
 }
 
 pub struct Map {
-    /// Indexed by rank.
     pub seats: Vec<Seat>,
     pub universe_size: u32,
 }
 
 pub struct Mapper<'a> {
-    pub policy: &'a Policy,
-    /// For each program, its hosts.
-    pub shares: &'a [Vec<Share>],
+    pub allocation: &'a Allocation,
+    /// For each program, its policy.
+    pub policies: &'a [Policy],
     /// For each program, its ranks. `None` is as many as there is room for.
     pub counts: &'a [Option<u32>],
+    /// How many slots of each host other jobs have.
+    pub taken: HashMap<HostId, u32>,
 }
 
 /// What is left of a host for one program.
 struct Room {
     host: HostId,
+    slots: u32,
+    /// How many objects it has of the kind that is mapped to.
+    objects: u32,
+    /// How many ranks it takes at a time, when hosts take turns at Hydra's pace.
+    turn: u32,
     free: u32,
     most: u32,
     given: u32,
@@ -46,152 +55,195 @@ struct Room {
 impl Mapper<'_> {
     /// Whether the hosts' hardware decides which of them get ranks.
     pub fn depends_on_hardware(&self) -> bool {
-        matches!(self.policy.map_by, MapBy::PerObject(_, level) if level != Level::Host)
-            || self.shares.iter().flatten().any(|share| share.slots.is_none())
+        let counts_objects = |policy: &Policy| {
+            matches!(policy.map_by, Some(MapBy::PerObject(_, level)) if level != Level::Host)
+                || matches!(policy.per_host, Some(PerHost::EachRound(_, level)) if level != Level::Host)
+                || policy.span
+        };
+        self.policies.iter().any(counts_objects)
+            || self.allocation.shares.iter().flatten().any(|share| share.slots.is_none())
     }
 
-    /// `objects` says how many objects of a kind a host has, which is at least one.
-    pub fn map(&self, objects: impl Fn(HostId, Level) -> u32) -> Result<Map> {
-        self.map_beside(HashMap::new(), objects)
-    }
-
-    /// The same, on hosts where other jobs have `used` some slots.
-    pub fn map_beside(
-        &self,
-        mut used: HashMap<HostId, u32>,
-        objects: impl Fn(HostId, Level) -> u32,
-    ) -> Result<Map> {
-        let policy = self.policy;
+    /// A host that is not among the `topologies` counts as having one object of each kind.
+    pub fn map(&self, topologies: &Topologies) -> Result<Map> {
         let (mut seats, mut universe) = (Vec::new(), HashMap::new());
-        for (program, (shares, &count)) in self.shares.iter().zip(self.counts).enumerate() {
-            let room = |share: &Share| {
-                let cpus = || {
-                    (objects(share.host, policy.cpu()) / policy.cpus_per_rank.unwrap_or(1)).max(1)
-                };
-                let slots = share.slots.unwrap_or_else(cpus);
-                universe
-                    .entry(share.host)
-                    .and_modify(|most| *most = slots.max(*most))
-                    .or_insert(slots);
-                let mut most = share.max_slots.unwrap_or(MAX_RANKS);
-                if policy.no_oversubscription || slots == 0 {
-                    most = most.min(slots);
+        let mut used = self.taken.clone();
+        for (program, (policy, &count)) in self.policies.iter().zip(self.counts).enumerate() {
+            let mut rooms = Vec::new();
+            for share in &self.allocation.shares[program] {
+                if share.host != HERE || !policy.no_local {
+                    let used = used.get(&share.host).copied().unwrap_or(0);
+                    let room = Room::new(share, policy, topologies, used);
+                    rooms.push(room.map_err(|problem| self.on(share.host, &problem))?);
                 }
-                let wanted = self.capacity(|level| objects(share.host, level)).unwrap_or(slots);
-                let used = used.get(&share.host).copied().unwrap_or(0);
-                let most = most.saturating_sub(used);
-                Room {
-                    host: share.host,
-                    free: wanted.saturating_sub(used).min(most),
-                    most,
-                    given: 0,
-                }
-            };
-            let usable = shares.iter().filter(|share| share.host != HERE || !policy.no_local);
-            let mut rooms: Vec<_> = usable.map(room).collect();
-            let count = self.check_count(count, &rooms, seats.len())?;
-
-            let first = seats.len();
-            for host in self.deal(count, &mut rooms) {
-                let used = used.entry(host).or_insert(0);
-                let object = match policy.map_by {
-                    MapBy::Object(level) => *used % objects(host, level),
-                    MapBy::PerObject(each, _) => *used / each,
-                    _ => 0,
-                };
-                seats.push(Seat { program: program as u32, host, ordinal: *used, object });
-                *used += 1;
             }
-            if let Some(rank_by) = policy.rank_by {
-                reorder(&mut seats[first..], rank_by, shares);
+            for room in &rooms {
+                let most = universe.entry(room.host).or_insert(0);
+                *most = room.slots.max(*most);
+            }
+            let dealt = if policy.lists_ranks() {
+                self.follow_list(program, &seats, &mut rooms)?
+            } else {
+                deal(policy, check_count(policy, count, &rooms, seats.len())?, &mut rooms)
+            };
+            for Room { host, objects, .. } in dealt.into_iter().map(|index| &rooms[index]) {
+                let ordinal = used.entry(*host).or_insert(0);
+                let object = match policy.mapping() {
+                    MapBy::PerObject(each, _) => *ordinal / each,
+                    _ => *ordinal % objects,
+                };
+                let line = (policy.mapping() == MapBy::Rankfile).then_some(seats.len());
+                let program = program as u32;
+                seats.push(Seat { program, host: *host, ordinal: *ordinal, object, line });
+                *ordinal += 1;
             }
         }
         let slots = universe.into_values().fold(0, u32::saturating_add);
         Ok(Map { universe_size: slots.clamp(seats.len() as u32, i32::MAX as u32), seats })
     }
 
-    /// How many ranks a host gets, where the policy says so and its slots do not.
-    fn capacity(&self, objects: impl Fn(Level) -> u32) -> Option<u32> {
-        let by_objects = match self.policy.map_by {
-            MapBy::PerObject(each, level) => Some(each.saturating_mul(objects(level))),
-            _ => None,
-        };
-        let by_host =
-            self.policy.per_host.map(|(PerHost::AtMost(each) | PerHost::EachRound(each))| each);
-        by_objects.into_iter().chain(by_host).min()
+    pub(super) fn on(&self, host: HostId, problem: &str) -> String {
+        format!("on {}: {problem}", self.allocation.hosts[host as usize].name)
     }
 
-    fn check_count(&self, count: Option<u32>, rooms: &[Room], placed: usize) -> Result<u32> {
-        let total = |part: fn(&Room) -> u32| rooms.iter().map(part).fold(0, u32::saturating_add);
-        let (free, most) = (total(|room| room.free), total(|room| room.most));
-        let count = count.unwrap_or(free);
-        let is_exact = matches!(self.policy.map_by, MapBy::PerObject(..))
-            || matches!(self.policy.per_host, Some(PerHost::AtMost(_)));
-        if count == 0 {
-            Err("the hosts have no free slot; give -n, or more hosts".into())
-        } else if placed + count as usize > MAX_RANKS as usize {
-            Err(format!("a job can have at most {MAX_RANKS} ranks"))
-        } else if count > most {
-            let limit = if self.policy.no_oversubscription {
-                "without oversubscribing"
-            } else {
-                "(max_slots)"
-            };
-            Err(format!(
-                "{count} ranks do not fit: the hosts take {most} {limit}; ask for fewer, or add hosts"
-            ))
-        } else if count > free && is_exact {
-            Err(format!(
-                "{count} ranks do not fit: -N or --map-by ppr places only {free}; raise it, or add hosts"
-            ))
-        } else {
-            Ok(count)
-        }
-    }
-
-    /// The hosts of `count` ranks, which are known to fit, in order.
-    fn deal(&self, count: u32, rooms: &mut [Room]) -> Vec<HostId> {
-        let mut dealt = Vec::new();
-        let (first_helping, later_helping) = match (self.policy.map_by, self.policy.per_host) {
-            (MapBy::Node, _) => (1, 1),
-            (_, Some(PerHost::EachRound(each))) => (each, each),
-            _ => (u32::MAX, 1),
-        };
-        let mut go_round = |helping: u32, limit: fn(&Room) -> u32| {
-            let mut open: Vec<_> = rooms.iter_mut().collect();
-            while dealt.len() < count as usize && !open.is_empty() {
-                open.retain_mut(|room| {
-                    let given =
-                        helping.min(limit(room) - room.given).min(count - dealt.len() as u32);
-                    dealt.extend(std::iter::repeat_n(room.host, given as usize));
-                    room.given += given;
-                    room.given < limit(room)
-                });
+    /// The rooms of a program whose ranks are listed one by one, after those that are `placed`.
+    fn follow_list(
+        &self,
+        program: usize,
+        placed: &[Seat],
+        rooms: &mut [Room],
+    ) -> Result<Vec<usize>> {
+        let Allocation { listed, lines, .. } = self.allocation;
+        let (source, hosts): (_, Vec<_>) = match self.policies[program].list() {
+            Some(file) => {
+                let hosts = listed.iter().skip(placed.len()).map(|line| line.host);
+                (file.display().to_string(), hosts.collect())
+            }
+            None => {
+                // Programs that have the same hosts go on where the one before left off.
+                let first = (0..program).rfind(|&other| lines[other] != lines[program]);
+                let first = first.map_or(0, |other| other as u32 + 1);
+                let passed = placed.len() - placed.partition_point(|seat| seat.program < first);
+                ("the list of hosts".into(), lines[program].iter().skip(passed).copied().collect())
             }
         };
-        go_round(first_helping, |room| room.free);
-        go_round(later_helping, |room| room.most);
-        if first_helping < u32::MAX {
-            return dealt;
-        }
-        // The ranks beyond the slots join their hosts' others.
-        rooms.iter().flat_map(|room| std::iter::repeat_n(room.host, room.given as usize)).collect()
+        let count = self.counts[program].map_or(hosts.len().max(1), |count| count as usize);
+        let Some(hosts) = hosts.get(..count) else {
+            return Err(format!("{source} has no line for rank {}", placed.len() + hosts.len()));
+        };
+        check_size(placed.len() + count)?;
+        let indices: HashMap<_, _> = rooms.iter().map(|room| room.host).zip(0..).collect();
+        let take = |&host: &HostId| {
+            let index =
+                indices.get(&host).copied().filter(|&it: &usize| rooms[it].given < rooms[it].most);
+            let index = index.ok_or_else(|| {
+                self.on(
+                    host,
+                    &format!("{source} puts more ranks here than the program's slots allow"),
+                )
+            })?;
+            rooms[index].given += 1;
+            Ok(index)
+        };
+        hosts.iter().map(take).collect()
     }
 }
 
-fn reorder(seats: &mut [Seat], rank_by: RankBy, shares: &[Share]) {
-    let places: HashMap<_, _> = shares.iter().map(|share| share.host).zip(0_u32..).collect();
-    let mut counters = HashMap::new();
-    let mut next =
-        |host, object| *counters.entry((host, object)).and_modify(|n| *n += 1).or_insert(0);
-    let key = |&Seat { host, object, .. }: &Seat| match rank_by {
-        RankBy::Slot => (places[&host], 0, 0),
-        RankBy::Node => (next(host, 0), places[&host], 0),
-        RankBy::Fill => (places[&host], object, 0),
-        RankBy::Object => (places[&host], next(host, object), object),
-        RankBy::Span => (next(host, object), places[&host], object),
+impl Room {
+    fn new(share: &Share, policy: &Policy, topologies: &Topologies, used: u32) -> Result<Self> {
+        let usable = topologies.get(&share.host).map(|host| binding::usable(policy, host));
+        let usable = usable.transpose()?;
+        let objects = |level| usable.as_ref().map_or(1, |host| host.objects(level).len() as u32);
+        let cpus = || (objects(policy.cpu()) / policy.cpus_per_rank.unwrap_or(1)).max(1);
+        let slots = share.slots.unwrap_or_else(cpus);
+        let mut most = share.max_slots.unwrap_or(MAX_RANKS);
+        if policy.no_oversubscription || slots == 0 {
+            most = most.min(slots);
+        }
+        let most = most.saturating_sub(used);
+        let (mapped, by_objects) = match policy.mapping() {
+            MapBy::Object(level) => (objects(level).div_ceil(policy.stride.unwrap_or(1)), None),
+            MapBy::PerObject(each, level) => {
+                (objects(level), Some(each.saturating_mul(objects(level))))
+            }
+            _ => (1, None),
+        };
+        let by_host = policy.per_host.map(|per_host| match per_host {
+            PerHost::AtMost(each) => each,
+            PerHost::EachRound(each, level) => each.saturating_mul(objects(level)),
+        });
+        let wanted = by_objects.into_iter().chain(by_host).min().unwrap_or(slots);
+        Ok(Self {
+            host: share.host,
+            slots,
+            objects: mapped,
+            turn: by_host.unwrap_or(slots),
+            free: wanted.saturating_sub(used).min(most),
+            most,
+            given: 0,
+        })
+    }
+}
+
+fn check_size(ranks: usize) -> Result<()> {
+    if ranks > MAX_RANKS as usize {
+        return Err(format!("a job can have at most {MAX_RANKS} ranks"));
+    }
+    Ok(())
+}
+
+fn check_count(policy: &Policy, count: Option<u32>, rooms: &[Room], placed: usize) -> Result<u32> {
+    let total = |part: fn(&Room) -> u32| rooms.iter().map(part).fold(0, u32::saturating_add);
+    let (free, most) = (total(|room| room.free), total(|room| room.most));
+    let count = count.unwrap_or(free);
+    let is_exact = matches!(policy.map_by, Some(MapBy::PerObject(..)))
+        || matches!(policy.per_host, Some(PerHost::AtMost(_)));
+    check_size(placed + count as usize)?;
+    if count == 0 {
+        Err("the hosts have no free slot; give -n, or more hosts".into())
+    } else if count > most {
+        let limit =
+            if policy.no_oversubscription { "without oversubscribing" } else { "(max_slots)" };
+        Err(format!(
+            "{count} ranks do not fit: the hosts take {most} {limit}; ask for fewer, or add hosts"
+        ))
+    } else if count > free && is_exact {
+        Err(format!(
+            "{count} ranks do not fit: -N or --map-by ppr places only {free}; raise it, or add hosts"
+        ))
+    } else {
+        Ok(count)
+    }
+}
+
+/// The rooms of `count` ranks, which are known to fit, in order.
+fn deal(policy: &Policy, count: u32, rooms: &mut [Room]) -> Vec<usize> {
+    let wraps = policy.wrap_round || matches!(policy.per_host, Some(PerHost::EachRound(..)));
+    let turn: Option<fn(&Room) -> u32> = match policy.mapping() {
+        MapBy::Node => Some(|_| 1),
+        MapBy::Object(_) if policy.span => Some(|room| room.objects),
+        _ if policy.span => Some(|_| 1),
+        _ if wraps => Some(|room| room.turn),
+        _ => None,
     };
-    let mut keyed: Vec<_> = seats.iter().map(key).zip(seats.iter().copied()).collect();
-    keyed.sort_by_key(|&(key, _)| key);
-    seats.iter_mut().zip(keyed).for_each(|(seat, (_, sorted))| *seat = sorted);
+    let mut dealt = Vec::new();
+    let mut go_round = |turn: fn(&Room) -> u32, limit: fn(&Room) -> u32| {
+        let mut open: Vec<_> = rooms.iter_mut().enumerate().collect();
+        while dealt.len() < count as usize && !open.is_empty() {
+            open.retain_mut(|(index, room)| {
+                let given =
+                    turn(room).min(limit(room) - room.given).min(count - dealt.len() as u32);
+                dealt.extend(std::iter::repeat_n(*index, given as usize));
+                room.given += given;
+                room.given < limit(room)
+            });
+        }
+    };
+    go_round(turn.unwrap_or(|_| u32::MAX), |room| room.free);
+    go_round(turn.unwrap_or(|_| 1), |room| room.most);
+    if turn.is_none() {
+        // The ranks beyond the slots join their hosts' others.
+        dealt.sort_unstable();
+    }
+    dealt
 }

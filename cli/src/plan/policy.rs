@@ -1,16 +1,21 @@
-//! The values of `--map-by`, `--rank-by` and `--bind-to`.
+//! How ranks are to be placed, and the values of `--map-by`, `--rank-by` and `--bind-to`.
+
+use std::path::{Path, PathBuf};
 
 use convoy_topology::Level;
 
+use super::cpuset::{self, CpuSet};
+use super::pinning::{Domain, Pinning};
 use crate::Result;
-use crate::text::count;
+use crate::text::{count, keyword};
 
-const OBJECTS: &str = "package, numa, core or hwthread";
+const OBJECTS: &str = "package, numa, core, hwthread, l1cache, l2cache or l3cache";
+/// The beginnings of Hydra's names for devices, and of Open MPI's for the distance to one.
+const DEVICES: [&str; 7] = ["dist", "pci", "gpu", "ib", "en", "eth", "hfi"];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MapBy {
     /// Fills each host's slots before the next's.
-    #[default]
     Slot,
     /// As `Slot`, and within a host takes its objects in turn.
     Object(Level),
@@ -18,14 +23,17 @@ pub enum MapBy {
     Node,
     /// This many ranks on each object, whatever the slots.
     PerObject(u32, Level),
+    /// One rank for each line of a hostfile.
+    Sequential,
+    Rankfile,
 }
 
 /// A number of ranks for each host, which takes the place of its slots.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PerHost {
     AtMost(u32),
-    /// Ranks that are left over go round the hosts again.
-    EachRound(u32),
+    /// This many for each of the host's objects. Ranks that are left over go round the hosts again.
+    EachRound(u32, Level),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,114 +48,254 @@ pub enum RankBy {
     Span,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, PartialEq)]
+pub enum BindTo {
+    Nothing,
+    /// Each rank gets this many objects.
+    Objects(u32, Level),
+    /// Each rank gets all of [`Policy::cpu_set`].
+    WholeSet,
+    /// A host's ranks get the CPUs of [`Policy::cpu_set`], one each.
+    OrderedSet,
+    /// A host's ranks take its hardware threads in the order of the kernel's numbers.
+    RoundRobin,
+    /// A host's ranks take these sets in turn.
+    List(Vec<CpuSet>),
+    Domains(Domain),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
-    pub map_by: MapBy,
+    pub map_by: Option<MapBy>,
+    /// How many objects `map_by` steps over at a time, if more than one.
+    pub stride: Option<u32>,
+    /// The objects of all hosts are taken in turn, as if there were one host.
+    pub span: bool,
+    /// The `FILE=` of a mapping: a rankfile, or a hostfile to take line by line.
+    pub file: Option<PathBuf>,
+    /// That of `--rankfile`, which wins over any mapping.
+    pub rankfile: Option<PathBuf>,
+    /// The rankfile has the kernel's numbers, each of which stands for its core.
+    pub physical_rankfile: bool,
     pub per_host: Option<PerHost>,
+    /// Ranks beyond the slots fill the hosts' slots again, as with Hydra.
+    pub wrap_round: bool,
     pub rank_by: Option<RankBy>,
-    /// [`Level::Host`] is no binding at all.
-    pub bind_to: Option<Level>,
+    /// The objects that `rank_by` means, if not those that were mapped to.
+    pub rank_level: Option<Level>,
+    pub bind_to: Option<BindTo>,
     pub cpus_per_rank: Option<u32>,
+    /// The only CPUs to use on each host.
+    pub cpu_set: Option<CpuSet>,
+    pub pinning: Pinning,
     /// Hardware threads count as CPUs, in place of cores.
     pub use_threads: bool,
     pub no_oversubscription: bool,
     /// Mpiexec's own host gets no rank.
     pub no_local: bool,
+    /// Spawned jobs take the same options for placement.
+    pub is_inherited: bool,
 }
 
 impl Policy {
+    /// With only `--bind-to numa` or the like, ranks take those objects in turn, as in the peers.
+    pub fn mapping(&self) -> MapBy {
+        match (self.map_by, &self.bind_to) {
+            _ if self.rankfile.is_some() => MapBy::Rankfile,
+            (Some(given), _) => given,
+            (None, &Some(BindTo::Objects(1, level))) if !is_cpu(level) => MapBy::Object(level),
+            (None, _) => MapBy::Slot,
+        }
+    }
+
+    /// Whether the ranks are listed one by one, in a file or by the job's hosts.
+    pub fn lists_ranks(&self) -> bool {
+        matches!(self.mapping(), MapBy::Sequential | MapBy::Rankfile)
+    }
+
+    /// The file that lists them.
+    pub fn list(&self) -> Option<&Path> {
+        self.rankfile.as_deref().or(self.file.as_deref().filter(|_| self.lists_ranks()))
+    }
+
     /// What slots and `PE=n` count.
     pub fn cpu(&self) -> Level {
         let on_threads = matches!(
-            self.map_by,
+            self.mapping(),
             MapBy::Object(Level::Thread) | MapBy::PerObject(_, Level::Thread)
         );
         if self.use_threads || on_threads { Level::Thread } else { Level::Core }
     }
 
     pub fn set_mapping(&mut self, text: &str) -> Result<()> {
-        let text = text.to_ascii_lowercase();
-        let mut parts = text.split([':', ',']);
-        match parts.next().unwrap_or_default() {
-            "" => {}
-            "slot" => self.map_by = MapBy::Slot,
-            "node" => self.map_by = MapBy::Node,
-            "ppr" => {
-                let (number, object) =
-                    parts.next().zip(parts.next()).ok_or("write ppr:N:OBJECT")?;
-                let level = if object == "node" { Some(Level::Host) } else { level(object) };
-                let level =
-                    level.ok_or_else(|| format!("{object:?} is not one of node, {OBJECTS}"))?;
-                self.map_by = MapBy::PerObject(count(number, 1)?, level);
-            }
-            object => {
-                let unknown =
-                    || format!("{object:?} is not one of slot, node, ppr:N:OBJECT, {OBJECTS}");
-                self.map_by = MapBy::Object(level(object).ok_or_else(unknown)?);
-            }
+        let mut parts = split_qualifiers(text).into_iter();
+        let first = parts.next().unwrap_or_default();
+        let directive = first.to_ascii_lowercase();
+        if directive.contains('=') {
+            self.qualify_mapping(first)?;
+        } else if !directive.is_empty() {
+            (self.stride, self.span) = (None, false);
+            self.map_by = Some(parse_directive(&directive, &mut parts)?);
         }
-        for modifier in parts {
-            match modifier.split_once('=').unwrap_or((modifier, "")) {
-                ("pe", number) => self.cpus_per_rank = Some(count(number, 1)?),
-                ("oversubscribe", "") => self.no_oversubscription = false,
-                ("nooversubscribe", "") => self.no_oversubscription = true,
-                ("hwtcpus", "") => self.use_threads = true,
-                ("corecpus", "") => self.use_threads = false,
-                ("nolocal", "") => self.no_local = true,
-                _ => {
-                    return Err(format!(
-                        "{modifier:?} is not one of PE=N, [NO]OVERSUBSCRIBE, HWTCPUS, CORECPUS and NOLOCAL"
-                    ));
-                }
+        parts.try_for_each(|qualifier| self.qualify_mapping(qualifier))?;
+        self.drop_what_mapping_replaces();
+        Ok(())
+    }
+
+    /// Intel MPI's variables are only defaults, so a mapping that decides the same things wins.
+    fn drop_what_mapping_replaces(&mut self) {
+        let level = match self.map_by {
+            Some(MapBy::PerObject(_, level)) => {
+                self.per_host.take_if(|per_host| matches!(per_host, PerHost::EachRound(..)));
+                level
             }
+            Some(MapBy::Object(level)) => level,
+            _ => Level::Host,
+        };
+        if level != Level::Host || self.cpus_per_rank.is_some() {
+            self.bind_to.take_if(|bind_to| matches!(bind_to, BindTo::Domains(_)));
+        }
+    }
+
+    fn qualify_mapping(&mut self, qualifier: &str) -> Result<()> {
+        // Hydra's `core:2`.
+        if let (Some(MapBy::Object(_)), Ok(stride)) = (self.map_by, count(qualifier, 1)) {
+            self.stride = Some(stride);
+            return Ok(());
+        }
+        let (name, value) = qualifier.split_once('=').unwrap_or((qualifier, ""));
+        let names = "pe pe-list file span ordered oversubscribe nooversubscribe hwtcpus corecpus \
+            nolocal inherit noinherit display displayalloc";
+        match keyword(name, names)? {
+            "pe" => self.cpus_per_rank = Some(count(value, 1)?),
+            "pe-list" => self.cpu_set = Some(CpuSet::logical(value)?),
+            "file" if self.lists_ranks() && !value.is_empty() => self.file = Some(value.into()),
+            "file" => return Err("write rankfile:FILE=PATH or seq:FILE=PATH".into()),
+            name if !value.is_empty() => return Err(format!("{name} takes no value")),
+            "span" => self.span = true,
+            "ordered" => self.bind_to = Some(BindTo::OrderedSet),
+            "oversubscribe" => self.no_oversubscription = false,
+            "nooversubscribe" => self.no_oversubscription = true,
+            "hwtcpus" => self.use_threads = true,
+            "corecpus" => self.use_threads = false,
+            "nolocal" => self.no_local = true,
+            "inherit" => self.is_inherited = true,
+            "noinherit" => self.is_inherited = false,
+            _ => return Err("give --display map or --display allocation for that".into()),
         }
         Ok(())
     }
 
     pub fn set_ranking(&mut self, text: &str) -> Result<()> {
-        self.rank_by = Some(match text.to_ascii_lowercase().as_str() {
-            "slot" => RankBy::Slot,
-            "node" => RankBy::Node,
-            "fill" => RankBy::Fill,
-            "span" => RankBy::Span,
-            object => match level(object) {
-                Some(Level::Core | Level::Thread) => RankBy::Fill,
-                Some(_) => RankBy::Object,
-                None => {
-                    return Err(format!(
-                        "{text:?} is not one of slot, node, fill, span, {OBJECTS}"
-                    ));
-                }
-            },
+        let text = text.to_ascii_lowercase();
+        let (directive, qualifier) = text.split_once(':').unwrap_or((&text, ""));
+        let (rank_by, level) = match directive {
+            "slot" => (RankBy::Slot, None),
+            "node" | "board" => (RankBy::Node, None),
+            "fill" => (RankBy::Fill, None),
+            "span" => (RankBy::Span, None),
+            name => {
+                let level = object(name, "slot, node, fill, span")?;
+                (if is_cpu(level) { RankBy::Fill } else { RankBy::Object }, Some(level))
+            }
+        };
+        self.rank_level = level;
+        self.rank_by = Some(match qualifier {
+            "" => rank_by,
+            _ if keyword(qualifier, "fill span")? == "fill" => {
+                level.map_or(rank_by, |_| RankBy::Fill)
+            }
+            _ => level.map_or(rank_by, |_| RankBy::Span),
         });
         Ok(())
     }
 
     pub fn set_binding(&mut self, text: &str) -> Result<()> {
         let text = text.to_ascii_lowercase();
+        if let Some(list) = text.strip_prefix("user:") {
+            let set = |cpus: &str| cpuset::numbers(&cpus.replace('+', ",")).map(CpuSet::Physical);
+            self.bind_to = Some(BindTo::List(list.split(',').map(set).collect::<Result<_>>()?));
+            return Ok(());
+        }
         let mut parts = text.split([':', ',']);
-        let object = parts.next().unwrap_or_default();
-        let level = if object == "none" { Some(Level::Host) } else { level(object) };
-        self.bind_to =
-            Some(level.ok_or_else(|| format!("{object:?} is not one of none, {OBJECTS}"))?);
-        // Overloading is always allowed, and binding always supported.
-        for modifier in
-            parts.filter(|part| !["overload-allowed", "overload", "if-supported"].contains(part))
+        match parts.next().unwrap_or_default() {
+            "" if text.len() > 1 => {}
+            // `pe-list` with `ordered` has chosen the cores already.
+            "core" | "hwthread" if self.bind_to == Some(BindTo::OrderedSet) => {}
+            "none" | "board" | "machine" => self.bind_to = Some(BindTo::Nothing),
+            "slot" => self.bind_to = Some(BindTo::Objects(1, Level::Core)),
+            "cpu-list" | "cpulist" | "cpuset" => self.bind_to = Some(BindTo::WholeSet),
+            "rr" => self.bind_to = Some(BindTo::RoundRobin),
+            name => {
+                let level = object(name, "none, cpu-list, rr, user:LIST")?;
+                self.bind_to = Some(BindTo::Objects(1, level));
+            }
+        }
+        parts.try_for_each(|qualifier| self.qualify_binding(qualifier))
+    }
+
+    fn qualify_binding(&mut self, qualifier: &str) -> Result<()> {
+        if let (Some(BindTo::Objects(each, level)), Ok(number)) =
+            (&mut self.bind_to, count(qualifier, 1))
         {
-            let unknown =
-                |_| format!("{modifier:?} is not a count, overload-allowed or if-supported");
-            self.cpus_per_rank = Some(count(modifier, 1).map_err(unknown)?);
+            if is_cpu(*level) {
+                self.cpus_per_rank = Some(number);
+            } else {
+                *each = number;
+            }
+            return Ok(());
+        }
+        // Overloading is always allowed, and binding always supported.
+        if keyword(qualifier, "ordered overload-allowed if-supported")? == "ordered" {
+            self.bind_to = Some(BindTo::OrderedSet);
         }
         Ok(())
     }
 }
 
-fn level(name: &str) -> Option<Level> {
-    match name {
-        "package" | "socket" => Some(Level::Package),
-        "numa" => Some(Level::Numa),
-        "core" => Some(Level::Core),
-        "hwthread" | "thread" => Some(Level::Thread),
-        _ => None,
+pub(super) fn is_cpu(level: Level) -> bool {
+    matches!(level, Level::Core | Level::Thread)
+}
+
+/// Commas separate qualifiers too, but not inside a list of CPUs or a path.
+fn split_qualifiers(text: &str) -> Vec<&str> {
+    let holds_commas = |part: &str| {
+        ["pe-list=", "file="].iter().any(|start| part.to_ascii_lowercase().starts_with(start))
+    };
+    let pieces = text.split(':').flat_map(|part| {
+        let is_whole = holds_commas(part);
+        part.split(move |letter| letter == ',' && !is_whole)
+    });
+    pieces.collect()
+}
+
+fn parse_directive<'a>(name: &str, rest: &mut impl Iterator<Item = &'a str>) -> Result<MapBy> {
+    Ok(match name {
+        "slot" | "board" | "machine" => MapBy::Slot,
+        "node" => MapBy::Node,
+        "seq" | "sequential" => MapBy::Sequential,
+        "rankfile" => MapBy::Rankfile,
+        "ppr" => {
+            let (number, name) = rest.next().zip(rest.next()).ok_or("write ppr:N:OBJECT")?;
+            let level = match name.to_ascii_lowercase().as_str() {
+                "node" | "board" => Level::Host,
+                name => object(name, "node")?,
+            };
+            MapBy::PerObject(count(number, 1)?, level)
+        }
+        _ => MapBy::Object(object(name, "slot, node, seq, rankfile, pe-list=LIST, ppr:N:OBJECT")?),
+    })
+}
+
+/// `others` are the words besides objects that could have stood there.
+fn object(name: &str, others: &str) -> Result<Level> {
+    match (name, Level::named(name)) {
+        ("thread" | "hwt", _) => Ok(Level::Thread),
+        ("skt", _) => Ok(Level::Package),
+        (_, Some(level)) if level != Level::Host => Ok(level),
+        _ if DEVICES.iter().any(|device| name.starts_with(device)) => Err(format!(
+            "Convoy cannot place ranks by a device ({name}); name the cores near it with --cpu-set"
+        )),
+        _ => Err(format!("{name:?} is not one of {others}, {OBJECTS}")),
     }
 }

@@ -11,4 +11,5 @@ mod options;
 mod placement;
 mod signals;
 mod streams;
+mod table;
 mod wrappers;

@@ -24,6 +24,9 @@ crate::parameters! {
 const BASE: Component = Component::framework("mca", "Where parameters and components come from.")
     .parameters(Settings::DECLARED);
 
+/// The beginnings of the variables that set parameters, weakest first.
+const FAMILIES: [&str; 3] = ["PRTE_MCA_", "OMPI_MCA_", "CONVOY_MCA_"];
+
 /// Everything that the user and the administrator have set.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
@@ -62,6 +65,7 @@ impl Sources {
         if named.is_empty() {
             let usual = [
                 prefix.map(|prefix| prefix.join("etc/convoy-mca-params.conf")),
+                home.map(|home| home.join(".prte/mca-params.conf")),
                 home.map(|home| home.join(".openmpi/mca-params.conf")),
                 home.map(|home| home.join(".convoy/mca-params.conf")),
             ];
@@ -90,17 +94,22 @@ impl Sources {
         &self.exports
     }
 
+    /// Every value that was given, weakest first, whether or not a component declares its name.
+    pub fn assignments(&self) -> &[Assignment] {
+        &self.assignments
+    }
+
     /// Checks the values against the declarations of `components`.
     pub fn into_registry(self, components: &[Component]) -> Result<Registry> {
         let components = [components, &[BASE]].concat();
         Ok(Registry::new(&components, self.assignments, self.home)?.with_warnings(self.warnings))
     }
 
-    /// The `--tune` files, then `OMPI_MCA_*`, `CONVOY_MCA_*` and `--mca`.
+    /// The `--tune` files, then `PRTE_MCA_*`, `OMPI_MCA_*`, `CONVOY_MCA_*` and `--mca`.
     fn from_environment(
         environment: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
     ) -> Result<Self> {
-        let (mut open_mpi, mut convoy) = (Vec::new(), Vec::new());
+        let mut families = FAMILIES.map(|start| (start, Vec::new()));
         let (mut tune, mut command_line) = (String::new(), String::new());
         for (variable, value) in environment {
             let Some(variable) = variable.as_ref().to_str() else { continue };
@@ -109,10 +118,9 @@ impl Sources {
                 text.ok_or_else(|| error!(Arg, "the value of {variable} is not UTF-8 text"))
             };
             let origin = || Origin::Environment { variable: variable.into() };
-            if let Some(name) = variable.strip_prefix("OMPI_MCA_") {
-                open_mpi.push(Assignment::new(name, text()?, origin()));
-            } else if let Some(name) = variable.strip_prefix("CONVOY_MCA_") {
-                convoy.push(Assignment::new(name, text()?, origin()));
+            let family = families.iter_mut().find(|(start, _)| variable.starts_with(start));
+            if let Some((start, assignments)) = family {
+                assignments.push(Assignment::new(&variable[start.len()..], text()?, origin()));
             } else if variable == TUNE_VARIABLE {
                 tune = text()?;
             } else if variable == COMMAND_LINE_VARIABLE {
@@ -124,7 +132,7 @@ impl Sources {
         for (path, text) in launch::decode(TUNE_VARIABLE, &tune)?.into_iter().rev() {
             sources.add_text(Path::new(path), text, Strength::Ordinary)?;
         }
-        sources.assignments.extend(open_mpi.into_iter().chain(convoy));
+        sources.assignments.extend(families.into_iter().flat_map(|(_, given)| given));
         for (name, text) in launch::decode(COMMAND_LINE_VARIABLE, &command_line)? {
             sources.assignments.push(Assignment::new(name, text, Origin::CommandLine));
         }

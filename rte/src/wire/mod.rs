@@ -27,7 +27,7 @@ pub const ABI_VARIABLE: &str = "CONVOY_ABI";
 
 /// Whether a variable always reaches other hosts, and spawned jobs.
 pub fn is_forwarded(variable: &OsStr) -> bool {
-    let families = ["CONVOY_MCA_", "OMPI_MCA_", ABI_VARIABLE];
+    let families = ["CONVOY_MCA_", "OMPI_MCA_", "PRTE_MCA_", ABI_VARIABLE];
     families.iter().any(|start| variable.as_encoded_bytes().starts_with(start.as_bytes()))
 }
 

@@ -10,6 +10,7 @@ mod chapters;
 mod checking;
 mod cluster;
 mod collectives;
+mod command_lines;
 mod components;
 mod dynamic;
 mod errors;

@@ -1,0 +1,132 @@
+//! Sets of CPUs as users name them, before it is known what a host has.
+
+use std::ops::RangeInclusive;
+
+use convoy_topology::cpus::{MAX_CPUS, format_list, parse_list};
+use convoy_topology::{Cpu, Level, Topology, group};
+
+use crate::Result;
+
+/// `None` is `*`: all that there are.
+type Range = Option<RangeInclusive<u32>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CpuSet {
+    /// The kernel's numbers, as `taskset`, Hydra and Intel MPI take them. None means no binding.
+    Physical(Vec<u32>),
+    /// Open MPI's numbers, which count the allowed objects from 0.
+    Logical(Vec<Slot>),
+}
+
+/// `CPUS`, `PACKAGES:CPUS` or `PACKAGES:CORES:THREADS`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slot(Vec<Range>);
+
+impl CpuSet {
+    /// Reads `0,2-3`, or with packages `1:0-2` and `0:1,3;1:*`. A package holds until a `;`.
+    pub fn logical(text: &str) -> Result<Self> {
+        let malformed = || format!("{text:.60?} is not a list of cores, such as 0,2-3 or 1:0-2");
+        let mut slots = Vec::new();
+        for part in text.split(';') {
+            let mut parents = Vec::new();
+            for item in part.split(',') {
+                let path = item.split(':').map(parse_range).collect::<Option<Vec<_>>>();
+                let mut path = path.filter(|path| path.len() <= 3).ok_or_else(malformed)?;
+                if path.len() == 1 {
+                    path = [parents, path].concat();
+                }
+                parents = path[..path.len() - 1].to_vec();
+                slots.push(Slot(path));
+            }
+        }
+        Ok(Self::Logical(slots))
+    }
+
+    /// The same numbers, taken as the kernel's. A list that names packages has no such reading.
+    pub fn as_physical(&self) -> Option<Self> {
+        let Self::Logical(slots) = self else { return None };
+        let range = |slot: &Slot| if let [range] = &slot.0[..] { range.clone() } else { None };
+        let ranges = slots.iter().map(range).collect::<Option<Vec<_>>>()?;
+        Some(Self::Physical(ranges.into_iter().flatten().take(MAX_CPUS).collect()))
+    }
+
+    /// The CPUs, in the order named. `unit` is what a logical number counts.
+    pub fn resolve(&self, topology: &Topology, unit: Level) -> Result<Vec<Cpu>> {
+        match self {
+            Self::Physical(ids) => ids.iter().map(|&id| find(topology, id)).collect(),
+            Self::Logical(slots) => {
+                let mut cpus = Vec::new();
+                for slot in slots {
+                    let mut named = slot.resolve(topology, unit)?;
+                    named.retain(|cpu| !cpus.contains(cpu));
+                    cpus.extend(named);
+                }
+                Ok(cpus)
+            }
+        }
+    }
+}
+
+impl Slot {
+    fn resolve(&self, topology: &Topology, unit: Level) -> Result<Vec<Cpu>> {
+        let levels = match self.0.len() {
+            1 => &[unit][..],
+            2 => &[Level::Package, unit],
+            _ => &[Level::Package, Level::Core, Level::Thread],
+        };
+        let mut chosen = vec![topology.cpus.clone()];
+        for (range, &level) in self.0.iter().zip(levels) {
+            let within = chosen.iter().map(|parent| pick(group(parent, level), range, level));
+            chosen = within.collect::<Result<Vec<_>>>()?.concat();
+        }
+        Ok(chosen.concat())
+    }
+}
+
+fn pick(objects: Vec<Vec<Cpu>>, range: &Range, level: Level) -> Result<Vec<Vec<Cpu>>> {
+    let Some(range) = range else { return Ok(objects) };
+    let picked = objects.get(*range.start() as usize..=*range.end() as usize);
+    picked.map(<[_]>::to_vec).ok_or_else(|| {
+        let name = match level {
+            Level::Package => "package",
+            Level::Thread => "hardware thread",
+            _ => "core",
+        };
+        format!(
+            "there is no {name} {}: logical numbers count the allowed ones, from 0 to {}",
+            range.end(),
+            objects.len() - 1
+        )
+    })
+}
+
+fn find(topology: &Topology, id: u32) -> Result<Cpu> {
+    let found = topology.cpus.iter().find(|cpu| cpu.id == id).copied();
+    found.ok_or_else(|| {
+        format!("CPU {id} is not among those allowed, {}", format_list(&ids(&topology.cpus)))
+    })
+}
+
+/// Open MPI lets a number begin with the letter of its kind, as in `S0:C1`.
+fn parse_range(text: &str) -> Option<Range> {
+    let text = text.trim().trim_start_matches(['s', 'S', 'p', 'P', 'c', 'C']);
+    if text == "*" {
+        return Some(None);
+    }
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = first.parse().ok()?..=last.parse().ok()?;
+    (!range.is_empty()).then_some(Some(range))
+}
+
+/// Reads the kernel's numbers for CPUs or NUMA nodes.
+pub fn numbers(text: &str) -> Result<Vec<u32>> {
+    parse_list(text).ok_or_else(|| format!("{text:.60?} is not a list of numbers, such as 0,2-3"))
+}
+
+/// The kernel's numbers for some CPUs, in ascending order.
+pub fn ids(cpus: &[Cpu]) -> Vec<u32> {
+    let mut ids: Vec<_> = cpus.iter().map(|cpu| cpu.id).collect();
+    ids.sort_unstable();
+    ids.dedup();
+    ids
+}

@@ -1,0 +1,25 @@
+//! The order in which the placed processes of one program are numbered.
+
+use std::collections::HashMap;
+
+use super::hosts::Share;
+use super::placement::Place;
+use super::policy::RankBy;
+
+pub fn reorder(places: &mut [Place], rank_by: RankBy, shares: &[Share]) {
+    let hosts: HashMap<_, _> = shares.iter().map(|share| share.host).zip(0_u32..).collect();
+    let mut counters = HashMap::new();
+    let mut next =
+        |host, object| *counters.entry((host, object)).and_modify(|n| *n += 1).or_insert(0);
+    // The keys are made once each, in order, which the counters rely on.
+    let keys = places.iter().map(|&Place { host, object, .. }| match rank_by {
+        RankBy::Slot => (hosts[&host], 0, 0),
+        RankBy::Node => (next(host, 0), hosts[&host], 0),
+        RankBy::Fill => (hosts[&host], object, 0),
+        RankBy::Object => (hosts[&host], next(host, object), object),
+        RankBy::Span => (next(host, object), hosts[&host], object),
+    });
+    let mut keyed: Vec<_> = keys.zip(places.iter().cloned()).collect();
+    keyed.sort_by_key(|&(key, _)| key);
+    places.iter_mut().zip(keyed).for_each(|(place, (_, sorted))| *place = sorted);
+}
