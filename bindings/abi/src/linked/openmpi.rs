@@ -7,7 +7,7 @@ use convoy_abi::{ExtraDatatype, Sentinels, within};
 
 /// The address of a predefined object, or a key with a bit set that no address has. It is compared
 /// and never followed, so a wild one is an error and not a crash.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Handle(*const u8);
 
