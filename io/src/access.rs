@@ -58,7 +58,8 @@ pub struct Access {
     /// The data as it is stored, and the part of the view's stream that it is.
     pub(crate) stored: Buffer,
     pub(crate) stream: Range<usize>,
-    /// Whether rank 0 has yet to say where the stream begins, which no nonblocking call waits for.
+    /// Whether the stream's place has yet to be claimed. That may need rank 0, for which no
+    /// nonblocking call waits.
     at_shared_pointer: bool,
     data: Data,
     /// An error if it only stands in for an access that was refused.

@@ -70,7 +70,7 @@ impl File {
     ) -> Result<()> {
         self.check_random_access()?;
         self.check_writable()?;
-        let size = self.team().agree(self.storage.share().and(size)).await?;
+        let size = self.team().agree(self.storage.flush_for_other_hosts().and(size)).await?;
         self.team().check_same(size, "the size").await?;
         self.at_first_rank(|| change(size)).await.map(|()| self.storage.refresh())
     }
@@ -112,7 +112,7 @@ impl File {
     pub async fn set_atomic(&self, atomic: bool) -> Result<()> {
         self.team().check_same(atomic.into(), "the flag").await?;
         if atomic && self.mode.write {
-            self.team().agree(self.storage.share()).await?;
+            self.team().agree(self.storage.flush_for_other_hosts()).await?;
             self.test_locks().await?;
         }
         self.atomic.set(atomic);
@@ -123,7 +123,9 @@ impl File {
     pub async fn set_hints(&self, hints: &Info) -> Result<()> {
         let wishes = self.plan.borrow().wishes.with_hints(hints);
         let wishes = self.team().gather_all(wishes).await?[0];
-        self.plan.replace(Rc::new(Plan::new(wishes, &ranks_by_host(&self.comm))));
+        if wishes != self.plan.borrow().wishes {
+            self.plan.replace(Rc::new(Plan::new(wishes, &ranks_by_host(&self.comm))));
+        }
         if let Some((style, advice)) = hints::access_style(hints) {
             self.storage.advise(advice);
             self.own_hints.borrow_mut().set("access_style", style)?;

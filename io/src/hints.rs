@@ -12,14 +12,6 @@ fn number(hints: &Info, key: &str) -> Option<i64> {
     hints.get(key)?.trim().parse().ok()
 }
 
-fn switch(hints: &Info, key: &str) -> Option<bool> {
-    match hints.get(key)?.trim() {
-        "true" | "enable" | "automatic" => Some(true),
-        "false" | "disable" => Some(false),
-        _ => None,
-    }
-}
-
 /// What counts only when a file is made.
 #[derive(Clone, Copy, Default)]
 pub struct Creation {
@@ -41,28 +33,39 @@ impl Creation {
 }
 
 /// What the ranks plan collective accesses from. Zero leaves a number to the plan.
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Buffering {
     pub buffer: u32,
     pub block: u32,
     pub aggregators: u32,
-    /// Nonzero if each rank is to access the file by itself.
-    pub disabled: u32,
+    /// When to aggregate: one of the constants below.
+    pub policy: u32,
     pub striping: Striping,
 }
 
 impl Buffering {
+    pub const WHERE_USEFUL: u32 = 0;
+    pub const NEVER: u32 = 1;
+    pub const ALWAYS: u32 = 2;
+
     pub fn with_hints(self, hints: &Info) -> Self {
         let positive = |key| number(hints, key).filter(|&number| number > 0);
         let bytes = |key| positive(key).map(|bytes| bytes.clamp(4 << 10, 1 << 30) as u32);
-        let enabled = switch(hints, "collective_buffering").or(switch(hints, "romio_cb_write"));
+        let policy = |key| match hints.get(key)?.trim() {
+            "true" | "automatic" => Some(Self::WHERE_USEFUL),
+            "false" | "disable" => Some(Self::NEVER),
+            "enable" => Some(Self::ALWAYS),
+            _ => None,
+        };
         Self {
             buffer: bytes("cb_buffer_size").unwrap_or(self.buffer),
             block: bytes("cb_block_size").unwrap_or(self.block),
             aggregators: positive("cb_nodes")
                 .map_or(self.aggregators, |count| count.try_into().unwrap_or(u32::MAX)),
-            disabled: enabled.map_or(self.disabled, |enabled| (!enabled).into()),
+            policy: policy("collective_buffering")
+                .or(policy("romio_cb_write"))
+                .unwrap_or(self.policy),
             striping: self.striping,
         }
     }

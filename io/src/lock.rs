@@ -46,8 +46,8 @@ impl File {
     ) -> Result<T> {
         let storage = &self.storage;
         self.acquire(&bytes, direction).await.map_err(|cause| unusable(storage, cause))?;
-        storage.prepare_to_share();
-        let result = access().and_then(|moved| storage.share().map(|()| moved));
+        storage.drop_stale_cache();
+        let result = access().and_then(|moved| storage.flush_for_other_hosts().map(|()| moved));
         storage.unlock(&bytes).map_err(|cause| unusable(storage, cause)).and(result)
     }
 

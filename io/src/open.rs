@@ -149,7 +149,7 @@ impl File {
             mode,
             view: RefCell::new(Rc::new(View::whole()?)),
             position: Cell::new(start),
-            shared: SharedPointer::new(comm.clone(), start),
+            shared: SharedPointer::new(&team, start).await?,
             atomic: Cell::new(false),
             locks: Locks::default(),
             plan: RefCell::new(Rc::new(Plan::new(wishes, &hosts))),

@@ -1,11 +1,13 @@
 //! Which ranks aggregate, and which bytes of the file each takes. It is the same on all ranks.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use convoy_core::Result;
 use convoy_core::comm::Comm;
 use convoy_core::info::Info;
 
+use crate::Direction;
 use crate::driver::lustre::Striping;
 use crate::hints::{Buffering, report};
 
@@ -46,8 +48,22 @@ impl Plan {
         Self { wishes, block: block_size(wishes).into(), aggregators: spread(count, hosts) }
     }
 
-    pub fn is_enabled(&self) -> bool {
-        self.wishes.disabled == 0
+    /// Whether to aggregate an access that is to these parts of the file, one for each rank that has
+    /// data, in order.
+    pub fn aggregates(&self, direction: Direction, spans: &[Range<u64>]) -> bool {
+        let interleaved = !spans.is_sorted_by(|before, after| before.end <= after.start);
+        // Ranks that keep to their own parts gain only if they would contend for Lustre's stripes.
+        let stripe = u64::from(self.wishes.striping.unit);
+        let contend = |pair: &[Range<u64>]| (pair[0].end - 1) / stripe == pair[1].start / stripe;
+        let are_crowded = || {
+            let short = spans.iter().filter(|span| span.end - span.start < stripe).count();
+            2 * short > spans.len() && spans.windows(2).any(contend)
+        };
+        match self.wishes.policy {
+            Buffering::NEVER => false,
+            Buffering::ALWAYS => !spans.is_empty(),
+            _ => interleaved || (direction == Direction::Write && are_crowded()),
+        }
     }
 
     /// The rank that takes the block at an offset. It depends on the offset alone, so that a rank
@@ -61,7 +77,7 @@ impl Plan {
         report(&mut hints, "cb_buffer_size", self.wishes.buffer.into())?;
         report(&mut hints, "cb_block_size", self.block)?;
         report(&mut hints, "cb_nodes", self.aggregators.len() as u64)?;
-        hints.set("collective_buffering", &self.is_enabled().to_string())?;
+        hints.set("collective_buffering", &(self.wishes.policy != Buffering::NEVER).to_string())?;
         report(&mut hints, "striping_unit", unit.into())?;
         report(&mut hints, "striping_factor", factor.into())?;
         Ok(hints)

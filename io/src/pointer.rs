@@ -1,13 +1,16 @@
-//! The shared file pointer. Rank 0 keeps it, and answers the others whenever it is inside MPI, so
-//! no second file is needed beside the program's.
+//! The shared file pointer, which needs no second file beside the program's. Ranks that share
+//! memory keep it there. Otherwise rank 0 keeps it, and answers the others whenever it is inside MPI.
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use convoy_core::Result;
 use convoy_core::buffer::Buffer;
+use convoy_core::coll::Team;
 use convoy_core::comm::Comm;
 use convoy_core::pml::Mode;
+use convoy_core::shared::Lease;
 use convoy_core::task::Task;
 
 const ASK: i32 = 0;
@@ -15,15 +18,42 @@ const ANSWER: i32 = 1;
 
 pub struct SharedPointer {
     comm: Rc<Comm>,
-    /// It counts only at rank 0.
+    /// If it is there, its first word is the pointer.
+    memory: Option<Lease>,
+    /// Otherwise this is, at rank 0.
     value: Rc<Cell<u64>>,
     /// How many of this rank's questions rank 0 has yet to answer.
     unanswered: Cell<usize>,
 }
 
+/// A word of rank 0's shared area that holds `value`, for every rank or for none.
+async fn shared_word(team: &Team, value: u64) -> Result<Option<Lease>> {
+    const LEN: usize = size_of::<u64>();
+    const NO_ROOM: usize = usize::MAX;
+    let (engine, members) = (team.comm().engine(), team.members());
+    let offers = team.rank() == 0 && team.size() > 1;
+    let place = offers.then(|| Lease::reserve(engine, LEN, members.peers())).flatten();
+    let place = team.gather_all(place.unwrap_or(NO_ROOM)).await?[0];
+    if place == NO_ROOM {
+        return Ok(None);
+    }
+    let lease = Lease::take(engine, members.peer(0), place, LEN);
+    if let Some(lease) = lease.as_ref().filter(|_| offers) {
+        lease.word(0).store(value, SeqCst);
+    }
+    let taken = team.gather_all(u8::from(lease.is_some())).await?;
+    Ok(lease.filter(|_| !taken.contains(&0)))
+}
+
 impl SharedPointer {
-    pub fn new(comm: Rc<Comm>, value: u64) -> Self {
-        let pointer = Self { comm, value: Rc::new(Cell::new(value)), unanswered: Cell::new(0) };
+    /// Every rank of the team calls it.
+    pub async fn new(team: &Team, value: u64) -> Result<Self> {
+        let pointer = Self {
+            comm: team.comm().clone(),
+            memory: shared_word(team, value).await?,
+            value: Rc::new(Cell::new(value)),
+            unanswered: Cell::new(0),
+        };
         if pointer.is_served_here() {
             let (engine, comm, value) =
                 (pointer.comm.engine(), pointer.comm.clone(), pointer.value.clone());
@@ -31,20 +61,28 @@ impl SharedPointer {
                 .tasks()
                 .release(engine.tasks().spawn(Task::new(engine.pool(), || serve(comm, value))));
         }
-        pointer
+        Ok(pointer)
     }
 
     fn is_served_here(&self) -> bool {
-        self.comm.rank() == 0 && self.comm.size() > 1
+        self.memory.is_none() && self.comm.rank() == 0 && self.comm.size() > 1
     }
 
-    /// Every rank calls it, at a time when none is using the pointer.
+    /// Rank 0's call counts. It comes at a time when no rank is using the pointer.
     pub fn set(&self, value: u64) {
-        self.value.set(value);
+        match &self.memory {
+            Some(memory) if self.comm.rank() == 0 => memory.word(0).store(value, SeqCst),
+            _ => self.value.set(value),
+        }
     }
 
     /// Moves the pointer on, and returns where it was.
     pub async fn advance(&self, by: u64) -> Result<u64> {
+        if let Some(memory) = &self.memory {
+            let moved = |before: u64| Some(before.saturating_add(by));
+            let (Ok(before) | Err(before)) = memory.word(0).fetch_update(SeqCst, SeqCst, moved);
+            return Ok(before);
+        }
         if self.comm.rank() == 0 {
             return Ok(self.value.replace(self.value.get().saturating_add(by)));
         }

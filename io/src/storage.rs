@@ -160,14 +160,14 @@ impl Storage {
     }
 
     /// [`Storage::refresh`], if this process reads through a cache that may be stale.
-    pub fn prepare_to_share(&self) {
+    pub fn drop_stale_cache(&self) {
         if !self.bypasses_cache {
             self.refresh();
         }
     }
 
     /// [`Storage::sync`], if other hosts cannot see this process's writes without it.
-    pub fn share(&self) -> Result<()> {
+    pub fn flush_for_other_hosts(&self) -> Result<()> {
         if self.driver.is_incoherent() && !self.bypasses_cache { self.sync() } else { Ok(()) }
     }
 

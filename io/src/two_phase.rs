@@ -93,25 +93,25 @@ impl Access {
         }
         let span = self.view.span(&stream);
         let unfit = !self.view.ascends || self.file.is_atomic() || size.is_err();
-        let mut spans = team.gather_all([span.start, span.end, unfit.into()]).await?;
-        let fit = plan.is_enabled() && spans.iter().all(|&[.., unfit]| unfit == 0);
-        spans.retain(|[start, end, _]| start < end);
-        spans.sort_unstable();
-        // Ranks that keep to their own parts of the file gain nothing from an exchange.
-        if !fit || spans.is_sorted_by(|before, after| before[1] <= after[0]) {
+        let told = team.gather_all([span.start, span.end, unfit.into()]).await?;
+        let fit = told.iter().all(|&[.., unfit]| unfit == 0);
+        let mut spans: Vec<_> = told.iter().map(|&[start, end, _]| start..end).collect();
+        spans.retain(|span| !span.is_empty());
+        spans.sort_unstable_by_key(|span| span.start);
+        if !fit || !plan.aggregates(self.direction, &spans) {
             let moved = if self.soundness.is_ok() { self.run_alone().await } else { Ok(0) };
             return team.agree(self.soundness.clone().and(moved)).await;
         }
 
         // A rank sees its own writes with no sync, though another host now handles its bytes.
         let storage = &self.file.storage;
-        let mut outcome = self.soundness.clone().and(storage.share());
+        let mut outcome = self.soundness.clone().and(storage.flush_for_other_hosts());
         if self.file.mode.write {
-            storage.prepare_to_share();
+            storage.drop_stale_cache();
         }
         let mut cursor = Cursor { view: &self.view, rest: stream.clone(), runs: VecDeque::new() };
         let room = if plan.aggregators.contains(&team.rank()) { plan.block as usize } else { 0 };
-        let (block, mut start, mut done) = (Buffer::scratch(room)?, spans[0][0], 0);
+        let (block, mut start, mut done) = (Buffer::scratch(room)?, spans[0].start, 0);
         while start != Cursor::END {
             let first = start - start % plan.block;
             let round = self.plan_round(team, &plan, first, &mut cursor, &mut done).await?;
@@ -122,9 +122,9 @@ impl Access {
             };
             (start, outcome) = (round.next, outcome.and(accessed));
         }
-        team.agree(outcome.and(storage.share())).await?;
+        team.agree(outcome.and(storage.flush_for_other_hosts())).await?;
         if self.direction == Direction::Write {
-            storage.prepare_to_share();
+            storage.drop_stale_cache();
         }
         Ok(stream.len())
     }

@@ -100,6 +100,12 @@ CASE(lustre_gets_its_hints_and_each_aggregator_keeps_to_one_target) {
     }
     MPI_File_read_at_all(file, 0, back, EACH, MPI_INT, MPI_STATUS_IGNORE);
     CHECK_ASCENDING(back, EACH, rank);
+
+    /* Short writes to one stripe do not interleave, and are still left to its aggregator. */
+    writes = 0;
+    MPI_File_set_view(file, 2 * STRIPE, MPI_INT, MPI_INT, "native", MPI_INFO_NULL);
+    MPI_File_write_ordered(file, back, 100, MPI_INT, MPI_STATUS_IGNORE);
+    CHECK_EQ(writes, rank == 2);
     MPI_File_close(&file);
 
     file = open_file("striped", NEW, info_of("striping_factor", "8", NULL));
@@ -131,6 +137,19 @@ CASE(a_file_keeps_allowed_hints_and_ignores_others) {
     };
     for (int i = 0; i < LENGTH(USED); i++) check_hint(file, USED[i][0], USED[i][1]);
     CHECK(!stat("hinted", &facts) && (facts.st_mode & 0777) == 0640);
+    MPI_File_close(&file);
+}
+
+CASE(aggregation_can_be_forced_and_forbidden) {
+    MPI_File file = open_file("forced", NEW, info_of("romio_cb_write", "enable", NULL));
+    MPI_File_write_ordered(file, &rank, 0, MPI_INT, MPI_STATUS_IGNORE);
+    MPI_File_write_ordered(file, &rank, 1, MPI_INT, MPI_STATUS_IGNORE);
+    CHECK_EQ(writes, rank == 0);
+    MPI_File_set_info(file, info_of("collective_buffering", "false", NULL));
+    interleave(file, 0);
+    writes = 0;
+    MPI_File_write_all(file, ascending(3, 0), 3, MPI_INT, MPI_STATUS_IGNORE);
+    CHECK_EQ(writes, 3);
     MPI_File_close(&file);
 }
 

@@ -64,6 +64,23 @@ CASE(no_nonblocking_access_waits_for_the_keeper_of_the_shared_pointer) {
     MPI_File_close(&file);
 }
 
+CASE(the_shared_pointer_moves_while_rank_0_is_outside_mpi) {
+    enum { EACH = 500 };
+    int *found = zeroed(EACH * size, sizeof(int)), *counts = zeroed(size, sizeof(int));
+    MPI_Comm writers;
+    MPI_File file = open_file(WORLD, "log");
+    MPI_Comm_split(WORLD, rank > 0, 0, &writers);
+    for (int i = 0; i < EACH && rank > 0; i++) MPI_File_write_shared(file, &rank, 1, MPI_INT, MPI_STATUS_IGNORE);
+    MPI_Barrier(writers);
+    if (rank == 0) stay_outside_until("written");
+    if (rank == 1) announce("written");
+    MPI_File_sync(file), MPI_Barrier(WORLD), MPI_File_sync(file);
+    MPI_File_read_at(file, 0, found, EACH * size, MPI_INT, MPI_STATUS_IGNORE);
+    for (int i = 0; i < EACH * size; i++) counts[found[i]]++;
+    for (int i = 0; i < size; i++) CHECK_EQ(counts[i], EACH);
+    MPI_File_close(&file);
+}
+
 /* Rank 1 keeps a lock of its own until rank 0, which needs that lock, has answered it. */
 CASE(a_rank_that_waits_for_a_lock_serves_others) {
     MPI_File file = open_file(WORLD, "locked");

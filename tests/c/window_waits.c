@@ -168,22 +168,29 @@ CASE(no_access_waits_for_its_target) {
     if (rank == 0) CHECK_ASCENDING(mine + 8, LONG - 8, 8);
 }
 
-/* Rank 1 leaves MPI with requests half sent. */
-CASE(an_origin_outside_mpi_holds_up_no_other) {
-    int *mine;
+/* Rank 1 leaves MPI with more sent than the transport could take, in accesses of `each` ints. */
+static void leave_half_sent(int each) {
+    int *mine, *data = ascending(LONG, 0), total = LONG / each * each;
     MPI_Win win = open_window(0, 1 + LONG, &mine);
     if (rank == 1) MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win);
     MPI_Barrier(WORLD);
-    if (rank == 0) stay_outside_until("begun"), announce("serving");
+    if (rank == 0) announce("outside"), stay_outside_until("begun");
     if (rank == 1) {
-        MPI_Accumulate(ascending(LONG, 0), LONG, MPI_INT, 0, 1, LONG, MPI_INT, MPI_SUM, win);
+        stay_outside_until("outside");
+        for (int at = 0; at < total; at += each) MPI_Accumulate(data + at, each, MPI_INT, 0, 1 + at, each, MPI_INT, MPI_SUM, win);
         announce("begun");
         stay_outside_until("served");
         MPI_Win_unlock(0, win);
     }
-    if (rank == 2) stay_outside_until("serving"), read_locked(MPI_LOCK_SHARED, 0, win, 0), announce("served");
+    if (rank == 0) announce("serving");
+    if (rank == 2) stay_outside_until("serving"), usleep(100000), read_locked(MPI_LOCK_SHARED, 0, win, 0), announce("served");
     MPI_Win_free(&win);
-    if (rank == 0) CHECK_ASCENDING(mine + 1, LONG, 0);
+    if (rank == 0) CHECK_ASCENDING(mine + 1, total, 0);
+}
+
+CASE(an_origin_outside_mpi_holds_up_no_other) {
+    static const int LENGTHS[] = {LONG, 1015, 333};
+    for (int i = 0; i < LENGTH(LENGTHS); i++) leave_half_sent(LENGTHS[i]);
 }
 
 static long peak_mebibytes(void) {

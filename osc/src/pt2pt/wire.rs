@@ -13,7 +13,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 pub const MOST_DATA: usize = 16 << 10;
 pub const MOST_RUNS: usize = 1024;
 pub const LONGEST_BODY: usize = MOST_RUNS * size_of::<Run>() + MOST_DATA;
-/// The longest body that travels with its head. The two are then within every BTL's eager limit.
+/// The longest body that travels with its head. The two are then within every BTL's default
+/// eager limit.
 pub const LONGEST_ATTACHED: usize = (4 << 10) - size_of::<Head>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]

@@ -12,6 +12,7 @@ cases! { "file_waits":
 cases! { "file_drivers":
     lustre_gets_its_hints_and_each_aggregator_keeps_to_one_target on 4,
     a_file_keeps_allowed_hints_and_ignores_others on 3,
+    aggregation_can_be_forced_and_forbidden on 3,
     closing_flushes_what_a_rank_has_written on 2,
     a_strided_read_takes_few_calls_and_stops_at_the_end on 3,
     a_write_takes_constant_memory on 2,
@@ -20,6 +21,13 @@ cases! { "file_drivers":
 cases! { "file_conversions":
     a_converted_read_gives_every_whole_value_before_the_end on 2,
     files_and_windows_raise_no_floating_point_flag on 2,
+}
+
+#[test]
+fn ranks_that_share_memory_move_the_shared_pointer_while_rank_0_is_outside_mpi() {
+    Job::new("file_waits", "the_shared_pointer_moves_while_rank_0_is_outside_mpi")
+        .ranks(4)
+        .passes();
 }
 
 #[test]

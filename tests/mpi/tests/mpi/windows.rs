@@ -27,7 +27,7 @@ fn an_epoch_at_a_ranks_own_memory_is_bounded() {
 #[test]
 fn an_origin_holds_up_no_other_without_single_copy() {
     let job = Job::new("window_waits", "an_origin_outside_mpi_holds_up_no_other").ranks(3);
-    job.mca("btl_sm_single_copy_mechanism", "none").passes();
+    job.mca("btl_sm_single_copy_mechanism", "none").mca("btl_sm_eager_limit", "4k").passes();
 }
 
 #[test]
