@@ -62,7 +62,7 @@ fn a_rank_that_stops_inside_an_accumulate_is_named_and_awaited() {
 /// The shell outlives the rank, so that the launcher is not the first to notice.
 #[test]
 fn a_rank_that_ends_inside_an_accumulate_ends_the_job() {
-    let rank = "./window_waits a_holder_of_the_accumulate_lock_is_named end; sleep 100";
+    let rank = "./window_waits a_holder_of_the_accumulate_lock_is_named end && sleep 100";
     Script::new(format!("mpiexec -n 2 sh -c '{rank}'"))
         .program("window_waits")
         .run()
@@ -71,7 +71,6 @@ fn a_rank_that_ends_inside_an_accumulate_ends_the_job() {
 
 #[test]
 fn a_deadlock_names_the_holder_of_a_lock() {
-    let outcome = Job::new("window_waits", "a_deadlock_names_the_holder_of_a_lock").ranks(3).run();
-    let names_holder = |line: &str| line.contains("MPI_Win_lock") && line.contains("rank 2");
-    assert!(outcome.stderr.lines().any(names_holder), "{outcome}");
+    let job = Job::new("window_waits", "a_deadlock_names_the_holder_of_a_lock").ranks(3);
+    job.run().ends(35, &["in MPI_Win_lock", "waiting for rank 2 on a window"]);
 }
