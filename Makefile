@@ -39,7 +39,7 @@ all:
 	@install -d $(TREE)/bin $(TREE)/include $(TREE)/lib/pkgconfig
 	@install -C $(BUILT)/convoy $(TREE)/bin/convoy
 	@for command in $(COMMANDS); do ln -sf convoy $(TREE)/bin/$$command; done
-	@$(CARGO) run --quiet -p convoy-signatures -- bindings/c/src/api $(BUILT)/generated
+	@$(CARGO) run --quiet -p convoy-signatures -- bindings/c/src $(BUILT)/generated
 	@CC="$(CC)" FORTRAN=$(FORTRAN) VERSION=$(VERSION) bindings/install $(BUILT) $(TREE) $(ABIS)
 	@install -C -m 644 plugin/include/convoy_btl.h $(TREE)/include/convoy_btl.h
 	@[ $(TREE)/lib/libconvoy_auditor.so -nt cli/src/abi/auditor.c ] || \
@@ -88,6 +88,7 @@ conformance: all
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/large-jobs)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/test-nfs)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/binaries)
+	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/libraries)
 
 bench: all
 	bench/all $(TREE) $(PASSES)

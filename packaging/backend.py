@@ -53,6 +53,9 @@ def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
 def pack(tree: Path, directory: Path) -> str:
     """Returns the wheel's name. Pip puts `data/` at the root of the environment."""
     files = {f"{STEM}.data/data/{name}": (data, mode) for name, data, mode in without_links(tree)}
+    if (tree / "lib/convoy/mpich").exists():
+        # mpi4py's wheel loads this ABI's library, and an extension must be built for the same one.
+        files[f"{STEM}.data/data/etc/convoy-wrapper-abi"] = (b"mpich\n", PLAIN)
     tag = f"py3-none-{platform_tag([data for data, _ in files.values()])}"
     description = f"Wheel-Version: 1.0\nGenerator: convoy\nRoot-Is-Purelib: false\nTag: {tag}\n"
     files[f"{STEM}.dist-info/METADATA"] = (METADATA, PLAIN)

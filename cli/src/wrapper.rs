@@ -3,16 +3,20 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use convoy_abi::{Abi, standard};
 
 use crate::{Result, VERSION, answer, own_path, prefix_of, shell};
 
-const LIBRARY: &str = "mpi_abi";
 /// The code of the Fortran modules.
 const MODULES: &str = "convoy_fortran";
+/// Where an installation may name the ABI that its wrappers compile for. A wheel has mpi4py's there.
+const DEFAULT_ABI_FILE: &str = "etc/convoy-wrapper-abi";
 const NO_LINKING: [&str; 6] = ["-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"];
-const QUESTIONS: &str = "compile, link, command, incdirs, libdirs, libs or version";
+const QUESTIONS: &str = "compile, link, command, incdirs, libdirs, libs, abi or version";
+const WIDE_INTEGERS: &str = "-fdefault-integer-8";
 
 #[derive(Clone, Copy)]
 pub enum Language {
@@ -32,10 +36,122 @@ impl Language {
     }
 }
 
+/// A command line, with the wrapper's own options taken out.
+#[derive(Default)]
+struct Options {
+    abi: Option<OsString>,
+    compiler: Option<String>,
+    question: Option<String>,
+    passed: Vec<OsString>,
+}
+
+impl Options {
+    fn parse(arguments: &[OsString]) -> Self {
+        let (mut options, mut arguments) = (Self::default(), arguments.iter());
+        while let Some(argument) = arguments.next() {
+            let text = argument.to_string_lossy();
+            let option = text.strip_prefix("--").or(text.strip_prefix('-')).unwrap_or_default();
+            let mut ask = |question: &str| options.question = Some(question.to_owned());
+            match option.split_once([':', '=']).unwrap_or((option, "")) {
+                ("show" | "showme" | "link-info" | "link_info", "") => ask("all"),
+                ("compile-info" | "compile_info", "") => ask("compile-info"),
+                ("show-compile-info", "") => ask("compile"),
+                ("show-link-info", "") => ask("link"),
+                ("showme", part) => ask(part),
+                ("cc" | "cxx" | "fc" | "f77" | "f90", compiler) if !compiler.is_empty() => {
+                    options.compiler = Some(compiler.to_owned())
+                }
+                ("abi", "") if option == "abi" => {
+                    options.abi = Some(arguments.next().cloned().unwrap_or_default())
+                }
+                ("abi", name) => options.abi = Some(name.into()),
+                // MPICH's wrappers ask for the standard ABI so.
+                ("mpi-abi" | "mpi_abi", "") => options.abi = Some(standard::ABI.name.into()),
+                _ => options.passed.push(argument.clone()),
+            }
+        }
+        options
+    }
+}
+
+/// Where an installation has the files for one ABI.
+struct Target {
+    abi: &'static Abi,
+    include: PathBuf,
+    /// For the linker.
+    lib: PathBuf,
+    /// For the loader.
+    run_path: PathBuf,
+}
+
+impl Target {
+    fn choose(flag: Option<OsString>) -> Result<Self> {
+        let binary = own_path()?;
+        let prefix = prefix_of(&binary);
+        let abi = chosen_abi(flag, prefix)?;
+        let run_path = prefix.join("lib");
+        let root = match *abi == standard::ABI {
+            true => prefix.to_owned(),
+            false => run_path.join("convoy").join(abi.name),
+        };
+        if !root.exists() {
+            let (name, root) = (abi.name, root.display());
+            return Err(format!(
+                "the {name} ABI needs {root}; build Convoy with {name} among its ABIS"
+            ));
+        }
+        Ok(Self { abi, include: root.join("include"), lib: root.join("lib"), run_path })
+    }
+
+    fn is_peers(&self) -> bool {
+        *self.abi != standard::ABI
+    }
+
+    fn library(&self) -> String {
+        if self.is_peers() { format!("convoy_{}", self.abi.name) } else { "mpi_abi".into() }
+    }
+
+    fn link_flags(&self, libraries: &[String]) -> Vec<OsString> {
+        let mut flags = vec![joined("-L", &self.lib)];
+        // `-Wl,` would split the path at a comma.
+        if self.run_path.as_os_str().as_bytes().contains(&b',') {
+            flags.extend(["-Xlinker".into(), joined("-rpath=", &self.run_path)]);
+        } else {
+            flags.push(joined("-Wl,-rpath,", &self.run_path));
+        }
+        if self.is_peers() {
+            // The older kind of run path also serves the libraries that were built for the peer.
+            flags.push("-Wl,--disable-new-dtags".into());
+        }
+        flags.extend(libraries.iter().map(|name| joined("-l", name)));
+        flags
+    }
+}
+
+fn chosen_abi(flag: Option<OsString>, prefix: &Path) -> Result<&'static Abi> {
+    let (variable, file) = (crate::abi::VARIABLE, prefix.join(DEFAULT_ABI_FILE));
+    let (name, source) = if let Some(name) = flag {
+        (name.to_string_lossy().into_owned(), "--abi".to_owned())
+    } else if let Some(name) = std::env::var_os(variable).filter(|name| !name.is_empty()) {
+        (name.to_string_lossy().into_owned(), variable.to_owned())
+    } else if file.exists() {
+        let source = file.display().to_string();
+        let text = std::fs::read_to_string(&file)
+            .map_err(|cause| format!("cannot read {source}: {cause}"))?;
+        (text.trim_start_matches('\u{feff}').trim().to_owned(), source)
+    } else {
+        return Ok(&standard::ABI);
+    };
+    Abi::named(&name).ok_or_else(|| {
+        format!("there is no ABI {name:?}, which {source} names; choose mpich, openmpi or standard")
+    })
+}
+
 pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
-    let binary = own_path()?;
-    let (include, lib) = (prefix_of(&binary).join("include"), prefix_of(&binary).join("lib"));
-    let (mut compile, mut libraries) = (vec![joined("-I", &include)], vec![LIBRARY]);
+    let Options { abi, compiler: chosen, question, passed } = Options::parse(arguments);
+    let (target, compiler) = (Target::choose(abi)?, compiler(language, chosen)?);
+    let Target { include, lib, .. } = &target;
+    let (mut compile, mut libraries) = (vec![joined("-I", include)], vec![target.library()]);
     if let Language::Fortran = language {
         if !include.join("mpif.h").exists() {
             return Err("this Convoy was built with FORTRAN=no; build it again without that".into());
@@ -43,30 +159,16 @@ pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
         // With mpif.h, a program passes buffers of several types to one routine.
         compile.push("-fallow-argument-mismatch".into());
         if lib.join(format!("lib{MODULES}.a")).exists() {
-            libraries.insert(0, MODULES);
+            libraries.insert(0, MODULES.into());
+        }
+        if question.is_none() && passed.iter().any(|word| word == WIDE_INTEGERS) {
+            eprintln!(
+                "mpifort: warning: MPI's integers and logicals keep 4 bytes under {WIDE_INTEGERS}, \
+                 and mpif.h cannot check them; declare its arguments with MPI_INTEGER_KIND"
+            );
         }
     }
-    let link = link_flags(&lib, &libraries);
-
-    let (mut chosen, mut question, mut passed) = (None, None, Vec::new());
-    for argument in arguments {
-        let text = argument.to_string_lossy();
-        let option = text.strip_prefix("--").or(text.strip_prefix('-')).unwrap_or_default();
-        match option.split_once([':', '=']).unwrap_or((option, "")) {
-            ("show" | "showme" | "link-info" | "link_info", "") => {
-                question = Some("all".to_owned())
-            }
-            ("compile-info" | "compile_info", "") => question = Some("compile-info".to_owned()),
-            ("show-compile-info", "") => question = Some("compile".to_owned()),
-            ("show-link-info", "") => question = Some("link".to_owned()),
-            ("showme", part) => question = Some(part.to_owned()),
-            ("cc" | "cxx" | "fc" | "f77" | "f90", compiler) if !compiler.is_empty() => {
-                chosen = Some(compiler.to_owned())
-            }
-            _ => passed.push(argument.clone()),
-        }
-    }
-    let compiler = compiler(language, chosen)?;
+    let link = target.link_flags(&libraries);
 
     // `mpicc -v` has nothing to link, and a library alone would make the compiler try.
     let is_input = |word: &OsString| word == "-" || !word.as_bytes().starts_with(b"-");
@@ -74,7 +176,13 @@ pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
         && !passed.iter().any(|word| NO_LINKING.iter().any(|flag| word == flag));
     // Ours comes first, so that another MPI's mpi.h in the user's directories cannot win.
     let unlinked = [&compiler[..], &compile, &passed].concat();
-    let whole = if links { [&unlinked[..], &link].concat() } else { unlinked.clone() };
+    // The flags of a library that was built for a peer name that peer's directory, and `-lmpi`.
+    let ahead = Vec::from_iter(target.is_peers().then(|| joined("-L", lib)));
+    let whole = if links {
+        [&compiler[..], &compile, &ahead, &passed, &link].concat()
+    } else {
+        unlinked.clone()
+    };
 
     match question.as_deref() {
         None => {
@@ -92,6 +200,7 @@ pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
         Some("incdirs") => show(&[include.into()]),
         Some("libdirs") => show(&[lib.into()]),
         Some("libs") => answer(libraries.join(" ")),
+        Some("abi") => answer(target.abi.name),
         Some("version") => answer(format!("Convoy {VERSION}")),
         Some(other) => Err(format!("--showme:{other} is not known; ask for {QUESTIONS}")),
     }
@@ -108,17 +217,6 @@ fn compiler(language: Language, chosen: Option<String>) -> Result<Vec<OsString>>
         }
     }
     Ok(vec![default.into()])
-}
-
-fn link_flags(lib: &Path, libraries: &[&str]) -> Vec<OsString> {
-    // `-Wl,` would split the path at a comma.
-    let rpath = if lib.as_os_str().as_bytes().contains(&b',') {
-        vec!["-Xlinker".into(), joined("-rpath=", lib)]
-    } else {
-        vec![joined("-Wl,-rpath,", lib)]
-    };
-    [vec![joined("-L", lib)], rpath, libraries.iter().map(|name| joined("-l", name)).collect()]
-        .concat()
 }
 
 fn joined(flag: &str, value: impl AsRef<OsStr>) -> OsString {

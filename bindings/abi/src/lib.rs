@@ -15,6 +15,8 @@ pub struct Abi {
     pub soname: &'static str,
     /// Other libraries that its programs ask for. Convoy's are empty, and load the first.
     pub companions: &'static [&'static str],
+    /// More of those, which few programs ask for and only they are given. Each is a path from `lib/`.
+    pub aliases: &'static [&'static str],
 }
 
 impl Abi {
@@ -22,6 +24,17 @@ impl Abi {
 
     pub fn named(name: &str) -> Option<&'static Self> {
         Self::ALL.into_iter().find(|abi| abi.name == name)
+    }
+
+    /// The ABI of the library that programs ask for by this name.
+    pub fn of_library(name: &str) -> Option<&'static Self> {
+        Self::ALL
+            .into_iter()
+            .find(|abi| abi.sonames().any(|soname| soname == name) || abi.alias(name).is_some())
+    }
+
+    pub fn alias(&self, name: &str) -> Option<&'static str> {
+        self.aliases.iter().copied().find(|path| path.rsplit('/').next() == Some(name))
     }
 
     pub fn sonames(&self) -> impl Iterator<Item = &'static str> {
@@ -34,8 +47,12 @@ pub const MARK: &str = "convoy_library";
 
 /// Whether a file's name is that of an MPI library, of whichever maker and version.
 pub fn is_mpi_library(file_name: &str) -> bool {
-    let stem = file_name.split_once(".so").map(|(stem, _)| stem);
-    matches!(stem, Some("libmpi" | "libmpich" | "libmpi_abi"))
+    let Some((stem, _)) = file_name.split_once(".so") else { return false };
+    // Cray adds a compiler, and perhaps its version, as in `libmpi_gnu_91`.
+    let (mut words, variants) =
+        (stem.split('_'), ["abi", "amd", "aocc", "cray", "gnu", "intel", "nvidia", "pgi"]);
+    matches!(words.next(), Some("libmpi" | "libmpich"))
+        && words.next().is_none_or(|word| variants.contains(&word))
 }
 
 /// A constant as the header declares it.
@@ -163,14 +180,42 @@ pub const fn within<Block>(block: *const Block, offset: usize) -> *const u8 {
     block.cast::<u8>().wrapping_add(offset)
 }
 
-/// Exports Fortran common blocks, each with its type. A program's own copy takes the place of one.
+/// A Fortran common block that holds special constants.
+pub struct CommonBlock {
+    /// With C's terminator.
+    pub symbol: &'static str,
+    /// Of the copy that the loader has bound the library to.
+    pub address: *const u8,
+    pub size: usize,
+}
+
+/// Exports Fortran common blocks, each with its type, and lists them in `COMMON_BLOCKS`.
+///
+/// They lie among the initialised data. GNU ld then takes a program's blocks for references to
+/// these, where it would otherwise give each library a copy of its own.
 #[macro_export]
 macro_rules! common_blocks {
-    ($($name:ident: $type:ty),+ $(,)?) => {$(
-        // SAFETY: a block holds only integers or characters.
-        #[unsafe(no_mangle)]
-        static mut $name: $type = unsafe { std::mem::zeroed() };
-    )+};
+    ($($name:ident: $type:ty),+ $(,)?) => {
+        $(
+            // SAFETY: a block holds only integers or characters.
+            #[unsafe(no_mangle)]
+            #[unsafe(link_section = concat!(".data.", stringify!($name)))]
+            static mut $name: $type = unsafe { std::mem::zeroed() };
+            // The linker warns if a program's block is more aligned than ours, as gfortran's is for
+            // AVX-512. An aligned type would also change the size, which binaries depend on.
+            std::arch::global_asm!(
+                concat!(".pushsection .data.", stringify!($name), ", \"aw\""),
+                ".balign 64",
+                ".popsection"
+            );
+        )+
+
+        pub const COMMON_BLOCKS: &[$crate::CommonBlock] = &[$($crate::CommonBlock {
+            symbol: concat!(stringify!($name), "\0"),
+            address: (&raw const $name).cast(),
+            size: size_of::<$type>(),
+        }),+];
+    };
 }
 
 /// Exports the variables by which C knows Fortran's `MPI_STATUS_IGNORE` and `MPI_STATUSES_IGNORE`.

@@ -2,10 +2,18 @@
 
 use crate::{Abi, ExtraDatatype};
 
+/// Cray MPICH names its libraries after the compiler.
+macro_rules! crays {
+    ($($compiler:literal)+) => {
+        &[$(concat!("libmpi_", $compiler, ".so.12"), concat!("libmpifort_", $compiler, ".so.12")),+]
+    };
+}
+
 pub const ABI: Abi = Abi {
     name: "mpich",
     soname: "libmpi.so.12",
     companions: &["libmpich.so.12", "libmpifort.so.12", "libmpichfort.so.12"],
+    aliases: crays!("amd" "aocc" "cray" "intel" "nvidia" "gnu" "gnu_82" "gnu_91" "gnu_103" "gnu_112" "gnu_123"),
 };
 
 /// Every kind of handle is an `int`, except that a file's is a pointer.
@@ -247,6 +255,9 @@ crate::constants! {
     "MPI_T_pvar_session" as usize { T_PVAR_SESSION_NULL = 0 }
     "MPI_T_pvar_handle" as usize { T_PVAR_HANDLE_NULL = 0 }
     "MPI_Datatype" as Handle { LB = 0x4c00_0010, UB = 0x4c00_0011 }
+    "int" as i32 {
+        COMBINER_HVECTOR_INTEGER = 5, COMBINER_HINDEXED_INTEGER = 8, COMBINER_STRUCT_INTEGER = 11,
+    }
 }
 
 /// What `MPI_Abi_get_version` gives where the ABI is not the standard one.

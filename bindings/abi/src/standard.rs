@@ -2,7 +2,18 @@
 
 use crate::{Abi, ExtraDatatype};
 
-pub const ABI: Abi = Abi { name: "standard", soname: "libmpi_abi.so.1", companions: &[] };
+pub const ABI: Abi = Abi {
+    name: "standard",
+    soname: "libmpi_abi.so.1",
+    companions: &[],
+    // It lies apart, so that no program finds it unless `mpiexec` has ruled out a draft.
+    aliases: &["convoy/libmpi_abi.so.0"],
+};
+
+/// MPICH 5.0.0 and 5.0.1 give the final ABI this name. Drafts, whose values differ, have it too.
+pub const AMBIGUOUS_SONAME: &str = "libmpi_abi.so.0";
+/// A function that came with the final ABI.
+pub const FINAL_SYMBOL: &str = "MPI_Abi_get_fortran_booleans";
 
 /// Every kind of handle is a pointer. Those below 4,096 are predefined.
 pub type Handle = usize;
@@ -44,7 +55,7 @@ pub const fn handle_from_word(word: usize) -> Handle {
 }
 
 /// `MPI_LB` and `MPI_UB`, which MPI 3.0 removed.
-pub const BOUND_MARKERS: Option<[Handle; 2]> = None;
+pub const BOUND_MARKERS: Option<[Handle; 2]> = Some([LB, UB]);
 
 pub const EXTRA_DATATYPES: &[ExtraDatatype<Handle>] = &[];
 
@@ -217,6 +228,12 @@ crate::constants! {
     "MPI_T_cvar_handle" as Handle { T_CVAR_HANDLE_NULL = 0 }
     "MPI_T_pvar_session" as Handle { T_PVAR_SESSION_NULL = 0 }
     "MPI_T_pvar_handle" as Handle { T_PVAR_HANDLE_NULL = 0, T_PVAR_ALL_HANDLES = 1 }
+    // MPI 3.0 removed these, and both peers still give them to Fortran. The ABI leaves the values free.
+    "MPI_Datatype" as Handle { LB = 0x204, UB = 0x205 }
+    "int" as i32 {
+        COMBINER_HVECTOR_INTEGER = 125, COMBINER_HINDEXED_INTEGER = 126,
+        COMBINER_STRUCT_INTEGER = 127,
+    }
 }
 
 crate::in_engine_order!();

@@ -1,5 +1,6 @@
 //! Which language called, for the functions that keep a program's callbacks or attributes.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 
 use convoy_core::Result;
@@ -20,7 +21,35 @@ pub enum Language {
     Fortran77,
 }
 
+thread_local! {
+    /// The Fortran call that is on its way through C's entry point, and the address of its callback
+    /// or attribute. A profiler may make calls of its own in between, which pass other addresses.
+    static UNDER_WAY: Cell<(Language, usize)> = const { Cell::new((Language::C, 0)) };
+}
+
 impl Language {
+    /// Makes a call of C's entry point, which will know this language by the address `witness`.
+    pub fn calls(self, witness: usize, call: impl FnOnce() -> c_int) -> c_int {
+        let outer = UNDER_WAY.replace((self, witness));
+        let code = call();
+        UNDER_WAY.set(outer);
+        code
+    }
+
+    /// The language of the call that has passed this callback or attribute.
+    ///
+    /// # Safety
+    /// The type is a pointer, a wrapper of one, or an optional function.
+    pub unsafe fn of<P>(witness: &P) -> Self {
+        const { assert!(size_of::<P>() == size_of::<usize>()) };
+        // SAFETY: the caller says so.
+        let address: usize = unsafe { std::mem::transmute_copy(witness) };
+        match UNDER_WAY.get() {
+            (language, expected) if expected == address => language,
+            _ => Self::C,
+        }
+    }
+
     /// A handle, for a callback that takes it by reference.
     pub fn word(self, handle: Handle) -> usize {
         match self {

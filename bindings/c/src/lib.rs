@@ -1,7 +1,7 @@
 //! The C bindings. Each of three leaf crates compiles them for one ABI, which its build script names.
 
-// Some items serve only the Fortran entry points, and some of those only `mpi_f08`.
-#![cfg_attr(not(all(feature = "fortran", abi = "standard")), allow(dead_code))]
+// Some items serve only the Fortran entry points.
+#![cfg_attr(not(feature = "fortran"), allow(dead_code))]
 
 #[cfg_attr(abi = "standard", path = "../../abi/src/linked/standard.rs")]
 #[cfg_attr(abi = "mpich", path = "../../abi/src/linked/mpich.rs")]
@@ -14,6 +14,7 @@ mod errors;
 #[cfg(feature = "fortran")]
 mod fortran;
 mod language;
+mod loader;
 mod objects;
 mod peers;
 mod rivals;

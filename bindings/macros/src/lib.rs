@@ -44,23 +44,30 @@ fn entry_points(item: &ItemFn, style: Style, function: &Function) -> TokenStream
         }
         _ => (quote!(::std::ffi::c_int), guarded_body(item, style, function)),
     };
-    let [public, profiling] =
-        ["MPI_", "PMPI_"].map(|prefix| format_ident!("{prefix}{}", function.name));
     let signature = quote!((#(#names: #types),*) -> #output);
-    let language = function.takes_language();
-    let told = language.then(|| quote!(arg_language: crate::language::Language,));
-    let from_c = language.then(|| quote!(crate::language::Language::C,));
-    let fortran = fortran::entry_points(function);
+    let symbol = |prefix: &str, condition: TokenStream| {
+        let name = format_ident!("{prefix}{}", function.name);
+        quote! {
+            #condition
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn #name #signature { unsafe { enter(#(#names),*) } }
+        }
+    };
     // Neither symbol calls the other, so a tool that replaces one sees only the program's calls.
+    let mut symbols = Vec::from(["MPI_", "PMPI_"].map(|prefix| symbol(prefix, quote!())));
+    if function.was_extension() {
+        symbols.extend(["MPIX_", "PMPIX_"].map(|it| symbol(it, quote!(#[cfg(abi = "openmpi")]))));
+    }
+    let language = function.language_witness().map(local).map(
+        |witness| quote!(let arg_language = unsafe { crate::language::Language::of(&#witness) };),
+    );
+    let fortran = fortran::entry_points(function, quote!((#(#types),*) -> #output));
     quote! {
         #[allow(non_snake_case, clippy::too_many_arguments, clippy::undocumented_unsafe_blocks)]
         const _: () = {
             #[inline(never)]
-            unsafe extern "C-unwind" fn enter(#told #(#names: #types),*) -> #output { #body }
-            #[unsafe(no_mangle)]
-            unsafe extern "C-unwind" fn #public #signature { unsafe { enter(#from_c #(#names),*) } }
-            #[unsafe(no_mangle)]
-            unsafe extern "C-unwind" fn #profiling #signature { unsafe { enter(#from_c #(#names),*) } }
+            unsafe extern "C-unwind" fn enter #signature { #language #body }
+            #(#symbols)*
             #fortran
         };
     }

@@ -13,6 +13,10 @@ const NARROW: [&str; 10] = [
     "Type_hvector", "Type_lb", "Type_struct", "Type_ub",
 ];
 
+/// The other functions of MPI-1 that `mpi_f08` lacks.
+const OBSOLETE: [&str; 5] =
+    ["Attr_delete", "Errhandler_create", "Errhandler_get", "Errhandler_set", "Keyval_free"];
+
 pub const HANDLES: [&str; 11] = [
     "Comm",
     "Datatype",
@@ -127,6 +131,24 @@ impl<'a> Routine<'a> {
         self.passed().any(|argument| matches!(argument.role, Role::Buffer(_)))
     }
 
+    /// Whether an argument is a buffer whose own address matters after the call has returned.
+    pub fn keeps(&self, argument: &Argument) -> bool {
+        match argument.role {
+            Role::Buffer(Section::Staged) => {
+                self.has("request") || self.function.name.contains("_begin")
+            }
+            Role::Buffer(_) => true,
+            _ => false,
+        }
+    }
+
+    /// The name by which `mpi_f08` calls it with C's descriptors, without the prefix, if it does.
+    /// For any other interface, gfortran passes `a%x` or `s(:)(2:3)` as a copy that ends with the call.
+    pub fn binding_label(&self) -> Option<String> {
+        let keeps_buffer = self.passed().any(|argument| self.keeps(argument));
+        self.f08_name().filter(|_| keeps_buffer).map(|_| format!("{}_cfi", self.function.name))
+    }
+
     pub fn has_ierror(&self) -> bool {
         self.function.value.is_none() && self.function.name != "Pcontrol"
     }
@@ -151,7 +173,7 @@ impl<'a> Routine<'a> {
     /// Its specific name in `mpi_f08`, without the prefix, if it is there.
     pub fn f08_name(&self) -> Option<String> {
         let name = &self.function.name;
-        let obsolete = self.is_narrow() || ["Attr_delete", "Keyval_free"].contains(&name.as_str());
+        let obsolete = self.is_narrow() || OBSOLETE.contains(&name.as_str());
         // `MPI_Aint` and `MPI_Count` are one kind, so some twins would be the same routine.
         let widens = |parameter: &Parameter| parameter.c.as_ref().is_some_and(|c| c.widens);
         let redundant = self.function.large && !self.function.parameters.iter().any(widens);

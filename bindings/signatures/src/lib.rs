@@ -81,8 +81,23 @@ pub struct Function {
 }
 
 impl Function {
-    pub fn takes_language(&self) -> bool {
+    fn takes_language(&self) -> bool {
         self.parameters.iter().any(Parameter::is_language)
+    }
+
+    /// The last callback or attribute of a function that takes a language. Its address tells a
+    /// Fortran call, even one that has passed through a profiler in C.
+    pub fn language_witness(&self) -> Option<&Parameter> {
+        let is_witness = |parameter: &&Parameter| {
+            let is_callback = parameter.c.as_ref().is_some_and(|c| c.plain.contains("_function"));
+            is_callback || parameter.c_name() == "attribute_val"
+        };
+        self.parameters.iter().rfind(is_witness).filter(|_| self.takes_language())
+    }
+
+    /// Whether Open MPI 4 has it as an extension, with the prefix `MPIX_`.
+    pub fn was_extension(&self) -> bool {
+        self.runner == Some("persistent") && !self.large
     }
 }
 

@@ -29,3 +29,19 @@ pub const SENTINELS: Sentinels = Sentinels {
 };
 
 convoy_abi::status_sentinels_for_c!();
+
+// Profilers that wrap Fortran's routines know its special constants by these.
+#[unsafe(no_mangle)]
+static mut MPIR_F_MPI_BOTTOM: *const u8 = SENTINELS.bottom;
+#[unsafe(no_mangle)]
+static mut MPIR_F_MPI_IN_PLACE: *const u8 = SENTINELS.in_place;
+#[unsafe(no_mangle)]
+static mut MPIR_F_MPI_BUFFER_AUTOMATIC: *const u8 = SENTINELS.buffer_automatic;
+#[unsafe(no_mangle)]
+static mut MPIR_F_MPI_UNWEIGHTED: *const u8 = SENTINELS.unweighted;
+#[unsafe(no_mangle)]
+static mut MPIR_F_MPI_WEIGHTS_EMPTY: *const u8 = SENTINELS.weights_empty;
+
+/// In MPICH it sets those variables, which here the loader has set.
+#[unsafe(no_mangle)]
+extern "C" fn mpirinitf_() {}

@@ -3,12 +3,8 @@
 pub use convoy_abi::standard::*;
 use convoy_abi::{Sentinels, within};
 
-/// The linker warns if a program's block is more aligned than ours, as gfortran's is for AVX-512.
-#[repr(C, align(64))]
-struct Block<const BYTES: usize>([u8; BYTES]);
-
-// `bindings/fortran/mpif.h.in` lays these out.
-convoy_abi::common_blocks!(convoy_sentinels_: Block<128>, convoy_text_sentinels_: Block<64>);
+// `bindings/fortran/blocks` lays out these, and those of the other ABIs.
+convoy_abi::common_blocks!(convoy_sentinels_: [i32; 32], convoy_text_sentinels_: [u8; 64]);
 
 pub const SENTINELS: Sentinels = Sentinels {
     bottom: within(&raw const convoy_sentinels_, 64),
@@ -22,3 +18,5 @@ pub const SENTINELS: Sentinels = Sentinels {
     argv_null: within(&raw const convoy_text_sentinels_, 0),
     argvs_null: within(&raw const convoy_text_sentinels_, 1),
 };
+
+convoy_abi::status_sentinels_for_c!();

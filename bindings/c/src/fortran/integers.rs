@@ -59,10 +59,8 @@ impl Length {
 }
 
 /// Addresses that MPI-1 keeps in default integers. Their differences are right if they fit.
-#[cfg(not(abi = "standard"))]
 pub struct Addresses(Vec<i64>);
 
-#[cfg(not(abi = "standard"))]
 impl Addresses {
     pub unsafe fn of(array: Ref, count: c_int) -> Self {
         // SAFETY: see the parent module.

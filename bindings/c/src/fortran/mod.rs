@@ -6,20 +6,23 @@
 //! A type that stands in for an argument has `pointer`, which C's function is given, and if the
 //! argument is written, `store`, which hands the result to Fortran.
 
+mod blocks;
 mod callbacks;
+mod descriptors;
 mod handles;
 mod integers;
-#[cfg(abi = "standard")]
+#[cfg(not(abi = "standard"))]
+mod modules;
+mod replaceable;
 mod sections;
 mod text;
 
 use std::ffi::c_int;
 
+pub use descriptors::from_c_descriptor;
 pub use handles::{Handles, Place, children, degrees, is_root, partners};
-#[cfg(not(abi = "standard"))]
-pub use integers::Addresses;
-pub use integers::{Indices, Length};
-#[cfg(abi = "standard")]
+pub use integers::{Addresses, Indices, Length};
+pub use replaceable::Replaceable;
 pub use sections::with_sections;
 pub use text::{Room, Table, Text, Words};
 
@@ -43,6 +46,10 @@ impl Ref {
     unsafe fn set<T>(self, value: T) {
         // SAFETY: see the module.
         unsafe { self.0.cast::<T>().write_unaligned(value) }
+    }
+
+    pub fn address(self) -> usize {
+        self.0.addr()
     }
 
     /// The element of an array of default integers.
@@ -81,10 +88,17 @@ impl Ref {
         }
     }
 
+    /// What to compare with the addresses of the special constants.
+    #[inline(always)]
+    fn as_sentinel(self) -> *const u8 {
+        blocks::in_our_copy(self.0)
+    }
+
     /// C's constant in place of Fortran's variable, if this is one of them.
     #[inline(always)]
     fn or_constant<const N: usize>(self, constants: [(*const u8, usize); N]) -> Self {
-        let found = constants.into_iter().find(|&(sentinel, _)| sentinel == self.0);
+        let address = self.as_sentinel();
+        let found = constants.into_iter().find(|&(sentinel, _)| sentinel == address);
         found.map_or(self, |(_, constant)| Self(std::ptr::without_provenance_mut(constant)))
     }
 
@@ -131,6 +145,22 @@ macro_rules! sync_reg {
         extern "C" fn $name(_buffer: Ref) {}
     )+};
 }
-sync_reg!(mpi_f_sync_reg_ pmpi_f_sync_reg_);
-#[cfg(abi = "standard")]
-sync_reg!(mpi_f_sync_reg_f08ts_ pmpi_f_sync_reg_f08ts_);
+sync_reg! {
+    mpi_f_sync_reg_ pmpi_f_sync_reg_ mpi_f_sync_reg_f08ts_ pmpi_f_sync_reg_f08ts_
+    MPI_F_sync_reg_cfi PMPI_F_sync_reg_cfi
+}
+
+/// A status is laid out alike in all interfaces. `mpif.h` finds these, and the modules have their own.
+macro_rules! status_conversions {
+    ($($name:ident)+) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(from: Ref, to: Ref, ierror: Ref) {
+            // SAFETY: see the module.
+            unsafe {
+                to.set(from.value::<abi::Status>());
+                ierror.report(abi::SUCCESS);
+            }
+        }
+    )+};
+}
+status_conversions!(mpi_status_f2f08_ pmpi_status_f2f08_ mpi_status_f082f_ pmpi_status_f082f_);

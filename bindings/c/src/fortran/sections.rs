@@ -7,53 +7,12 @@ use convoy_core::{Result, ensure};
 use convoy_runtime::lock;
 
 use super::Ref;
+use super::descriptors::{Descriptor, examine};
 use crate::abi::{self, Handle};
 use crate::args::{Count, Memory};
-use crate::objects::staged::{Section, Staged};
+use crate::objects::staged::Staged;
 use crate::objects::{Datatype, Kind, Object};
 use crate::{entry, state};
-
-/// How gfortran has passed an array of assumed rank since version 8. Its dimensions follow.
-#[repr(C)]
-struct Descriptor {
-    first: Ref,
-    _offset: isize,
-    size: usize,
-    _version: c_int,
-    rank: u8,
-    _type_and_attribute: [u8; 3],
-    /// The unit of the strides. It exceeds `size` where the elements are parts of larger ones.
-    span: isize,
-}
-
-#[repr(C)]
-struct Dimension {
-    stride: isize,
-    lower: isize,
-    upper: isize,
-}
-
-/// The first element of a buffer, and its section if it is not contiguous.
-#[inline]
-unsafe fn examine(buffer: Ref) -> (Memory, Option<Section>) {
-    let descriptor = buffer.0.cast::<Descriptor>();
-    // SAFETY: see the parent module.
-    let (&Descriptor { first, size, span, .. }, dimensions) = unsafe {
-        let dimensions = descriptor.add(1).cast::<Dimension>();
-        (&*descriptor, std::slice::from_raw_parts(dimensions, (*descriptor).rank.into()))
-    };
-    // The last extent of an array of assumed size is negative. Such an array is contiguous.
-    let shape = dimensions.iter().map(|&Dimension { stride, lower, upper }| {
-        ((upper - lower + 1).max(0) as usize, stride * span.max(size as isize))
-    });
-    let follow = |bytes: isize, (extent, stride)| {
-        (extent == 1 || stride == bytes).then_some(bytes * extent as isize)
-    };
-    let is_contiguous = shape.clone().try_fold(size as isize, follow).is_some()
-        || shape.clone().any(|(extent, _)| extent == 0);
-    let first = first.buffer();
-    (first, (!is_contiguous).then(|| Section { first, size, dimensions: shape.collect() }))
-}
 
 /// What a call needs for its buffers that are not contiguous.
 #[derive(Default)]

@@ -89,7 +89,7 @@ impl Words {
     }
 
     pub unsafe fn arguments(array: Ref, length: usize, is_read: bool) -> Self {
-        if !is_read || SENTINELS.argv_null == array.0 {
+        if !is_read || SENTINELS.argv_null == array.as_sentinel() {
             return Self::new(std::iter::empty());
         }
         // SAFETY: see the parent module.
@@ -114,7 +114,7 @@ pub struct Table {
 
 impl Table {
     pub unsafe fn of(array: Ref, length: usize, count: usize) -> Self {
-        let row = |at: usize| match SENTINELS.argvs_null == array.0 {
+        let row = |at: usize| match SENTINELS.argvs_null == array.as_sentinel() {
             true => Words::new(std::iter::empty()),
             // SAFETY: see the parent module.
             false => unsafe {

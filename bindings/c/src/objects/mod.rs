@@ -125,6 +125,7 @@ impl Kind {
         } else if self.made(handle) {
             Error::new(class, format_args!("the {noun} ({word:#x}) has been freed"))
         } else {
+            crate::rivals::warn();
             Error::new(
                 class,
                 format_args!("{word:#x} is no {noun}; check that the variable was set"),

@@ -113,7 +113,12 @@ fn win_f2c(win: i32) -> Raw<Win> {
     win_fromint(win)
 }
 
-/// A status is laid out alike in all three languages.
+// A status is laid out alike in all three languages, and only its type in the header differs.
+type FortranStatusIn = StatusIn;
+type FortranStatusEdit = StatusEdit;
+type F08StatusIn = StatusIn;
+type F08StatusEdit = StatusEdit;
+
 fn copy(from: StatusIn, to: StatusEdit) -> Result<()> {
     let status = from.get();
     to.edit(|to| *to = status);
@@ -121,31 +126,31 @@ fn copy(from: StatusIn, to: StatusEdit) -> Result<()> {
 }
 
 #[mpi(anytime)]
-fn status_c2f(c_status: StatusIn, f_status: StatusEdit) -> Result<()> {
+fn status_c2f(c_status: StatusIn, f_status: FortranStatusEdit) -> Result<()> {
     copy(c_status, f_status)
 }
 
 #[mpi(anytime)]
-fn status_f2c(f_status: StatusIn, c_status: StatusEdit) -> Result<()> {
+fn status_f2c(f_status: FortranStatusIn, c_status: StatusEdit) -> Result<()> {
     copy(f_status, c_status)
 }
 
 #[mpi(anytime)]
-fn status_c2f08(c_status: StatusIn, f08_status: StatusEdit) -> Result<()> {
+fn status_c2f08(c_status: StatusIn, f08_status: F08StatusEdit) -> Result<()> {
     copy(c_status, f08_status)
 }
 
 #[mpi(anytime)]
-fn status_f082c(f08_status: StatusIn, c_status: StatusEdit) -> Result<()> {
+fn status_f082c(f08_status: F08StatusIn, c_status: StatusEdit) -> Result<()> {
     copy(f08_status, c_status)
 }
 
 #[mpi(anytime)]
-fn status_f2f08(f_status: StatusIn, f08_status: StatusEdit) -> Result<()> {
+fn status_f2f08(f_status: FortranStatusIn, f08_status: F08StatusEdit) -> Result<()> {
     copy(f_status, f08_status)
 }
 
 #[mpi(anytime)]
-fn status_f082f(f08_status: StatusIn, f_status: StatusEdit) -> Result<()> {
+fn status_f082f(f08_status: F08StatusIn, f_status: FortranStatusEdit) -> Result<()> {
     copy(f08_status, f_status)
 }

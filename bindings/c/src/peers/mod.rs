@@ -2,10 +2,8 @@
 
 #[cfg(not(abi = "standard"))]
 mod callbacks;
-#[cfg(not(abi = "standard"))]
 mod conversion;
 #[cfg(not(abi = "standard"))]
 mod extensions;
 mod gpu;
-#[cfg(not(abi = "standard"))]
 mod removed;

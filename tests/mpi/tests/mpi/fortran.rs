@@ -1,22 +1,39 @@
-//! The programs in `tests/fortran`, one for each of Fortran's three interfaces.
+//! The programs in `tests/fortran`, in each of Fortran's three interfaces.
 
 use crate::harness::{FABRICS, Script, peers, prefix};
 
-const NO_FORTRAN: &str = "Convoy was built without gfortran, or with FORTRAN=no";
+pub const NO_FORTRAN: &str = "Convoy was built without gfortran, or with FORTRAN=no";
 
-fn has_fortran() -> bool {
+pub fn has_fortran() -> bool {
     prefix().join("include/mpi_f08.mod").exists()
+}
+
+/// `$ABIS` are those that the installation has, and `$INTERFACES` the flags that `interface.h` takes.
+fn script(text: &str) -> Script {
+    let prelude = r#"ABIS=standard INTERFACES='-DHEADER -DMODULE -DF08' SOURCES=$REPOSITORY/tests/fortran
+        for abi in mpich openmpi; do [[ ! -e $PREFIX/lib/convoy/$abi ]] || ABIS+=" $abi"; done
+        "#;
+    Script::new(format!("{prelude}{text}"))
+}
+
+fn abis() -> usize {
+    1 + ["mpich", "openmpi"]
+        .iter()
+        .filter(|abi| prefix().join("lib/convoy").join(abi).exists())
+        .count()
 }
 
 #[track_caller]
 fn passes(source: &str, flags: &str) {
     require!(has_fortran(), "{NO_FORTRAN}");
-    let script = format!(
-        "mpifort -O2 {flags} $REPOSITORY/tests/fortran/{source} -o program
-        for fabric in {}; do mpiexec -n 3 --mca btl self,$fabric ./program; done",
+    let text = format!(
+        "for abi in $ABIS; do
+            mpifort --abi $abi -O2 {flags} $SOURCES/{source} -o program
+            for fabric in {}; do mpiexec -n 3 --mca btl self,$fabric ./program; done
+        done",
         FABRICS.join(" ")
     );
-    Script::new(script).run().passes(3 * FABRICS.len());
+    script(&text).run().passes(3 * FABRICS.len() * abis());
 }
 
 #[test]
@@ -33,6 +50,96 @@ fn the_module_mpi() {
 #[test]
 fn the_module_mpi_f08() {
     passes("f08.f90", "-std=f2018 -Wall -Werror");
+}
+
+#[test]
+fn parts_of_elements_are_buffers_for_calls_that_keep_them() {
+    passes("parts.f90", "-std=f2018 -Wall -Werror -O0");
+}
+
+#[test]
+fn a_library_has_the_special_constants_in_any_order_of_loading() {
+    require!(has_fortran(), "{NO_FORTRAN}");
+    // GNU ld leaves the common blocks to Convoy. With gold, as with a peer, the library has its own.
+    let text = r#"cc "$REPOSITORY/tests/c/interpreter.c" -o interpreter; mpifort $SOURCES/child.f90 -o child
+        for abi in $ABIS; do for interface in $INTERFACES; do
+            mpifort --abi $abi -w -fPIC $interface -c $SOURCES/constants.F90
+            for linker in bfd gold; do
+                mpifort --abi $abi -fuse-ld=$linker -shared constants.o -o one.so; cp one.so two.so
+                mpi=$(ldd one.so | awk '/libmpi/ { print $3 }')
+                for before in '' ":$mpi" :./two.so; do mpiexec -n 1 ./interpreter $before ./one.so; done
+            done
+        done; done"#;
+    script(text).run().passes(abis() * 3 * 2 * 3);
+}
+
+#[test]
+fn a_library_that_hides_its_symbols_has_them_too() {
+    require!(has_fortran(), "{NO_FORTRAN}");
+    let text = r#"cc "$REPOSITORY/tests/c/interpreter.c" -o interpreter; mpifort $SOURCES/child.f90 -o child
+        echo '{ global: run; local: *; };' >exports
+        for abi in $ABIS; do
+            mpifort --abi $abi -fPIC -DF08 $SOURCES/constants.F90 -shared -Wl,--version-script=exports,-Bsymbolic -o one.so
+            mpiexec -n 1 ./interpreter ./one.so
+        done"#;
+    script(text).run().passes(abis());
+}
+
+#[test]
+fn flags_that_change_the_default_kinds_change_no_declaration() {
+    require!(has_fortran(), "{NO_FORTRAN}");
+    let text = r#"mpifort $SOURCES/child.f90 -o child
+        echo 'interface; subroutine run() bind(C); end; end interface; call run; end' >main.f90
+        for interface in $INTERFACES; do for flag in -fdefault-real-8 -fdefault-real-16 -fdefault-integer-8; do
+            mpifort -w $flag $interface $SOURCES/constants.F90 main.f90 -o program 2>>said
+            mpiexec -n 1 ./program
+        done; done
+        grep -c 'keep 4 bytes under -fdefault-integer-8' said"#;
+    script(text).run().prints(&("passed\n".repeat(9) + "3\n"));
+}
+
+#[test]
+fn a_profiler_in_c_sees_each_call_once() {
+    require!(has_fortran(), "{NO_FORTRAN}");
+    let text = r#"for abi in $ABIS; do export CONVOY_ABI=$abi
+            mpicc -fPIC -c "$REPOSITORY/tests/c/profiler.c"; mpicc -shared profiler.o -o profiler.so
+            for interface in $INTERFACES; do
+                mpifort -w $interface -c $SOURCES/profiled.F90
+                mpifort profiled.o -o plain; mpifort profiled.o profiler.o -o linked
+                mpiexec -n 1 -x LD_PRELOAD=$PWD/profiler.so ./plain 2>&1
+                mpiexec -n 1 ./linked 2>&1
+            done
+        done"#;
+    let calls = "Init Barrier Irecv Wait Allreduce Comm_create_keyval Comm_get_attr Finalize";
+    let seen: String = calls.split(' ').map(|name| format!("C: MPI_{name}\n")).collect();
+    script(text).run().prints(&seen.repeat(abis() * 3 * 2));
+}
+
+#[test]
+fn a_call_that_a_profiler_in_fortran_has_seen_passes_the_one_in_c_by() {
+    require!(has_fortran(), "{NO_FORTRAN}");
+    let text = r#"mpicc -c "$REPOSITORY/tests/c/profiler.c" -o in_c.o
+        for interface in $INTERFACES; do
+            mpifort -w $interface $SOURCES/{profiled,profiler}.F90 in_c.o -o program
+            mpiexec -n 1 ./program 2>&1 | grep 'Barrier\|Irecv'
+        done"#;
+    script(text).run().prints(&"Fortran: MPI_Barrier\nFortran: MPI_Irecv\n".repeat(3));
+}
+
+#[test]
+fn what_both_peers_offer_builds_with_mpifort() {
+    passes("removed.F90", "-w -DMODULE");
+}
+
+#[test]
+fn a_binary_finds_the_code_of_a_peers_module() {
+    require!(has_fortran(), "{NO_FORTRAN}");
+    require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    // Only a newer gfortran reads this MPICH's module, so `ci/libraries` tries Debian's.
+    let text = "compiler=gfortran
+        peer_cc openmpi -DMODULE $SOURCES/removed.F90 -lmpi_usempi_ignore_tkr -lmpi_mpifh -o openmpi
+        mpiexec -n 1 ./openmpi";
+    script(&(peers::prelude() + text)).run().passes(1);
 }
 
 #[test]
@@ -83,6 +190,7 @@ fn the_library_has_each_routine_that_the_modules_declare() {
     let script = r#"zcat "$PREFIX"/include/mpi{,_f08}.mod | tr '\n' ' ' | tr -s ' ' | sed 's/( /(/g' |
             grep -oP "'\Kp?mpi_\w+(?=' '\w*' '' \d+ \(\(PROCEDURE \S+ \S+ BODY [^)]*EXTERNAL)" |
             sed 's/$/_/' | sort -u >declared
+        zcat "$PREFIX/include/mpi_f08.mod" | grep -oP 'P?MPI_\w+_cfi' | sort -u -o declared declared -
         (($(wc -l <declared) > 1500))
         nm -D --defined-only -j "$PREFIX/lib/libmpi_abi.so.1" | sort | comm -23 declared -"#;
     Script::new(script).run().prints("");
@@ -91,6 +199,6 @@ fn the_library_has_each_routine_that_the_modules_declare() {
 #[test]
 fn without_a_compiler_the_build_says_so_and_goes_on() {
     let script = r#"mkdir -p generated tree/include; touch generated/mpif.h
-        FC=absent "$REPOSITORY/bindings/fortran/install" . tree | grep -c 'Not building the Fortran'"#;
+        FC=absent "$REPOSITORY/bindings/fortran/install" generated tree | grep -c 'Not building the Fortran'"#;
     Script::new(script).run().prints("1\n");
 }

@@ -12,8 +12,10 @@ pub struct Prototype {
     pub parameters: Vec<String>,
 }
 
+/// The part of our header that is the standard ABI.
 fn ours() -> String {
-    read_to_string(prefix().join("include/mpi.h")).unwrap()
+    let header = read_to_string(prefix().join("include/mpi.h")).unwrap();
+    header.split_once("/* Beyond the standard ABI").unwrap().0.to_owned()
 }
 
 /// MPICH's `mpi_abi.h`, which `ci/test` installs.

@@ -2,23 +2,53 @@
 
 use std::fmt::Write;
 
-use convoy_abi::standard::CONSTANTS;
 use convoy_signatures::Function;
+
+use crate::target::Target;
 
 const TEMPLATE: &str = include_str!("../../../mpi.h.in");
 
-pub fn header(functions: &[Function]) -> Result<String, std::fmt::Error> {
-    let prototypes = ["MPI_", "PMPI_"].map(|prefix| {
-        functions.iter().map(|function| prototype(prefix, function)).collect::<String>()
-    });
+/// `beyond` are the functions that the peers have and the standard ABI lacks.
+pub fn header(
+    target: &Target,
+    functions: &[Function],
+    beyond: &[Function],
+) -> Result<String, std::fmt::Error> {
+    let is_standard = *target.abi == convoy_abi::standard::ABI;
+    let conversions = if is_standard { conversions(beyond)? } else { String::new() };
     Ok(TEMPLATE
-        .replace("@CONSTANTS@\n", &constants()?)
-        .replace("@PROTOTYPES@\n", &prototypes.join("\n")))
+        .replace("@ABI@", target.abi.name)
+        .replace("@TYPES@\n", target.c_types)
+        .replace("@STATUS_FIELDS@\n", &status_fields(target))
+        .replace("@CONSTANTS@\n", &constants(target)?)
+        .replace("@PROTOTYPES@\n", &prototypes(functions))
+        .replace("@BEYOND@\n", &(prototypes(beyond) + &conversions)))
 }
 
-fn constants() -> Result<String, std::fmt::Error> {
+fn status_fields(target: &Target) -> String {
+    let hidden =
+        |count| if count > 0 { format!("    int MPI_internal[{count}];\n") } else { String::new() };
+    let (before, after) = target.hidden_in_status();
+    hidden(before) + "    int MPI_SOURCE;\n    int MPI_TAG;\n    int MPI_ERROR;\n" + &hidden(after)
+}
+
+/// Macros that keep a program which converts handles within the standard ABI.
+fn conversions(beyond: &[Function]) -> Result<String, std::fmt::Error> {
+    let mut text = String::from("\n/* A Fortran handle is the handle's integer. */\n");
+    for Function { name, .. } in beyond.iter().filter(|function| function.value.is_some()) {
+        let standard = name.replace("_c2f", "_toint").replace("_f2c", "_fromint");
+        writeln!(text, "#define MPI_{name} MPI_{standard}\n#define PMPI_{name} PMPI_{standard}")?;
+    }
+    Ok(text)
+}
+
+fn constants(target: &Target) -> Result<String, std::fmt::Error> {
     let mut text = String::new();
-    for group in CONSTANTS.chunk_by(|a, b| a.c_type == b.c_type) {
+    for (handle, symbol) in &target.objects {
+        writeln!(text, "extern struct ompi_predefined_t {symbol};")?;
+        writeln!(text, "#define {} (({})(void *)&{symbol})", handle.full_name(), handle.c_type)?;
+    }
+    for group in target.constants().chunk_by(|a, b| a.c_type == b.c_type) {
         for constant in group {
             let (name, value) = (constant.full_name(), constant.value);
             match constant.c_type {
@@ -31,6 +61,11 @@ fn constants() -> Result<String, std::fmt::Error> {
         text.push('\n');
     }
     Ok(text)
+}
+
+fn prototypes(functions: &[Function]) -> String {
+    let with = |prefix| functions.iter().map(|function| prototype(prefix, function)).collect();
+    ["MPI_", "PMPI_"].map::<_, String>(with).join("\n")
 }
 
 fn prototype(prefix: &str, function: &Function) -> String {

@@ -1,12 +1,15 @@
 //! `mpif.h`, and the sources of the modules `mpi` and `mpi_f08`, from the templates in
 //! `bindings/fortran`. The modules hold only interfaces: the routines are in the library.
+//!
+//! Every declaration names its kind, since a flag such as `-fdefault-real-8` changes the default ones.
 
 use std::collections::BTreeMap;
 
 use convoy_abi::Constant;
-use convoy_abi::standard::{self, CONSTANTS};
 use convoy_signatures::Function;
-use convoy_signatures::fortran::{Argument, HANDLES, Intent, Role, Routine, Section};
+use convoy_signatures::fortran::{Argument, HANDLES, Intent, Role, Routine};
+
+use crate::target::Target;
 
 macro_rules! template {
     ($name:literal) => {
@@ -20,7 +23,17 @@ enum Module {
     F08,
 }
 
-pub fn files(functions: &[Function]) -> [(&'static str, String); 2] {
+/// The predefined keys of attributes.
+#[rustfmt::skip]
+const KEYS: [&str; 12] = [
+    "TAG_UB", "IO", "HOST", "WTIME_IS_GLOBAL", "APPNUM", "LASTUSEDCODE", "UNIVERSE_SIZE",
+    "WIN_BASE", "WIN_DISP_UNIT", "WIN_SIZE", "WIN_CREATE_FLAVOR", "WIN_MODEL",
+];
+
+const SYNONYMS: [(&str, &str); 2] =
+    [("LONG_LONG_INT", "LONG_LONG"), ("C_COMPLEX", "C_FLOAT_COMPLEX")];
+
+pub fn files(target: &Target, functions: &[Function]) -> [(&'static str, String); 2] {
     let routines: Vec<_> = functions.iter().filter_map(Routine::of).collect();
     let for_each_handle = |text: &str| HANDLES.map(|kind| text.replace("@KIND@", kind)).concat();
     let modules =
@@ -28,25 +41,54 @@ pub fn files(functions: &[Function]) -> [(&'static str, String); 2] {
             .concat()
             .replace("@HANDLE_TYPES@\n", &for_each_handle(template!("handle_type.f90.in")))
             .replace("@HANDLE_OPERATORS@\n", &for_each_handle(template!("handle_operators.f90.in")))
-            .replace("@KINDS@\n", template!("kinds.h"))
-            .replace("@CONSTANTS@\n", &constants(Module::F08))
+            .replace("@STATUS_FIELDS@\n", &status_fields(target))
+            .replace("@CONSTANTS@\n", &constants(target, Module::F08))
             .replace("@MPI_INTERFACES@\n", &interfaces(&routines, Module::Mpi))
             .replace("@F08_INTERFACES@\n", &interfaces(&routines, Module::F08));
-    let header = template!("mpif.h.in")
-        .replace("@KINDS@\n", template!("kinds.h"))
-        .replace("@CONSTANTS@\n", &constants(Module::Mpi));
-    [("mpif.h", header), ("modules.f90", modules)]
+    let header = template!("mpif.h.in").replace("@CONSTANTS@\n", &constants(target, Module::Mpi));
+    [("mpif.h", complete(target, &header)), ("modules.f90", complete(target, &modules))]
+}
+
+/// Fills in what the header and the modules share.
+fn complete(target: &Target, text: &str) -> String {
+    let place = |field| (target.value(field) + 1).to_string();
+    text.replace("@KINDS@\n", template!("kinds.h.in"))
+        .replace("@BLOCKS@\n", target.blocks)
+        .replace("@PRIVATE@\n", if target.blocks.contains("CONVOY_SPARE") { SPARE } else { "" })
+        .replace("@STATUS_SIZE@", &target.value("F_STATUS_SIZE").to_string())
+        .replace("@SOURCE@", &place("F_SOURCE"))
+        .replace("@TAG@", &place("F_TAG"))
+        .replace("@ERROR@", &place("F_ERROR"))
+}
+
+const SPARE: &str = "  private :: CONVOY_SPARE, CONVOY_SPARE_TEXT\n";
+
+fn status_fields(target: &Target) -> String {
+    let hidden = |count| match count {
+        0 => String::new(),
+        _ => format!("    integer(c_int), private :: internal({count})\n"),
+    };
+    let (before, after) = target.hidden_in_status();
+    hidden(before) + "    integer(c_int) :: MPI_SOURCE, MPI_TAG, MPI_ERROR\n" + &hidden(after)
 }
 
 /// Those for `mpif.h` suit both fixed and free form.
-fn constants(module: Module) -> String {
-    let synonyms =
-        [("LONG_LONG_INT", standard::LONG_LONG), ("C_COMPLEX", standard::C_FLOAT_COMPLEX)]
-            .map(|(name, value)| Constant { name, c_type: "MPI_Datatype", value: value as i64 });
+fn constants(target: &Target, module: Module) -> String {
+    let handles = target.objects.iter().map(|(handle, _)| handle);
+    let constants: Vec<_> = target.constants().iter().copied().chain(handles).collect();
+    let synonyms = SYNONYMS.map(|(name, of)| {
+        let original = constants.iter().find(|it| it.name == of).expect("every ABI has the type");
+        Constant { name, ..**original }
+    });
     let declare = |constant: &Constant| {
         let name = constant.full_name();
-        // C's limits on strings count the terminator.
-        let value = constant.value - i64::from(name.starts_with("MPI_MAX_"));
+        let value = match constant.name {
+            // C's limits on strings count the terminator.
+            limit if limit.starts_with("MAX_") => constant.value - 1,
+            key if KEYS.contains(&key) => constant.value + i64::from(target.fortran_key_offset),
+            // MPICH's handles are unsigned in the tables, and Fortran's integers are signed.
+            _ => (constant.value as i32).into(),
+        };
         let kind = constant.c_type.strip_prefix("MPI_").filter(|kind| HANDLES.contains(kind));
         let declared = match (constant.c_type, kind) {
             _ if name.starts_with("MPI_T_") || name.starts_with("MPI_F_") => return None,
@@ -55,13 +97,13 @@ fn constants(module: Module) -> String {
                     "      type(MPI_{kind}), parameter :: {name} = MPI_{kind}({value})\n"
                 ));
             }
-            ("int", _) | (_, Some(_)) => "integer",
+            ("int", _) | (_, Some(_)) => "integer(4)",
             ("MPI_Offset", _) => "integer(MPI_OFFSET_KIND)",
             _ => return None,
         };
         Some(format!("      {declared} {name}\n      parameter ({name} = {value})\n"))
     };
-    CONSTANTS.iter().chain(&synonyms).filter_map(declare).collect()
+    constants.iter().copied().chain(&synonyms).filter_map(declare).collect()
 }
 
 fn interfaces(routines: &[Routine], module: Module) -> String {
@@ -80,8 +122,7 @@ fn interfaces(routines: &[Routine], module: Module) -> String {
                 (format!("{prefix}{name}"), specific)
             }
         };
-        *generics.entry(generic).or_default() +=
-            &interface(routine, &(prefix.to_owned() + &specific), module);
+        *generics.entry(generic).or_default() += &interface(routine, prefix, &specific, module);
     }
     generics
         .iter()
@@ -89,33 +130,32 @@ fn interfaces(routines: &[Routine], module: Module) -> String {
         .collect()
 }
 
-fn interface(routine: &Routine, name: &str, module: Module) -> String {
+fn interface(routine: &Routine, prefix: &str, name: &str, module: Module) -> String {
     let mut names: Vec<_> = routine.passed().map(|argument| argument.name.as_str()).collect();
     let mut lines: Vec<_> = routine.passed().map(|it| declaration(routine, it, module)).collect();
     if routine.has_ierror() {
         names.push("ierror");
         let attributes = if module == Module::F08 { ", optional, intent(out)" } else { "" };
-        lines.push(format!("integer{attributes} :: ierror"));
+        lines.push(format!("integer(4){attributes} :: ierror"));
     }
     let (opening, closing) = match routine.function.value.as_ref().map(|it| it.plain.as_str()) {
         None => ("subroutine", "subroutine"),
-        Some("double @") => ("double precision function", "function"),
+        Some("double @") => ("real(8) function", "function"),
         Some(_) => ("integer(8) function", "function"),
     };
     let (names, lines) = (names.join(", "), lines.join("\n      "));
-    format!("    {opening} {name}({names})\n      import\n      {lines}\n    end {closing}\n")
+    let label = routine.binding_label().filter(|_| module == Module::F08);
+    let binding =
+        label.map(|label| format!(" bind(C, name='{prefix}{label}')")).unwrap_or_default();
+    format!(
+        "    {opening} {prefix}{name}({names}){binding}\n      import\n      {lines}\n    end {closing}\n"
+    )
 }
 
 fn declaration(routine: &Routine, argument: &Argument, module: Module) -> String {
     let Argument { name, role, intent, is_array } = argument;
     let (is_f08, array) = (module == Module::F08, if *is_array { "(*)" } else { "" });
-    let outlasts_call = match role {
-        Role::Buffer(Section::Staged) => {
-            routine.has("request") || routine.function.name.contains("_begin")
-        }
-        Role::Buffer(_) => true,
-        _ => false,
-    };
+    let outlasts_call = routine.keeps(argument);
     // Without it gfortran assumes that no later call, such as `MPI_Wait`, touches the buffer.
     let target = if outlasts_call { ", target" } else { "" };
     let (type_name, shape) = match role {
@@ -131,10 +171,10 @@ fn declaration(routine: &Routine, argument: &Argument, module: Module) -> String
         Role::Integer(Some(kind)) => (format!("integer(MPI_{kind}_KIND)"), array),
         Role::Handle(kind) if is_f08 => (format!("type(MPI_{kind})"), array),
         Role::Status if is_f08 => ("type(MPI_Status)".into(), array),
-        Role::Status if *is_array => ("integer".into(), "(MPI_STATUS_SIZE, *)"),
-        Role::Status => ("integer".into(), "(MPI_STATUS_SIZE)"),
-        Role::Logical => ("logical".into(), array),
-        Role::Ranges => ("integer".into(), "(3, *)"),
+        Role::Status if *is_array => ("integer(4)".into(), "(MPI_STATUS_SIZE, *)"),
+        Role::Status => ("integer(4)".into(), "(MPI_STATUS_SIZE)"),
+        Role::Logical => ("logical(4)".into(), array),
+        Role::Ranges => ("integer(4)".into(), "(3, *)"),
         Role::Text => ("character(*)".into(), ""),
         Role::Arguments | Role::Commands => ("character(*)".into(), "(*)"),
         Role::ArgumentTable => ("character(*)".into(), "(count, *)"),
@@ -144,7 +184,7 @@ fn declaration(routine: &Routine, argument: &Argument, module: Module) -> String
         | Role::Index
         | Role::Length
         | Role::Weights
-        | Role::ErrorCodes => ("integer".into(), array),
+        | Role::ErrorCodes => ("integer(4)".into(), array),
     };
     let intent = match (intent, role) {
         // The special constants are variables, and programs of `use mpi` are older than intents.

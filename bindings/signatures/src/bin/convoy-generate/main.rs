@@ -2,33 +2,41 @@
 
 mod c;
 mod fortran;
+mod target;
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
 
-use convoy_abi::Abi;
 use convoy_signatures::{Function, Style};
 use syn::punctuated::Punctuated;
 use syn::{Item, Meta};
+use target::Target;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let [bindings, output] = &Vec::from_iter(std::env::args_os().skip(1).map(PathBuf::from))[..]
     else {
         return Err("usage: convoy-generate BINDINGS OUTPUT".into());
     };
-    let mut functions = Vec::new();
-    collect(bindings, &mut functions)?;
-    functions.sort_by(|a, b| a.name.cmp(&b.name));
-    std::fs::create_dir_all(output)?;
-    std::fs::write(output.join("mpi.h"), c::header(&functions)?)?;
-    for (name, text) in fortran::files(&functions) {
-        std::fs::write(output.join(name), text)?;
-    }
-    for abi in Abi::ALL {
-        let sonames = Vec::from_iter(abi.sonames()).join(" ") + "\n";
-        std::fs::write(output.join(abi.name).with_extension("sonames"), sonames)?;
+    let (functions, beyond) =
+        (functions(&bindings.join("api"))?, functions(&bindings.join("peers"))?);
+    for target in Target::all() {
+        let output = output.join(target.abi.name);
+        std::fs::create_dir_all(&output)?;
+        std::fs::write(output.join("mpi.h"), c::header(&target, &functions, &beyond)?)?;
+        for (name, text) in fortran::files(&target, &functions) {
+            std::fs::write(output.join(name), text)?;
+        }
+        let libraries = target.abi.sonames().chain(target.abi.aliases.iter().copied());
+        std::fs::write(output.join("sonames"), Vec::from_iter(libraries).join(" ") + "\n")?;
     }
     Ok(())
+}
+
+fn functions(directory: &Path) -> Result<Vec<Function>, Box<dyn Error>> {
+    let mut functions = Vec::new();
+    collect(directory, &mut functions)?;
+    functions.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(functions)
 }
 
 fn collect(path: &Path, functions: &mut Vec<Function>) -> Result<(), Box<dyn Error>> {

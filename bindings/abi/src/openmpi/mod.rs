@@ -2,6 +2,10 @@
 //!
 //! Its predefined handles are the addresses of symbols, and so are in `linked/openmpi.rs`.
 
+mod objects;
+
+pub use objects::PREDEFINED;
+
 use crate::Abi;
 
 pub const ABI: Abi = Abi {
@@ -13,6 +17,7 @@ pub const ABI: Abi = Abi {
         "libmpi_usempif08.so.40",
         "libmpi_cxx.so.40",
     ],
+    aliases: &[],
 };
 
 pub const EXTRA_ERROR_CLASSES: &[(i32, &str)] =
@@ -129,14 +134,39 @@ crate::constants! {
 pub const ABI_VERSION: i32 = -1;
 pub const ABI_SUBVERSION: i32 = -1;
 
-// Open MPI lacks these. Two classes become the nearest that it has, and the rest get unused values.
+// Open MPI lacks these classes, so each becomes the nearest that it has.
 pub const ERR_ERRHANDLER: i32 = ERR_ARG;
 pub const ERR_ABI: i32 = ERR_OTHER;
-pub const T_ERR_NOT_ACCESSIBLE: i32 = 90;
-pub const T_ERR_NOT_SUPPORTED: i32 = 91;
-pub const COMBINER_VALUE_INDEX: i32 = COMBINER_HINDEXED_BLOCK + 1;
-pub const COMM_TYPE_RESOURCE_GUIDED: i32 = COMM_TYPE_HW_GUIDED + 1;
-pub use crate::standard::{
-    BUFFER_AUTOMATIC, DUP_FN, T_CB_REQUIRE_ASYNC_SIGNAL_SAFE, T_CB_REQUIRE_MPI_RESTRICTED,
-    T_CB_REQUIRE_NONE, T_CB_REQUIRE_THREAD_SAFE, T_SOURCE_ORDERED,
-};
+
+pub use added::*;
+
+pub use crate::standard::DUP_FN;
+
+/// What Open MPI's `mpi.h` lacks, and Convoy's header for this ABI has.
+pub mod added {
+    use crate::standard;
+
+    crate::constants! {
+        // Open MPI has them for Fortran alone.
+        "int" as i32 {
+            COMBINER_HVECTOR_INTEGER = 4, COMBINER_HINDEXED_INTEGER = 7, COMBINER_STRUCT_INTEGER = 10,
+        }
+        // The rest get values that Open MPI does not use.
+        "int" as i32 {
+            T_ERR_NOT_ACCESSIBLE = 90, T_ERR_NOT_SUPPORTED = 91,
+            COMBINER_VALUE_INDEX = super::COMBINER_HINDEXED_BLOCK + 1,
+            COMM_TYPE_RESOURCE_GUIDED = super::COMM_TYPE_HW_GUIDED + 1,
+        }
+        "MPI_T_cb_safety" as i32 {
+            T_CB_REQUIRE_NONE = standard::T_CB_REQUIRE_NONE,
+            T_CB_REQUIRE_MPI_RESTRICTED = standard::T_CB_REQUIRE_MPI_RESTRICTED,
+            T_CB_REQUIRE_THREAD_SAFE = standard::T_CB_REQUIRE_THREAD_SAFE,
+            T_CB_REQUIRE_ASYNC_SIGNAL_SAFE = standard::T_CB_REQUIRE_ASYNC_SIGNAL_SAFE,
+        }
+        "MPI_T_source_order" as i32 {
+            T_SOURCE_ORDERED = standard::T_SOURCE_ORDERED,
+            T_SOURCE_UNORDERED = standard::T_SOURCE_UNORDERED,
+        }
+        "void *" as usize { BUFFER_AUTOMATIC = standard::BUFFER_AUTOMATIC }
+    }
+}

@@ -1,70 +1,14 @@
-//! The Fortran entry points of a function. Each converts its arguments with the bindings' `fortran`
-//! module, and calls the `enter` that C's entry points call.
+//! The function that converts a Fortran call's arguments, with the bindings' `fortran` module, and
+//! calls a C entry point.
 
-use convoy_signatures::Function;
 use convoy_signatures::fortran::{Argument, Intent, Role, Routine, Section};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 
-pub fn entry_points(function: &Function) -> TokenStream {
-    let Some(routine) = Routine::of(function) else { return quote!() };
-    let is_detached = |argument: &Argument| argument.role == Role::Detached;
-    let f08_differs = routine.has_buffer() || routine.passed().any(is_detached);
-    let (mut items, mut target) = (quote!(), format_ident!("from_mpif"));
-    if routine.is_in_mpif() {
-        items.extend(Shim::new(&routine, false).define(&target));
-        for name in routine.mpif_names() {
-            items.extend(symbols(&routine, &name, &target, quote!()));
-        }
-    }
-    if let Some(name) = routine.f08_name() {
-        let native = quote!(#[cfg(abi = "standard")]);
-        if f08_differs || !routine.is_in_mpif() {
-            target = format_ident!("from_f08");
-            let shim = Shim::new(&routine, true).define(&target);
-            items.extend(quote!(#native #shim));
-        }
-        items.extend(symbols(&routine, &name, &target, native));
-    }
-    quote!(#[cfg(feature = "fortran")] const _: () = { use crate::fortran; #items };)
-}
-
-/// The public and the profiling name, as gfortran spells them.
-fn symbols(routine: &Routine, name: &str, target: &Ident, condition: TokenStream) -> TokenStream {
-    let (signature, names) = signature(routine);
-    let define = |prefix| {
-        let symbol = format_ident!("{prefix}_{}_", name.to_lowercase());
-        quote! {
-            #condition
-            #[unsafe(no_mangle)]
-            unsafe extern "C-unwind" fn #symbol #signature { unsafe { #target(#(#names),*) } }
-        }
-    };
-    ["mpi", "pmpi"].map(define).into_iter().collect()
-}
-
-fn signature(routine: &Routine) -> (TokenStream, Vec<Ident>) {
-    let mut references: Vec<_> = routine.passed().map(|argument| given(&argument.name)).collect();
-    references.extend(routine.has_ierror().then(|| given("ierror")));
-    let lengths: Vec<_> = routine.passed().filter(|it| it.has_length()).map(length).collect();
-    let output = routine.function.value.as_ref().map(|value| match value.plain.as_str() {
-        "double @" => quote!(-> f64),
-        _ => quote!(-> i64),
-    });
-    let signature = quote!((#(#references: fortran::Ref,)* #(#lengths: usize),*) #output);
-    (signature, [references, lengths].concat())
-}
-
-fn given(name: &str) -> Ident {
-    format_ident!("f_{name}")
-}
-
-fn length(argument: &Argument) -> Ident {
-    format_ident!("length_of_{}", argument.name)
-}
+use super::{Signature, given, length};
 
 /// The statements before and after the call, and the call's arguments.
-struct Shim<'a> {
+pub struct Shim<'a> {
     routine: &'a Routine<'a>,
     is_f08: bool,
     before: TokenStream,
@@ -73,7 +17,7 @@ struct Shim<'a> {
 }
 
 impl<'a> Shim<'a> {
-    fn new(routine: &'a Routine<'a>, is_f08: bool) -> Self {
+    pub fn new(routine: &'a Routine<'a>, is_f08: bool) -> Self {
         let mut shim =
             Self { routine, is_f08, before: quote!(), passed: Vec::new(), after: quote!() };
         while let Some(argument) = routine.arguments.get(shim.passed.len()) {
@@ -85,14 +29,17 @@ impl<'a> Shim<'a> {
         shim
     }
 
-    fn define(self, name: &Ident) -> TokenStream {
+    /// The function takes the routine's arguments, and then the entry point to call.
+    pub fn define(self, name: &Ident) -> TokenStream {
         let Self { routine, before, passed, after, .. } = &self;
-        let (signature, _) = signature(routine);
-        let language = routine.function.takes_language().then(|| match routine.is_narrow() {
-            true => quote!(crate::language::Language::Fortran77,),
-            false => quote!(crate::language::Language::Fortran,),
-        });
-        let mut code = quote!({ #before let code = enter(#language #(#passed),*); #after code });
+        let Signature { parameters, output, .. } = Signature::of(routine);
+        let mut call = quote!(entry(#(#passed),*));
+        if let Some(witness) = routine.function.language_witness() {
+            let witness = given(&witness.c_name());
+            let language = if routine.is_narrow() { quote!(Fortran77) } else { quote!(Fortran) };
+            call = quote!(crate::language::Language::#language.calls(#witness.address(), || #call));
+        }
+        let mut code = quote!({ #before let code = #call; #after code });
         if self.is_f08 && routine.has_buffer() {
             let name = format!("MPI_{}", routine.function.name);
             let request = match routine.has("request") {
@@ -103,13 +50,13 @@ impl<'a> Shim<'a> {
         }
         let body = match &routine.function.value {
             _ if routine.has_ierror() => quote!(f_ierror.report(#code)),
-            Some(_) => quote!(enter(#(#passed),*)),
+            Some(_) => call,
             None => quote!(#code;),
         };
         quote! {
             #[inline(never)]
             #[allow(unused_variables, clippy::let_and_return)]
-            unsafe extern "C-unwind" fn #name #signature { unsafe { #body } }
+            unsafe extern "C-unwind" fn #name(#parameters entry: Entry) #output { unsafe { #body } }
         }
     }
 

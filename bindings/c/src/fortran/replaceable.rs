@@ -1,0 +1,39 @@
+//! The library's own symbols, as a profiler may have replaced them.
+
+use std::ffi::{CStr, c_void};
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use crate::loader;
+
+/// The compiler would bind a plain call to our own definition, so the loader is asked on first use.
+pub struct Replaceable {
+    name: &'static CStr,
+    found: AtomicPtr<c_void>,
+}
+
+impl Replaceable {
+    pub const fn new(name: &'static CStr) -> Self {
+        Self { name, found: AtomicPtr::new(ptr::null_mut()) }
+    }
+
+    /// The function that the symbol stands for, or `ours` if the loader knows none.
+    ///
+    /// # Safety
+    /// `F` is the type of that function.
+    #[inline(always)]
+    pub unsafe fn or<F>(&self, ours: F) -> F {
+        const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
+        let found = self.found.load(Relaxed);
+        let found = if found.is_null() { self.find() } else { found };
+        // SAFETY: the caller says so.
+        if found.is_null() { ours } else { unsafe { std::mem::transmute_copy(&found) } }
+    }
+
+    #[cold]
+    fn find(&self) -> *mut c_void {
+        let found = loader::symbol(self.name).map_or(ptr::null_mut(), |found| found.as_ptr());
+        self.found.store(found, Relaxed);
+        found
+    }
+}

@@ -1,0 +1,125 @@
+//! Questions to the dynamic loader.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ops::ControlFlow;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// `convoy_abi::MARK`, by which `mpiexec` tells this library from a rival.
+#[unsafe(export_name = "convoy_library")]
+static MARK: u8 = 0;
+pub const MARK_NAME: &CStr = c"convoy_library";
+
+static OPENED_LATE: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = on_load;
+
+extern "C" fn on_load() {
+    // What `dlopen` loads is not among the program's symbols until its constructors have run.
+    let found = Library::program().and_then(|program| program.symbol(MARK_NAME));
+    if found.and_then(path_of) != own_path() {
+        OPENED_LATE.store(true, Relaxed);
+        crate::rivals::warn();
+    }
+}
+
+/// Whether `dlopen` loaded this library. If so, other libraries may not see its symbols.
+#[inline(always)]
+pub fn was_opened_late() -> bool {
+    OPENED_LATE.load(Relaxed)
+}
+
+/// A library that is loaded already, and stays so while this lasts.
+pub struct Library(NonNull<c_void>);
+
+impl Library {
+    pub fn at(path: &CStr) -> Option<Self> {
+        // SAFETY: with `RTLD_NOLOAD` nothing new is loaded.
+        checked(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) })
+            .map(Self)
+    }
+
+    /// The executable, with all that was loaded along with it.
+    fn program() -> Option<Self> {
+        // SAFETY: a null path loads nothing.
+        checked(unsafe { libc::dlopen(ptr::null(), libc::RTLD_LAZY) }).map(Self)
+    }
+
+    /// Its own symbol, or else that of a library which it needs.
+    pub fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
+        // SAFETY: the handle is open.
+        checked(unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) })
+    }
+}
+
+impl Drop for Library {
+    fn drop(&mut self) {
+        // SAFETY: the handle is open, and this is its last use.
+        unsafe { libc::dlclose(self.0.as_ptr()) };
+    }
+}
+
+/// The definition that a reference in this library would be bound to.
+pub fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the name has its terminator.
+    checked(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
+}
+
+/// Takes away the message of a failure, which the program would mistake for one of its own.
+fn checked(result: *mut c_void) -> Option<NonNull<c_void>> {
+    if result.is_null() {
+        // SAFETY: the message is not used.
+        unsafe { libc::dlerror() };
+    }
+    NonNull::new(result)
+}
+
+pub fn own_path() -> Option<CString> {
+    NonNull::new(on_load as *mut c_void).and_then(path_of)
+}
+
+/// Of the library that holds an address.
+pub fn path_of(address: NonNull<c_void>) -> Option<CString> {
+    // SAFETY: zero is valid for the structure, and `dladdr` fills it with a loaded library's name.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(address.as_ptr(), &mut info) != 0 && !info.dli_fname.is_null();
+        found.then(|| CStr::from_ptr(info.dli_fname).into())
+    }
+}
+
+/// Of all libraries, in the order of their loading.
+pub fn paths() -> Vec<CString> {
+    let mut paths = Vec::new();
+    visit(&mut |library| {
+        // SAFETY: the loader has given the library's name.
+        paths.push(unsafe { CStr::from_ptr(library.dlpi_name) }.into());
+        ControlFlow::Continue(())
+    });
+    paths
+}
+
+/// The loader's counts of loads and unloads.
+pub type Generation = [u64; 2];
+
+pub fn generation() -> Generation {
+    let mut changes = [0; 2];
+    visit(&mut |library| {
+        changes = [library.dlpi_adds, library.dlpi_subs];
+        ControlFlow::Break(())
+    });
+    changes
+}
+
+type Visitor<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> ControlFlow<()>;
+
+fn visit(mut visitor: Visitor) {
+    unsafe extern "C" fn call(info: *mut libc::dl_phdr_info, _: usize, with: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a library's description, and the visitor from below.
+        unsafe { (*with.cast::<Visitor>())(&*info) }.is_break().into()
+    }
+    // SAFETY: `call` takes this visitor.
+    unsafe { libc::dl_iterate_phdr(Some(call), (&raw mut visitor).cast()) };
+}

@@ -1,0 +1,65 @@
+//! What the headers and modules of each ABI are made from.
+
+use convoy_abi::{Abi, Constant, mpich, openmpi, standard};
+
+pub struct Target {
+    pub abi: &'static Abi,
+    constants: Vec<&'static Constant>,
+    /// The handles that in C are the addresses of symbols. The value is Fortran's integer.
+    pub objects: Vec<(Constant, &'static str)>,
+    /// By how much Fortran's predefined attribute keys exceed C's.
+    pub fortran_key_offset: i32,
+    /// The part of `mpi.h` that no table gives.
+    pub c_types: &'static str,
+    /// The statements that put Fortran's special constants into common blocks.
+    pub blocks: &'static str,
+}
+
+impl Target {
+    pub fn all() -> [Self; 3] {
+        macro_rules! target {
+            ($abi:ident) => {
+                Self {
+                    abi: &$abi::ABI,
+                    constants: $abi::CONSTANTS.iter().collect(),
+                    objects: Vec::new(),
+                    fortran_key_offset: $abi::FORTRAN_KEY_OFFSET,
+                    c_types: include_str!(concat!("../../../types/", stringify!($abi), ".h.in")),
+                    blocks: include_str!(concat!(
+                        "../../../../fortran/blocks/",
+                        stringify!($abi),
+                        ".h"
+                    )),
+                }
+            };
+        }
+        let mut open_mpi = Self { objects: objects(), ..target!(openmpi) };
+        open_mpi.constants.extend(openmpi::added::CONSTANTS);
+        [target!(standard), target!(mpich), open_mpi]
+    }
+
+    pub fn constants(&self) -> &[&'static Constant] {
+        &self.constants
+    }
+
+    /// How many integers a status has before `MPI_SOURCE`, and how many after `MPI_ERROR`.
+    pub fn hidden_in_status(&self) -> (i64, i64) {
+        (self.value("F_SOURCE"), self.value("F_STATUS_SIZE") - self.value("F_ERROR") - 1)
+    }
+
+    pub fn value(&self, name: &str) -> i64 {
+        let found = self.constants.iter().find(|constant| constant.name == name);
+        found.unwrap_or_else(|| panic!("the {} ABI lacks MPI_{name}", self.abi.name)).value
+    }
+}
+
+/// Those of Open MPI's that the standard names.
+fn objects() -> Vec<(Constant, &'static str)> {
+    let all = openmpi::PREDEFINED.iter().flat_map(|kind| {
+        let c_type = kind.c_type;
+        (0..)
+            .zip(kind.handles)
+            .map(move |(value, &(name, symbol))| (Constant { name, c_type, value }, symbol))
+    });
+    all.filter(|(handle, _)| standard::CONSTANTS.iter().any(|it| it.name == handle.name)).collect()
+}
