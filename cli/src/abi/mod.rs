@@ -10,7 +10,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use convoy_abi::Abi;
+use convoy_abi::{Abi, standard};
 use loader::Library;
 
 use crate::node::lookup;
@@ -52,7 +52,7 @@ pub fn substitute(
     let chosen = lookup(variables, VARIABLE).filter(|name| !name.is_empty());
     let chosen = chosen.as_deref().map(named).transpose()?;
     match need(&loader::libraries(program, directory, variables), chosen)? {
-        Some(Need { abi, is_met: false }) => settings(abi, variables),
+        Some(Need { abi, aliases, is_met: false }) => settings(abi, &aliases, variables),
         Some(_) => Ok(Vec::new()),
         None => {
             let tripwires = TRIPWIRES.map(|(name, value)| (name.into(), value.into()));
@@ -65,12 +65,14 @@ pub fn substitute(
 /// The MPI that a program needs.
 struct Need {
     abi: &'static Abi,
+    /// Those of the ABI's aliases that it asks for.
+    aliases: Vec<&'static str>,
     /// The loader gives it Convoy's libraries as it is.
     is_met: bool,
 }
 
 fn need(libraries: &[Library], chosen: Option<&'static Abi>) -> Result<Option<Need>> {
-    let (mut abi, mut is_met) = (chosen, chosen.is_none());
+    let (mut abi, mut aliases, mut is_met) = (chosen, Vec::new(), chosen.is_none());
     for library in libraries {
         let Some(needed) = abi_of(library)? else { continue };
         if let Some(other) = abi.replace(needed).filter(|&other| other != needed) {
@@ -80,9 +82,31 @@ fn need(libraries: &[Library], chosen: Option<&'static Abi>) -> Result<Option<Ne
                 library.name, needed.name, other.name
             ));
         }
+        if library.name == standard::AMBIGUOUS_SONAME {
+            rule_out_draft(library, chosen.is_some())?;
+        }
+        aliases.extend(needed.alias(&library.name));
         is_met &= library.path.as_deref().is_some_and(is_convoys);
     }
-    Ok(abi.map(|abi| Need { abi, is_met }))
+    Ok(abi.map(|abi| Need { abi, aliases, is_met }))
+}
+
+/// A program's constants cannot be seen, so the library that it was built with must answer for them.
+fn rule_out_draft(Library { name, path }: &Library, is_vouched_for: bool) -> Result<()> {
+    match path {
+        Some(path) if is_convoys(path) || loader::has_symbol(path, standard::FINAL_SYMBOL) => {
+            Ok(())
+        }
+        Some(path) => Err(format!(
+            "it needs {}, which has a draft of the standard ABI; rebuild it with mpicc",
+            path.display()
+        )),
+        None if is_vouched_for => Ok(()),
+        None => Err(format!(
+            "it needs {name}, which is missing and may be a draft of the standard ABI; if it was \
+             built with MPICH 5.0, give --abi standard, and otherwise rebuild it with mpicc"
+        )),
+    }
 }
 
 /// The first of a wrapper's arguments that needs an MPI is taken to be the program that it runs.
@@ -105,8 +129,10 @@ fn behind_wrapper(
                 return Err(blame(problem.into()));
             }
             // The auditor is better, since wrappers set `LD_PRELOAD` for their own ends.
-            Some(Need { abi, .. }) => {
-                return settings(abi, variables).map(|it| auditing.unwrap_or(it));
+            Some(Need { abi, aliases, .. }) => {
+                // It finds only the libraries that lie beside it.
+                auditing.take_if(|_| aliases.iter().any(|alias| alias.contains('/')));
+                return settings(abi, &aliases, variables).map(|it| auditing.unwrap_or(it));
             }
             None => {}
         }
@@ -116,7 +142,7 @@ fn behind_wrapper(
 
 /// None for a library that is not MPI's.
 fn abi_of(Library { name, .. }: &Library) -> Result<Option<&'static Abi>> {
-    let abi = Abi::ALL.into_iter().find(|abi| abi.sonames().any(|soname| soname == name));
+    let abi = Abi::of_library(name);
     if abi.is_none() && convoy_abi::is_mpi_library(name) {
         return Err(format!("it needs {name}, whose ABI Convoy lacks; rebuild it with mpicc"));
     }
@@ -130,9 +156,10 @@ fn is_convoys(library: &Path) -> bool {
 }
 
 /// The variables that make a process use this installation's libraries, whichever it asks for.
-fn settings(abi: &Abi, variables: &Variables) -> Result<Variables> {
+fn settings(abi: &Abi, aliases: &[&'static str], variables: &Variables) -> Result<Variables> {
     let lib = library_folder()?;
-    let mut libraries = Vec::from_iter(abi.sonames().map(|name| lib.join(name).into_os_string()));
+    let names = abi.sonames().chain(aliases.iter().copied());
+    let mut libraries = Vec::from_iter(names.map(|name| lib.join(name).into_os_string()));
     if let Some(missing) = libraries.iter().find(|library| !Path::new(library).exists()) {
         let (missing, name) = (missing.display(), abi.name);
         return Err(format!(
@@ -183,6 +210,6 @@ pub fn env(arguments: &[OsString]) -> Result<u8> {
     let export = |(name, value): (OsString, OsString)| {
         [b"export ", name.as_bytes(), b"=", shell::quote(&value).as_bytes()].concat()
     };
-    let settings = settings(named(name)?, &Variables::new())?;
+    let settings = settings(named(name)?, &[], &Variables::new())?;
     answer(Vec::from_iter(settings.into_iter().map(export)).join(&b'\n'))
 }

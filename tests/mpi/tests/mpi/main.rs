@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 
+mod aliases;
 mod background;
 mod binaries;
 mod build_tools;
