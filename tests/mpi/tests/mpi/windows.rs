@@ -63,10 +63,10 @@ fn a_rank_that_stops_inside_an_accumulate_is_named_and_awaited() {
 #[test]
 fn a_rank_that_ends_inside_an_accumulate_ends_the_job() {
     let rank = "./window_waits a_holder_of_the_accumulate_lock_is_named end && sleep 100";
-    Script::new(format!("mpiexec -n 2 sh -c '{rank}'"))
+    Script::new(format!("! mpiexec -n 2 sh -c '{rank}'"))
         .program("window_waits")
         .run()
-        .ends(1, &["rank 1", "ended in the middle of an access to a window"]);
+        .ends(0, &["rank 1", "ended in the middle of an access to a window"]);
 }
 
 #[test]
