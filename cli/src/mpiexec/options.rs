@@ -76,6 +76,11 @@ impl Dialect {
             || (self.has_hosts_with_one_dash && !self.has_exports)
     }
 
+    /// Whether ranks follow the order of a list of hosts, and go round it again.
+    pub fn follows_hosts(&self) -> bool {
+        self.has_hydras_hosts || (self.has_hydras_option && self.has_hosts_with_one_dash)
+    }
+
     fn note(&mut self, typed: &str, is_hydras: bool, gave_hosts: bool) {
         self.has_hydras_option |= is_hydras;
         self.has_hydras_hosts |= is_hydras && gave_hosts;

@@ -36,7 +36,7 @@ pub fn resolve(options: &Options, background: &Background<'_>) -> Result<Vec<Pol
             policy.map_by.take_if(|it| matches!(it, MapBy::Sequential | MapBy::Rankfile));
             policy.rankfile = None;
         }
-        policy.wrap_round = options.dialect.has_hydras_hosts;
+        policy.wrap_round = options.dialect.follows_hosts();
         let is_own = |name| section.policy.iter().any(|(own, _)| *own == name);
         let inherited = shared.iter().copied().filter(|(name, _)| !is_own(*name));
         let changes = inherited.chain(&section.policy).map(|(_, change)| change);

@@ -83,7 +83,7 @@ impl Heritage {
             let host = allocation.hosts[share.host as usize].clone();
             let slots = share.slots.map_or(Slots::Cores, Slots::Count);
             let (name, user, port) = (host.name, host.user, host.port);
-            Entry { name, user, port, slots, max_slots: share.max_slots }
+            Entry { name, user, port, slots, max_slots: share.max_slots, is_open_mpis: true }
         };
         Self {
             pool: allocation.pool.iter().map(entry).collect(),

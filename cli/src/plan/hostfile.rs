@@ -19,6 +19,8 @@ pub struct Entry {
     pub port: Option<u16>,
     pub slots: Slots,
     pub max_slots: Option<u32>,
+    /// It says `slots=`, which only Open MPI reads, so the order of its file's lines does not count.
+    pub is_open_mpis: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,7 +110,9 @@ fn parse_line(line: &str) -> Result<Entry> {
             ));
         };
         match key.to_ascii_lowercase().replace('-', "_").as_str() {
-            "slots" | "count" | "cpu" => entry.slots = parse_slots(value)?,
+            "slots" | "count" | "cpu" => {
+                (entry.slots, entry.is_open_mpis) = (parse_slots(value)?, true)
+            }
             "max_slots" | "slots_max" | "max_count" | "max_cpu" => {
                 entry.max_slots = Some(count(value, 0)?)
             }
@@ -152,6 +156,7 @@ pub fn parse_host(text: &str) -> Result<Entry> {
         slots: slots.map_or(Ok(Slots::Unstated), parse_slots)?,
         port: None,
         max_slots: None,
+        is_open_mpis: false,
     })
 }
 

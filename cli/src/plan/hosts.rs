@@ -34,6 +34,14 @@ pub struct Share {
     pub max_slots: Option<u32>,
 }
 
+/// One line of a hostfile, or one item of a list of hosts.
+#[derive(Clone, Copy, PartialEq)]
+pub struct HostLine {
+    pub host: HostId,
+    /// How many ranks Hydra would put there before it went on to the next line, if it could read it.
+    pub ranks: Option<u32>,
+}
+
 /// Where a rankfile puts one rank.
 pub struct Listed {
     pub host: HostId,
@@ -46,8 +54,8 @@ pub struct Allocation {
     pub hosts: Vec<Host>,
     /// For each program, its hosts in the order given.
     pub shares: Vec<Vec<Share>>,
-    /// For each program, the host on each line of its hostfile, for `--map-by seq`.
-    pub lines: Vec<Vec<HostId>>,
+    /// For each program, the lines of its hostfile, in which a host may come several times.
+    pub lines: Vec<Vec<HostLine>>,
     /// Indexed by rank, if there is a rankfile.
     pub listed: Vec<Listed>,
     /// Every host that the job, or one that it spawns, may use without naming it.
@@ -86,7 +94,7 @@ impl Allocation {
         for (shares, lines) in this.shares.iter_mut().zip(&mut this.lines) {
             if shares.is_empty() {
                 shares.clone_from(&this.pool);
-                *lines = all_lines.clone().unwrap_or(vec![HERE]);
+                *lines = all_lines.clone().unwrap_or(vec![HostLine { host: HERE, ranks: None }]);
             }
         }
         Ok(this)
@@ -107,9 +115,7 @@ impl Allocation {
         let known = by_host(&this.pool);
         for selection in selections {
             let (mut shares, lines) = match selection.files.is_empty() {
-                true => {
-                    (this.merge(&selection.list, Slots::Cores), this.identify_all(&selection.list))
-                }
+                true => (this.merge(&selection.list, Slots::Cores), this.lines_of(&selection.list)),
                 false => this.select(selection, &[])?,
             };
             for share in &mut shares {
@@ -176,19 +182,19 @@ impl Allocation {
     }
 
     /// With both a file and a list, the list picks from the file. What a batch system has
-    /// `granted` stands in for a missing file. This also gives the host on each line.
+    /// `granted` stands in for a missing file. This also gives their lines.
     fn select(
         &mut self,
         selection: &Selection,
         granted: &[Entry],
-    ) -> Result<(Vec<Share>, Vec<HostId>)> {
+    ) -> Result<(Vec<Share>, Vec<HostLine>)> {
         let Selection { files, list } = selection;
         let (entries, source) =
             match files.iter().map(Hostfile::read).collect::<Result<Vec<_>>>()? {
                 read if read.is_empty() => (granted.to_vec(), "the batch allocation"),
                 read => (read.concat(), "the hostfile"),
             };
-        let lines = self.identify_all(if list.is_empty() { &entries } else { list });
+        let lines = self.lines_of(if list.is_empty() { &entries } else { list });
         let filed = self.merge(&entries, Slots::Count(1));
         if filed.is_empty() {
             return Ok((self.merge(list, Slots::Count(1)), lines));
@@ -230,8 +236,12 @@ impl Allocation {
         merged.into_iter().map(share).collect()
     }
 
-    fn identify_all(&mut self, entries: &[Entry]) -> Vec<HostId> {
-        entries.iter().map(|entry| self.identify(entry)).collect()
+    fn lines_of(&mut self, entries: &[Entry]) -> Vec<HostLine> {
+        let line = |entry: &Entry| {
+            let ranks = if let Slots::Count(count) = entry.slots { count } else { 1 };
+            HostLine { host: self.identify(entry), ranks: (!entry.is_open_mpis).then_some(ranks) }
+        };
+        entries.iter().map(line).collect()
     }
 
     fn identify(&mut self, entry: &Entry) -> HostId {

@@ -1,10 +1,10 @@
 //! Which host each rank goes to, and which of the host's objects.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use convoy_topology::Level;
 
-use super::hosts::{Allocation, Share};
+use super::hosts::{Allocation, HostLine, Share};
 use super::placement::Topologies;
 use super::policy::{MapBy, PerHost, Policy};
 use super::{MAX_RANKS, binding};
@@ -84,7 +84,13 @@ impl Mapper<'_> {
             let dealt = if policy.lists_ranks() {
                 self.follow_list(program, &seats, &mut rooms)?
             } else {
-                deal(policy, check_count(policy, count, &rooms, seats.len())?, &mut rooms)
+                let count = check_count(policy, count, &rooms, seats.len())?;
+                match self.lines_to_follow(program) {
+                    Some(lines) => {
+                        deal_by_line(lines, self.passed(program, &seats), count, &mut rooms)
+                    }
+                    None => deal(policy, count, &mut rooms),
+                }
             };
             for Room { host, objects, .. } in dealt.into_iter().map(|index| &rooms[index]) {
                 let ordinal = used.entry(*host).or_insert(0);
@@ -106,6 +112,31 @@ impl Mapper<'_> {
         format!("on {}: {problem}", self.allocation.hosts[host as usize].name)
     }
 
+    /// How many of the `placed` ranks come before a program on its list of hosts. Programs that have
+    /// the same list go on where the one before left off.
+    fn passed(&self, program: usize, placed: &[Seat]) -> usize {
+        let lines = &self.allocation.lines;
+        let first = (0..program).rfind(|&other| lines[other] != lines[program]);
+        let first = first.map_or(0, |other| other as u32 + 1);
+        placed.len() - placed.partition_point(|seat| seat.program < first)
+    }
+
+    /// Hydra keeps the order of a list such as `a,b,a`, where Open MPI adds a host's slots up.
+    fn lines_to_follow(&self, program: usize) -> Option<&[HostLine]> {
+        let (policy, lines) = (&self.policies[program], &self.allocation.lines[program]);
+        let fills_slots = matches!(policy.mapping(), MapBy::Slot | MapBy::Object(_))
+            && policy.per_host.is_none()
+            && !policy.span;
+        let returns_to_a_host = || {
+            let runs = lines.chunk_by(|one, next| one.host == next.host);
+            let hosts = HashSet::<HostId>::from_iter(lines.iter().map(|line| line.host)).len();
+            // A program that borrows several others' hosts has no one list of them all.
+            runs.count() > hosts && hosts == self.allocation.shares[program].len()
+        };
+        let is_hydras = policy.wrap_round && lines.iter().all(|line| line.ranks.is_some());
+        (is_hydras && fills_slots && returns_to_a_host()).then_some(lines)
+    }
+
     /// The rooms of a program whose ranks are listed one by one, after those that are `placed`.
     fn follow_list(
         &self,
@@ -120,11 +151,8 @@ impl Mapper<'_> {
                 (file.display().to_string(), hosts.collect())
             }
             None => {
-                // Programs that have the same hosts go on where the one before left off.
-                let first = (0..program).rfind(|&other| lines[other] != lines[program]);
-                let first = first.map_or(0, |other| other as u32 + 1);
-                let passed = placed.len() - placed.partition_point(|seat| seat.program < first);
-                ("the list of hosts".into(), lines[program].iter().skip(passed).copied().collect())
+                let rest = lines[program].iter().skip(self.passed(program, placed));
+                ("the list of hosts".into(), rest.map(|line| line.host).collect())
             }
         };
         let count = self.counts[program].map_or(hosts.len().max(1), |count| count as usize);
@@ -244,6 +272,26 @@ fn deal(policy: &Policy, count: u32, rooms: &mut [Room]) -> Vec<usize> {
     if turn.is_none() {
         // The ranks beyond the slots join their hosts' others.
         dealt.sort_unstable();
+    }
+    dealt
+}
+
+/// The same, going round the lines from the place of the rank that follows the `passed` ones.
+fn deal_by_line(lines: &[HostLine], passed: usize, count: u32, rooms: &mut [Room]) -> Vec<usize> {
+    let indices: HashMap<_, _> = rooms.iter().map(|room| room.host).zip(0..).collect();
+    let turn = |line: &HostLine| Some((*indices.get(&line.host)?, line.ranks? as usize));
+    let mut open: Vec<(usize, usize)> = lines.iter().filter_map(turn).collect();
+    let (mut dealt, mut passed) = (Vec::new(), passed);
+    while dealt.len() < count as usize && !open.is_empty() {
+        open.retain(|&(index, ranks)| {
+            let (room, skipped) = (&mut rooms[index], ranks.min(passed));
+            passed -= skipped;
+            let wanted = (ranks - skipped).min(count as usize - dealt.len());
+            let given = (wanted as u32).min(room.most - room.given);
+            dealt.extend(std::iter::repeat_n(index, given as usize));
+            room.given += given;
+            ranks > 0 && room.given < room.most
+        });
     }
     dealt
 }

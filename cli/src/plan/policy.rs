@@ -78,7 +78,7 @@ pub struct Policy {
     /// The rankfile has the kernel's numbers, each of which stands for its core.
     pub physical_rankfile: bool,
     pub per_host: Option<PerHost>,
-    /// Ranks beyond the slots fill the hosts' slots again, as with Hydra.
+    /// The hosts are taken as Hydra takes them: in the order listed, and then again from the first.
     pub wrap_round: bool,
     pub rank_by: Option<RankBy>,
     /// The objects that `rank_by` means, if not those that were mapped to.

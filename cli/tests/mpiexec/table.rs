@@ -36,6 +36,8 @@ const HOSTS: &[Case] = &[
         "hosts -n 2 -H x:2,y; hosts -hostlist x,y -n 3; hosts -hosts-group 'n[08-09]' -ppn 1",
         "x x x y x n08 n09",
     ),
+    ("hosts -hosts x:2,y,x -n 6; hosts -hosts x,y,x -n 1 true : -n 1", "x x y x x x x y"),
+    ("hosts -machinefile seq -l; hosts -machinefile seq; hosts -H x,y,x", "y x y y y x x x y"),
     ("hosts --soft 1,2,5 -n 5 -H x:3", "x x"),
     ("hosts -f h -n 5; hosts --hostfile h -N 1; hosts -machine h -rr -n 3", "x x y x x x y x y x"),
     ("hosts -H x:2,y:2 --bynode; hosts -H x:2,y --map-by node --byslot", "x y x y x x y"),

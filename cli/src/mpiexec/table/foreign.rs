@@ -32,7 +32,7 @@ pub const REFUSED: &[Row] = rows! { Refused:
     "--add-host --add-hostfile" "" "Give all of the hosts with `--host` or `--hostfile`.";
     "--arch --max-vm-size | -order-nodes" "" "Name the hosts, in order, with `--host` or `--hostfile`.";
     "--file" "" "Put the programs and their options in a file for `--app`.";
-    "--cartofile -cf --slot-list | -use-app-topology" "" "Place the ranks with `--rankfile` or `--cpu-set`.";
+    "--cartofile -cf --slot-list | -rankmap -use-app-topology" "" "Place the ranks with `--rankfile` or `--cpu-set`.";
     "| -cpu-bind" "" "List each rank's CPUs with `-bind-to user:0+1,2+3`.";
     "| -gpus-per-proc" "" "Set `CUDA_VISIBLE_DEVICES` from `MPI_LOCALRANKID` in a wrapper script.";
     "--preload-binary --preload-files" "" "Put the files on a shared file system, or copy them to each host first.";
@@ -53,10 +53,10 @@ pub const REFUSED: &[Row] = rows! { Refused:
         "A failed rank ends the job. Run mpiexec again, from the program's own checkpoint.";
     "--report-child-jobs-separately" "" "Have the spawned program exit with 0 if its failure is not to count.";
     "--spawn-timeout" "" "Use `--timeout`, or ssh's `ConnectTimeout` in `plm_rsh_args`.";
-    "--launch-agent" "" "Say where Convoy is on other hosts with `--prefix`.";
+    "--launch-agent | -hybrid-hosts" "" "Say where Convoy is on other hosts with `--prefix`.";
     "--ompi-server --report-uri | -nameserver" ""
         "Leave it out: jobs that share a home directory find each other's published names.";
     "--report-events" "" "Watch a job with `convoy ps` and `convoy why`.";
-    "--dvm --dvm-uri --hnp --terminate --system-server --daemonize --singleton --keepalive" ""
+    "--dvm --dvm-uri --hnp --terminate --system-server --daemonize --singleton --keepalive --test-suicide" ""
         "There are no lasting daemons. Run mpiexec once for each job.";
 };
