@@ -1,5 +1,6 @@
 """Fetches Debian source packages from wherever the system's apt gets its binaries."""
 
+import platform
 import re
 import subprocess
 import tempfile
@@ -8,13 +9,16 @@ from pathlib import Path
 APT = Path("/etc/apt")
 
 
-def fetch_source(package: str, archive: Path) -> None:
-    """Saves the package's upstream tarball as `archive`, leaving the system's apt state alone."""
+def fetch_source(package: str, archive: Path, release: str | None = None) -> None:
+    """Saves the package's upstream tarball as `archive`, leaving the system's apt state alone.
+
+    It is that of the system's own release, unless another is named.
+    """
     with tempfile.TemporaryDirectory(dir=archive.parent) as name:
         scratch = Path(name)
         for directory in ("sources", "lists/partial", "cache"):
             (scratch / directory).mkdir(parents=True)
-        copy_as_deb_src(scratch / "sources")
+        copy_as_deb_src(scratch / "sources", release)
         apt = [
             "apt-get",
             "-qq",
@@ -34,11 +38,13 @@ def fetch_source(package: str, archive: Path) -> None:
         tarball.rename(archive)
 
 
-def copy_as_deb_src(destination: Path) -> None:
+def copy_as_deb_src(destination: Path, release: str | None) -> None:
     """Copies the distribution's own sources, which are those that use its keyring or name none."""
     for source in [*APT.glob("sources.list"), *APT.glob("sources.list.d/*")]:
         text = source.read_text()
         if re.search(r"(?i)signed-by", text) and "-archive-keyring" not in text:
             continue
+        if release:
+            text = text.replace(platform.freedesktop_os_release()["VERSION_CODENAME"], release)
         text = re.sub(r"(?m)^Types:.*$", "Types: deb-src", text)
         (destination / source.name).write_text(re.sub(r"(?m)^deb\s", "deb-src ", text))
