@@ -72,6 +72,7 @@ impl Local {
 }
 
 /// All that it takes to call a peer or to admit it, on any thread.
+#[derive(Clone)]
 pub struct Contact {
     pub me: Name,
     pub name: Name,

@@ -155,7 +155,8 @@ impl Board {
     }
 
     fn hear_response(&mut self, caller: usize) {
-        if let Some(Proven { link, socket, standing }) = self.door.hear_response(caller, &self.site)
+        if let Some(Proven { link, socket, standing }) =
+            self.door.hear_response(caller, &self.links, &self.site)
         {
             self.links[link].admit(socket, standing, &mut self.site);
             if self.closing {

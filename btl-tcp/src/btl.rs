@@ -213,6 +213,10 @@ impl Btl for Tcp {
         self.with_link(peer, |board, key| board.links[key].is_parting())
     }
 
+    fn forget(&mut self, peer: Peer) -> bool {
+        self.courier.with_board(|board| board.links.forget(peer))
+    }
+
     fn close(&mut self) -> bool {
         self.resting = false;
         self.courier.with_board(Board::close)

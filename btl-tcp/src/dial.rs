@@ -16,8 +16,8 @@ use crate::socket::Socket;
 const STAGGER: Duration = Duration::from_millis(200);
 
 /// The pause before an address is tried again doubles between these.
-const FIRST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+pub const FIRST_PAUSE: Duration = Duration::from_millis(1);
+pub const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// No step after `Connecting` is timed: a peer answers only while it is inside MPI.
 enum Step {
@@ -45,6 +45,8 @@ pub enum Progress {
         socket: Socket,
         standing: Standing,
     },
+    /// The peer has finished parting, so it has all that was sent.
+    Parted,
     /// With each address and its error.
     Failed(String),
 }
@@ -54,6 +56,8 @@ pub struct Call<'a> {
     pub contact: &'a Contact,
     pub source: Source,
     pub standing: &'a mut Standing,
+    /// Each end has said goodbye.
+    pub is_leaving: bool,
     pub site: &'a Site,
 }
 
@@ -92,11 +96,9 @@ impl Dial {
             {
                 *until = now;
             }
-            match route.advance(call, now) {
-                Ok(Some((socket, standing))) => {
-                    return Progress::Admitted { route: index, socket, standing };
-                }
-                Ok(None) => {}
+            match route.advance(index, call, now) {
+                Ok(Progress::Waiting) => {}
+                Ok(progress) => return progress,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Err(error) => route.fail(error, now, call.site.settings.patience()),
             }
@@ -116,15 +118,11 @@ impl Route {
         matches!(self.step, Step::Responded { .. })
     }
 
-    fn advance(
-        &mut self,
-        call: &mut Call<'_>,
-        now: Instant,
-    ) -> io::Result<Option<(Socket, Standing)>> {
+    fn advance(&mut self, route: usize, call: &mut Call<'_>, now: Instant) -> io::Result<Progress> {
         loop {
             match &mut self.step {
-                Step::GivenUp => return Ok(None),
-                Step::Waiting { until } if now < *until => return Ok(None),
+                Step::GivenUp => return Ok(Progress::Waiting),
+                Step::Waiting { until } if now < *until => return Ok(Progress::Waiting),
                 Step::Waiting { .. } => self.step = call.connect(self.to, now)?,
                 Step::Connecting { socket, hello, since } => {
                     let overdue = self.wasted + (now - *since) >= call.site.settings.patience();
@@ -140,14 +138,24 @@ impl Route {
                     });
                 }
                 Step::Greeted { socket, hello, arriving } => {
-                    call.respond(hello, &arriving.receive(socket)?)?.send(socket)?;
+                    let challenge: Challenge = arriving.receive(socket)?;
+                    if challenge == Challenge::UNKNOWN_CALLER {
+                        let unknown = || io::Error::other("it has not met this process's job");
+                        return call.is_leaving.then_some(Progress::Parted).ok_or_else(unknown);
+                    }
+                    call.respond(hello, &challenge)?.send(socket)?;
                     self.step_on(|socket| Step::Responded { socket, arriving: <_>::default() });
                 }
                 Step::Responded { socket, arriving } => {
                     let Verdict { admitted, standing } = arriving.receive(socket)?;
+                    if call.standing.is_behind(&standing) {
+                        return Ok(Progress::Parted);
+                    }
                     // If not admitted, the peer's own call is on its way and will end this dial.
                     let socket = self.take_socket(Step::Waiting { until: now + LONGEST_PAUSE });
-                    return Ok(socket.filter(|_| admitted != 0).map(|socket| (socket, standing)));
+                    let socket = socket.filter(|_| admitted != 0);
+                    let admission = |socket| Progress::Admitted { route, socket, standing };
+                    return Ok(socket.map_or(Progress::Waiting, admission));
                 }
             }
         }

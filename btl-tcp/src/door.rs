@@ -23,6 +23,7 @@ const ACCEPTS: usize = 32;
 /// Who a caller says that it is, and what would show it.
 struct Claim {
     link: usize,
+    incarnation: u64,
     proof: blake3::Hash,
 }
 
@@ -131,11 +132,11 @@ impl Door {
         }
     }
 
-    pub fn hear_response(&mut self, key: usize, site: &Site) -> Option<Proven> {
+    pub fn hear_response(&mut self, key: usize, links: &Links, site: &Site) -> Option<Proven> {
         let caller = self.callers.get_mut(key)?;
-        let &Claim { link, proof } = caller.claim.as_ref()?;
+        let &Claim { link, incarnation, proof } = caller.claim.as_ref()?;
         match caller.arriving.receive::<Response>(&caller.socket) {
-            Ok(response) if proof == response.proof => {
+            Ok(response) if proof == response.proof && links[link].incarnation == incarnation => {
                 let socket = self.callers.remove(key).socket;
                 return Some(Proven { link, socket, standing: response.standing });
             }
@@ -155,16 +156,20 @@ impl Caller {
     fn challenge(&mut self, links: &mut Links, directory: &Directory) -> io::Result<Claim> {
         let hello: Hello = self.arriving.receive(&self.socket)?;
         if directory.name(directory.me()) != hello.to.into() {
-            // A proof that cannot be right tells the caller to give this address up.
-            Challenge { nonce: [0; 32], proof: [0; 32] }.send(&self.socket)?;
+            Challenge::WRONG_PROCESS.send(&self.socket)?;
             return Err(ErrorKind::NotFound.into());
         }
-        // A job that this process is about to meet gets no such answer, and so calls again.
-        let peer = directory.find(hello.from.into()).filter(|&peer| peer != directory.me());
-        let link = links.key(peer.ok_or(ErrorKind::NotFound)?, directory);
+        let Some(peer) = directory.find(hello.from.into()) else {
+            Challenge::UNKNOWN_CALLER.send(&self.socket)?;
+            return Err(ErrorKind::NotFound.into());
+        };
+        if peer == directory.me() {
+            return Err(ErrorKind::NotFound.into());
+        }
+        let link = links.key(peer, directory);
         let nonce = fresh_nonce()?;
         let proofs = links[link].contact.key.proofs(&hello, &nonce);
         Challenge { nonce, proof: proofs.listener.into() }.send(&self.socket)?;
-        Ok(Claim { link, proof: proofs.caller })
+        Ok(Claim { link, incarnation: links[link].incarnation, proof: proofs.caller })
     }
 }

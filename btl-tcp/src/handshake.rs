@@ -50,6 +50,17 @@ pub struct Standing {
     pub received: U64,
     /// How many responses it has sent to the other. Once a connection is up, all of them are void.
     pub responses: U64,
+    /// Its number for the link, which is never 0. It takes a new one when two jobs have parted.
+    pub incarnation: U64,
+    /// The other's number, or 0 if no connection has been up in this incarnation.
+    pub known: U64,
+}
+
+impl Standing {
+    /// Whether the other end has parted since this one last had a connection to it.
+    pub fn is_behind(&self, theirs: &Self) -> bool {
+        self.known != 0 && self.known != theirs.incarnation
+    }
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -60,11 +71,18 @@ pub struct Hello {
     pub nonce: Nonce,
 }
 
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, PartialEq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Challenge {
     pub nonce: Nonce,
     pub proof: Proof,
+}
+
+impl Challenge {
+    /// No proof can be this, so it tells the caller to give the address up.
+    pub const WRONG_PROCESS: Self = Self { nonce: [0; 32], proof: [0; 32] };
+    /// The listener is about to meet the caller's job, or has parted from it.
+    pub const UNKNOWN_CALLER: Self = Self { nonce: [1; 32], proof: [0; 32] };
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -99,19 +117,19 @@ pub trait Message: Copy + FromBytes + IntoBytes + Immutable {
 }
 
 impl Message for Hello {
-    const TAG: Tag = *b"convoy1H";
+    const TAG: Tag = *b"convoy2H";
 }
 
 impl Message for Challenge {
-    const TAG: Tag = *b"convoy1C";
+    const TAG: Tag = *b"convoy2C";
 }
 
 impl Message for Response {
-    const TAG: Tag = *b"convoy1R";
+    const TAG: Tag = *b"convoy2R";
 }
 
 impl Message for Verdict {
-    const TAG: Tag = *b"convoy1V";
+    const TAG: Tag = *b"convoy2V";
 }
 
 /// What has arrived of the next message.
@@ -146,6 +164,7 @@ pub struct Proofs {
 }
 
 /// What two processes share.
+#[derive(Clone)]
 pub struct PairKey([u8; 32]);
 
 impl PairKey {

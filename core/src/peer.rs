@@ -112,11 +112,19 @@ pub struct Directory {
     own: Rc<Roster>,
     strangers: RefCell<Vec<Rc<Stranger>>>,
     strangers_by_name: RefCell<FxHashMap<Name, Peer>>,
+    /// The indices of the strangers that are forgotten.
+    vacant: RefCell<Vec<Peer>>,
 }
 
 impl Directory {
     pub fn new(own: Rc<Roster>, rank: u32) -> Self {
-        Self { me: Peer(rank), own, strangers: <_>::default(), strangers_by_name: <_>::default() }
+        Self {
+            me: Peer(rank),
+            own,
+            strangers: <_>::default(),
+            strangers_by_name: <_>::default(),
+            vacant: <_>::default(),
+        }
     }
 
     pub fn me(&self) -> Peer {
@@ -132,13 +140,33 @@ impl Directory {
     pub fn meet(&self, stranger: Stranger) -> Peer {
         self.find(stranger.name).unwrap_or_else(|| {
             let mut strangers = self.strangers.borrow_mut();
-            let peer = Peer(self.own.job.size() + strangers.len() as u32);
+            let next = Peer(self.own.job.size() + strangers.len() as u32);
+            let peer = self.vacant.borrow_mut().pop().unwrap_or(next);
             self.strangers_by_name.borrow_mut().insert(stranger.name, peer);
-            strangers.push(Rc::new(stranger));
+            match strangers.get_mut((peer.0 - self.own.job.size()) as usize) {
+                Some(place) => *place = Rc::new(stranger),
+                None => strangers.push(Rc::new(stranger)),
+            }
             peer
         })
     }
 
+    /// Leaves a stranger's index to the next process that is met. No group may hold it.
+    pub fn forget(&self, peer: Peer) {
+        let forgotten = self.strangers_by_name.borrow_mut().remove(&self.name(peer));
+        self.vacant.borrow_mut().extend(forgotten);
+    }
+
+    /// Those that are not forgotten, in no order.
+    pub fn strangers(&self) -> Vec<Peer> {
+        self.strangers_by_name.borrow().values().copied().collect()
+    }
+
+    pub fn stranger_count(&self) -> usize {
+        self.strangers_by_name.borrow().len()
+    }
+
+    /// Whether it has ever met one.
     pub fn has_strangers(&self) -> bool {
         !self.strangers.borrow().is_empty()
     }

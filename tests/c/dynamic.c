@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 
@@ -340,6 +341,59 @@ CASE(fate) {
     MPI_Comm_disconnect(&child);
     atexit(note_end);
 }
+
+enum { LOAD = 100000 };
+
+/* With an argument, it only frees the communicator. */
+CHILD(brief) {
+    int *values = zeroed(LOAD, sizeof(int));
+    MPI_Bcast(values, LOAD, MPI_INT, 0, parent);
+    CHECK_ASCENDING(values, LOAD, 5);
+    (*arguments ? MPI_Comm_free : MPI_Comm_disconnect)(&parent);
+}
+
+static void spawn_briefly(int times, char *only_free) {
+    int *values = ascending(LOAD, 5);
+    while (times--) {
+        MPI_Comm child = spawn(SELF, 1, WORDS("brief", only_free), MPI_INFO_NULL);
+        MPI_Bcast(values, LOAD, MPI_INT, MPI_ROOT, child);
+        (only_free ? MPI_Comm_free : MPI_Comm_disconnect)(&child);
+    }
+    free(values);
+}
+
+/* A stranger that is remembered takes 1 KiB. Those that only free linger until they have gone. */
+CASE(children_that_have_gone_leave_no_memory) {
+    enum { TIMES = 100 };
+    spawn_briefly(20, *arguments);
+    long before = mallinfo2().uordblks;
+    spawn_briefly(TIMES, *arguments);
+    long each = ((long)mallinfo2().uordblks - before) / TIMES;
+    if (each > (*arguments ? 512 : 64)) FAIL("each spawn has left %ld bytes", each);
+}
+
+CASE(spawning_until_told_to_stop) {
+    fclose(fopen("started", "w"));
+    while (access("stop", F_OK)) spawn_briefly(1, NULL);
+}
+
+/* Parts from the other job, meets others, and joins it again by a group that it has kept. */
+static void part_and_rejoin(MPI_Comm inter, int is_child) {
+    MPI_Comm merged;
+    MPI_Group everyone;
+    MPI_Intercomm_merge(inter, is_child, &merged);
+    MPI_Comm_group(merged, &everyone);
+    MPI_Comm_disconnect(&merged);
+    MPI_Comm_disconnect(&inter);
+    spawn_briefly(3, NULL);
+    SUCCEEDS(MPI_Comm_create_from_group(everyone, "again", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &merged));
+    exercise(merged, 2);
+    MPI_Comm_disconnect(&merged);
+}
+
+CHILD(rejoining) { part_and_rejoin(parent, 1); }
+
+CASE(a_group_keeps_its_strangers_known) { part_and_rejoin(spawn(WORLD, 1, WORDS("rejoining"), MPI_INFO_NULL), 0); }
 
 static void fail_as_told(void) {
     if (!strcmp(*arguments, "abort")) MPI_Abort(WORLD, 3);

@@ -14,7 +14,16 @@ use crate::socket::Socket;
 
 impl Link {
     fn standing(&self) -> Standing {
-        Standing { received: self.inbox.received.into(), responses: self.responses.into() }
+        Standing {
+            received: self.inbox.received.into(),
+            responses: self.responses.into(),
+            incarnation: self.incarnation.into(),
+            known: self.known.into(),
+        }
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.goodbye.is_some() && self.inbox.said_goodbye
     }
 
     /// A connection that is replaced is never read again, so `standing` stays true.
@@ -33,10 +42,10 @@ impl Link {
     }
 
     pub fn advance_dial(&mut self, site: &mut Site) {
-        let mut standing = self.standing();
+        let (mut standing, is_leaving) = (self.standing(), self.is_leaving());
         let State::Dialing(dial) = &mut self.state else { return };
-        let mut call =
-            Call { contact: &self.contact, source: self.source, standing: &mut standing, site };
+        let (contact, source) = (&self.contact, self.source);
+        let mut call = Call { contact, source, standing: &mut standing, is_leaving, site };
         let progress = dial.advance(&mut call);
         self.responses = standing.responses.get();
         match progress {
@@ -47,9 +56,8 @@ impl Link {
                 self.resume(socket, standing, site);
             }
             // A peer that is shutting down stops listening only when it has all that was sent.
-            Progress::Failed(_) if self.goodbye.is_some() && self.inbox.said_goodbye => {
-                self.finish(site);
-            }
+            Progress::Parted | Progress::Failed(_) if is_leaving => self.finish(site),
+            Progress::Parted => self.fail(self.unreachable("\n  it has given the link up"), site),
             Progress::Failed(routes) => self.fail(self.unreachable(&routes), site),
         }
     }
@@ -72,9 +80,10 @@ impl Link {
 
     /// Answers a call from the peer, which has proved who it is.
     pub fn admit(&mut self, mut socket: Socket, theirs: Standing, site: &mut Site) {
-        // The caller has parted already, and calls again until this end has too.
-        if self.contact.is_stranger && self.goodbye.is_some() && self.inbox.said_goodbye {
-            return;
+        // The verdict tells a caller that is still parting that this end has finished.
+        let is_late = theirs.is_behind(&self.standing());
+        if !is_late && self.is_leaving() && self.standing().is_behind(&theirs) {
+            self.finish(site);
         }
         // When two calls cross, both ends let the lower name's stand.
         let outranked = match &self.state {
@@ -82,7 +91,7 @@ impl Link {
             State::Failed => return,
             State::Unused | State::Up(_) | State::Closed => false,
         };
-        let admitted = !outranked && theirs.responses.get() > self.void_responses;
+        let admitted = !is_late && !outranked && theirs.responses.get() > self.void_responses;
         let verdict = Verdict { admitted: admitted.into(), standing: self.standing() };
         // If this fails the peer sees the connection end, and calls again.
         let answered = socket.reregister(&site.registry, self.source.into()).is_ok()
@@ -104,9 +113,10 @@ impl Link {
             return self.fail(error, site);
         }
         self.void_responses = theirs.responses.get();
+        let was_up = mem::replace(&mut self.known, theirs.incarnation.get()) != 0;
         self.inbox.acknowledged = received;
         self.release(received, site);
-        match mem::replace(&mut self.was_up, true) {
+        match was_up {
             true => site.counters.reconnections.add(1),
             false => site.counters.connections.add(1),
         }
@@ -148,9 +158,8 @@ impl Link {
         self.release(self.outbox.written(), site);
         self.enter(State::Closed);
         if self.contact.is_stranger {
-            // The two may meet again, and the streams then go on from where they are.
-            (self.state, self.goodbye, self.loss) = (State::Unused, None, None);
-            (self.inbox.said_goodbye, self.was_up) = (false, false);
+            // The two may meet again, whether or not they remember each other.
+            self.renew(self.contact.clone(), self.inbox.from);
         }
         site.news.worth_retrying = true;
     }

@@ -3,6 +3,9 @@
 mod connection;
 mod traffic;
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use convoy_core::peer::Peer;
 use mio::event::Event;
 
 use crate::address::Contact;
@@ -46,7 +49,9 @@ pub struct Link {
     responses: u64,
     /// The peer's responses up to this one belong to calls that it has abandoned.
     void_responses: u64,
-    was_up: bool,
+    /// As in [`Standing`](crate::handshake::Standing).
+    pub incarnation: u64,
+    known: u64,
     /// Why the last connection ended.
     loss: Option<std::io::Error>,
     refused: bool,
@@ -57,23 +62,31 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(contact: Contact, source: Source, inbox: Inbox) -> Self {
+    pub fn new(contact: Contact, source: Source, peer: Peer) -> Self {
+        static INCARNATIONS: AtomicU64 = AtomicU64::new(1);
         Self {
             contact,
             source,
             state: State::Unused,
             outbox: Outbox::default(),
-            inbox,
+            inbox: Inbox::new(peer),
             asked: 0,
             goodbye: None,
             responses: 0,
             void_responses: 0,
-            was_up: false,
+            incarnation: INCARNATIONS.fetch_add(1, Ordering::Relaxed),
+            known: 0,
             loss: None,
             refused: false,
             burst: 0,
             listed: false,
         }
+    }
+
+    /// Starts afresh, in its place among the links.
+    pub fn renew(&mut self, contact: Contact, peer: Peer) {
+        let (listed, refused) = (self.listed, self.refused);
+        *self = Self { listed, refused, ..Self::new(contact, self.source, peer) };
     }
 
     pub fn notice(&mut self, event: &Event, site: &mut Site) {

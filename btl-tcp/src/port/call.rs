@@ -9,9 +9,13 @@ use convoy_core::{Error, Result, bail, ensure, error};
 use rustix::event::PollFlags;
 
 use super::name::{Name, network};
-use super::{Answer, Knock, MESSAGE_LIMIT, await_any, deadline, receive_message, send_message};
+use super::{
+    Answer, Knock, LINGER, MESSAGE_LIMIT, await_any, deadline, is_reset, receive_message,
+    send_message,
+};
 use crate::address::{self, Local};
-use crate::handshake::{Arriving, Challenge, Message, PairKey, fresh_nonce};
+use crate::dial::{FIRST_PAUSE, LONGEST_PAUSE};
+use crate::handshake::{Arriving, Challenge, Message, Nonce, PairKey, fresh_nonce};
 use crate::settings::Settings;
 use crate::socket::Socket;
 
@@ -22,17 +26,38 @@ pub fn call(
     ours: &[u8],
     timeout: Option<Duration>,
 ) -> Result<Vec<u8>> {
-    let (name, patience) = (Name::parse(name)?, Patience { timeout, until: deadline(timeout) });
-    let socket = reach(settings, &name, &patience)?;
-    let is_chosen = || rustix::io::ioctl_fionread(&socket).is_ok_and(|bytes| bytes > 0);
-    if let Err(why) = await_any([(socket.as_fd(), PollFlags::IN)], patience.until)
-        && !is_chosen()
-    {
-        return Err(patience.explain(&why));
+    let (name, mut patience) = (Name::parse(name)?, Patience { timeout, until: deadline(timeout) });
+    let call = fresh_nonce().map_err(|why| error!(Port, "cannot draw a nonce: {why}"))?;
+    let mut pause = FIRST_PAUSE;
+    loop {
+        if let Some(socket) = reach(settings, &name, call, &patience)? {
+            match swap(&socket, ours, &mut patience) {
+                Ok(theirs) => return Ok(theirs),
+                Err(why) if is_reset(&why) => pause = FIRST_PAUSE,
+                Err(why) if why.kind() == ErrorKind::TimedOut => return Err(patience.explain(&why)),
+                Err(why) => bail!(Port, "the port was closed before it accepted this call ({why})"),
+            }
+        }
+        if patience.until.is_some_and(|until| until <= Instant::now()) {
+            return Err(patience.explain(&ErrorKind::TimedOut.into()));
+        }
+        std::thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(pause * 2);
     }
-    let swapped = receive_message(&socket, MESSAGE_LIMIT)
-        .and_then(|theirs| send_message(&socket, ours).map(|()| theirs));
-    swapped.map_err(|why| error!(Port, "the port was closed before it accepted this call ({why})"))
+}
+
+fn swap(socket: &Socket, ours: &[u8], patience: &mut Patience) -> io::Result<Vec<u8>> {
+    let is_chosen = || rustix::io::ioctl_fionread(socket).is_ok_and(|bytes| bytes > 0);
+    await_any([(socket.as_fd(), PollFlags::IN)], patience.until)
+        .or_else(|why| if is_chosen() { Ok(()) } else { Err(why) })?;
+    let theirs = receive_message(socket, MESSAGE_LIMIT)?;
+    let confirmed = send_message(socket, ours).and_then(|()| receive_message(socket, 0));
+    // The listener may be bound even if this failed, so there must be time to ask again.
+    patience.until = patience.until.map(|until| until.max(Instant::now() + LINGER));
+    confirmed?;
+    // Without this the listener only waits a little longer.
+    let _ = send_message(socket, &[]);
+    Ok(theirs)
 }
 
 struct Patience {
@@ -55,7 +80,13 @@ impl Patience {
 }
 
 /// Tries all the addresses at once, and answers the first listener that proves to be the port.
-fn reach(settings: &Settings, name: &Name, patience: &Patience) -> Result<Socket> {
+/// None if a reset came in the way.
+fn reach(
+    settings: &Settings,
+    name: &Name,
+    call: Nonce,
+    patience: &Patience,
+) -> Result<Option<Socket>> {
     let routes = Local::find(settings)?.routes(name.endpoints.clone(), name.network == network());
     ensure!(
         !routes.is_empty(),
@@ -65,17 +96,21 @@ fn reach(settings: &Settings, name: &Name, patience: &Patience) -> Result<Socket
         String::from_utf8_lossy(&address::encode(&name.endpoints))
     );
     let (key, unreachable_at) = (name.key(), Instant::now() + settings.patience());
-    let mut attempts: Vec<_> = routes.iter().map(|&to| Attempt::begin(to, settings)).collect();
+    let mut attempts: Vec<_> =
+        routes.iter().map(|&to| Attempt::begin(to, call, settings)).collect();
     loop {
         for place in 0..attempts.len() {
             let Ok(attempt) = &mut attempts[place] else { continue };
             match attempt.advance(&key, unreachable_at) {
-                Ok(()) => return Ok(attempts.swap_remove(place).expect("it was Ok above").socket),
+                Ok(()) => return Ok(attempts.swap_remove(place).ok().map(|it| it.socket)),
                 Err(why) if why.kind() == ErrorKind::WouldBlock => {}
                 Err(why) => attempts[place] = Err(why),
             }
         }
         let live = || attempts.iter().flatten();
+        if live().next().is_none() && attempts.iter().any(|it| it.as_ref().is_err_and(is_reset)) {
+            return Ok(None);
+        }
         if live().next().is_none() {
             let errors = routes.iter().zip(attempts.iter().filter_map(|it| it.as_ref().err()));
             let tried: String = errors.map(|(to, why)| format!("\n  {to}: {why}")).collect();
@@ -99,8 +134,9 @@ struct Attempt {
 }
 
 impl Attempt {
-    fn begin(to: SocketAddr, settings: &Settings) -> io::Result<Self> {
-        let (socket, knock) = (Socket::connect(to, settings)?, Knock(fresh_nonce()?));
+    fn begin(to: SocketAddr, call: Nonce, settings: &Settings) -> io::Result<Self> {
+        let (socket, knock) =
+            (Socket::connect(to, settings)?, Knock { call, nonce: fresh_nonce()? });
         Ok(Self { socket, knock, has_knocked: false, arriving: Arriving::default() })
     }
 

@@ -2,7 +2,10 @@
 //!
 //! The caller sends a [`Knock`], the listener a `Challenge` and the caller an [`Answer`], by which
 //! each proves that it knows the name's secret. The listener then chooses a caller by sending its
-//! message, and the caller's own message binds both. Every call here blocks its thread.
+//! message, and the caller's own message binds the listener. An empty message each way confirms
+//! that. A caller whose connection is reset calls again, and the swap is repeated.
+//!
+//! Every call here blocks its thread.
 
 mod call;
 mod name;
@@ -25,12 +28,20 @@ use crate::handshake::{Message, Nonce, Proof, Tag};
 /// The most bytes in a message.
 pub const MESSAGE_LIMIT: usize = 256 << 20;
 
+/// How long a bound listener waits for its caller to call again, when the last confirmation has not
+/// come. It cannot tell which of the two was lost, and a caller that lacks one calls at once.
+const LINGER: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Knock(Nonce);
+struct Knock {
+    /// The same for all the attempts of one call.
+    call: Nonce,
+    nonce: Nonce,
+}
 
 impl Message for Knock {
-    const TAG: Tag = *b"convoy1K";
+    const TAG: Tag = *b"convoy2K";
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -38,7 +49,7 @@ impl Message for Knock {
 struct Answer(Proof);
 
 impl Message for Answer {
-    const TAG: Tag = *b"convoy1A";
+    const TAG: Tag = *b"convoy2A";
 }
 
 /// Sleeps until one of `files` is ready or a signal comes. Fails with `TimedOut` at the deadline.
@@ -54,6 +65,11 @@ fn await_any<'a>(
         Ok(_) | Err(Errno::INTR) => Ok(()),
         Err(errno) => Err(errno.into()),
     }
+}
+
+fn is_reset(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset};
+    matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset)
 }
 
 fn deadline(timeout: Option<Duration>) -> Option<Instant> {
@@ -103,4 +119,48 @@ pub fn receive_message(socket: impl AsFd, limit: usize) -> io::Result<Vec<u8>> {
     }
     let mut message = vec![0; length as usize];
     fill(&mut message).map(|()| message)
+}
+
+#[cfg(test)]
+#[path = "../../tests/tcp/relay.rs"]
+#[allow(dead_code, reason = "these tests do only some of the damage")]
+mod relay;
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use convoy_core::mca::Registry;
+
+    use super::name::Name;
+    use super::relay::{self, Damage};
+    use super::*;
+    use crate::Settings;
+
+    /// Swaps two messages of 8 bytes, with this damage to the first connection.
+    fn swap_despite(settings: &Settings, damage: [Damage; 2]) {
+        let port = Port::open(settings).unwrap();
+        let (mut name, mut damage) = (Name::parse(port.name()).unwrap(), Some(damage));
+        let plan = move || damage.take().unwrap_or([Damage::None; 2]);
+        name.endpoints = vec![relay::to(name.endpoints[0], plan)];
+        let limit = Some(Duration::from_secs(100));
+        thread::scope(|scope| {
+            scope.spawn(move || assert_eq!(port.accept(b"listener", limit).unwrap(), b"a caller"));
+            assert_eq!(call(settings, &name.to_string(), b"a caller", limit).unwrap(), b"listener");
+        });
+    }
+
+    #[test]
+    fn a_swap_survives_a_reset_in_any_of_its_messages() {
+        let values = [("btl_tcp_if_include", "127.0.0.1/32")];
+        let settings =
+            &Settings::read(&Registry::with_values(&[crate::COMPONENT], values).unwrap());
+        thread::scope(|scope| {
+            for cut in (0..136).step_by(8).map(Damage::CutAfter) {
+                for damage in [[cut, Damage::None], [Damage::None, cut]] {
+                    scope.spawn(move || swap_despite(settings, damage));
+                }
+            }
+        });
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use convoy_core::{Result, ensure, error};
 use mio::net::TcpListener;
@@ -12,9 +12,12 @@ use rustix::event::PollFlags;
 use rustix::net::Shutdown;
 
 use super::name::Name;
-use super::{Answer, Knock, MESSAGE_LIMIT, await_any, deadline, receive_message, send_message};
+use super::{
+    Answer, Knock, LINGER, MESSAGE_LIMIT, await_any, deadline, is_reset, receive_message,
+    send_message,
+};
 use crate::address::Local;
-use crate::handshake::{Arriving, Challenge, Message, PairKey, fresh_nonce};
+use crate::handshake::{Arriving, Challenge, Message, Nonce, PairKey, fresh_nonce};
 use crate::listen::{Listening, listen};
 use crate::settings::Settings;
 use crate::socket::Socket;
@@ -33,8 +36,9 @@ pub struct Port {
 struct Caller {
     socket: Socket,
     arriving: Arriving,
-    /// The proof that it has been challenged to give.
-    owes: Option<blake3::Hash>,
+    /// Its call, and the proof that it has been challenged to give.
+    challenged: Option<(Nonce, blake3::Hash)>,
+    has_proved: bool,
 }
 
 impl Port {
@@ -75,25 +79,37 @@ impl Port {
     }
 
     fn serve(&self, ours: &[u8], timeout: Option<Duration>) -> io::Result<Vec<u8>> {
-        let (deadline, mut callers) = (deadline(timeout), self.callers.lock());
+        let (mut deadline, mut callers) = (deadline(timeout), self.callers.lock());
+        // The call that this end is bound to, and its message.
+        let mut bound: Option<(Nonce, Vec<u8>)> = None;
         loop {
             for _ in 0..callers.len() {
                 let Some(mut caller) = callers.pop_front() else { break };
-                let swapped = caller.prove(&self.key).and_then(|()| {
-                    send_message(&caller.socket, ours)?;
-                    receive_message(&caller.socket, MESSAGE_LIMIT)
-                });
-                match swapped {
-                    Ok(theirs) => return Ok(theirs),
-                    Err(why) if why.kind() == ErrorKind::WouldBlock => callers.push_back(caller),
+                let call = match caller.prove(&self.key) {
+                    Ok(call) if bound.as_ref().is_none_or(|(chosen, _)| *chosen == call) => call,
                     // It has given up, or never knew the name.
-                    Err(_) => {}
+                    Err(why) if why.kind() != ErrorKind::WouldBlock => continue,
+                    _ => {
+                        callers.push_back(caller);
+                        continue;
+                    }
+                };
+                let Ok(theirs) = caller.swap(ours) else { continue };
+                if caller.confirm().is_ok() {
+                    return Ok(theirs);
                 }
+                (bound, deadline) = (Some((call, theirs)), Some(Instant::now() + LINGER));
             }
             let listeners = self.listeners.iter().map(AsFd::as_fd);
-            let all = listeners.chain(callers.iter().map(|caller| caller.socket.as_fd()));
-            await_any(all.map(|file| (file, PollFlags::IN)), deadline)?;
-            self.listeners.iter().try_for_each(|listener| take_call(listener, &mut callers))?;
+            // One that has proved itself has no more to say, unless it hangs up.
+            let speaking = callers.iter().filter(|caller| !caller.has_proved);
+            let all = listeners.chain(speaking.map(|caller| caller.socket.as_fd()));
+            let heard = await_any(all.map(|file| (file, PollFlags::IN)), deadline).and_then(|()| {
+                self.listeners.iter().try_for_each(|listener| take_call(listener, &mut callers))
+            });
+            if let Err(why) = heard {
+                return bound.map(|(_, theirs)| theirs).ok_or(why);
+            }
         }
     }
 }
@@ -102,29 +118,49 @@ impl Port {
 fn take_call(listener: &TcpListener, callers: &mut VecDeque<Caller>) -> io::Result<()> {
     let socket = match Socket::accept(listener) {
         Ok(socket) => socket,
-        Err(why) if matches!(why.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => {
-            return Ok(());
-        }
+        Err(why) if why.kind() == ErrorKind::WouldBlock || is_reset(&why) => return Ok(()),
         Err(why) => return Err(why),
     };
-    let mut silent = (0..callers.len()).filter(|&place| callers[place].owes.is_none());
+    let mut silent = (0..callers.len()).filter(|&place| callers[place].challenged.is_none());
     if let Some(oldest) = silent.next().filter(|_| silent.count() >= SILENT) {
         callers.remove(oldest);
     }
-    callers.push_back(Caller { socket, arriving: Arriving::default(), owes: None });
+    callers.push_back(Caller {
+        socket,
+        arriving: Arriving::default(),
+        challenged: None,
+        has_proved: false,
+    });
     Ok(())
 }
 
 impl Caller {
-    /// Fails with `WouldBlock` until the caller has proved that it knows the name.
-    fn prove(&mut self, key: &PairKey) -> io::Result<()> {
-        if self.owes.is_none() {
-            let (knock, nonce) = (self.arriving.receive::<Knock>(&self.socket)?, fresh_nonce()?);
-            let proofs = key.proofs(&knock, &nonce);
-            Challenge { nonce, proof: proofs.listener.into() }.send(&self.socket)?;
-            self.owes = Some(proofs.caller);
+    /// Fails with `WouldBlock` until the caller has proved that it knows the name. Returns its call.
+    fn prove(&mut self, key: &PairKey) -> io::Result<Nonce> {
+        let (call, owed) = match self.challenged {
+            Some(challenged) => challenged,
+            None => {
+                let (knock, nonce) =
+                    (self.arriving.receive::<Knock>(&self.socket)?, fresh_nonce()?);
+                let proofs = key.proofs(&knock, &nonce);
+                Challenge { nonce, proof: proofs.listener.into() }.send(&self.socket)?;
+                *self.challenged.insert((knock.call, proofs.caller))
+            }
+        };
+        if !self.has_proved {
+            let Answer(proof) = self.arriving.receive(&self.socket)?;
+            self.has_proved = owed == proof;
         }
-        let Answer(proof) = self.arriving.receive(&self.socket)?;
-        if self.owes == Some(proof.into()) { Ok(()) } else { Err(ErrorKind::InvalidData.into()) }
+        if self.has_proved { Ok(call) } else { Err(ErrorKind::InvalidData.into()) }
+    }
+
+    fn swap(&self, ours: &[u8]) -> io::Result<Vec<u8>> {
+        send_message(&self.socket, ours)?;
+        receive_message(&self.socket, MESSAGE_LIMIT)
+    }
+
+    fn confirm(&self) -> io::Result<()> {
+        send_message(&self.socket, &[])?;
+        receive_message(&self.socket, 0).map(drop)
     }
 }

@@ -10,7 +10,7 @@ use crate::relay::{self, Damage};
 use crate::{assert_mentions, counted, endpoint_of, exchange, opener, publish};
 
 /// How much a caller sends before its first frame, and the length of a frame's head.
-const HANDSHAKE: usize = 120;
+const HANDSHAKE: usize = 136;
 const HEAD: usize = 48;
 
 fn route_through_relays<P>(me: Peer, roster: &mut Roster, plan: impl Fn(Peer) -> P)

@@ -286,6 +286,12 @@ pub trait Btl {
         false
     }
 
+    /// Drops what it keeps for a peer of another job, whose index may then go to another process.
+    /// It says no while anything still joins the two.
+    fn forget(&mut self, _peer: Peer) -> bool {
+        true
+    }
+
     /// Shuts down without losing a frame that was accepted, and says whether that is over.
     ///
     /// It is called between polls and sleeps until it says so. No send follows the first call, and

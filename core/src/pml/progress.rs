@@ -102,6 +102,12 @@ impl Pml {
         Some(&mut self.btls[route.btl].1)
     }
 
+    /// See [`Btl::forget`]. The link and its tally stay, for the next process of that index.
+    pub fn forget_peer(&mut self, peer: Peer) -> bool {
+        self.state.links.get(peer).is_none_or(|link| link.is_drained() && !link.held)
+            && self.btls.iter_mut().all(|(_, btl)| btl.forget(peer))
+    }
+
     /// Takes a step in shutting down, and says whether that is over.
     pub fn close(&mut self) -> bool {
         self.closing = true;

@@ -46,6 +46,7 @@ impl Process {
 
     /// The intercommunicator between the groups at the two ends of a bridge.
     pub(super) fn join_across(&self, bridge: &Bridge, hints: Info) -> Result<Rc<Comm>> {
+        let _remembering = self.remember_strangers();
         let remote = self.swap_groups(bridge)?;
         self.conclude_across(bridge, Rc::new(remote), hints)
     }

@@ -113,6 +113,8 @@ impl Process {
         root: usize,
         swap: impl FnOnce(&[u8]) -> Result<Vec<u8>>,
     ) -> Result<Rc<Comm>> {
+        self.forget_strangers();
+        let _remembering = self.remember_strangers();
         let local = comm.next_team(Form::Blocking);
         let members = self.introduce(&local, root);
         let negotiate = || {

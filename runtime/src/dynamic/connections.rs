@@ -17,6 +17,17 @@ pub(super) struct Connections {
     jobs: BTreeSet<JobId>,
 }
 
+impl Connections {
+    pub fn comms(&self) -> impl Iterator<Item = Rc<Comm>> {
+        self.comms.iter().filter_map(|(comm, _)| comm.upgrade())
+    }
+
+    /// The launcher is not told, since a job that was never disconnected stays connected.
+    pub fn keep_only(&mut self, remembered: &BTreeSet<JobId>) {
+        self.jobs.retain(|job| remembered.contains(job));
+    }
+}
+
 impl Process {
     /// To be called with every new communicator.
     pub(crate) fn note_connections(&self, comm: &Rc<Comm>) -> Result<()> {

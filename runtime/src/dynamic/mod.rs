@@ -6,6 +6,7 @@
 mod aside;
 mod connect;
 mod connections;
+mod forget;
 mod introduce;
 mod names;
 mod spawn;
@@ -26,6 +27,7 @@ use convoy_rte::Office;
 pub use spawn::{Spawned, Wish};
 
 use self::connections::Connections;
+use self::forget::Memory;
 use crate::Process;
 
 /// A process's dealings with other jobs.
@@ -39,6 +41,7 @@ pub(crate) struct Affairs {
     waiting: Cell<usize>,
     parent: Cell<Option<Rc<Comm>>>,
     connections: RefCell<Connections>,
+    memory: Memory,
 }
 
 impl Process {
@@ -54,7 +57,7 @@ impl Process {
 
     /// Waits for all that was begun on `comm`, and leaves its jobs free to end without each other.
     pub fn disconnect(&self, comm: &Rc<Comm>) -> Result<()> {
-        let (engine, id) = (self.engine(), comm.id());
+        let (engine, id, remembering) = (self.engine(), comm.id(), self.remember_strangers());
         self.wait_until(|| engine.pml().unfinished().all(|(_, what)| what.context.comm() != id));
         // Before the barrier, so that the launchers have heard from all when any process returns.
         self.drop_connections(comm)?;
@@ -69,6 +72,8 @@ impl Process {
 
         peers.retain(|&peer| engine.directory().is_stranger(peer));
         self.part_from(&peers);
+        drop(remembering);
+        self.forget_strangers();
         Ok(())
     }
 

@@ -38,10 +38,10 @@ pub const HANDSHAKE: Parser = Parser {
     samples: || {
         let name = |rank: u32| [&JOB.to_le_bytes()[..], &rank.to_le_bytes()].concat();
         vec![
-            [b"\0convoy1H", &name(0)[..], &name(1), &[7; 32], b"convoy1R", &[7; 48]].concat(),
-            [&b"\x01convoy1C"[..], &[7; 64]].concat(),
-            [&b"\x02convoy1R"[..], &[7; 48]].concat(),
-            [&b"\x03convoy1V\x01"[..], &[0; 16]].concat(),
+            [b"\0convoy2H", &name(0)[..], &name(1), &[7; 32], b"convoy2R", &[7; 64]].concat(),
+            [&b"\x01convoy2C"[..], &[7; 64]].concat(),
+            [&b"\x02convoy2R"[..], &[7; 64]].concat(),
+            [&b"\x03convoy2V\x01"[..], &[0; 32]].concat(),
         ]
     },
 };

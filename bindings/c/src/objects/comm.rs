@@ -49,6 +49,7 @@ pub struct Comms {
 
 impl Comms {
     pub fn new(process: &Process) -> Self {
+        process.list_groups_with(|| crate::state::mpi().groups.all());
         let predefined = |core: &Rc<comm::Comm>, handle, name: &str| {
             let comm = Comm::new(core.clone(), None, None);
             comm.set_handle(handle);

@@ -22,6 +22,10 @@ impl Groups {
         Self(RefCell::new(Table::new(Kind::Group)))
     }
 
+    pub fn all(&self) -> Vec<Rc<group::Group>> {
+        self.0.borrow().values().map(|group| group.0.clone()).collect()
+    }
+
     /// `MPI_GROUP_EMPTY` may be freed, since constructors return it.
     pub fn free(&self, handle: Handle) -> Result<()> {
         Group::resolve(handle).map(|_| drop(self.0.borrow_mut().remove(handle)))

@@ -8,6 +8,7 @@ cases! { "dynamic":
     jobs_that_never_met_are_introduced_by_intercomm_create on 2,
     groups_of_two_jobs_make_a_communicator on 2,
     children_come_and_go_and_leave_no_descriptor on 1,
+    a_group_keeps_its_strangers_known on 1,
     threads_spawn_at_once on 1,
     a_wrong_stale_or_unattended_port_is_an_error on 2,
     names_reach_the_whole_family_until_they_are_withdrawn on 2,
@@ -21,6 +22,18 @@ fn script(text: &str) -> Script {
 fn a_child_that_finalizes_first_loses_no_message_and_is_no_deadlock() {
     let case = "a_child_that_finalizes_first_loses_no_message_and_is_no_deadlock";
     Job::new("dynamic", case).ranks(1).passes();
+}
+
+#[test]
+fn children_that_have_gone_leave_no_memory() {
+    for parting in ["", "free"] {
+        // What malloc caches for each thread counts as used.
+        let text = format!(
+            "export GLIBC_TUNABLES=glibc.malloc.tcache_count=0
+            mpiexec -n 1 ./dynamic children_that_have_gone_leave_no_memory {parting}"
+        );
+        script(&text).run().passes(1);
+    }
 }
 
 #[test]
@@ -150,6 +163,15 @@ fn on_cluster(nodes: u32, text: &str, expected: &str) {
 fn a_stale_name_does_not_open_the_port_that_took_its_address() {
     let text = "mpiexec -n 2 --mca btl_tcp_port_min_v4 5000 --mca btl_tcp_disable_family 6 \
         ./dynamic a_stale_name_does_not_open_the_port_that_took_its_address";
+    on_cluster(1, text, "passed\npassed\n");
+}
+
+#[test]
+fn meeting_and_parting_survive_resets() {
+    let text = "mpiexec -n 2 ./dynamic spawning_until_told_to_stop &
+        until [[ -e started ]]; do sleep 0.01; done
+        for _ in {1..300}; do ss -HKt state connected >>reset; sleep 0.003; done
+        touch stop; wait $!; [[ -s reset ]]";
     on_cluster(1, text, "passed\npassed\n");
 }
 
