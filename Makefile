@@ -29,7 +29,7 @@ WRAPPER_PACKAGES := gdb linux-perf numactl strace time valgrind
 ABIS ?= standard mpich openmpi
 # `FORTRAN=no` leaves out the Fortran modules, and the libraries' entry points for Fortran.
 FORTRAN ?= yes
-COMMANDS := mpiexec mpirun mpicc mpicxx mpic++ mpifort mpif90 mpif77
+COMMANDS := mpiexec mpirun mpicc mpicxx mpic++ mpifort mpif90 mpif77 ompi_info mpichversion
 
 .PHONY: all demo install dist test test-verbs test-packages lint conformance bench clean
 
@@ -42,8 +42,7 @@ all:
 	@$(CARGO) run --quiet -p convoy-signatures -- bindings/c/src $(BUILT)/generated
 	@CC="$(CC)" FORTRAN=$(FORTRAN) VERSION=$(VERSION) bindings/install $(BUILT) $(TREE) $(ABIS)
 	@install -C -m 644 plugin/include/convoy_btl.h $(TREE)/include/convoy_btl.h
-	@[ $(TREE)/lib/libconvoy_auditor.so -nt cli/src/abi/auditor.c ] || \
-		$(CC) -O2 -Wall -Wextra -shared -fPIC cli/src/abi/auditor.c -o $(TREE)/lib/libconvoy_auditor.so -ldl
+	@CC="$(CC)" packaging/install-loaders $(TREE)
 	@packaging/furnish $(TREE) $(VERSION)
 ifeq ($(VERBS),yes)
 	$(CARGO) build --profile $(PROFILE) -p convoy-btl-verbs --features ibverbs

@@ -71,6 +71,8 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
         ("mpicc", _) => wrapper::run(Language::C, arguments),
         ("mpicxx" | "mpic++" | "mpiCC", _) => wrapper::run(Language::Cxx, arguments),
         ("mpifort" | "mpif90" | "mpif77", _) => wrapper::run(Language::Fortran, arguments),
+        ("ompi_info", _) => info::peers::ompi_info(arguments),
+        ("mpichversion", _) => info::peers::mpichversion(arguments),
         (_, Some("run")) => mpiexec::run(&arguments[1..]),
         (_, Some("ps")) => inquiry::ps(&arguments[1..]),
         (_, Some("why")) => inquiry::why(&arguments[1..]),

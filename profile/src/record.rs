@@ -37,6 +37,8 @@ pub struct Record {
     pub sent: BTreeMap<usize, Tally>,
     /// How often each collective algorithm ran.
     pub algorithms: BTreeMap<String, u64>,
+    /// The calls that had not returned. Their time so far is in `calls`.
+    pub unfinished: Vec<String>,
 }
 
 impl Record {

@@ -12,16 +12,29 @@ pub struct Report {
     pub(crate) ranks: Vec<Record>,
     /// The costliest first.
     pub(crate) calls: Vec<(String, Tally)>,
+    is_whole: bool,
 }
 
 impl Report {
     /// `lines` has each rank's [`Record::to_line`], in order.
     pub fn read(command: &str, lines: &str) -> serde_json::Result<Self> {
-        let ranks: Vec<Record> =
-            lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+        let ranks = lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+        Ok(Self::new(command, ranks, true))
+    }
+
+    /// Of a job that did not finalize, from the last line of each rank that sent any.
+    pub fn cut_short<'a>(
+        command: &str,
+        lines: impl Iterator<Item = Option<&'a str>>,
+    ) -> serde_json::Result<Self> {
+        let record = |line: Option<_>| line.map_or(Ok(Record::default()), serde_json::from_str);
+        Ok(Self::new(command, lines.map(record).collect::<Result<_, _>>()?, false))
+    }
+
+    fn new(command: &str, ranks: Vec<Record>, is_whole: bool) -> Self {
         let mut calls = Vec::from_iter(merged(&ranks, |rank| &rank.calls));
         calls.sort_by_key(|(_, call)| Reverse(call.sum));
-        Ok(Self { command: command.to_owned(), ranks, calls })
+        Self { command: command.to_owned(), ranks, calls, is_whole }
     }
 
     /// A few lines for a terminal.
@@ -35,18 +48,36 @@ impl Report {
     }
 
     pub(crate) fn headline(&self) -> String {
-        let hosts: BTreeSet<_> = self.ranks.iter().map(|rank| &rank.host).collect();
+        let hosts = self.ranks.iter().map(|rank| &rank.host);
+        let hosts: BTreeSet<_> = hosts.filter(|host| !host.is_empty()).collect();
         let mut sent = Tally::default();
         self.ranks.iter().flat_map(|rank| rank.sizes.values()).for_each(|&class| sent += class);
         format!(
-            "{} on {} ran for {}, {} of it in MPI, and sent {} in {}.",
+            "{} on {} ran for {}, {} of it in MPI, and sent {} in {}.{}",
             counted(self.ranks.len(), "rank"),
             counted(hosts.len(), "host"),
             time(self.ranks.iter().map(|rank| rank.nanoseconds).max().unwrap_or(0)),
             percent(self.ranks.iter().map(Record::in_mpi).sum(), self.rank_time()),
             bytes(sent.sum),
             counted(sent.count as usize, "message"),
+            if self.is_whole { String::new() } else { self.ending() },
         )
+    }
+
+    /// Where the ranks of a job that was cut short were last seen.
+    fn ending(&self) -> String {
+        let mut places = BTreeMap::<_, usize>::new();
+        for rank in &self.ranks {
+            let place = match rank.unfinished.first() {
+                Some(call) => format!("in {call}"),
+                None if rank.host.is_empty() => "not heard from".into(),
+                None => "outside MPI".into(),
+            };
+            *places.entry(place).or_default() += 1;
+        }
+        let places =
+            places.iter().map(|(place, &ranks)| format!("{} {place}", counted(ranks, "rank")));
+        format!(" It ended before MPI_Finalize, with {}.", Vec::from_iter(places).join(", "))
     }
 
     pub(crate) fn rank_time(&self) -> u64 {

@@ -68,12 +68,19 @@ impl Office {
         }))
     }
 
+    /// Another office with the same launcher, if that is Convoy's.
+    pub fn of_launcher(&self) -> Option<Self> {
+        let Clerk::Agent(address) = &self.0 else { return None };
+        Some(Self(Clerk::Agent(address.clone())))
+    }
+
     pub fn run(&self, errand: Errand) -> Answer {
         match (&self.0, errand) {
             (Clerk::Agent(address), errand) => launched::send_errand(address, errand),
             (Clerk::Own(own), Errand::Name(errand)) => hold(&own.names).serve(errand),
             // The launchers of the jobs that this process has spawned hear it from their own ranks.
             (Clerk::Own(_), Errand::Connections { .. }) => Ok(Fruit::Noted),
+            (Clerk::Own(_), Errand::Profile(_)) => Err("there is no mpiexec to keep it".into()),
             (Clerk::Own(own), Errand::Spawn(spawn)) => own.spawn(spawn),
         }
     }

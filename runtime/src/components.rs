@@ -47,11 +47,18 @@ pub fn registry() -> Result<&'static Arc<Registry>> {
 pub(crate) fn prefix() -> Option<PathBuf> {
     // SAFETY: the structure is pointers, for which zero is valid, and `dladdr` fills it with a name
     // that lasts while this code is loaded.
-    let file = unsafe {
+    let file_of = |address: *const libc::c_void| unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
-        let found = libc::dladdr(prefix as *const libc::c_void, &mut info) != 0;
-        (found && !info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname))?
+        let found = libc::dladdr(address, &mut info) != 0;
+        (found && !info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname))
     };
-    let file = Path::new(OsStr::from_bytes(file.to_bytes())).canonicalize().ok()?;
+    let ours = file_of(prefix as *const _)?;
+    // SAFETY: it only reads what the kernel gave the process.
+    let executable = file_of(unsafe { libc::getauxval(libc::AT_PHDR) } as *const _);
+    // The loader knows the executable only by `argv[0]`, which need not be a path.
+    let file = match executable == Some(ours) {
+        true => std::env::current_exe().ok()?,
+        false => Path::new(OsStr::from_bytes(ours.to_bytes())).canonicalize().ok()?,
+    };
     file.ancestors().nth(2).map(Path::to_owned)
 }

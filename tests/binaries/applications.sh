@@ -28,8 +28,8 @@ fetch_rmpi() {
     [[ -e $cache/rmpi.tar.gz ]] || PYTHONPATH=$repository/ci python3 -Bc 'import pathlib, sys, suites.debian
 suites.debian.fetch_source("rmpi", pathlib.Path(sys.argv[1]), "trixie")' "$cache/rmpi.tar.gz"
     rm -rf "$cache/r" && mkdir "$cache/r"
-    PATH=$prefix/bin:$PATH R CMD INSTALL --library="$cache/r" --configure-args="--with-mpi=$prefix --with-Rmpi-type=OPENMPI" \
-        "$cache/rmpi.tar.gz" >"$cache/r/log" 2>&1 || { cat "$cache/r/log" && return 1; }
+    RMPI_TYPE=OPENMPI RMPI_INCLUDE=$prefix/include RMPI_LIB_PATH=$prefix/lib LD_RUN_PATH=$prefix/lib \
+        R CMD INSTALL --library="$cache/r" "$cache/rmpi.tar.gz" >"$cache/r/log" 2>&1 || { cat "$cache/r/log" && return 1; }
 }
 
 use_debians_programs() {

@@ -1,6 +1,8 @@
 //! `convoy info`: the components, and the parameters as a rank started here would have them.
 
+pub mod peers;
 mod render;
+mod strays;
 
 use std::ffi::OsString;
 
@@ -32,23 +34,28 @@ struct Options {
     help: bool,
 }
 
+impl Options {
+    /// Open MPI's form is `--param btl tcp`, in which `all` stands for any.
+    fn read_name(&mut self, parser: &mut lexopt::Parser) -> Result<(), lexopt::Error> {
+        let words: Vec<_> = parser.values()?.map(ValueExt::string).collect::<Result<_, _>>()?;
+        let named: Vec<_> = words.into_iter().take_while(|word| word != "all").collect();
+        self.names.push(named.join("_"));
+        Ok(())
+    }
+
+    fn read_level(&mut self, parser: &mut lexopt::Parser) -> Result<(), lexopt::Error> {
+        let level = |text: &str| text.parse().ok().filter(|level| (1..=9).contains(level));
+        self.level = Some(parser.value()?.parse_with(|it| level(it).ok_or("a level is 1 to 9"))?);
+        Ok(())
+    }
+}
+
 fn parse(arguments: &[OsString]) -> Result<Options, lexopt::Error> {
     let (mut options, mut parser) = (Options::default(), lexopt::Parser::from_args(arguments));
     while let Some(argument) = parser.next()? {
         match argument {
-            // Open MPI's form is `--param btl tcp`, in which `all` stands for any.
-            Long("param") => {
-                let words: Vec<_> =
-                    parser.values()?.map(ValueExt::string).collect::<Result<_, _>>()?;
-                let named: Vec<_> = words.into_iter().take_while(|word| word != "all").collect();
-                options.names.push(named.join("_"));
-            }
-            Long("level") => {
-                let level = |text: &str| text.parse().ok().filter(|level| (1..=9).contains(level));
-                options.level = Some(
-                    parser.value()?.parse_with(|text| level(text).ok_or("a level is 1 to 9"))?,
-                );
-            }
+            Long("param") => options.read_name(&mut parser)?,
+            Long("level") => options.read_level(&mut parser)?,
             Long("all") | Short('a') => options.level = Some(9),
             Long("changed") => options.changed = true,
             Long("json") => options.json = true,
@@ -65,13 +72,11 @@ pub fn run(arguments: &[OsString]) -> Result<u8> {
     if options.help {
         return answer(USAGE);
     }
-    let registry = convoy_runtime::registry().map_err(|error| error.to_string())?;
     if options.markdown {
+        let registry = convoy_runtime::registry().map_err(|error| error.to_string())?;
         return answer(render::markdown(registry));
     }
-    let unusable = convoy_runtime::declare_plugins(registry).map_err(|error| error.to_string())?;
-    let warnings = [unusable, registry.warnings()].concat();
-    warnings.iter().for_each(|warning| eprintln!("convoy: warning: {warning}"));
+    let registry = loaded_registry()?;
     let chosen = choose(registry, &options)?;
     if options.json {
         return answer(format!("{:#}", render::json(registry, &chosen)));
@@ -79,6 +84,15 @@ pub fn run(arguments: &[OsString]) -> Result<u8> {
     let overview = options.names.is_empty() && !options.changed;
     let components = if overview { render::components(registry) } else { String::new() };
     answer((components + &render::parameters(&chosen)).trim_end())
+}
+
+/// The registry with the plugins' parameters. It warns of the settings that have no effect.
+fn loaded_registry() -> Result<&'static Registry> {
+    let registry = convoy_runtime::registry().map_err(|error| error.to_string())?;
+    let unusable = convoy_runtime::declare_plugins(registry).map_err(|error| error.to_string())?;
+    let warnings = [unusable, registry.warnings(), strays::warnings(registry)].concat();
+    warnings.iter().for_each(|warning| eprintln!("convoy: warning: {warning}"));
+    Ok(registry)
 }
 
 fn choose(registry: &Registry, options: &Options) -> Result<Vec<ParameterEntry>> {

@@ -10,7 +10,7 @@ fn title(component: &Component) -> String {
 }
 
 /// The components, each once, with the indices in the registry that it has.
-fn distinct(registry: &Registry) -> Vec<(Component, Vec<usize>)> {
+pub fn distinct(registry: &Registry) -> Vec<(Component, Vec<usize>)> {
     let mut distinct: Vec<(Component, Vec<usize>)> = Vec::new();
     for (index, component) in registry.components().into_iter().enumerate() {
         match distinct.iter_mut().find(|(known, _)| title(known) == title(&component)) {
@@ -21,7 +21,7 @@ fn distinct(registry: &Registry) -> Vec<(Component, Vec<usize>)> {
     distinct
 }
 
-fn value(entry: &ParameterEntry) -> String {
+pub fn value(entry: &ParameterEntry) -> String {
     entry.declared.kind.show(&entry.value)
 }
 

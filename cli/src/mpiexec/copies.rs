@@ -30,19 +30,3 @@ impl Copies {
         true
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_signal_is_new_if_it_is_another_or_comes_again_or_comes_late() {
-        let (mut copies, now) = (Copies::default(), Instant::now());
-        assert!(copies.is_new(10, Receiver::Agent(1), now));
-        assert!(!copies.is_new(10, Receiver::Agent(2), now));
-        assert!(copies.is_new(12, Receiver::Agent(2), now));
-        assert!(copies.is_new(10, Receiver::Agent(2), now));
-        assert!(!copies.is_new(10, Receiver::Agent(1), now));
-        assert!(copies.is_new(10, Receiver::Mpiexec, now + SPREAD));
-    }
-}

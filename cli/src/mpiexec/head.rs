@@ -120,6 +120,11 @@ impl Head {
             if let Some(codes) = self.exit_codes.take_if(|_| self.node.is_done()) {
                 self.console.print(Stream::Out, codes.report());
             }
+            if self.node.is_done()
+                && let Some(news) = self.kin.snapshots.write(self.roster.size())
+            {
+                self.console.say(&news);
+            }
             while let Err((status, message)) = self.console.flush() {
                 self.roster.fail(status, message);
                 self.act();

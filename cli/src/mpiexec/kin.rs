@@ -1,4 +1,4 @@
-//! What mpiexec does for a job's dynamic processes: it spawns jobs, and keeps published names.
+//! Runs a job's errands: it spawns jobs, and keeps published names, connections and snapshots.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,6 +9,7 @@ use convoy_rte::{Names, system};
 use super::brood::Brood;
 use super::connections::Connections;
 use super::job::Job;
+use super::profile::Snapshots;
 use super::spawned::Heritage;
 use crate::Result;
 use crate::node::Node;
@@ -17,6 +18,7 @@ use crate::node::protocol::{Down, Launch, Petitioner};
 pub struct Kin {
     pub brood: Brood,
     pub connections: Connections,
+    pub snapshots: Snapshots,
     /// How many of this job's ranks run each program, and on each host.
     pub counts: Vec<u32>,
     pub load: Load,
@@ -34,7 +36,15 @@ impl Kin {
         let mut connections = Connections::default();
         // The parents wait for this job from the start.
         job.options.descent.iter().for_each(|it| connections.set(0, it.parent_job, true));
-        Ok(Self { brood: Brood::default(), connections, counts, load: Load::new(), lineage, names })
+        Ok(Self {
+            brood: Brood::default(),
+            connections,
+            snapshots: Snapshots::default(),
+            counts,
+            load: Load::new(),
+            lineage,
+            names,
+        })
     }
 
     pub fn enrol(&mut self, launch: &Launch) {
@@ -54,6 +64,10 @@ impl Kin {
             Errand::Name(errand) => self.names.serve(errand),
             Errand::Connections { rank, jobs, connected } => {
                 jobs.into_iter().for_each(|job| self.connections.set(rank, job, connected));
+                Ok(Fruit::Noted)
+            }
+            Errand::Profile(snapshot) => {
+                self.snapshots.keep(snapshot);
                 Ok(Fruit::Noted)
             }
             Errand::Spawn(spawn) => {

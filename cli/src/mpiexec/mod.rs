@@ -20,6 +20,7 @@ mod options;
 mod parent;
 mod pattern;
 mod policies;
+mod profile;
 mod resources;
 mod roster;
 mod sink;

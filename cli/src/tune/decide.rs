@@ -52,9 +52,28 @@ impl Cell {
             .filter(|_| matches!(&*self.rematch, [default, leader] if beats(leader, default)))
     }
 
-    /// The samples of what the written rules choose.
-    pub fn tuned(&self) -> &[f64] {
-        self.winner().map_or(&self.default, |(_, samples)| samples)
+    /// The seconds with the defaults, and with the written rules. A winner's are from the rematch,
+    /// since the samples that made it the fastest of many flatter it.
+    pub fn before_and_after(&self) -> (f64, f64) {
+        match (self.winner(), &*self.rematch) {
+            (Some(_), [default, winner]) => (median(default), median(winner)),
+            _ => (median(&self.default), median(&self.default)),
+        }
+    }
+
+    pub fn gain_over_default(&self) -> f64 {
+        let (before, after) = self.before_and_after();
+        self.winner().map_or(1.0, |_| before / after)
+    }
+
+    /// Settings that are as fast as the winner, or as the defaults, are taken to be those.
+    pub fn gain_over_current(&self) -> f64 {
+        let tuned = self.winner().map_or(&self.default, |(_, samples)| samples);
+        match (speedup(&self.current, tuned), speedup(&self.current, &self.default)) {
+            (1.0, _) => 1.0,
+            (_, 1.0) => self.gain_over_default(),
+            (gain, _) => gain,
+        }
     }
 }
 

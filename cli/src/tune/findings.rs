@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::decide::{LEAST_SAMPLES, geometric_mean, median, speedup, winner};
+use super::decide::{LEAST_SAMPLES, geometric_mean, speedup, winner};
 use super::record::{Cell, Record};
 
 /// Later releases go on reading the files of this format: the tests keep a pair.
@@ -94,9 +94,9 @@ impl Findings {
         let mut heading =
             Some("collective      bytes  algorithm                 default      tuned  speed-up\n");
         for cell in &self.cells {
-            let Some((algorithm, samples)) = cell.winner() else { continue };
-            let seconds = median(samples);
-            let (name, bytes, default) = (&cell.collective, cell.bytes, median(&cell.default));
+            let Some((algorithm, _)) = cell.winner() else { continue };
+            let (name, bytes) = (&cell.collective, cell.bytes);
+            let (default, seconds) = cell.before_and_after();
             let (before, after, gain) = (default * 1e6, seconds * 1e6, default / seconds);
             text += heading.take().unwrap_or_default();
             let _ = writeln!(
@@ -107,19 +107,25 @@ impl Findings {
         for (btl, limit, gain) in self.eager_limits() {
             let _ = match gain {
                 Some(gain) => {
-                    writeln!(text, "btl_{btl}_eager_limit = {limit} is {gain:.2}x as fast.")
+                    writeln!(
+                        text,
+                        "btl_{btl}_eager_limit = {limit} makes long round trips {gain:.2}x as fast."
+                    )
                 }
                 None => writeln!(text, "btl_{btl}_eager_limit stays at its default, {limit}."),
             };
         }
-        let over = |samples: fn(&Cell) -> &[f64]| {
-            geometric_mean(self.cells.iter().map(|cell| speedup(samples(cell), cell.tuned())))
-        };
-        let (default, current) = (over(|cell| &cell.default), over(|cell| &cell.current));
+        let over = |gain: fn(&Cell) -> f64| geometric_mean(self.cells.iter().map(gain));
+        let (default, current) = (over(Cell::gain_over_default), over(Cell::gain_over_current));
+        let changed = self.cells.iter().filter_map(Cell::winner).count();
         let _ = writeln!(
             text,
-            "Speed-up of the collectives (geometric mean): {default:.2}x over the defaults, \
-             {current:.2}x over your settings."
+            "{changed} of {} cases have a new rule. The geometric mean over all of them is \
+             {default:.2}x over the defaults, {current:.2}x over your settings.\n\
+             That is for calls timed alone. A program gains only in its time in those calls, on \
+             communicators of {} ranks: `mpiexec --profile` shows that time.",
+            self.cells.len(),
+            self.ranks
         );
         let enough = self.cells.iter().filter(|cell| cell.default.len() >= LEAST_SAMPLES).count();
         let limits = self.eager.values().flatten();

@@ -30,7 +30,7 @@ pub fn run(seconds: Option<f64>) -> Result<()> {
     let process = Process::start(OnFailure::EndJob)?;
     let rank = Rank(&process);
     let result = seconds.map_or_else(|| rank.round_trips(), |seconds| rank.collectives(seconds));
-    result.unwrap_or_else(|error| process.abort(1, &error.to_string()));
+    result.unwrap_or_else(|error| process.abort(1, error));
     process.finalize()
 }
 

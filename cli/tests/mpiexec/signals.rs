@@ -55,3 +55,16 @@ fn a_signal_from_slurm_reaches_each_rank_once() {
     let Some(outcome) = slurm(script) else { return };
     outcome.prints("node0 node0 node0\nnode0 node0 node1\n");
 }
+
+#[test]
+fn the_copies_of_a_signal_count_as_one_and_a_second_signal_as_another() {
+    let script = r#"mpiexec -H node0,node1,node2 bash -c 'trap "echo >>got" ALRM; echo $PPID >>launchers
+            until [[ -e stop ]]; do sleep 0.05 & wait; done' 2>/dev/null &
+        within 30 has_lines 3 launchers
+        for count in 3 6; do
+            kill -ALRM $(<launchers); within 30 has_lines $count got; sleep 1.2; wc -l <got
+        done
+        touch stop; wait $!"#;
+    let Some(outcome) = cluster(3, script) else { return };
+    outcome.prints("3\n6\n");
+}

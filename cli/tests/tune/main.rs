@@ -59,6 +59,19 @@ fn a_win_that_does_not_repeat_makes_no_rule() {
 }
 
 #[test]
+fn the_gain_that_is_reported_is_the_rematchs() {
+    let mut record = cell(64, around(25.0, &STEADY));
+    record["Cell"]["current"] = around(100.0, &STEADY).into();
+    record["Cell"]["rematch"][1] = around(64.0, &STEADY).into();
+    let mut unchanged = cell(512, around(100.0, &STEADY));
+    unchanged["Cell"]["current"] = around(100.0, &STEADY).into();
+    let report = findings([record, unchanged]).report();
+    for words in ["64.0 us     1.56x", "1 of 2 cases", "1.25x over the defaults, 1.25x over your"] {
+        assert!(report.contains(words), "{report}");
+    }
+}
+
+#[test]
 fn a_rule_reaches_halfway_to_the_sizes_where_it_lost() {
     let times = [(16, 50.0), (256, 100.0), (4096, 50.0), (65536, 50.0)];
     let found = findings(times.map(|(bytes, time)| cell(bytes, around(time, &STEADY))));

@@ -22,6 +22,18 @@ pub enum Errand {
         jobs: Vec<u64>,
         connected: bool,
     },
+    /// None once rank 0 has written the profile itself.
+    Profile(Option<Snapshot>),
+}
+
+/// What a rank's profiler has so far.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub rank: u32,
+    /// Where the page is to go, as an absolute path.
+    pub path: OsString,
+    pub command: String,
+    pub record: String,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -45,7 +45,7 @@ pub(crate) struct Affairs {
 }
 
 impl Process {
-    fn office(&self) -> &Office {
+    pub(crate) fn office(&self) -> &Office {
         let launcher = || crate::components::prefix().unwrap_or_default().join("bin/convoy");
         self.affairs.office.get_or_init(|| Office::new(self.placement(), launcher))
     }
@@ -65,13 +65,22 @@ impl Process {
         // Both groups of an intercommunicator must number the processes alike.
         let mut peers: Vec<_> = everyone.peers().collect();
         peers.sort_by_key(|&peer| engine.directory().name(peer));
-        let rank = peers.iter().position(|&peer| peer == engine.directory().me()).unwrap_or(0);
-        let team =
-            comm.next_team(Form::Blocking).among(Rc::new(peers.iter().copied().collect()), rank);
-        self.block_on(barrier::dissemination(&team))?;
+        let barrier_among = |peers: &[Peer]| {
+            let rank = peers.iter().position(|&peer| peer == engine.directory().me()).unwrap_or(0);
+            let group = Rc::new(peers.iter().copied().collect());
+            self.block_on(barrier::dissemination(
+                &comm.next_team(Form::Blocking).among(group, rank),
+            ))
+        };
+        barrier_among(&peers)?;
 
-        peers.retain(|&peer| engine.directory().is_stranger(peer));
-        self.part_from(&peers);
+        let (strangers, own): (Vec<_>, Vec<_>) =
+            peers.iter().partition(|&&peer| engine.directory().is_stranger(peer));
+        if !strangers.is_empty() {
+            self.part_from(&strangers);
+            // A rank that fails ends its whole job, so none may return until all have parted.
+            barrier_among(&own)?;
+        }
         drop(remembering);
         self.forget_strangers();
         Ok(())

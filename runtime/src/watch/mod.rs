@@ -8,6 +8,7 @@ mod events;
 mod meeting;
 pub(crate) mod monitor;
 mod profile;
+mod snapshots;
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
@@ -116,7 +117,7 @@ impl Process {
 
     /// The first step of ending MPI.
     pub(crate) fn finish_watch(&self) -> Result<()> {
-        let recording = self.watch.profiler.get().map(|profiler| (profiler, profiler.stop(self)));
+        let recording = self.watch.profiler.get().map(|profiler| (profiler, profiler.stop()));
         self.checker().map(|checker| checker.finalize(self)).transpose()?;
         recording
             .map_or(Ok(()), |(profiler, recording)| untrapped(|| profiler.publish(self, recording)))
@@ -138,7 +139,7 @@ impl Process {
     /// Returns the time, if calls are being timed.
     pub fn begin_call(&self, name: &'static str) -> Option<Instant> {
         self.checker().inspect(|checker| checker.begin_call(name));
-        self.watch.profiler.get().map(|_| Instant::now())
+        self.watch.profiler.get().map(|profiler| profiler.begin(name))
     }
 
     /// Runs tools' callbacks, so the caller has nothing borrowed. `concurrent` tells them whether

@@ -1,41 +1,88 @@
 //! Records calls and messages for `mpi_profile` and `mpi_trace`, and has rank 0 write the files.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use convoy_coll::algorithms::barrier;
 use convoy_core::coll::Form;
+use convoy_core::mca::PvarEntry;
 use convoy_core::pml::Notice;
 use convoy_core::{Result, ensure, error};
 use convoy_profile::trace::{self, Span};
 use convoy_profile::{Bands, Record, Report, Tally, size_class};
+use convoy_rte::wire::{Errand, Snapshot};
 use rustc_hash::FxHashMap;
 
 use super::Settings;
+use super::snapshots::Snapshots;
 use crate::Process;
 use crate::talk;
+
+/// The most characters of the command in a snapshot, of which mpiexec keeps one for each rank.
+const LONGEST_COMMAND: usize = 200;
 
 pub struct Profiler {
     page: Option<Output>,
     timeline: Option<Output>,
-    /// When this rank left a barrier, which is the same moment on every host, give or take.
-    epoch: Instant,
     bands: Bands,
     /// Messages to other jobs are in no band.
     ranks: usize,
     span_limit: usize,
-    recording: RefCell<Recording>,
+    recorder: Arc<Recorder>,
+    snapshots: Cell<Option<Snapshots>>,
+}
+
+/// What the program's threads share with the one that takes snapshots.
+struct Recorder {
+    /// When this rank left a barrier, which is the same moment on every host, give or take.
+    epoch: Instant,
+    host: String,
+    pvars: Vec<PvarEntry>,
+    recording: Mutex<Recording>,
+}
+
+thread_local! {
+    static THREAD: u32 = rustix::thread::gettid().as_raw_nonzero().get() as u32;
+}
+
+impl Recorder {
+    fn recording(&self) -> MutexGuard<'_, Recording> {
+        self.recording.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// All that has been recorded up to now.
+    fn record(&self) -> Record {
+        let recording = self.recording();
+        let mut record = recording.record.clone();
+        record.nanoseconds = self.epoch.elapsed().as_nanos() as u64;
+        record.host.clone_from(&self.host);
+        record.calls = recording.calls.iter().map(|(&name, &call)| (name.into(), call)).collect();
+        for &(name, began) in recording.unfinished.values() {
+            *record.calls.entry(name.into()).or_default() +=
+                Tally::one(began.elapsed().as_nanos() as u64);
+            record.unfinished.push(name.into());
+        }
+        let algorithms = self.pvars.iter().filter_map(|pvar| {
+            let name = pvar.name.strip_prefix("coll_")?.strip_suffix("_calls")?;
+            Some((name.replacen('_', ": ", 1), pvar.cell.get())).filter(|&(_, calls)| calls > 0)
+        });
+        record.algorithms = algorithms.collect();
+        record
+    }
 }
 
 #[derive(Default)]
 pub struct Recording {
     record: Record,
     calls: FxHashMap<&'static str, Tally>,
+    /// The call that each thread is in, and when that began.
+    unfinished: FxHashMap<u32, (&'static str, Instant)>,
     spans: Vec<Span>,
     dropped: u64,
 }
@@ -88,26 +135,40 @@ impl Profiler {
         let [one, other] = [&page, &timeline].map(|output| output.as_ref()?.identity());
         ensure!(one.is_none() || one != other, Arg, "--profile and --trace need different files");
         process.block_on(barrier::dissemination(&world.next_team(Form::Blocking)))?;
+        let job = &process.placement().job;
+        let recorder = Arc::new(Recorder {
+            epoch: Instant::now(),
+            host: job.hosts[job.host_of[world.rank()] as usize].clone(),
+            pvars: process.registry().pvars(),
+            recording: Mutex::default(),
+        });
+        let snapshots =
+            page.as_ref().and_then(|page| snapshots(process, &page.path, recorder.clone()));
         Ok(Some(Self {
             page,
             timeline,
-            epoch: Instant::now(),
             bands: Bands::new(world.size()),
             ranks: world.size(),
             span_limit: settings.trace_limit / world.size(),
-            recording: RefCell::default(),
+            recorder,
+            snapshots: Cell::new(snapshots.transpose()?),
         }))
     }
 
+    pub fn begin(&self, name: &'static str) -> Instant {
+        let (thread, mut recording) = (THREAD.with(|id| *id), self.recorder.recording());
+        let began = Instant::now();
+        recording.unfinished.insert(thread, (name, began));
+        began
+    }
+
     pub fn time(&self, name: &'static str, began: Instant) {
-        thread_local! {
-            static THREAD: u32 = rustix::thread::gettid().as_raw_nonzero().get() as u32;
-        }
-        let (length, mut recording) =
-            (began.elapsed().as_nanos() as u64, self.recording.borrow_mut());
+        let length = began.elapsed().as_nanos() as u64;
+        let (thread, mut recording) = (THREAD.with(|id| *id), self.recorder.recording());
+        recording.unfinished.remove(&thread);
         *recording.calls.entry(name).or_default() += Tally::one(length);
         if self.timeline.is_some() && recording.spans.len() < self.span_limit {
-            let (start, thread) = ((began - self.epoch).as_nanos() as u64, THREAD.with(|id| *id));
+            let start = (began - self.recorder.epoch).as_nanos() as u64;
             recording.spans.push(Span { name, thread, start, length });
         } else {
             recording.dropped += 1;
@@ -117,7 +178,7 @@ impl Profiler {
     pub fn notice(&self, notice: Notice<'_>) {
         if let Notice::SendBegun(message, _) = notice {
             let (record, sent) =
-                (&mut self.recording.borrow_mut().record, Tally::one(message.size as u64));
+                (&mut self.recorder.recording().record, Tally::one(message.size as u64));
             *record.sizes.entry(size_class(message.size)).or_default() += sent;
             if message.peer.index() < self.ranks {
                 *record.sent.entry(self.bands.of(message.peer.index())).or_default() += sent;
@@ -125,18 +186,12 @@ impl Profiler {
         }
     }
 
-    pub fn stop(&self, process: &Process) -> Recording {
-        let mut recording = self.recording.take();
-        let (job, record) = (&process.placement().job, &mut recording.record);
-        record.nanoseconds = self.epoch.elapsed().as_nanos() as u64;
-        record.host.clone_from(&job.hosts[job.host_of[process.world().rank()] as usize]);
-        record.calls = recording.calls.iter().map(|(&name, &call)| (name.into(), call)).collect();
-        let algorithms = process.registry().pvars().into_iter().filter_map(|pvar| {
-            let name = pvar.name.strip_prefix("coll_")?.strip_suffix("_calls")?;
-            Some((name.replacen('_', ": ", 1), pvar.cell.get())).filter(|&(_, calls)| calls > 0)
-        });
-        record.algorithms = algorithms.collect();
-        recording
+    pub fn stop(&self) -> Recording {
+        // The last snapshot shows this rank in MPI_Finalize, where it waits for any that is stuck.
+        self.snapshots.take().into_iter().for_each(Snapshots::stop);
+        self.recorder.recording().unfinished.clear();
+        let record = self.recorder.record();
+        Recording { record, ..std::mem::take(&mut *self.recorder.recording()) }
     }
 
     /// Every rank calls it.
@@ -148,6 +203,8 @@ impl Profiler {
             let report = Report::read(&command(), &lines)
                 .map_err(|cause| error!(Intern, "a rank's profile makes no sense: {cause}"))?;
             page.fill(&report.summary(), |mut file| file.write_all(report.page().as_bytes()));
+            // Only Convoy's launcher keeps snapshots, and it would write the page again.
+            let _ = process.office().run(Errand::Profile(None));
         }
         if let Some(timeline) = &self.timeline {
             let dropped =
@@ -163,6 +220,19 @@ impl Profiler {
         }
         Ok(())
     }
+}
+
+/// None unless Convoy's launcher is there to take them.
+fn snapshots(process: &Process, page: &Path, recorder: Arc<Recorder>) -> Option<Result<Snapshots>> {
+    let (office, path) = (process.office().of_launcher()?, std::path::absolute(page).ok()?);
+    let (rank, ranks) = (process.placement().rank, process.placement().job.size());
+    let command: String = command().chars().take(LONGEST_COMMAND).collect();
+    Some(Snapshots::start(office, ranks, move || Snapshot {
+        rank,
+        path: path.clone().into(),
+        command: command.clone(),
+        record: recorder.record().to_line(),
+    }))
 }
 
 /// A spawned job has its parent's parameters, so it puts its id before the file's extension.

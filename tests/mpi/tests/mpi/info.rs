@@ -60,6 +60,59 @@ fn mistakes_are_named() {
 }
 
 #[test]
+fn a_command_that_is_found_on_path_finds_its_plugins_and_files() {
+    let text = r#"mkdir -p tree/{bin,etc}; cp "$PREFIX/bin/convoy" tree/bin; ln -s "$PREFIX/lib" tree
+        echo 'btl_sm_eager_limit = 2k' >tree/etc/convoy-mca-params.conf
+        PATH=$PWD/tree/bin:$PATH; convoy info --changed | grep -c 'btl_sm_eager_limit = "2048"'
+        diff <(ls tree/lib/convoy | grep -c mca_btl_verbs) <(convoy info | grep -c '^  btl verbs')"#;
+    Script::new(text).run().prints("1\n");
+}
+
+#[test]
+fn a_mistyped_variable_is_named_and_no_other() {
+    for (typed, meant) in [
+        ("CONVOY_MCA_blt", "btl"),
+        ("CONVOY_MAC_btl", "CONVOY_MCA_btl"),
+        ("CONVOY_BTL_TCP_IF_INCLUDE", "CONVOY_MCA_btl_tcp_if_include"),
+        ("ompi_mca_coll", "CONVOY_MCA_coll"),
+        ("CONVOY_AIB", "CONVOY_ABI"),
+    ] {
+        let hint = format!("{typed}; the nearest name is {meant}\n");
+        Script::new(format!("{typed}=x convoy info")).run().ends(0, &[&hint]);
+    }
+    Script::new("CONVOY_CC=cc OMPI_CC=cc MY_BTL=x convoy info >/dev/null").run().prints("");
+}
+
+#[test]
+fn scripts_get_convoys_answers_from_the_peers_commands() {
+    let version = env!("CARGO_PKG_VERSION");
+    for (question, answer) in [
+        ("ompi_info --version", format!("Convoy v{version}")),
+        ("ompi_info | grep 'MPI API:'", "MPI API: 5.0.0".into()),
+        ("ompi_info | grep -o 'MPI_THREAD_MULTIPLE: yes'", "MPI_THREAD_MULTIPLE: yes".into()),
+        ("ompi_info | grep 'MCA btl: tcp'", format!("MCA btl: tcp (Component v{version})")),
+        ("ompi_info | grep -ic 'cuda\\|ucx' || true", "0".into()),
+        (
+            "ompi_info --parsable --all | grep mpi_built_with_cuda_support:value",
+            "mca:mpi:base:param:mpi_built_with_cuda_support:value:false".into(),
+        ),
+        (
+            "ompi_info -parsable --param btl tcp --level 9 | grep if_include",
+            "mca:btl:tcp:param:btl_tcp_if_include:value:lo".into(),
+        ),
+        ("ompi_info --param pml ucx", String::new()),
+        ("ompi_info --path libdir --parsable | sed s,$PREFIX,P,", "path:libdir:P/lib".into()),
+        ("OMPI_CC=clang ompi_info -c | grep ' C compiler:'", "C compiler: clang".into()),
+        ("mpichversion --version", format!("MPICH Version:      Convoy {version}")),
+        ("MPICH_CC=clang mpichversion | grep CC:", "MPICH CC:           clang".into()),
+    ] {
+        assert_eq!(Script::new(question).run().output().trim(), answer, "{question}");
+    }
+    Script::new("ompi_info --path lib").run().ends(1, &["there is no path `lib`"]);
+    Script::new("mpichversion --colour").run().ends(1, &["there is no option `--colour`"]);
+}
+
+#[test]
 fn the_transport_of_each_pair_of_hosts_is_reported() {
     require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
     let script =

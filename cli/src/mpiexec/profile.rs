@@ -1,0 +1,37 @@
+//! Writes the profile of a job that ends before its rank 0 can, from what the ranks last told.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use convoy_profile::Report;
+use convoy_rte::wire::Snapshot;
+
+/// Each rank's latest.
+#[derive(Default)]
+pub struct Snapshots(BTreeMap<u32, Snapshot>);
+
+impl Snapshots {
+    /// None means that rank 0 has written the page itself.
+    pub fn keep(&mut self, snapshot: Option<Snapshot>) {
+        match snapshot {
+            Some(snapshot) => drop(self.0.insert(snapshot.rank, snapshot)),
+            None => self.0.clear(),
+        }
+    }
+
+    /// To be called when the job's `ranks` have ended. Returns what to tell the user.
+    pub fn write(&mut self, ranks: usize) -> Option<String> {
+        let snapshots = std::mem::take(&mut self.0);
+        let Snapshot { path, command, .. } = snapshots.values().next()?;
+        let records = (0..ranks as u32).map(|rank| Some(snapshots.get(&rank)?.record.as_str()));
+        let write = || -> std::io::Result<_> {
+            let report = Report::cut_short(command, records)?;
+            std::fs::write(path, report.page()).map(|()| report.summary())
+        };
+        let path = Path::new(path).display();
+        Some(match write() {
+            Ok(summary) => format!("wrote {path}: {}", summary.trim_end()),
+            Err(cause) => format!("could not write {path}: {cause}"),
+        })
+    }
+}

@@ -1,0 +1,3 @@
+repo:
+  namespace: convoy
+  api: v2.0

@@ -1,0 +1,54 @@
+//! The thread that tells the launcher what the profiler has so far, for a job that never finalizes.
+//!
+//! A rank can be killed at any moment, and Convoy installs no signal handler, so it tells beforehand.
+
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{Builder, JoinHandle};
+use std::time::{Duration, Instant};
+
+use convoy_core::thread::spawn_deaf;
+use convoy_core::{Result, error};
+use convoy_rte::Office;
+use convoy_rte::wire::{Errand, Snapshot};
+
+/// A pause is this part of the time so far, which bounds the part of a run that a profile misses.
+const PARTS: u32 = 20;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Each rank lengthens the pause by this, so that mpiexec gets at most 500 snapshots a second.
+const FOR_EACH_RANK: Duration = Duration::from_millis(2);
+
+pub struct Snapshots {
+    stop: Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Snapshots {
+    pub fn start(
+        office: Office,
+        ranks: u32,
+        take: impl Fn() -> Snapshot + Send + 'static,
+    ) -> Result<Self> {
+        let ((stop, stopped), begun) = (mpsc::channel(), Instant::now());
+        let work = move || {
+            let mut goes_on = true;
+            while goes_on {
+                let pause = (begun.elapsed() / PARTS).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                let waited = stopped.recv_timeout(pause.max(FOR_EACH_RANK * ranks));
+                goes_on = waited == Err(RecvTimeoutError::Timeout);
+                // If this one is lost, the launcher still has the one before.
+                let _ = office.run(Errand::Profile(Some(take())));
+            }
+        };
+        let thread = spawn_deaf(Builder::new().name("convoy-profile".into()), work)
+            .map_err(|cause| error!(Other, "cannot start a thread: {cause}; raise `ulimit -u`"))?;
+        Ok(Self { stop, thread })
+    }
+
+    /// Returns when the launcher has a last one.
+    pub fn stop(self) {
+        drop(self.stop);
+        // A panic there has been printed already.
+        let _ = self.thread.join();
+    }
+}
