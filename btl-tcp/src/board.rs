@@ -228,14 +228,17 @@ impl Board {
     }
 
     pub fn part(&mut self, key: usize) {
-        self.links[key].say_goodbye(&mut self.site);
+        self.links[key].part(&mut self.site);
         self.settle(key);
     }
 
     /// Says whether every link has ended, and been reported if it failed.
     pub fn close(&mut self) -> bool {
         if !mem::replace(&mut self.closing, true) {
-            self.links.keys().for_each(|key| self.part(key));
+            for key in self.links.keys() {
+                self.links[key].say_goodbye(&mut self.site);
+                self.settle(key);
+            }
         }
         let over = !self.site.news.any() && !self.links.keys().any(|key| self.links[key].is_open());
         if over {

@@ -17,6 +17,8 @@ pub enum Kind {
     Ack = 0xAC4E,
     /// No data follows.
     Goodbye = 0xB7E0,
+    /// A goodbye that wants its answer now, from a process that may come back.
+    Parting = 0xB7E1,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +58,7 @@ impl Head {
     pub fn decode(bytes: [u8; HEAD_LEN]) -> Result<Self, String> {
         let encoded: Encoded = zerocopy::transmute!(bytes);
         let code = encoded.kind.get();
-        let kind = [Kind::Data, Kind::Ack, Kind::Goodbye]
+        let kind = [Kind::Data, Kind::Ack, Kind::Goodbye, Kind::Parting]
             .into_iter()
             .find(|&kind| kind as u16 == code)
             .ok_or_else(|| format!("a frame is of unknown kind {code:#06x}"))?;

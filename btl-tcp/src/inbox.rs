@@ -54,6 +54,8 @@ pub struct Inbox {
     pub acknowledged: u64,
     pub ack_wanted: bool,
     pub said_goodbye: bool,
+    /// Its goodbye was a [`Kind::Parting`].
+    pub parted: bool,
 }
 
 impl Inbox {
@@ -67,6 +69,7 @@ impl Inbox {
             acknowledged: 0,
             ack_wanted: false,
             said_goodbye: false,
+            parted: false,
         }
     }
 
@@ -169,7 +172,8 @@ impl Inbox {
     #[inline]
     fn note_whole(&mut self, head: &Head, site: &Site) {
         self.ack_wanted |= head.wants_ack;
-        self.said_goodbye |= head.kind == Kind::Goodbye;
+        self.parted |= head.kind == Kind::Parting;
+        self.said_goodbye |= self.parted || head.kind == Kind::Goodbye;
         if head.kind == Kind::Data {
             site.counters.frames_received.add(1);
             site.counters.bytes_received.add(head.len as u64);

@@ -157,8 +157,7 @@ impl Link {
     fn finish(&mut self, site: &mut Site) {
         self.release(self.outbox.written(), site);
         self.enter(State::Closed);
-        if self.contact.is_stranger {
-            // The two may meet again, whether or not they remember each other.
+        if self.may_meet_again() {
             self.renew(self.contact.clone(), self.inbox.from);
         }
         site.news.worth_retrying = true;

@@ -26,7 +26,7 @@ struct Wire {
 }
 
 enum State {
-    /// Nothing has been sent, and the peer has not been admitted; or nothing since two jobs parted.
+    /// Nothing has been sent, and the peer has not been admitted; or nothing since the two parted.
     Unused,
     Dialing(Dial),
     Up(Wire),
@@ -45,6 +45,8 @@ pub struct Link {
     asked: u64,
     /// The end of this process's goodbye.
     goodbye: Option<u64>,
+    /// That goodbye is a parting.
+    parts: bool,
     /// How many handshake responses this process has sent.
     responses: u64,
     /// The peer's responses up to this one belong to calls that it has abandoned.
@@ -72,6 +74,7 @@ impl Link {
             inbox: Inbox::new(peer),
             asked: 0,
             goodbye: None,
+            parts: false,
             responses: 0,
             void_responses: 0,
             incarnation: INCARNATIONS.fetch_add(1, Ordering::Relaxed),
@@ -137,6 +140,10 @@ impl Link {
 
     pub fn is_parting(&self) -> bool {
         self.is_open() && self.goodbye.is_some()
+    }
+
+    fn may_meet_again(&self) -> bool {
+        self.contact.is_stranger || self.parts || self.inbox.parted
     }
 
     pub fn is_open(&self) -> bool {

@@ -115,14 +115,19 @@ impl Link {
     }
 
     fn queue_signal(&mut self, kind: Kind, site: &mut Site) {
-        let wants_ack = kind == Kind::Goodbye;
+        let wants_ack = kind != Kind::Ack;
         let head = Head { kind, wants_ack, len: 0, received: self.inbox.received, header: [0; 4] };
         self.outbox.copy(&head.encode(), &mut site.spares);
     }
 
+    pub fn part(&mut self, site: &mut Site) {
+        self.parts |= self.is_open() && self.goodbye.is_none();
+        self.say_goodbye(site);
+    }
+
     pub fn say_goodbye(&mut self, site: &mut Site) {
         if self.is_open() && self.goodbye.is_none() {
-            self.queue_signal(Kind::Goodbye, site);
+            self.queue_signal(if self.parts { Kind::Parting } else { Kind::Goodbye }, site);
             self.goodbye = Some(self.outbox.end());
             self.transmit(site);
         }
@@ -179,8 +184,8 @@ impl Link {
             self.queue_signal(Kind::Ack, site);
             self.transmit(site);
         }
-        // A rank of this job is answered when this one finalizes. A stranger must not wait so long.
-        if self.inbox.said_goodbye && self.contact.is_stranger {
+        // A rank that finalizes is answered when this one does. No other must wait so long.
+        if self.inbox.said_goodbye && self.may_meet_again() {
             self.say_goodbye(site);
         }
         Ok(())

@@ -77,7 +77,10 @@ impl Pml {
 
     /// Whether every frame that has been queued is with a BTL.
     pub fn is_flushed(&self) -> bool {
-        self.state.links.backlogged.is_empty()
+        let links = &self.state.links;
+        // A peer that holds this rank back has yet to write to it, and must find it there.
+        links.backlogged.is_empty()
+            && links.peers().filter_map(|it| links.get(it)).all(|it| !it.held)
     }
 
     /// The peers that a frame has gone to or come from.
