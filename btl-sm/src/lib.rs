@@ -2,6 +2,9 @@
 //!
 //! This crate is internal: its API may change in any release.
 
+// A program may trap on any floating-point exception.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic))]
+
 mod cells;
 mod doorbell;
 mod handover;
@@ -89,7 +92,7 @@ impl Sm {
     #[cold]
     fn report_fault(&mut self, sink: &mut dyn Sink) -> bool {
         let fault = self.failed.as_mut().and_then(|host| host.fault.take());
-        fault.map(|cause| sink.failed(explain(cause))).is_some()
+        fault.map(|fault| sink.failed(fault)).is_some()
     }
 }
 

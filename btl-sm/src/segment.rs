@@ -9,7 +9,7 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
-use convoy_core::shm::{Mapping, SharedMemory};
+use convoy_core::shm::{Mapping, Process, SharedMemory};
 use rustix::param::page_size;
 
 use crate::cells;
@@ -36,6 +36,8 @@ pub struct Admission {
     pub inbox_position: AtomicU64,
     /// Changed under the lock.
     pub rings_claimed: AtomicU64,
+    /// The mailbox's owner, for those who wait for a lock that it holds elsewhere.
+    pub process: Process,
 }
 
 #[repr(C, align(128))]
@@ -190,11 +192,8 @@ impl Segment {
         let control =
             rank * control_stride + size_of::<Control>() + index * size_of::<RingControl>();
         // SAFETY: it lies in the mapping, is aligned, and holds only atomics.
-        Ring {
-            control: unsafe { self.common.base().add(control).cast().as_ref() },
-            data,
-            ring_lines,
-        }
+        let control = unsafe { self.common.base().add(control).cast().as_ref() };
+        Ring { control, data, ring_lines }
     }
 }
 

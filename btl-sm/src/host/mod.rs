@@ -5,6 +5,7 @@ mod send;
 
 use std::os::fd::{AsFd, BorrowedFd};
 
+use convoy_core::Error;
 use convoy_core::btl::{Key, Region, Sleep};
 use convoy_core::peer::Peer;
 
@@ -34,7 +35,8 @@ pub struct Host {
     /// Writes to the eventfd that peers have taken on, and that have not been read.
     rings_owed: u64,
     counters: Counters,
-    pub fault: Option<std::io::Error>,
+    inbox_refusals: u32,
+    pub fault: Option<Error>,
     /// Last, since the fields above point into it.
     segment: Segment,
 }
@@ -56,6 +58,7 @@ impl Host {
             // SAFETY: the segment is dropped after the neighbours.
             neighbours.push(unsafe { Neighbour::new(peer, address, eventfd, &segment, index) });
         }
+        neighbours[me].control.admission.0.process.describe_self();
         let registered = ranks.iter().all(|(_, address)| address.membarrier != 0);
         Ok(Self {
             control: neighbours[me].control,
@@ -70,6 +73,7 @@ impl Host {
             ring_threshold: settings.ring_threshold,
             rings_owed: 0,
             counters,
+            inbox_refusals: 0,
             fault: None,
             segment,
         })
@@ -160,5 +164,48 @@ impl Host {
         if self.rings_owed > 0 && rustix::io::read(self.descriptor(), &mut count).is_ok() {
             self.rings_owed = self.rings_owed.saturating_sub(u64::from_ne_bytes(count));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use convoy_core::mca::Registry;
+    use convoy_core::shm::Socket;
+    use zerocopy::FromZeros;
+
+    use super::*;
+    use crate::{COMPONENT, handover};
+
+    #[test]
+    fn a_sender_gives_up_on_an_inbox_only_if_its_holder_has_died() {
+        let registry = Registry::with_values(&[COMPONENT], []).unwrap();
+        let (settings, socket) = (Settings::read(&registry), Socket::open().unwrap());
+        let address = Address { socket: socket.address(), ..Address::new_zeroed() };
+        let shared = handover::give(&socket, &[address; 2], Geometry::new(2, &settings).bytes());
+        let (ranks, counters) = ([0, 1].map(|it| (Peer(it), address)), Counters::attach(&registry));
+        let mut host = Host::new(&ranks, 0, shared.unwrap(), &settings, counters).unwrap();
+        let admission = &host.neighbours[1].control.admission.0;
+        let mut fault_of_many_sends = || {
+            assert!(!(0..10_000).any(|_| host.send(Peer(1), &[0; 4], 0, |_| {})));
+            host.fault.take().map(|fault| fault.to_string())
+        };
+
+        admission.inbox_lock.store(2, Relaxed);
+        admission.process.describe_self();
+        assert_eq!(fault_of_many_sends(), None);
+
+        // SAFETY: the child makes only system calls, and the parent waits for that child alone.
+        unsafe {
+            match libc::fork() {
+                0 => {
+                    admission.process.describe_self();
+                    libc::_exit(0)
+                }
+                child => libc::waitpid(child, std::ptr::null_mut(), 0),
+            };
+        }
+        assert!(fault_of_many_sends().unwrap().starts_with("rank 1 ended while"));
     }
 }

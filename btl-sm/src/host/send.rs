@@ -1,8 +1,10 @@
 //! Writing frames into the rings of other ranks.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use convoy_core::btl::{Header, Urgency};
-use convoy_core::buffer;
 use convoy_core::peer::Peer;
+use convoy_core::{buffer, error};
 use zerocopy::IntoBytes;
 
 use super::Host;
@@ -151,7 +153,31 @@ impl Host {
         }
         let sent = neighbour.with_inbox(self.me, write);
         neighbour.inbox_frames = neighbour.inbox_frames.saturating_add(sent.into());
+        if !sent {
+            self.check_inbox_holder(index);
+        }
         sent
+    }
+
+    /// Now and then makes sure that an inbox which refuses is not locked by a rank that has died.
+    fn check_inbox_holder(&mut self, index: usize) {
+        const REFUSALS_A_CHECK: u32 = 4096;
+        self.inbox_refusals = (self.inbox_refusals + 1) % REFUSALS_A_CHECK;
+        let lock = &self.neighbours[index].control.admission.0.inbox_lock;
+        let mark = lock.load(Relaxed);
+        // The holder may have let go, and then ended, since its mark was read.
+        if self.inbox_refusals == 0
+            && let Some(holder) = self.neighbours.get((mark as usize).wrapping_sub(1))
+            && holder.control.admission.0.process.has_ended()
+            && lock.load(Relaxed) == mark
+        {
+            self.fault = Some(error!(
+                ProcAborted,
+                "rank {} ended while it wrote to the shared memory of rank {}; look for what ended it",
+                holder.peer.0,
+                self.neighbours[index].peer.0
+            ));
+        }
     }
 
     /// Points a neighbour's producer at one of its rings. If that fails, the host is of no more use.
@@ -159,7 +185,7 @@ impl Host {
         // SAFETY: the segment is dropped after the neighbours.
         match unsafe { self.segment.map_ring(index, ring) } {
             Ok(ring) => self.neighbours[index].producer = Producer::new(ring, 0),
-            Err(cause) => self.fault = Some(cause),
+            Err(cause) => self.fault = Some(crate::explain(cause)),
         }
         self.neighbours[index].is_mapped = true;
         self.fault.is_none()

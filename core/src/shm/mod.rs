@@ -3,6 +3,7 @@
 //! It has no name in any file system, and goes when its last user does.
 
 mod handover;
+mod process;
 
 use std::ffi::c_int;
 use std::io;
@@ -12,6 +13,7 @@ use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
 pub use handover::{Address, Socket};
+pub use process::Process;
 use rustix::fs::MemfdFlags;
 use rustix::mm::{MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};

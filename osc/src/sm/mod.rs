@@ -2,7 +2,6 @@
 
 mod lock;
 mod mutex;
-mod process;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -13,10 +12,10 @@ use convoy_core::Result;
 use convoy_core::buffer::{Buffer, copy};
 use convoy_core::comm::Comm;
 use convoy_core::op::Kernel;
+use convoy_core::shm::Process;
 
 use self::lock::{Lock, Place};
 use self::mutex::Mutex;
-use self::process::Process;
 use crate::access::Access;
 
 /// What the ranks share about each of them, at the start of the mapping.

@@ -1,4 +1,4 @@
-//! How the ranks of a window can tell that one of them has died.
+//! How processes that share memory can tell that one of them has died.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU64};
