@@ -21,7 +21,7 @@ use crate::plan::policy::BindTo;
 use crate::text::count;
 
 /// The info keys that are other spellings of mpiexec's options.
-const KEYS_AS_OPTIONS: [(&str, &str); 12] = [
+const KEYS_AS_OPTIONS: [(&str, &str); 14] = [
     ("host", "--host"),
     ("hosts", "--host"),
     ("add-host", "--host"),
@@ -34,6 +34,8 @@ const KEYS_AS_OPTIONS: [(&str, &str); 12] = [
     ("rank_by", "--rank-by"),
     ("bind_to", "--bind-to"),
     ("npernode", "--npernode"),
+    ("mpi_initial_errhandler", "--initial-errhandler"),
+    ("mpi_memory_alloc_kinds", "--memory-alloc-kinds"),
 ];
 
 /// What a spawned job has that another has not.
