@@ -14,6 +14,9 @@
 //! | `interfaces`, `listen`, `address` | Where this process and its peers can be called |
 //! | `port` | Where processes of different jobs first meet |
 
+// A program may trap on any floating-point exception.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic))]
+
 mod address;
 mod board;
 mod btl;

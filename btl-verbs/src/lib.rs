@@ -10,6 +10,8 @@
 //! | `discovery`, `address` | Which ports to use, and which of them reach a peer's |
 //! | `ibv` | libibverbs behind owning types |
 
+// A program may trap on any floating-point exception.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic))]
 #![cfg(feature = "ibverbs")]
 
 mod address;

@@ -6,6 +6,9 @@
 //! | `parts` | What algorithms are made of: trees, hypercubes, windows of transfers, reductions |
 //! | `components` | Who picks which algorithm |
 
+// A program may trap on any floating-point exception.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic))]
+
 pub mod algorithms;
 mod components;
 mod parts;

@@ -3,6 +3,9 @@
 //! The engine owns no socket and no global, so a test can run thousands of engines in one
 //! thread. This crate is internal: its API may change in any release.
 
+// A program may trap on any floating-point exception.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic))]
+
 pub mod btl;
 pub mod buffer;
 pub mod coll;

@@ -5,6 +5,9 @@
 //! Only libpmix starts a thread, and nothing installs a signal handler. This crate is internal:
 //! its API may change in any release.
 
+// A program may trap on any floating-point exception.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic))]
+
 mod ancestry;
 mod foreign;
 mod launched;

@@ -3,6 +3,9 @@
 //! This is the one crate that names the components. It is internal: its API may change in any
 //! release.
 
+// A program may trap on any floating-point exception.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic))]
+
 mod agreement;
 mod bsend;
 mod components;

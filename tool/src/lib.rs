@@ -5,6 +5,8 @@
 //! thread. Indices are `i32` as in C, and a negative one is refused like any other that is out of
 //! range. Nothing here needs MPI to be running.
 
+// A program may trap on any floating-point exception.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic))]
 #![forbid(unsafe_code)]
 
 mod category;

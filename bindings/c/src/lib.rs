@@ -1,5 +1,7 @@
 //! The C bindings. Each of three leaf crates compiles them for one ABI, which its build script names.
 
+// A program may trap on any floating-point exception.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic))]
 // Some items serve only the Fortran entry points.
 #![cfg_attr(not(feature = "fortran"), allow(dead_code))]
 

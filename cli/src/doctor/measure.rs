@@ -25,8 +25,7 @@ pub struct Speed {
 
 pub fn run() -> Result<()> {
     let process = Process::start(OnFailure::EndJob)?;
-    let whole =
-        Buffer::copy_of(&vec![0; LONG]).unwrap_or_else(|e| process.abort(1, &e.to_string()));
+    let whole = Buffer::copy_of(&vec![0; LONG]).unwrap_or_else(|e| process.abort(1, e.to_string()));
     let (team, messages) =
         (process.world().next_team(Form::Blocking), [whole.slice(0..SHORT), whole]);
     if team.rank() > 0 {

@@ -1,5 +1,8 @@
 //! The predefined operations on one pair of numbers.
 
+// The program asks for this arithmetic, so an exception from it is the program's own.
+#![allow(clippy::float_arithmetic)]
+
 pub(super) trait Operator<T> {
     fn apply(left: T, right: T) -> T;
 }

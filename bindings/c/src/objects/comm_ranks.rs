@@ -25,11 +25,12 @@ struct Entry {
 
 const CHUNK: usize = 1024;
 
-/// By a handle's index. A chunk never moves, and is never freed.
-static CHUNKS: [OnceLock<Box<[Entry]>>; CAPACITY / CHUNK] =
-    [const { OnceLock::new() }; CAPACITY / CHUNK];
+type Chunk = OnceLock<Box<[Entry]>>;
 
-fn locate(handle: Handle) -> Option<(u32, &'static OnceLock<Box<[Entry]>>, usize)> {
+/// By a handle's index. A chunk never moves, and is never freed.
+static CHUNKS: [Chunk; CAPACITY / CHUNK] = [const { OnceLock::new() }; CAPACITY / CHUNK];
+
+fn locate(handle: Handle) -> Option<(u32, &'static Chunk, usize)> {
     let key = abi::handle_to_key(handle).filter(|&key| key != 0)?;
     let index = key as usize % CAPACITY;
     Some((key, &CHUNKS[index / CHUNK], index % CHUNK))
