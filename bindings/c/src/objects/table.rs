@@ -78,8 +78,8 @@ pub struct Table<T> {
 }
 
 impl<T> Table<T> {
-    /// How many slots rest before the first is used again. They take 256 KiB.
-    const QUARANTINE: usize = (256 << 10) / size_of::<Slot<T>>();
+    /// How many slots rest before the first is used again. Their generations make 100,000 handles.
+    const QUARANTINE: usize = 1600;
 
     pub const fn new(kind: Kind) -> Self {
         Self { kind, slots: Vec::new(), free: Vec::new(), quarantined: VecDeque::new() }
