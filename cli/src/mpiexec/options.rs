@@ -64,6 +64,8 @@ pub struct Dialect {
     pub has_hydras_hosts: bool,
     /// An option that all of them have gives the hosts, with the one dash that Hydra's manual has.
     has_hosts_with_one_dash: bool,
+    /// It has `-machinefile` or `-machine`.
+    has_machinefile: bool,
     /// It has Open MPI's `-x`, and so does not expect variables to travel unasked.
     pub has_exports: bool,
 }
@@ -81,10 +83,16 @@ impl Dialect {
         self.has_hydras_hosts || (self.has_hydras_option && self.has_hosts_with_one_dash)
     }
 
+    /// Hydra and Intel MPI give each line of a machinefile one rank, and Open MPI one for each core.
+    pub fn slots_of_a_bare_name(&self) -> Option<u32> {
+        (self.has_machinefile && self.has_hydras_option).then_some(1)
+    }
+
     fn note(&mut self, typed: &str, is_hydras: bool, gave_hosts: bool) {
         self.has_hydras_option |= is_hydras;
         self.has_hydras_hosts |= is_hydras && gave_hosts;
         self.has_hosts_with_one_dash |= ["-host", "-hostfile", "-machinefile"].contains(&typed);
+        self.has_machinefile |= ["-machine", "-machinefile"].contains(&typed);
     }
 }
 

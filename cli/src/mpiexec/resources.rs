@@ -25,7 +25,8 @@ pub fn allocate(
     grant: &Grant,
     policies: &[Policy],
 ) -> Result<Allocation> {
-    let with_slots = |file: &Hostfile| match (file.bare, defaults.default_slots) {
+    let bare_slots = defaults.default_slots.or(options.dialect.slots_of_a_bare_name());
+    let with_slots = |file: &Hostfile| match (file.bare, bare_slots) {
         (Slots::Cores, Some(slots)) => Hostfile { bare: Slots::Count(slots), ..file.clone() },
         _ => file.clone(),
     };

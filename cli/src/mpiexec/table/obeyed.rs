@@ -24,9 +24,9 @@ pub const PROGRAM: &[Row] = obeyed! {
     "| -hosts-group" "RANGES" "Hosts such as `n[01-05],m`, with a slot for each core."
         |o, v| o.section.hosts.list.extend(host_ranges(&v[0])?);
     "--hostfile --machinefile --default-hostfile | -machine" "FILE"
-        "Lines of `name slots=4 max_slots=8` or `name:4`. A bare name is a slot for each core."
+        "Lines of `name slots=4 max_slots=8` or `name:4`. A bare name is a slot for each core, but one slot in Hydra's or Intel MPI's machinefile."
         |o, v| o.section.hosts.files.push(hostfile(&v[0], Slots::Cores));
-    "| -f" "FILE" "The same, but a bare name is one slot."
+    "| -f" "FILE" "The same, and a bare name is always one slot."
         |o, v| o.section.hosts.files.push(hostfile(&v[0], Slots::Count(1)));
     "--wdir -wd" "DIR" "The working directory. The default is mpiexec's."
         |o, v| o.section.directory = Some(v[0].clone().into());
