@@ -70,17 +70,23 @@ CASE(collectives_are_all_outstanding) {
     for (int i = 0; i < COLLECTIVES; i++) CHECK_EQ(values[i], 2 * i);
 }
 
+/* For as long as docs/architecture.md says, in the kinds with the least and the most to store. */
 CASE(a_freed_handle_stays_stale) {
-    MPI_Group stale, group;
+    MPI_Group stale_group, group;
+    MPI_Request stale_request, request;
     return_errors();
     MPI_Comm_group(SELF, &group);
-    stale = group;
-    EACH {
+    MPI_Recv_init(NULL, 0, MPI_INT, 0, 0, SELF, &request);
+    stale_group = group, stale_request = request;
+    for (int i = 0; i < 100000; i++) {
         MPI_Group_free(&group);
         MPI_Comm_group(SELF, &group);
-        CHECK(group != stale);
+        MPI_Request_free(&request);
+        MPI_Recv_init(NULL, 0, MPI_INT, 0, 0, SELF, &request);
+        CHECK(group != stale_group && request != stale_request);
     }
-    FAILS(MPI_Group_size(stale, &got), MPI_ERR_GROUP, "freed");
+    FAILS(MPI_Group_size(stale_group, &got), MPI_ERR_GROUP, "freed");
+    FAILS(MPI_Start(&stale_request), MPI_ERR_REQUEST, "freed");
 }
 
 enum { WORDS = 1000, MESSAGES = 2000 };

@@ -12,10 +12,15 @@ pub struct Prototype {
     pub parameters: Vec<String>,
 }
 
-/// The part of our header that is the standard ABI.
-fn ours() -> String {
+/// The part of our header that is the standard ABI, and the rest.
+fn parts() -> (String, String) {
     let header = read_to_string(prefix().join("include/mpi.h")).unwrap();
-    header.split_once("/* Beyond the standard ABI").unwrap().0.to_owned()
+    let (standard, rest) = header.split_once("/* Beyond the standard ABI").unwrap();
+    (standard.to_owned(), rest.to_owned())
+}
+
+fn ours() -> String {
+    parts().0
 }
 
 /// MPICH's `mpi_abi.h`, which `ci/test` installs.
@@ -30,8 +35,20 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     words.filter(|word| word.starts_with(|c: char| !c.is_ascii_digit()))
 }
 
-/// The functions that our header declares, each on a line of its own.
+/// The functions of the standard ABI that our header declares.
 pub fn prototypes() -> Vec<Prototype> {
+    let prototypes = prototypes_in(&ours());
+    assert!(prototypes.len() > 600, "found only {} prototypes", prototypes.len());
+    prototypes
+}
+
+/// Those that it declares beyond the standard ABI.
+pub fn further_prototypes() -> Vec<Prototype> {
+    prototypes_in(&parts().1)
+}
+
+/// Each function is on a line of its own.
+fn prototypes_in(header: &str) -> Vec<Prototype> {
     let parse = |line: &str| {
         let (head, list) = line.strip_suffix(");")?.split_once('(')?;
         let name = words(head).last().filter(|_| !line.starts_with("typedef"))?.to_owned();
@@ -39,9 +56,7 @@ pub fn prototypes() -> Vec<Prototype> {
         let parameters = names.filter(|&name| name != "void").map(String::from).collect();
         Some(Prototype { text: format!("{head}({list})"), name, parameters })
     };
-    let prototypes: Vec<_> = ours().lines().filter_map(parse).collect();
-    assert!(prototypes.len() > 600, "found only {} prototypes", prototypes.len());
-    prototypes
+    header.lines().filter_map(parse).collect()
 }
 
 /// The names of the functions that the reference declares.

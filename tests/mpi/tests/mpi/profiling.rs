@@ -3,15 +3,19 @@
 use std::collections::BTreeSet;
 
 use crate::harness::Script;
-use crate::header::{Prototype, prototypes};
+use crate::header::{Prototype, further_prototypes, prototypes};
 
 #[test]
 fn the_library_exports_just_what_the_header_declares_and_each_in_both_names() {
-    let listing = Script::new(r#"nm -D --defined-only -j "$PREFIX/lib/libmpi_abi.so.1""#).run();
-    let is_for_c = |name: &&str| name.contains("MPI_");
+    let functions =
+        r#"nm -D --defined-only "$PREFIX/lib/libmpi_abi.so.1" | awk '$2 ~ /[TW]/ { print $3 }'"#;
+    let listing = Script::new(functions).run();
+    // The module `mpi_f08` declares those that take Fortran's descriptors.
+    let is_for_c = |name: &&str| name.contains("MPI_") && !name.ends_with("_cfi");
     let exported: BTreeSet<_> =
         listing.output().lines().filter(is_for_c).map(String::from).collect();
-    let declared = prototypes().into_iter().map(|prototype| prototype.name).collect();
+    let declared = prototypes().into_iter().chain(further_prototypes());
+    let declared = declared.map(|prototype| prototype.name).collect();
     let unmatched: Vec<_> = exported.symmetric_difference(&declared).collect();
     assert!(unmatched.is_empty(), "only exported, or only declared: {unmatched:?}");
     for name in &exported {
