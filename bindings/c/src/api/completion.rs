@@ -6,6 +6,7 @@ use std::ffi::c_int;
 use super::prelude::*;
 use super::request_set::{Set, Then};
 use crate::abi::Handle;
+use crate::objects::RequestTable;
 
 type Requests = ArrayMut<Request>;
 type QueryFunction = Option<unsafe extern "C-unwind" fn(Memory, StatusOut) -> c_int>;
@@ -21,7 +22,7 @@ fn test_one(slot: &Cell<Handle>, then: Then, flag: Out<bool>, status: StatusOut)
 }
 
 #[inline(always)]
-fn wait_one(slot: &Cell<Handle>, status: StatusOut) -> Result<()> {
+fn wait_one(requests: &RequestTable, slot: &Cell<Handle>, status: StatusOut) -> Result<()> {
     #[inline(never)]
     fn wait_and_complete(slot: &Cell<Handle>, status: StatusOut) -> Result<()> {
         let (mpi, handle) = (mpi(), slot.get());
@@ -31,17 +32,13 @@ fn wait_one(slot: &Cell<Handle>, status: StatusOut) -> Result<()> {
         );
         mpi.requests.complete(slot, status)
     }
-    if mpi().requests.complete_quickly(slot, status) {
-        Ok(())
-    } else {
-        wait_and_complete(slot, status)
-    }
+    if requests.complete_quickly(slot, status) { Ok(()) } else { wait_and_complete(slot, status) }
 }
 
 #[mpi]
 #[inline(always)]
 fn wait(request: InOut<Request>, status: StatusOut) -> Result<()> {
-    wait_one(request.cell(), status)
+    wait_one(&mpi().requests, request.cell(), status)
 }
 
 #[mpi]
@@ -56,15 +53,14 @@ fn request_get_status(request: Raw<Request>, flag: Out<bool>, status: StatusOut)
 
 #[mpi]
 fn waitall(count: i32, array_of_requests: Requests, array_of_statuses: StatusesOut) -> Result<()> {
-    let set = Set::new(count, &array_of_requests)?;
+    let (set, requests) = (Set::new(count, &array_of_requests)?, &mpi().requests);
     set.check()?;
     // Each is completed as soon as it can be, while later ones are still on their way.
     set.report(
         0..set.0.len(),
         array_of_statuses,
         #[inline(always)]
-        #[allow(clippy::redundant_closure, reason = "the function alone is called through a shim")]
-        |slot, status| wait_one(slot, status),
+        |slot, status| wait_one(requests, slot, status),
     )
 }
 

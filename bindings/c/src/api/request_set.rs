@@ -78,12 +78,17 @@ impl<'a> Set<'a> {
         statuses: StatusesOut,
         end: impl Fn(&Cell<Handle>, StatusOut) -> Result<()>,
     ) -> Result<()> {
+        #[cold]
+        fn note(first: &mut Option<(usize, Error)>, index: usize, error: Error, status: StatusOut) {
+            status.set_error(code_of(&error));
+            first.get_or_insert((index, error));
+        }
         let mut first_error = None;
         for (place, index) in indices.enumerate() {
-            let result = end(&self.0[index], statuses.at(place));
-            statuses.at(place).set_error(result.as_ref().map_or_else(code_of, |()| abi::SUCCESS));
-            if let Err(error) = result {
-                first_error.get_or_insert((index, error));
+            let status = statuses.at(place);
+            match end(&self.0[index], status) {
+                Ok(()) => status.set_error(abi::SUCCESS),
+                Err(error) => note(&mut first_error, index, error, status),
             }
         }
         first_error.map_or(Ok(()), |(index, error)| {
