@@ -174,5 +174,14 @@ contains
     if (ierror /= MPI_ERR_BUFFER) error stop 'a component as an attached buffer'
     call MPI_Psend_init(a%id, 1, n, MPI_INTEGER, 0, 0, MPI_COMM_SELF, MPI_INFO_NULL, requests(1), ierror)
     if (ierror /= MPI_ERR_BUFFER) error stop 'a component as a partitioned message'
+
+    call reset
+    call MPI_Irecv(b%id, n, MPI_INTEGER, 0, 0, MPI_COMM_SELF, requests(1))
+    call MPI_Request_free(requests(1), ierror)
+    if (ierror /= MPI_ERR_REQUEST) error stop 'a receive that is freed too early'
+    call MPI_Ssend(a%id, n, MPI_INTEGER, 0, 0, MPI_COMM_SELF)
+    call MPI_Sendrecv_replace(ierror, 1, MPI_INTEGER, 0, 1, 0, 1, MPI_COMM_SELF, MPI_STATUS_IGNORE)
+    call MPI_Request_free(requests(1))
+    call expect_ids_of(rank, 'a receive that is freed once it is over')
   end subroutine
 end program

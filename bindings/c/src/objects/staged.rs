@@ -70,6 +70,10 @@ impl Staged {
         Memory(self.copy.as_mut_ptr().cast())
     }
 
+    pub fn is_written(&self) -> bool {
+        self.agreed.is_some()
+    }
+
     /// Copies the section again, as an operation is about to start.
     pub fn refresh(&mut self) {
         let (copy, Section { first, size, .. }) = (self.memory().0, &self.section);

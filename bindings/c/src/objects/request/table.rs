@@ -234,6 +234,7 @@ impl RequestTable {
             return Ok(());
         }
         self.refuse_if_partitions_move(handle, "freed")?;
+        self.write_back_or_refuse(handle)?;
         let generalized = self.generalized(handle)?;
         if let Some(generalized) =
             generalized.as_ref().filter(|generalized| !generalized.complete.get())
@@ -307,6 +308,27 @@ impl RequestTable {
         if self.with(handle, is_active)? {
             self.blame(handle);
             bail!(Request, "an active partitioned request cannot be {done}; wait for it first");
+        }
+        Ok(())
+    }
+
+    /// Once a request is freed, no call would bring its copy of an array section back.
+    fn write_back_or_refuse(&self, handle: Handle) -> Result<()> {
+        let is_pending = self.is_pending(handle);
+        let would_lose_data = |request: &mut Request| {
+            let staged = request.origin.staged();
+            if !is_pending && request.core.activity.is_some() {
+                staged.iter_mut().for_each(Staged::write_back);
+            }
+            is_pending && staged.iter().any(Staged::is_written)
+        };
+        if self.with(handle, would_lose_data)? {
+            self.blame(handle);
+            bail!(
+                Request,
+                "an active request that stores into an array section with gaps cannot be freed; \
+                 wait for it, or pass a contiguous array"
+            );
         }
         Ok(())
     }
