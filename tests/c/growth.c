@@ -101,6 +101,33 @@ CASE(a_ring_of_floods_ends) {
     }
 }
 
+static void flood(int to) {
+    for (int i = 0; i < MESSAGES; i++) MPI_Send(values, WORDS, MPI_INT, to, 0, WORLD);
+}
+
+static void drain(int from) {
+    for (int i = 0; i < MESSAGES; i++) MPI_Recv(values, WORDS, MPI_INT, from, 0, WORLD, MPI_STATUS_IGNORE);
+}
+
+/* For all that rank 0 knows, what it waits for is behind the flood. */
+CASE(a_wildcard_waits_for_a_slow_rank) {
+    if (rank == 0) MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE), drain(2);
+    if (rank == 1) sleep(2), MPI_Send(NULL, 0, MPI_INT, 0, 1, WORLD);
+    if (rank == 2) flood(0);
+}
+
+/* Here it is. */
+CASE(a_wildcard_waits_behind_a_flood) {
+    if (rank == 0) MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE), drain(2);
+    if (rank == 2) flood(0), MPI_Send(NULL, 0, MPI_INT, 0, 1, WORLD);
+}
+
+CASE(a_wildcard_polls_behind_a_flood) {
+    for (int found = rank; !found;) MPI_Iprobe(MPI_ANY_SOURCE, 1, WORLD, &found, MPI_STATUS_IGNORE);
+    if (rank == 0) drain(2), MPI_Recv(NULL, 0, MPI_INT, 2, 1, WORLD, MPI_STATUS_IGNORE);
+    if (rank == 2) flood(0), MPI_Send(NULL, 0, MPI_INT, 0, 1, WORLD);
+}
+
 /* The root waits for a slow rank, while a fast one could run far ahead. */
 CASE(reductions_wait_for_a_slow_rank) {
     for (int i = 0; i < MESSAGES; i++) {

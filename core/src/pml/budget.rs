@@ -17,11 +17,11 @@ use crate::peer::Peer;
 
 /// A few tens of microseconds of spinning.
 const POLLS_A_REVIEW: u32 = 1024;
-/// For a peer that could end some wait here, as could others.
+/// For a peer that could end some wait here, as could others, if nobody will prove that it must.
 const PATIENCE_IF_POSSIBLE: Duration = Duration::from_secs(1);
 /// For a peer that only another rank can be waiting for.
 const PATIENCE_IF_INDIRECT: Duration = Duration::from_secs(5);
-/// The same under Convoy's launcher, which says so long before this if every rank is blocked.
+/// For either under Convoy's launcher, which says so long before this if every rank is blocked.
 const PATIENCE_IF_WATCHED: Duration = Duration::from_secs(30);
 
 pub(super) struct Budget {
@@ -29,6 +29,8 @@ pub(super) struct Budget {
     /// The peers that are held back, and since when none of a peer's messages has been received.
     holding: FxHashMap<Peer, Option<Instant>>,
     idle_polls: u32,
+    /// The first review since the rank last slept.
+    awake_since: Option<Instant>,
     /// The latest probe that found nothing.
     probed: Option<Pattern>,
 }
@@ -47,7 +49,13 @@ pub(super) struct Account {
 
 impl Budget {
     pub fn new(limit: usize) -> Self {
-        Self { limit, holding: FxHashMap::default(), idle_polls: 0, probed: None }
+        Self {
+            limit,
+            holding: FxHashMap::default(),
+            idle_polls: 0,
+            awake_since: None,
+            probed: None,
+        }
     }
 
     #[inline]
@@ -138,6 +146,10 @@ impl Pml {
     pub(super) fn review_budget(&mut self, after_polls: bool) -> Sleep {
         let (now, mut sleep) = (Instant::now(), Sleep::UntilWoken);
         let awaited = self.awaited_sources();
+        // The launcher cannot tell that a rank is blocked if its program polls.
+        let awake_since = &mut self.state.budget.awake_since;
+        *awake_since = after_polls.then(|| awake_since.unwrap_or(now));
+        let is_polling = awake_since.is_some_and(|since| now - since >= PATIENCE_IF_POSSIBLE);
         let held: Vec<_> = self.state.budget.holding.keys().copied().collect();
         for peer in held {
             let State { budget, links, .. } = &mut self.state;
@@ -155,10 +167,11 @@ impl Pml {
                 sleep = Sleep::No;
                 continue;
             }
+            let is_possible = awaited.any || awaited.named.contains(&peer);
             let patience = match self.rte.observer() {
-                _ if awaited.any || awaited.named.contains(&peer) => PATIENCE_IF_POSSIBLE,
-                Some(_) => PATIENCE_IF_WATCHED,
-                None => PATIENCE_IF_INDIRECT,
+                Some(_) if !(is_possible && is_polling) => PATIENCE_IF_WATCHED,
+                None if !is_possible => PATIENCE_IF_INDIRECT,
+                _ => PATIENCE_IF_POSSIBLE,
             };
             // The room doubles with the wait, so memory grows no faster than time does.
             let patience = patience.saturating_mul(2u32.saturating_pow(link.account.raises));
