@@ -135,9 +135,11 @@ pub struct Options {
     pub memory: Option<MemoryPolicy>,
     pub universe_size: Option<u32>,
     pub ignore_grant: bool,
-    /// Only parameters give these: batch systems to pass over, a hostfile, and a bare name's slots.
-    pub excluded_systems: String,
     pub default_hostfile: Option<Hostfile>,
+    /// Only parameters give these: batch systems to pass over, whether one is needed, and a bare
+    /// name's slots.
+    pub excluded_systems: String,
+    pub needs_grant: bool,
     pub default_slots: Option<u32>,
     pub launcher: Launcher,
     pub prefix: Option<PathBuf>,
@@ -176,6 +178,10 @@ impl Options {
             options.check()?;
             // Options for placement may also follow the last program, on a line of their own.
             options.sections[0].policy.append(&mut options.section.policy);
+            let files = options.sections.iter_mut().map(|section| &mut section.hosts.files);
+            for files in files.filter(|files| files.is_empty()) {
+                files.extend(options.default_hostfile.clone());
+            }
         }
         Ok(options)
     }

@@ -16,7 +16,12 @@ pub fn grant(options: &Options, defaults: &Options) -> Result<Grant> {
         return Ok(Grant::default());
     }
     let excluded = Vec::from_iter(defaults.excluded_systems.split(','));
-    Ok(Grant::find(|name| std::env::var(name).ok(), &excluded)?.unwrap_or_default())
+    match Grant::find(|name| std::env::var(name).ok(), &excluded)? {
+        None if defaults.needs_grant => {
+            Err("prte_allocation_required is set; run this inside a batch job, or unset it".into())
+        }
+        grant => Ok(grant.unwrap_or_default()),
+    }
 }
 
 pub fn allocate(

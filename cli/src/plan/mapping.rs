@@ -59,6 +59,7 @@ impl Mapper<'_> {
             matches!(policy.map_by, Some(MapBy::PerObject(_, level)) if level != Level::Host)
                 || matches!(policy.per_host, Some(PerHost::EachRound(_, level)) if level != Level::Host)
                 || policy.span
+                || policy.limits_ranks_by_cpus()
         };
         self.policies.iter().any(counts_objects)
             || self.allocation.shares.iter().flatten().any(|share| share.slots.is_none())
@@ -183,7 +184,10 @@ impl Room {
         let usable = usable.transpose()?;
         let objects = |level| usable.as_ref().map_or(1, |host| host.objects(level).len() as u32);
         let cpus = || (objects(policy.cpu()) / policy.cpus_per_rank.unwrap_or(1)).max(1);
-        let slots = share.slots.unwrap_or_else(cpus);
+        let slots = match share.slots {
+            Some(stated) if policy.limits_ranks_by_cpus() && usable.is_some() => stated.min(cpus()),
+            stated => stated.unwrap_or_else(cpus),
+        };
         let mut most = share.max_slots.unwrap_or(MAX_RANKS);
         if policy.no_oversubscription || slots == 0 {
             most = most.min(slots);

@@ -49,8 +49,13 @@ impl Mapper<'_> {
             let theirs: Vec<_> = neighbours.iter().map(|&index| seats[index]).collect();
             let (host, topology) = (theirs[0].host, &topologies[&theirs[0].host]);
             let sets = self.bind(topology, &theirs).map_err(|problem| self.on(host, &problem))?;
+            let is_overloaded = is_overloaded(&sets);
+            if is_overloaded && theirs.iter().any(|seat| self.policy(seat).no_overload) {
+                let problem = "ranks would share CPUs; start fewer, or leave out :no-overload";
+                return Err(self.on(host, problem));
+            }
             let everyone = theirs.len() + self.taken.get(&host).map_or(0, |&it| it as usize);
-            crowded[host as usize] = everyone > topology.parallelism || is_overloaded(&sets);
+            crowded[host as usize] = everyone > topology.parallelism || is_overloaded;
             for ((&index, seat), set) in neighbours.iter().zip(&theirs).zip(sets) {
                 if let Some(level) = self.policy(seat).rank_level {
                     places[index].object = locate(topology, seat, &set, level);

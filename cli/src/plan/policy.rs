@@ -91,6 +91,8 @@ pub struct Policy {
     /// Hardware threads count as CPUs, in place of cores.
     pub use_threads: bool,
     pub no_oversubscription: bool,
+    /// No CPUs may be given to more ranks than they number.
+    pub no_overload: bool,
     /// Mpiexec's own host gets no rank.
     pub no_local: bool,
     /// Spawned jobs take the same options for placement.
@@ -210,6 +212,13 @@ impl Policy {
         Ok(())
     }
 
+    /// With `PE=N`, Open MPI goes on to the next host when the CPUs are used up, though slots are
+    /// left. Hydra keeps to the slots, and so does an explicit number of ranks for each host.
+    pub(super) fn limits_ranks_by_cpus(&self) -> bool {
+        self.cpus_per_rank.is_some_and(|cpus| cpus > 1)
+            && !(self.wrap_round || self.lists_ranks() || self.per_host.is_some())
+    }
+
     pub fn set_binding(&mut self, text: &str) -> Result<()> {
         let text = text.to_ascii_lowercase();
         if let Some(list) = text.strip_prefix("user:") {
@@ -245,9 +254,11 @@ impl Policy {
             }
             return Ok(());
         }
-        // Overloading is always allowed, and binding always supported.
-        if keyword(qualifier, "ordered overload-allowed if-supported")? == "ordered" {
-            self.bind_to = Some(BindTo::OrderedSet);
+        match keyword(qualifier, "ordered overload-allowed no-overload if-supported")? {
+            "ordered" => self.bind_to = Some(BindTo::OrderedSet),
+            // Binding is always supported.
+            "if-supported" => {}
+            word => self.no_overload = word == "no-overload",
         }
         Ok(())
     }

@@ -39,6 +39,14 @@ const HOSTS: &[Case] = &[
     ("hosts -hosts x:2,y,x -n 6; hosts -hosts x,y,x -n 1 true : -n 1", "x x y x x x x y"),
     ("hosts -machinefile seq -l; hosts -machinefile seq -n 3; hosts -H x,y,x", "y x y y y x x x y"),
     ("echo -e 'x\\ny' >bare; hosts -machine bare; hosts -machinefile bare -l -n 3", "x y x y x"),
+    ("hosts --default-hostfile h; hosts --default-hostfile h --hostfile seq -n 1", "x x y y y"),
+    ("hosts -H x:2,y:2 --map-by slot:PE=2; hosts -H x:2,y:2 --cpus-per-proc 2 -n 2", "x y x y"),
+    ("PRTE_MCA_mapby=node hosts -H x:2,y; hosts -H x:2,y --mapby node", "x y x x y x"),
+    ("hosts -H x:2,y --prtemca rankby node; hosts -H x:2,y --mca mapby node", "x y x x y x"),
+    (
+        "export OMPI_MCA_orte_allocation_required=1; LSB_HOSTS=p hosts; said hosts | grep -c batch",
+        "p 1",
+    ),
     ("hosts --soft 1,2,5 -n 5 -H x:3", "x x"),
     ("hosts -f h -n 5; hosts --hostfile h -N 1; hosts -machine h -rr -n 3", "x x y x x x y x y x"),
     ("hosts -H x:2,y:2 --bynode; hosts -H x:2,y --map-by node --byslot", "x y x y x x y"),
@@ -93,6 +101,8 @@ const HOSTS: &[Case] = &[
 
 const CPUS: &[Case] = &[
     ("cpus -n 1 --bind-to-core; cpus -n 2 --bind-to-none; cpus -n 1 --bycore", "a ab ab a"),
+    ("cpus -n 2 --mca bindto none; cpus -n 2 --bindto core:no-overload", "ab ab a b"),
+    ("said plan -n 3 --bind-to core:no-overload | grep -c 'would share CPUs'", "1"),
     ("cpus -n 2 --bind-to-socket; cpus -n 2 --bysocket; cpus --npersocket 1", "ab ab ab ab ab"),
     ("cpus --cpus-per-proc 2; cpus --use-hwthread-cpus; cpus --cpu-set 1", "ab a b b"),
     ("cpus --rankfile ranks --map-by core; cpus -n 2 -binding map=$b,$a", "b a b a"),
@@ -382,7 +392,8 @@ fn what_is_refused_starts_nothing_and_names_a_remedy() {
 #[test]
 fn no_name_has_two_rows() {
     let rows = ["Meaning", "Why", "Remedy"].into_iter().flat_map(rows);
-    let names = rows.flat_map(|row| row.names).map(|name| name.trim_start_matches('-').to_owned());
+    // An option is the same with one dash or two, and is not the parameter of its name.
+    let names = rows.flat_map(|row| row.names).map(|name| name.replacen("--", "-", 1));
     let mut names = Vec::from_iter(names);
     names.sort();
     assert_eq!(names.windows(2).find(|pair| pair[0] == pair[1]), None);

@@ -38,6 +38,7 @@ pub const REFUSED: &[Row] = rows! { Refused:
     "--preload-binary --preload-files" "" "Put the files on a shared file system, or copy them to each host first.";
     "--set-cwd-to-session-dir" "" "Name a directory with `--wdir`.";
     "--index-argv-by-rank" "" "Read the rank from `CONVOY_RANK`.";
+    "| -ilp64" "" "MPI's integers have 32 bits. Declare them with `MPI_INTEGER_KIND`, and compile again.";
     "| -umask" "" "Call `umask` in a wrapper script.";
     "--pset" "" "Tell the programs apart by `MPI_APPNUM`.";
     "--xml --xml-file" "" "Use `--tag-output` or `--output-filename`.";

@@ -23,11 +23,13 @@ pub const PROGRAM: &[Row] = obeyed! {
         |o, v| o.section.hosts.list.extend(hostfile::parse_list(text(&v[0])?)?);
     "| -hosts-group" "RANGES" "Hosts such as `n[01-05],m`, with a slot for each core."
         |o, v| o.section.hosts.list.extend(host_ranges(&v[0])?);
-    "--hostfile --machinefile --default-hostfile | -machine" "FILE"
-        "Lines of `name slots=4 max_slots=8` or `name:4`. A bare name is a slot for each core, but one slot in Hydra's or Intel MPI's machinefile."
+    "--hostfile --machinefile | -machine" "FILE"
+        "Lines of `name slots=4 max_slots=8` or `name:4`. A bare name is a slot for each core, but one slot with `-machine`, or with `-machinefile` and an option of Hydra's own."
         |o, v| o.section.hosts.files.push(hostfile(&v[0], Slots::Cores));
     "| -f" "FILE" "The same, and a bare name is always one slot."
         |o, v| o.section.hosts.files.push(hostfile(&v[0], Slots::Count(1)));
+    "--default-hostfile" "FILE" "`--hostfile`, for programs that have none."
+        |o, v| o.default_hostfile = Some(hostfile(&v[0], Slots::Cores));
     "--wdir -wd" "DIR" "The working directory. The default is mpiexec's."
         |o, v| o.section.directory = Some(v[0].clone().into());
     "--path" "DIR:DIR" "Where to look for the program first."
@@ -45,11 +47,11 @@ pub const PROGRAM: &[Row] = obeyed! {
 };
 
 pub const PLACEMENT: &[Row] = obeyed! {
-    "--map-by" "POLICY" "`slot` (default), `node`, an object such as `numa` or `l3cache`, `ppr:N:OBJECT`, `seq` or `pe-list=LIST`. Add `:PE=N` for N cores a rank."
+    "--map-by --mapby" "POLICY" "`slot` (default), `node`, an object such as `numa` or `l3cache`, `ppr:N:OBJECT`, `seq` or `pe-list=LIST`. Add `:PE=N` for N cores a rank."
         |o, v| change_by_text(o, &v[0], Policy::set_mapping)?;
-    "--rank-by" "POLICY" "Number the placed ranks by `slot`, `node`, `fill`, `span` or an object."
+    "--rank-by --rankby" "POLICY" "Number the placed ranks by `slot`, `node`, `fill`, `span` or an object."
         |o, v| change_by_text(o, &v[0], Policy::set_ranking)?;
-    "--bind-to" "OBJECT" "`none`, an object, `cpu-list:ordered`, `rr` or `user:0+1,2+3`. By default ranks share out the allowed CPUs."
+    "--bind-to --bindto" "OBJECT" "`none`, an object, `cpu-list:ordered`, `rr` or `user:0+1,2+3`. By default ranks share out the allowed CPUs."
         |o, v| change_by_text(o, &v[0], Policy::set_binding)?;
     "| -binding" "PROPERTIES" "Pin as Intel MPI does: `pin=`, `cell=`, `map=`, `domain=` and `order=`, with `;` between."
         |o, v| change_by_text(o, &v[0], Policy::set_properties)?;

@@ -83,6 +83,14 @@ const PARAMETERS: &[Row] = obeyed! {
         |o, v| as_option(o, "--host", &v[0])?;
     "orte_set_default_slots prte_set_default_slots" "" "The slots of a bare name in a hostfile: a number, `cores` or `hwthreads`."
         |o, v| default_slots(o, &v[0])?;
+    "orte_allocation_required prte_allocation_required" "" "Refuse to run outside a batch system's allocation."
+        |o, v| o.needs_grant = is_on(&v[0])?;
+    "mapby" "" "`--map-by`."
+        |o, v| as_option(o, "--map-by", &v[0])?;
+    "rankby" "" "`--rank-by`."
+        |o, v| as_option(o, "--rank-by", &v[0])?;
+    "bindto" "" "`--bind-to`."
+        |o, v| as_option(o, "--bind-to", &v[0])?;
     "orte_rankfile rmaps_rank_file_path rmaps_rankfile_path" "" "`--rankfile`."
         |o, v| as_option(o, "--rankfile", &v[0])?;
     "rmaps_rank_file_physical" "" "The rankfile has the kernel's numbers for CPUs, each of which stands for its core."
@@ -153,7 +161,7 @@ const DECLARED: &[Row] = rows! { Declared:
 };
 
 const PASSED_OVER: &[Row] = rows! { PassedOver:
-    "orte_keep_fqdn_hostnames prte_keep_fqdn_hostnames" "" "Names are always used as they are written.";
+    "orte_keep_fqdn_hostnames prte_keep_fqdn_hostnames orte_strip_prefix prte_strip_prefix" "" "Names are always used as they are written.";
     "rmaps_base_verbose ras_base_verbose hwloc_base_verbose ras_gridengine_* I_MPI_DEBUG I_MPI_HYDRA_DEBUG HYDRA_DEBUG HYDRA_TOPO_DEBUG" ""
         "These trace another launcher's own work. `--report-bindings` shows the placement.";
     "I_MPI_PIN_MODE I_MPI_HYDRA_TOPOLIB HYDRA_TOPOLIB hwloc_base_mem_bind_failure_action" "" "They say how ranks are bound, and not where.";
@@ -165,6 +173,8 @@ const PASSED_OVER: &[Row] = rows! { PassedOver:
 
 const REFUSED: &[Row] = rows! { Refused:
     "HYDRA_CONFIG_FILE" "" "Put its options on the command line.";
+    "orte_max_vm_size prte_max_vm_size prte_set_default_slots_override" "" "Name the hosts and their slots with `--host` or `--hostfile`.";
+    "prte_use_topo_file hwloc_use_topo_file" "" "Unset it: each host's own topology is read. `--cpu-set` narrows it.";
     "I_MPI_GTOOL" "" "Put the tool's command before the program.";
     "I_MPI_BIND_NUMA I_MPI_BIND_ORDER I_MPI_HBW_POLICY" "" "Use `-membind`, or run each rank under `numactl`.";
     "hwloc_base_mem_alloc_policy hwloc_default_mem_alloc_policy" "" "Use `-membind`, or run each rank under `numactl --localalloc`.";
