@@ -12,7 +12,9 @@ build:
   script:
     # The Makefile looks for cargo's output where a native build puts it.
     - unset CARGO_BUILD_TARGET
-    - export LIBCLANG_PATH="$BUILD_PREFIX/lib" BINDGEN_EXTRA_CLANG_ARGS="--sysroot=$CONDA_BUILD_SYSROOT -I$PREFIX/include"
+    - export LIBCLANG_PATH="$BUILD_PREFIX/lib"
+    # rdma-sys always passes -I/usr/include, which -idirafter moves behind conda's own headers.
+    - export BINDGEN_EXTRA_CLANG_ARGS="--sysroot=$CONDA_BUILD_SYSROOT -I$PREFIX/include -idirafter /usr/include"
     - make install PREFIX="$PREFIX" VERBS=yes
 
 requirements:
