@@ -145,6 +145,20 @@ BARE_CASE(abort_while_mpi_is_busy) {
     for (MPI_Comm brief;; MPI_Comm_free(&brief)) MPI_Comm_dup(MPI_COMM_SELF, &brief);
 }
 
+static void send_again(int signal) {
+    MPI_Send(&signal, 1, MPI_INT, 1, 0, WORLD);
+    puts("went on");
+    exit(0);
+}
+
+/* No program may send from within a send, so this is a sure way to make Convoy panic. */
+CASE(a_send_interrupts_a_send) {
+    return_errors();
+    signal(SIGSEGV, send_again);
+    if (rank == 0) MPI_Send((void *)4096, 100, MPI_INT, 1, 0, WORLD);
+    MPI_Barrier(WORLD);
+}
+
 /* The kernel treats a program that is execute-only in this way. */
 BARE_CASE(a_shared_window_needs_no_tracing) {
     int *own, *first, unit;

@@ -50,6 +50,12 @@ fn abort_works_from_a_signal_handler_and_from_any_thread() {
 }
 
 #[test]
+fn a_panic_ends_the_job_although_errors_return() {
+    let outcome = Job::new("process", "a_send_interrupts_a_send").run();
+    assert_eq!(outcome.ends(17, &["panicked at", "Convoy failed at the place shown"]).stdout, "");
+}
+
+#[test]
 fn shared_memory_is_no_file_to_a_limit_on_file_size() {
     let text = "before=$(wc -l </proc/sysvipc/shm)
         for limit in 0 1024; do
