@@ -10,23 +10,36 @@ use convoy_core::shm::{Mapping, SharedMemory, Socket};
 use convoy_core::{Error, Result, error};
 use rustix::io::Errno;
 
+/// How many ranks are sent the memory before they read it. Unread messages count against the
+/// sender's socket, which by default blocks at 278.
+const BATCH: usize = 64;
+
 /// Maps the same `len` zeros in every rank of `comm`, which are on one host, or fails in all.
 pub async fn map_together(comm: &Rc<Comm>, len: usize) -> Result<Mapping> {
     let team = || comm.next_team(Form::Blocking);
     let socket = Socket::open();
     let own = socket.as_ref().map(Socket::address).unwrap_or_default();
     let addresses = team().gather_all(own).await?;
-    let offer = socket.and_then(|socket| {
-        if comm.rank() > 0 {
-            return Ok((socket, None));
-        }
-        let memory = SharedMemory::create("convoy-window", len)?;
-        addresses[1..].iter().try_for_each(|to| socket.send_memory(to, &memory))?;
-        Ok((socket, Some(memory)))
-    });
-    // After this each rank's message is in its socket, so no rank blocks outside MPI.
-    let (socket, made) = team().agree(offer.map_err(|cause| explain(&cause, len))).await?;
-    let mapping = made.map_or_else(|| socket.receive_memory(), Ok).and_then(|it| it.map(0..len));
+    let create = || (comm.rank() == 0).then(|| SharedMemory::create("convoy-window", len));
+    let mut own = socket.and_then(|socket| Ok((socket, create().transpose()?)));
+    for first in (1..comm.size()).step_by(BATCH) {
+        let batch = first..comm.size().min(first + BATCH);
+        let offered = own.and_then(|(socket, memory)| {
+            if let (0, Some(memory)) = (comm.rank(), &memory) {
+                addresses[batch.clone()]
+                    .iter()
+                    .try_for_each(|to| socket.send_memory(to, memory))?;
+            }
+            Ok((socket, memory))
+        });
+        // After this each of the batch has its message in its socket, so none blocks outside MPI.
+        let (socket, memory) = team().agree(offered.map_err(|cause| explain(&cause, len))).await?;
+        own = match batch.contains(&comm.rank()) {
+            true => socket.receive_memory().map(|memory| (socket, Some(memory))),
+            false => Ok((socket, memory)),
+        };
+    }
+    let mapping = own.and_then(|(_, memory)| memory.expect("each rank had its turn").map(0..len));
     team().agree(mapping.map_err(|cause| explain(&cause, len))).await
 }
 

@@ -111,7 +111,7 @@ impl Window {
 
     async fn release(&self, rank: usize, hold: Hold) -> Result<()> {
         match (&self.module, hold) {
-            (Module::Sm(sm), Hold::Held(kind)) => sm.unlock(rank, kind),
+            (Module::Sm(sm), Hold::Held(kind)) => sm.unlock(rank, kind).await,
             (Module::Pt2pt(pt2pt), Hold::Held(_)) => pt2pt.unlock(rank).await?,
             (_, Hold::Assumed | Hold::Acquiring) => self.complete_at(rank).await?,
         }

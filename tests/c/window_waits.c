@@ -242,6 +242,41 @@ CASE(an_epochs_memory_is_bounded_at_both_ends) {
     MPI_Win_free(&win);
 }
 
+/* The sends fill the transport, so the word that hands the lock over has to queue. */
+CASE(a_lock_is_handed_over_before_its_holder_leaves_mpi) {
+    enum { SENDS = 4000, BYTES = 2048 };
+    static MPI_Request requests[SENDS];
+    static char bytes[BYTES];
+    int *mine;
+    MPI_Win win = open_window(1, 1, &mine);
+    if (rank == 0) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, win);
+    MPI_Barrier(WORLD);
+    if (rank == 0) {
+        usleep(100000);
+        for (int i = 0; i < SENDS; i++) MPI_Isend(bytes, BYTES, MPI_BYTE, 1, 0, WORLD, &requests[i]);
+        MPI_Win_unlock(0, win);
+        stay_outside_until("locked");
+        MPI_Waitall(SENDS, requests, MPI_STATUSES_IGNORE);
+    } else {
+        CHECK_EQ(read_locked(MPI_LOCK_EXCLUSIVE, 0, win, 0), 0);
+        announce("locked");
+        for (int i = 0; i < SENDS; i++) MPI_Recv(bytes, BYTES, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    }
+    MPI_Win_free(&win);
+}
+
+CASE(every_rank_of_a_large_host_shares_a_window) {
+    int *mine, *first, unit;
+    MPI_Aint bytes;
+    MPI_Win win;
+    MPI_Win_allocate_shared(sizeof *mine, sizeof *mine, MPI_INFO_NULL, WORLD, &mine, &win);
+    MPI_Win_shared_query(win, 0, &bytes, &unit, &first);
+    *mine = rank + 1;
+    MPI_Win_fence(0, win);
+    for (int other = 0; other < size; other++) CHECK_EQ(first[other], other + 1);
+    MPI_Win_free(&win);
+}
+
 static void *trap;
 
 static void stop_or_end(int signal) {

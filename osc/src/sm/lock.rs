@@ -103,7 +103,7 @@ impl Sm {
         }
     }
 
-    pub fn unlock(&self, target: usize, kind: LockKind) {
+    pub async fn unlock(&self, target: usize, kind: LockKind) {
         let (lock, share) = (&self.control(target).lock, State::share(self.comm.rank(), kind));
         let unqueued = |state| (!State(state).is_queued()).then(|| state - share);
         if lock.state.fetch_update(SeqCst, SeqCst, unqueued).is_ok() {
@@ -113,8 +113,10 @@ impl Sm {
             let is_awaited = lock.state.fetch_sub(share, SeqCst) - share == State::QUEUED;
             if is_awaited { self.hand_over(target) } else { SmallVec::new() }
         });
-        for heir in heirs {
-            self.comm.send_detached(&Buffer::EMPTY, heir, tag::FIRST_ANSWER, Mode::Standard);
+        // The word may queue behind the program's sends, and must leave before this rank leaves MPI.
+        let tell = |heir| self.comm.send(&Buffer::EMPTY, heir, tag::FIRST_ANSWER, Mode::Standard);
+        for ticket in Vec::from_iter(heirs.into_iter().filter_map(tell)) {
+            self.comm.engine().transfer(ticket).await;
         }
     }
 

@@ -19,6 +19,17 @@ cases! { "window_hints":
 }
 
 #[test]
+fn a_lock_is_handed_over_before_its_holder_leaves_mpi() {
+    Job::new("window_waits", "a_lock_is_handed_over_before_its_holder_leaves_mpi").passes();
+}
+
+/// More ranks than one socket can have unread messages for.
+#[test]
+fn every_rank_of_a_large_host_shares_a_window() {
+    Job::new("window_waits", "every_rank_of_a_large_host_shares_a_window").ranks(300).passes();
+}
+
+#[test]
 fn an_epoch_at_a_ranks_own_memory_is_bounded() {
     Job::new("window_waits", "an_epochs_memory_is_bounded_at_both_ends").ranks(1).passes();
 }
