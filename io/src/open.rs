@@ -69,7 +69,10 @@ impl Opener<'_> {
         flags.set(OFlags::EXCL, self.mode.exclusive);
         flags.set(lustre::DELAY_LAYOUT, layout.is_some());
         let storage = Storage::open(self.path, flags, permissions.unwrap_or(0o666))?;
-        let layout = layout.filter(|_| self.driver_of(&storage) == Driver::Lustre);
+        let is_on_lustre =
+            || storage.is_regular() && Driver::of(storage.as_fd(), true) == Driver::Lustre;
+        let layout =
+            layout.filter(|_| self.driver_of(&storage) == Driver::Lustre || is_on_lustre());
         let Some(Err(cause)) = layout.map(|layout| layout.apply(storage.as_fd())) else {
             return Ok(storage);
         };
