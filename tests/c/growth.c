@@ -122,6 +122,15 @@ CASE(a_wildcard_waits_behind_a_flood) {
     if (rank == 2) flood(0), MPI_Send(NULL, 0, MPI_INT, 0, 1, WORLD);
 }
 
+/* The sender never blocks, so mpiexec proves nothing. */
+CASE(a_wildcard_waits_behind_a_sender_that_polls) {
+    if (rank == 0) MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE), drain(2);
+    if (rank != 2) return;
+    for (int i = 0; i <= MESSAGES; i++)
+        MPI_Isend(values, i < MESSAGES ? WORDS : 0, MPI_INT, 0, i == MESSAGES, WORLD, &requests[i]);
+    for (int done = 0; !done;) MPI_Testall(MESSAGES + 1, requests, &done, MPI_STATUSES_IGNORE);
+}
+
 CASE(a_wildcard_polls_behind_a_flood) {
     for (int found = rank; !found;) MPI_Iprobe(MPI_ANY_SOURCE, 1, WORLD, &found, MPI_STATUS_IGNORE);
     if (rank == 0) drain(2), MPI_Recv(NULL, 0, MPI_INT, 2, 1, WORLD, MPI_STATUS_IGNORE);

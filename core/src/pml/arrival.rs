@@ -113,7 +113,11 @@ impl State {
                 self.answered(from, send, 0, size)?;
             }
             Frame::Hold => self.links.of(from).held = true,
-            Frame::Resume => self.links.of(from).held = false,
+            Frame::Resume => {
+                let link = self.links.of(from);
+                (link.held, link.told_of_backlog) = (false, false);
+            }
+            Frame::Backlog => self.links.of(from).account.has_backlog = true,
         }
         Some(())
     }

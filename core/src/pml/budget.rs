@@ -45,6 +45,8 @@ pub(super) struct Account {
     raises: u32,
     holding: bool,
     received_since_review: bool,
+    /// The peer has said so since it was last asked to hold back.
+    pub has_backlog: bool,
 }
 
 impl Budget {
@@ -69,7 +71,7 @@ impl Budget {
         let account = &mut links.of(sender).account;
         account.bytes += bytes;
         if total > self.limit && account.bytes > account.allowance && !account.holding {
-            account.holding = true;
+            (account.holding, account.has_backlog) = (true, false);
             self.holding.insert(sender, None);
             links.reply(sender, Frame::Hold);
         }
@@ -168,8 +170,9 @@ impl Pml {
                 continue;
             }
             let is_possible = awaited.any || awaited.named.contains(&peer);
+            let may_never_block = is_polling || link.account.has_backlog;
             let patience = match self.rte.observer() {
-                Some(_) if !(is_possible && is_polling) => PATIENCE_IF_WATCHED,
+                Some(_) if !(is_possible && may_never_block) => PATIENCE_IF_WATCHED,
                 None if !is_possible => PATIENCE_IF_INDIRECT,
                 _ => PATIENCE_IF_POSSIBLE,
             };

@@ -2,10 +2,10 @@
 
 use zerocopy::IntoBytes;
 
-use super::Pml;
 use super::link::{Link, Route};
 use super::operation::{Flight, Operations, Stage, token};
 use super::wire::{Frame, Opening, Protocol};
+use super::{Pml, Serial};
 use crate::btl::{Btl, Header, Outcome, Term, Urgency};
 use crate::buffer::Buffer;
 use crate::peer::Peer;
@@ -93,7 +93,8 @@ impl Lane<'_> {
             let opening = Opening { protocol: flight.protocol, envelope, size, prefix, send };
             let frame = if queued { Frame::Open(opening) } else { Frame::More };
             if queued && self.link.held {
-                break;
+                let has_gone_on = flight.serial != Serial(0) || self.link.openings.has_several();
+                return if has_gone_on { self.tell_of_backlog() } else { Ok(()) };
             }
             let settled = match key {
                 Some(key) => self.send_small(frame, key.as_bytes()).map(|()| 0)?,
@@ -107,6 +108,15 @@ impl Lane<'_> {
                 self.prefix_sent(id, &opening);
             }
             self.operations.settle(id, settled);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn tell_of_backlog(&mut self) -> Result<(), NoRoom> {
+        if !self.link.told_of_backlog {
+            self.send_small(Frame::Backlog, &[])?;
+            self.link.told_of_backlog = true;
         }
         Ok(())
     }

@@ -51,6 +51,8 @@ pub(super) struct Link {
     pub backlogged: bool,
     /// The peer has asked us to open no message.
     pub held: bool,
+    /// We have since sent it [`Frame::Backlog`].
+    pub told_of_backlog: bool,
     /// What its unexpected messages take here.
     pub account: Account,
 }

@@ -16,6 +16,10 @@ impl Openings {
         self.queue.is_empty()
     }
 
+    pub fn has_several(&self) -> bool {
+        self.queue.len() > 1
+    }
+
     /// The position that the next send will have.
     #[inline]
     pub fn end(&self) -> usize {

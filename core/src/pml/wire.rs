@@ -72,6 +72,8 @@ pub(super) enum Frame {
     /// The receiver holds too many unexpected bytes: open no message until `Resume`.
     Hold,
     Resume,
+    /// A sender that is held back has gone on past a send, and so may not block.
+    Backlog,
 }
 
 impl Frame {
@@ -93,6 +95,7 @@ impl Frame {
             Self::Hold => [8, 0, 0, 0],
             Self::Resume => [9, 0, 0, 0],
             Self::Recall { send, serial } => [10, pair(serial, send), 0, 0],
+            Self::Backlog => [11, 0, 0, 0],
         }
     }
 
@@ -123,6 +126,7 @@ impl Frame {
             8 => Some(Self::Hold),
             9 => Some(Self::Resume),
             10 => Some(Self::Recall { send, serial: low }),
+            11 => Some(Self::Backlog),
             _ => None,
         }
     }

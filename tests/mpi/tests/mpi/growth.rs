@@ -46,6 +46,7 @@ fn one_that_needs_it_through_other_ranks_gets_it_with_a_warning() {
 #[test]
 fn so_does_one_that_needs_it_for_a_wildcard() {
     passes_with_a_warning("a_wildcard_waits_behind_a_flood");
+    passes_with_a_warning("a_wildcard_waits_behind_a_sender_that_polls");
     passes_with_a_warning("a_wildcard_polls_behind_a_flood");
 }
 
