@@ -136,11 +136,12 @@ pub struct Options {
     pub universe_size: Option<u32>,
     pub ignore_grant: bool,
     pub default_hostfile: Option<Hostfile>,
-    /// Only parameters give these: batch systems to pass over, whether one is needed, and a bare
-    /// name's slots.
+    /// Only parameters give these: batch systems to pass over, whether one is needed, a bare name's
+    /// slots, and how to split `mca_base_env_list`.
     pub excluded_systems: String,
     pub needs_grant: bool,
     pub default_slots: Option<u32>,
+    pub env_list_delimiter: Option<char>,
     pub launcher: Launcher,
     pub prefix: Option<PathBuf>,
     pub display: Display,

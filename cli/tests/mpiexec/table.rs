@@ -170,6 +170,7 @@ const ENVIRONMENT: &[Case] = &[
     ("reach -n 1 -genvnone -genv V g; reach -n 1 -env V e", "0g 0e"),
     ("reach -H x --prepend-env 'V[:]' p --append-env 'V[,]' q", "0p:v,q"),
     ("reach -H x --mca mca_base_env_list 'A=1;V'", "0v"),
+    ("reach -H x --mca mca_base_env_list A=1+V --mca mca_base_env_list_delimiter +", "0v"),
     ("mpiexec -n 1 -gwdir d ./p : -n 1 --wdir . d/p", "found found"),
     ("mpiexec -n 1 --path d p; mpiexec -n 1 -gpath d p", "found found"),
     ("mpiexec -n 1 --abi nonesuch true 2>&1 | grep -c mpich", "1"),

@@ -87,8 +87,8 @@ pub fn default_slots(options: &mut Options, value: &OsStr) -> Result<()> {
         options.default_slots = Some(slots);
         return Ok(());
     }
-    match keyword(text(value)?, "cores hwthreads").map_err(|it| it + ", nor a number")? {
-        "cores" => Ok(()),
+    match keyword(text(value)?, "cores hwthreads none").map_err(|it| it + ", nor a number")? {
+        "cores" | "none" => Ok(()),
         _ => as_flag(options, "--use-hwthread-cpus"),
     }
 }

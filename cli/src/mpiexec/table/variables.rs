@@ -143,8 +143,10 @@ const PARAMETERS: &[Row] = obeyed! {
         |o, v| directives::launch_components(o, text(&v[0])?)?;
     "ras" "" "A list that begins with `^` is `-rmk user`, in an allocation of a system that it names."
         |o, v| o.excluded_systems = text(&v[0])?.strip_prefix('^').unwrap_or_default().into();
+    "mca_base_env_list_delimiter" "" "What separates the items of the next, in place of `;`."
+        |o, v| o.env_list_delimiter = text(&v[0])?.chars().next();
     "mca_base_env_list" "" "`-x`, for each of `A=1;B`."
-        |o, v| for item in text(&v[0])?.split(';').filter(|item| !item.is_empty()) {
+        |o, v| for item in text(&v[0])?.split(o.env_list_delimiter.unwrap_or(';')).filter(|item| !item.is_empty()) {
             as_option(o, "-x", item)?;
         };
 };
@@ -165,6 +167,9 @@ const PASSED_OVER: &[Row] = rows! { PassedOver:
     "rmaps_base_verbose ras_base_verbose hwloc_base_verbose ras_gridengine_* I_MPI_DEBUG I_MPI_HYDRA_DEBUG HYDRA_DEBUG HYDRA_TOPO_DEBUG" ""
         "These trace another launcher's own work. `--report-bindings` shows the placement.";
     "I_MPI_PIN_MODE I_MPI_HYDRA_TOPOLIB HYDRA_TOPOLIB hwloc_base_mem_bind_failure_action" "" "They say how ranks are bound, and not where.";
+    "ras_alps_* ras_loadleveler_* ras_slurm_* ras_lsf_* ras_tm_* ras_pbs_* ras_flux_*" "" "They tune Open MPI's own readers of allocations. Ranks get the hosts and slots that the job was granted.";
+    "rmaps_dist_* rmaps_mindist_priority rmaps_ppr_priority rmaps_rank_file_priority rmaps_resilient_priority rmaps_round_robin_priority rmaps_seq_priority" ""
+        "The mapper follows from the options, and mapping by a device is refused there.";
     "I_MPI_PIN_RESPECT_CPUSET I_MPI_PIN_RESPECT_HCA" "" "Ranks always keep to the allowed CPUs, and an adapter only hints at which.";
     "I_MPI_PIN_INFO* I_MPI_PIN_MAP* I_MPI_PIN_UNIT I_MPI_PIN_DOM" "" "Intel's launcher sets them for its own ranks.";
     "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT ras_base_launch_orted_on_hn" "" "`-ppn` and hostfiles always win over an allocation, and only its hosts get ranks.";
@@ -178,7 +183,6 @@ const REFUSED: &[Row] = rows! { Refused:
     "I_MPI_GTOOL" "" "Put the tool's command before the program.";
     "I_MPI_BIND_NUMA I_MPI_BIND_ORDER I_MPI_HBW_POLICY" "" "Use `-membind`, or run each rank under `numactl`.";
     "hwloc_base_mem_alloc_policy hwloc_default_mem_alloc_policy" "" "Use `-membind`, or run each rank under `numactl --localalloc`.";
-    "mca_base_env_list_delimiter" "" "Separate the variables with `;`, or give each with `-x`.";
     "orte_enable_recovery prte_enable_recovery I_MPI_FAULT_CONTINUE" "" "A failed rank ends the job. Run mpiexec again, from the program's own checkpoint.";
     "I_MPI_PIN_* rmaps_* ras_* hwloc_base_* hwloc_default_*" "" "Unset it, and place the ranks with `--map-by`, `--bind-to` or `--rankfile`.";
 };
@@ -211,7 +215,7 @@ pub fn defaults(
     let mut options = Options::default();
     for ((index, _), (value, label)) in strongest {
         let word = value.to_string_lossy();
-        let is_off = word == "none" || switch(&word) == Ok(false);
+        let is_off = word == "none" || word == "-1" || switch(&word) == Ok(false);
         if !(word.trim().is_empty() || (is_off && matches!(rows[index].effect, Effect::Refused))) {
             rows[index].apply(&mut options, &[value]).map_err(|why| format!("{label}: {why}"))?;
         }
