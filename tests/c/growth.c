@@ -89,7 +89,9 @@ CASE(a_freed_handle_stays_stale) {
     FAILS(MPI_Start(&stale_request), MPI_ERR_REQUEST, "freed");
 }
 
-enum { WORDS = 1000, MESSAGES = 2000 };
+/* A flood must exceed a budget of 4 MiB and the 4 MiB that TCP can have on its way, or its sender
+   may finish before it is held back. */
+enum { WORDS = 1000, MESSAGES = 2500 };
 
 /* Each rank sends its successor far more than the budget before it receives anything. */
 CASE(a_ring_of_floods_ends) {
