@@ -1,43 +1,10 @@
-/* Dynamic processes. A spawned copy of this program runs the case that its parent names, silently. */
-#include "check.h"
+/* Spawning, and what parents and children can do together. */
+#define PROGRAM "./dynamic"
+#include "dynamic.h"
 
-#include <arpa/inet.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <signal.h>
-
-#define SELF MPI_COMM_SELF
-#define PROGRAM "./dynamic"
-#define WORDS(...) ((char *[]){__VA_ARGS__, NULL})
-
-static MPI_Comm parent;
-
-#define CHILD(name)                        \
-    static void name##_body(void);         \
-    BARE_CASE(name) {                      \
-        start(MPI_THREAD_SINGLE);          \
-        MPI_Comm_get_parent(&parent);      \
-        CHECK(parent != MPI_COMM_NULL);    \
-        name##_body();                     \
-        SUCCEEDS(MPI_Finalize());          \
-        exit(0);                           \
-    }                                      \
-    static void name##_body(void)
-
-/* Keys and values in turn. */
-static MPI_Info info_of(char **words) {
-    MPI_Info info;
-    MPI_Info_create(&info);
-    for (; *words; words += 2) MPI_Info_set(info, words[0], words[1]);
-    return info;
-}
-
-static MPI_Comm spawn(MPI_Comm comm, int ranks, char **words, MPI_Info info) {
-    MPI_Comm children;
-    SUCCEEDS(MPI_Comm_spawn(PROGRAM, words, ranks, info, 0, comm, &children, MPI_ERRCODES_IGNORE));
-    return children;
-}
 
 static int attribute(int key) {
     int *value, found;
@@ -46,86 +13,6 @@ static int attribute(int key) {
     return *value;
 }
 
-static int remote_size(MPI_Comm inter) {
-    int count;
-    MPI_Comm_remote_size(inter, &count);
-    return count;
-}
-
-static int receive(MPI_Comm comm, int from) {
-    int value;
-    MPI_Recv(&value, 1, MPI_INT, from, 0, comm, MPI_STATUS_IGNORE);
-    return value;
-}
-
-static void send_to(MPI_Comm comm, int to, int value) { MPI_Send(&value, 1, MPI_INT, to, 0, comm); }
-
-/* Long and short messages between all pairs, a reduction, a window and a file. */
-static void exercise(MPI_Comm comm, int expected_size) {
-    enum { LONG = 100000 };
-    int me, all, sum = 0;
-    MPI_Comm_rank(comm, &me);
-    MPI_Comm_size(comm, &all);
-    CHECK_EQ(all, expected_size);
-    int *out = ascending(LONG, me), *in = zeroed(LONG, sizeof(int));
-    for (int step = 0; step < all; step++) {
-        int from = (me + all - step) % all;
-        MPI_Sendrecv(out, LONG, MPI_INT, (me + step) % all, 0, in, LONG, MPI_INT, from, 0, comm, MPI_STATUS_IGNORE);
-        CHECK_ASCENDING(in, LONG, from);
-    }
-    MPI_Allreduce(&me, &sum, 1, MPI_INT, MPI_SUM, comm);
-    CHECK_EQ(sum, all * (all - 1) / 2);
-
-    MPI_Win win;
-    int *cell;
-    MPI_Win_allocate(sizeof(int), sizeof(int), MPI_INFO_NULL, comm, &cell, &win);
-    MPI_Win_fence(0, win);
-    MPI_Put(&me, 1, MPI_INT, (me + 1) % all, 0, 1, MPI_INT, win);
-    MPI_Win_fence(0, win);
-    CHECK_EQ(*cell, (me + all - 1) % all);
-    MPI_Win_free(&win);
-
-    MPI_File file;
-    char name[32];
-    sprintf(name, "shared-%d", getpid());
-    MPI_Bcast(name, sizeof name, MPI_CHAR, 0, comm);
-    SUCCEEDS(MPI_File_open(comm, name, MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL, &file));
-    SUCCEEDS(MPI_File_write_ordered(file, &me, 1, MPI_INT, MPI_STATUS_IGNORE));
-    MPI_File_sync(file);
-    MPI_Barrier(comm);
-    SUCCEEDS(MPI_File_read_at_all(file, 0, in, all, MPI_INT, MPI_STATUS_IGNORE));
-    CHECK_ASCENDING(in, all, 0);
-    MPI_File_close(&file);
-    free(in), free(out);
-}
-
-static MPI_Comm merged(MPI_Comm inter, int high) {
-    MPI_Comm both;
-    SUCCEEDS(MPI_Intercomm_merge(inter, high, &both));
-    return both;
-}
-
-/* Uses the two groups as one and in parts, and disconnects. */
-static void work_together(MPI_Comm *inter, int high) {
-    int ours, me, all;
-    MPI_Comm_size(*inter, &ours);
-    MPI_Comm both = merged(*inter, high), half, host;
-    exercise(both, all = ours + remote_size(*inter));
-    MPI_Comm_rank(both, &me);
-    MPI_Comm_split(both, me % 2, -me, &half);
-    exercise(half, (all + 1 - me % 2) / 2);
-
-    MPI_Win win;
-    int *shared;
-    MPI_Comm_split_type(both, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
-    SUCCEEDS(MPI_Win_allocate_shared(sizeof(int), sizeof(int), MPI_INFO_NULL, host, &shared, &win));
-    MPI_Win_free(&win);
-    MPI_Comm *comms[] = {&host, &half, &both, inter};
-    for (int i = 0; i < LENGTH(comms); i++) {
-        SUCCEEDS(MPI_Comm_disconnect(comms[i]));
-        CHECK(*comms[i] == MPI_COMM_NULL);
-    }
-}
 
 CHILD(collaborator) {
     char name[MPI_MAX_OBJECT_NAME];
@@ -313,35 +200,6 @@ CASE(a_child_that_finalizes_first_loses_no_message_and_is_no_deadlock) {
     CHECK_ASCENDING(values, LONG, 3);
 }
 
-static void await_file(const char *name) {
-    while (access(name, F_OK)) usleep(2000);
-}
-
-/* Does as its argument says. */
-CHILD(fated) {
-    if (!strcmp(*arguments, "abort")) MPI_Abort(WORLD, 42);
-    if (!strcmp(*arguments, "crash")) raise(SIGKILL);
-    if (!strcmp(*arguments, "wait")) {
-        fclose(fopen("waiting", "w"));
-        receive(parent, 0);
-    }
-    MPI_Comm_disconnect(&parent);
-    await_file("parent-has-ended");
-    MPI_Finalize();
-    puts("outlived");
-    exit(5);
-}
-
-static void note_end(void) { fclose(fopen("parent-has-ended", "w")); }
-
-CASE(fate) {
-    MPI_Comm child = spawn(WORLD, 1, WORDS("fated", *arguments), MPI_INFO_NULL);
-    if (arguments[1]) MPI_Abort(WORLD, 17);
-    if (strcmp(*arguments, "outlive")) receive(child, 0);
-    MPI_Comm_disconnect(&child);
-    atexit(note_end);
-}
-
 enum { LOAD = 100000 };
 
 /* With an argument, it only frees the communicator. */
@@ -379,226 +237,17 @@ CASE(spawning_until_told_to_stop) {
 
 /* Parts from the other job, meets others, and joins it again by a group that it has kept. */
 static void part_and_rejoin(MPI_Comm inter, int is_child) {
-    MPI_Comm merged;
+    MPI_Comm both = merged(inter, is_child);
     MPI_Group everyone;
-    MPI_Intercomm_merge(inter, is_child, &merged);
-    MPI_Comm_group(merged, &everyone);
-    MPI_Comm_disconnect(&merged);
+    MPI_Comm_group(both, &everyone);
+    MPI_Comm_disconnect(&both);
     MPI_Comm_disconnect(&inter);
     spawn_briefly(3, NULL);
-    SUCCEEDS(MPI_Comm_create_from_group(everyone, "again", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &merged));
-    exercise(merged, 2);
-    MPI_Comm_disconnect(&merged);
+    SUCCEEDS(MPI_Comm_create_from_group(everyone, "again", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &both));
+    exercise(both, 2);
+    MPI_Comm_disconnect(&both);
 }
 
 CHILD(rejoining) { part_and_rejoin(parent, 1); }
 
 CASE(a_group_keeps_its_strangers_known) { part_and_rejoin(spawn(WORLD, 1, WORDS("rejoining"), MPI_INFO_NULL), 0); }
-
-static void fail_as_told(void) {
-    if (!strcmp(*arguments, "abort")) MPI_Abort(WORLD, 3);
-    if (!strcmp(*arguments, "crash")) raise(SIGKILL);
-    exit(3);
-}
-
-/* Returns once the process has been ended, and its launcher has had time to end any other. */
-static void outlast(int process) {
-    while (!kill(process, 0)) usleep(2000);
-    usleep(300000);
-}
-
-/* Gives the parents its process id, and disconnects. */
-static void take_leave(void) {
-    int process = getpid();
-    if (!rank) MPI_Send(&process, 1, MPI_INT, 0, 0, parent);
-    MPI_Comm_disconnect(&parent);
-}
-
-static int dismiss(MPI_Comm child) {
-    int process;
-    MPI_Recv(&process, 1, MPI_INT, 0, 0, child, MPI_STATUS_IGNORE);
-    MPI_Comm_disconnect(&child);
-    return process;
-}
-
-CHILD(failing) {
-    if (arguments[1] && !strcmp(arguments[1], "at-once")) fail_as_told();
-    take_leave();
-    if (rank == size - 1) fail_as_told();
-    pause();
-}
-
-CHILD(loyal) { receive(parent, 0); }
-
-/* It ends with the child that it stays connected to. */
-CHILD(fostering) {
-    take_leave();
-    receive(spawn(WORLD, 1, WORDS("failing", *arguments, "at-once"), MPI_INFO_NULL), 0);
-}
-
-CASE(disconnected_children_fail_alone) {
-    int nothing = 0;
-    MPI_Comm loyal = spawn(WORLD, 1, WORDS("loyal"), MPI_INFO_NULL);
-    outlast(dismiss(spawn(WORLD, 2, WORDS("failing", *arguments), MPI_INFO_NULL)));
-    outlast(dismiss(spawn(WORLD, 1, WORDS("fostering", *arguments), MPI_INFO_NULL)));
-    MPI_Send(&nothing, 1, MPI_INT, 0, 0, loyal);
-}
-
-CHILD(orphaned) {
-    int process = receive(parent, 0);
-    MPI_Comm_disconnect(&parent);
-    outlast(process);
-    puts("outlived");
-}
-
-CASE(a_disconnected_parent_fails_alone) {
-    int process = getpid();
-    spawn(WORLD, 1, WORDS("loyal"), MPI_INFO_NULL);
-    MPI_Comm child = spawn(WORLD, 1, WORDS("orphaned"), MPI_INFO_NULL);
-    MPI_Send(&process, 1, MPI_INT, 0, 0, child);
-    MPI_Comm_disconnect(&child);
-    fail_as_told();
-}
-
-CHILD(duplicating) {
-    MPI_Comm duplicate;
-    MPI_Comm_dup(parent, &duplicate);
-    MPI_Comm_disconnect(&parent);
-    fail_as_told();
-}
-
-CASE(a_duplicate_keeps_jobs_connected) {
-    MPI_Comm child = spawn(WORLD, 1, WORDS("duplicating", *arguments), MPI_INFO_NULL), duplicate;
-    MPI_Comm_dup(child, &duplicate);
-    MPI_Comm_disconnect(&child);
-    pause();
-}
-
-/* The argument is the number of clients. */
-CASE(server) {
-    char port[MPI_MAX_PORT_NAME];
-    if (!rank) {
-        MPI_Open_port(MPI_INFO_NULL, port);
-        MPI_Publish_name("a service/../with any name", MPI_INFO_NULL, port);
-    }
-    for (int client = 0; client < 2 * atoi(*arguments); client++) {
-        MPI_Comm inter;
-        MPI_Comm_accept(rank ? NULL : port, MPI_INFO_NULL, 0, WORLD, &inter);
-        work_together(&inter, 0);
-    }
-    if (!rank) {
-        MPI_Unpublish_name("a service/../with any name", MPI_INFO_NULL, port);
-        MPI_Close_port(port);
-    }
-}
-
-/* It comes twice. With an argument, it then dies, which a disconnected server must not feel. */
-CASE(client) {
-    char port[MPI_MAX_PORT_NAME];
-    MPI_Comm_set_errhandler(SELF, MPI_ERRORS_RETURN);
-    while (MPI_Lookup_name("a service/../with any name", MPI_INFO_NULL, port)) usleep(10000);
-    FAILS(MPI_Lookup_name("a service/../with any name", info_of(WORDS("range", "nspace")), port), MPI_ERR_NAME, "this job");
-    MPI_Barrier(WORLD);
-    for (int visit = 0; visit < 2; visit++) {
-        MPI_Comm inter;
-        MPI_Comm_connect(port, MPI_INFO_NULL, size - 1, WORLD, &inter);
-        work_together(&inter, 1);
-    }
-    if (*arguments) _exit(0);
-}
-
-static void connect_fails(const char *port, MPI_Info info, const char *words) {
-    MPI_Comm inter = WORLD;
-    FAILS(MPI_Comm_connect(port, info, 0, WORLD, &inter), MPI_ERR_PORT, words);
-    CHECK(inter == MPI_COMM_NULL);
-}
-
-CASE(a_wrong_stale_or_unattended_port_is_an_error) {
-    char port[MPI_MAX_PORT_NAME], mangled[MPI_MAX_PORT_NAME];
-    MPI_Comm inter;
-    MPI_Info brief = info_of(WORDS("timeout", "0.2"));
-    return_errors();
-    MPI_Open_port(MPI_INFO_NULL, port);
-    strcpy(mangled, port);
-    mangled[9] = mangled[9] == '0' ? '1' : '0';
-    connect_fails("no port", MPI_INFO_NULL, "not one that MPI_Open_port gave");
-    connect_fails(mangled, MPI_INFO_NULL, "not one that MPI_Open_port gave");
-    connect_fails(port, brief, "did not call MPI_Comm_accept in 0.2 s");
-    /* The caller that gave up is passed over. */
-    FAILS(MPI_Comm_accept(port, brief, 0, WORLD, &inter), MPI_ERR_PORT, "no process connected");
-    FAILS(MPI_Comm_accept(mangled, brief, 0, WORLD, &inter), MPI_ERR_PORT, "no open port");
-    SUCCEEDS(MPI_Close_port(port));
-    connect_fails(port, brief, "");
-    FAILS(MPI_Close_port(port), MPI_ERR_PORT, "no open port");
-}
-
-/* With one TCP port to choose from, the second MPI port takes the first one's. */
-CASE(a_stale_name_does_not_open_the_port_that_took_its_address) {
-    char stale[MPI_MAX_PORT_NAME], fresh[MPI_MAX_PORT_NAME];
-    MPI_Comm inter;
-    return_errors();
-    if (!rank) {
-        MPI_Open_port(MPI_INFO_NULL, stale);
-        MPI_Close_port(stale);
-        MPI_Open_port(MPI_INFO_NULL, fresh);
-        CHECK(!strcmp(strchr(stale, '@'), strchr(fresh, '@')));
-    }
-    MPI_Bcast(stale, sizeof stale, MPI_CHAR, 0, WORLD);
-    MPI_Bcast(fresh, sizeof fresh, MPI_CHAR, 0, WORLD);
-    if (rank) FAILS(MPI_Comm_connect(stale, MPI_INFO_NULL, 0, SELF, &inter), MPI_ERR_PORT, "another port");
-    SUCCEEDS((rank ? MPI_Comm_connect : MPI_Comm_accept)(fresh, MPI_INFO_NULL, 0, SELF, &inter));
-    work_together(&inter, rank);
-}
-
-CHILD(seeker) {
-    char port[MPI_MAX_PORT_NAME];
-    MPI_Lookup_name("family", info_of(WORDS("range", "nspace")), port);
-    CHECK(!strcmp(port, "a port"));
-    MPI_Comm_disconnect(&parent);
-}
-
-CASE(names_reach_the_whole_family_until_they_are_withdrawn) {
-    char port[MPI_MAX_PORT_NAME];
-    return_errors();
-    if (rank == size - 1) SUCCEEDS(MPI_Publish_name("family", MPI_INFO_NULL, "a port"));
-    MPI_Barrier(WORLD);
-    FAILS(MPI_Publish_name("family", MPI_INFO_NULL, "another"), MPI_ERR_SERVICE, "already");
-    FAILS(MPI_Unpublish_name("family", MPI_INFO_NULL, "another"), MPI_ERR_SERVICE, "not published");
-    MPI_Comm child = spawn(WORLD, 1, WORDS("seeker"), MPI_INFO_NULL);
-    MPI_Comm_disconnect(&child);
-    if (!rank) SUCCEEDS(MPI_Unpublish_name("family", MPI_INFO_NULL, "a port"));
-    MPI_Barrier(WORLD);
-    FAILS(MPI_Lookup_name("family", MPI_INFO_NULL, port), MPI_ERR_NAME, "no running job");
-}
-
-/* It fails if an earlier run's name is still seen. With an argument, it dies with the name published. */
-CASE(publish_and_leave) {
-    char port[MPI_MAX_PORT_NAME];
-    return_errors();
-    FAILS(MPI_Lookup_name("left", MPI_INFO_NULL, port), MPI_ERR_NAME, "no running job");
-    SUCCEEDS(MPI_Publish_name("left", MPI_INFO_NULL, "a port"));
-    if (*arguments) _exit(0);
-}
-
-/* Two jobs of one rank. The first is given "listen", and leaves its TCP port in a file. */
-CASE(joining) {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t length = sizeof address;
-    int end = socket(AF_INET, SOCK_STREAM, 0), listens = *arguments != NULL;
-    MPI_Comm inter;
-    if (listens) {
-        CHECK(!bind(end, (void *)&address, length) && !listen(end, 1) && !getsockname(end, (void *)&address, &length));
-        FILE *file = fopen("draft", "w");
-        CHECK(fwrite(&address, length, 1, file) && !fclose(file) && !rename("draft", "address"));
-        end = accept(end, NULL, NULL);
-    } else {
-        await_file("address");
-        CHECK(fread(&address, length, 1, fopen("address", "r")) && !connect(end, (void *)&address, length));
-    }
-    SUCCEEDS(MPI_Comm_join(end, &inter));
-    char byte;
-    CHECK(write(end, "x", 1) == 1 && read(end, &byte, 1) == 1 && byte == 'x');
-    work_together(&inter, listens);
-    return_errors();
-    FAILS(MPI_Comm_join(open("/dev/null", O_RDWR), &inter), MPI_ERR_ARG, "non-socket");
-}

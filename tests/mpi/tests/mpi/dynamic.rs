@@ -10,12 +10,15 @@ cases! { "dynamic":
     children_come_and_go_and_leave_no_descriptor on 1,
     a_group_keeps_its_strangers_known on 1,
     threads_spawn_at_once on 1,
+}
+
+cases! { "ports":
     a_wrong_stale_or_unattended_port_is_an_error on 2,
     names_reach_the_whole_family_until_they_are_withdrawn on 2,
 }
 
 fn script(text: &str) -> Script {
-    Script::new(text).program("dynamic")
+    Script::new(text).program("dynamic").program("disconnects").program("ports")
 }
 
 #[test]
@@ -40,7 +43,7 @@ fn children_that_have_gone_leave_no_memory() {
 fn a_singleton_spawns_and_publishes() {
     let text = "./dynamic parents_and_children_share_everything
         ./dynamic a_failed_spawn_is_an_error_on_every_rank_and_the_job_goes_on
-        ./dynamic names_reach_the_whole_family_until_they_are_withdrawn
+        ./ports names_reach_the_whole_family_until_they_are_withdrawn
         ./dynamic threads_spawn_at_once";
     script(text).run().passes(4);
 }
@@ -67,7 +70,7 @@ fn a_soft_spawn_takes_the_free_slots_and_a_hard_one_obeys_nooversubscribe() {
 
 #[test]
 fn mpiexec_waits_for_spawned_jobs_and_gives_their_output_and_status() {
-    let outcome = script("mpiexec --tag-output -n 1 ./dynamic fate outlive").run();
+    let outcome = script("mpiexec --tag-output -n 1 ./disconnects fate outlive").run();
     let mut lines: Vec<_> = outcome.ends(5, &[]).stdout.lines().collect();
     lines.sort_unstable();
     assert_eq!(lines, ["[1,0]<stdout>: passed", "[2,0]<stdout>: outlived"]);
@@ -75,12 +78,12 @@ fn mpiexec_waits_for_spawned_jobs_and_gives_their_output_and_status() {
 
 #[test]
 fn a_failure_ends_the_jobs_that_are_connected() {
-    let run = |words: &str| script(&format!("mpiexec -n 1 ./dynamic fate {words}")).run();
+    let run = |words: &str| script(&format!("mpiexec -n 1 ./disconnects fate {words}")).run();
     run("abort").ends(42, &["spawned job 2: rank 0", "MPI_Abort with error code 42"]);
     run("crash").ends(137, &["spawned job 2: rank 0", "killed by signal 9"]);
     run("wait abort").ends(17, &["MPI_Abort with error code 17"]);
-    script("! ./dynamic fate abort").run().ends(0, &["MPI_Abort with error code 42"]);
-    script("mpiexec -n 1 ./dynamic a_duplicate_keeps_jobs_connected exit")
+    script("! ./disconnects fate abort").run().ends(0, &["MPI_Abort with error code 42"]);
+    script("mpiexec -n 1 ./disconnects a_duplicate_keeps_jobs_connected exit")
         .run()
         .ends(3, &["job 2"]);
 }
@@ -90,7 +93,8 @@ fn disconnected_children_fail_alone() {
     for (how, status) in [("exit", 3), ("abort", 3), ("crash", 137)] {
         for (launch, status) in [("mpiexec -n 1", status), ("", 0)] {
             let outcome =
-                script(&format!("{launch} ./dynamic disconnected_children_fail_alone {how}")).run();
+                script(&format!("{launch} ./disconnects disconnected_children_fail_alone {how}"))
+                    .run();
             assert_eq!(outcome.ends(status, &["job 3: ", "job 4.1: "]).stdout, "passed\n");
         }
     }
@@ -99,7 +103,7 @@ fn disconnected_children_fail_alone() {
 #[test]
 fn a_disconnected_parent_fails_alone() {
     for launch in ["mpiexec -n 1", ""] {
-        let text = format!("{launch} ./dynamic a_disconnected_parent_fails_alone abort | cat");
+        let text = format!("{launch} ./disconnects a_disconnected_parent_fails_alone abort | cat");
         assert_eq!(script(&text).run().ends(3, &["MPI_Abort"]).stdout, "outlived\n");
     }
 }
@@ -108,7 +112,7 @@ fn a_disconnected_parent_fails_alone() {
 #[test]
 fn spawned_jobs_die_with_their_mpiexec_or_their_singleton() {
     let text = r#"for launch in "mpiexec -n 1" ""; do
-            { $launch ./dynamic fate wait 3>&1 &
+            { $launch ./disconnects fate wait 3>&1 &
               until [[ -e waiting ]]; do sleep 0.01; done
               kill -9 $!; } 2>/dev/null | cat
             rm waiting
@@ -118,32 +122,32 @@ fn spawned_jobs_die_with_their_mpiexec_or_their_singleton() {
 
 #[test]
 fn separate_jobs_meet_by_name_and_part_unharmed() {
-    let text = "mpiexec -n 2 ./dynamic server 3 & server=$!
-        ./dynamic client dies
-        mpiexec -n 2 ./dynamic client & ./dynamic client
+    let text = "mpiexec -n 2 ./ports server 3 & server=$!
+        ./ports client dies
+        mpiexec -n 2 ./ports client & ./ports client
         wait $! $server; wait $server";
     script(text).run().passes(5);
 }
 
 #[test]
 fn jobs_that_meet_may_differ_in_their_profiles_and_transports() {
-    let text = "mpiexec --profile server.html -n 1 ./dynamic server 1 2>log & server=$!
-        mpiexec --mca btl_sm_max_rings 2 -n 2 ./dynamic client
+    let text = "mpiexec --profile server.html -n 1 ./ports server 1 2>log & server=$!
+        mpiexec --mca btl_sm_max_rings 2 -n 2 ./ports client
         wait $server; test -s server.html";
     script(text).run().passes(3);
 }
 
 #[test]
 fn a_name_goes_with_its_job_however_that_ends() {
-    let text = "./dynamic publish_and_leave dies; ./dynamic publish_and_leave
-        mpiexec -n 1 ./dynamic publish_and_leave; ls -A .convoy/names
-        HOME=/dev/null TMPDIR=$PWD ./dynamic publish_and_leave; ls -A convoy-names-*";
+    let text = "./ports publish_and_leave dies; ./ports publish_and_leave
+        mpiexec -n 1 ./ports publish_and_leave; ls -A .convoy/names
+        HOME=/dev/null TMPDIR=$PWD ./ports publish_and_leave; ls -A convoy-names-*";
     script(text).run().passes(3);
 }
 
 #[test]
 fn two_jobs_join_over_a_socket() {
-    script("./dynamic joining listen & mpiexec -n 1 ./dynamic joining; wait $!").run().passes(2);
+    script("./ports joining listen & mpiexec -n 1 ./ports joining; wait $!").run().passes(2);
 }
 
 #[test]
@@ -162,7 +166,7 @@ fn on_cluster(nodes: u32, text: &str, expected: &str) {
 #[test]
 fn a_stale_name_does_not_open_the_port_that_took_its_address() {
     let text = "mpiexec -n 2 --mca btl_tcp_port_min_v4 5000 --mca btl_tcp_disable_family 6 \
-        ./dynamic a_stale_name_does_not_open_the_port_that_took_its_address";
+        ./ports a_stale_name_does_not_open_the_port_that_took_its_address";
     on_cluster(1, text, "passed\npassed\n");
 }
 
@@ -180,8 +184,8 @@ fn jobs_are_spawned_onto_other_hosts() {
     let text = "mpiexec --host node1:1,node0:1,node2:2 -n 1 ./dynamic placed 3
         ./dynamic placed 1 host node2
         mpiexec --host node0,node1 ./dynamic parents_and_children_share_everything host node1,node2:2
-        mpiexec --host node1,node2 ./dynamic names_reach_the_whole_family_until_they_are_withdrawn
-        mpiexec --host node1 ./dynamic server 1 & mpiexec --host node2 ./dynamic client; wait $!";
+        mpiexec --host node1,node2 ./ports names_reach_the_whole_family_until_they_are_withdrawn
+        mpiexec --host node1 ./ports server 1 & mpiexec --host node2 ./ports client; wait $!";
     let placed =
         "0/3 app 0 on node0\n1/3 app 0 on node2\n2/3 app 0 on node2\npassed\n0/1 app 0 on node2\n";
     on_cluster(3, text, &format!("{placed}{}", "passed\n".repeat(7)));

@@ -71,7 +71,7 @@ fn every_standard_function_is_exported_under_both_names() {
 #[test]
 fn every_function_is_called_by_a_test_program() {
     const PROGRAMS: &str = "collectives components datatypes dynamic errors events files forms jobs \
-        large_forms objects requests scale sessions stuck threads tools windows";
+        large_forms objects ports requests scale sessions stuck threads tools windows";
     let listing = Script::new("nm -D --undefined-only -j ./* | cut -d@ -f1");
     let called = symbols(PROGRAMS.split(' ').fold(listing, Script::program));
     let declared = prototypes().into_iter().map(|prototype| prototype.name);
