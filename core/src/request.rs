@@ -170,6 +170,18 @@ impl ActiveRequest {
         engine: &Engine,
         report: impl FnOnce(&Status),
     ) -> Poll<Result<()>> {
+        if let Some(Self::Task(task)) = slot.take_if(|active| matches!(active, Self::Task(_))) {
+            return match engine.tasks().finish(task) {
+                Ok(result) => {
+                    report(&Status::Empty);
+                    Poll::Ready(result)
+                }
+                Err(task) => {
+                    *slot = Some(Self::Task(task));
+                    Poll::Pending
+                }
+            };
+        }
         let Some(active) = slot.take_if(|active| active.is_over(engine)) else {
             return Poll::Pending;
         };

@@ -1,11 +1,11 @@
-//! The parameters that belong to no component.
+//! The parameters of the library as a whole, of the btl framework, and of the BTL `self`.
 
 use convoy_core::mca::{Component, ComponentList, Verbosity};
 
 convoy_core::parameters! {
     pub struct Settings: "mpi" {
         /// Whether to check that tags are in range, that datatypes are committed, and that buffers
-        /// are not null or the same. Handles, ranks, counts and output pointers are always checked.
+        /// are not null or aliased. Handles, ranks, counts and output pointers are always checked.
         param_check: bool = true, level 3, anytime;
         /// How many microseconds a waiting rank polls before it sleeps in the kernel.
         spin_microseconds: u32 = 1000, level 4, range 0..=10_000_000;

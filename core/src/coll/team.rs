@@ -17,7 +17,8 @@ use crate::{Class, Error, Result, error};
 #[derive(Clone)]
 pub struct Team {
     comm: Rc<Comm>,
-    /// The processes that ranks name. On an intercommunicator, they are the remote group.
+    /// The group in which a destination or source rank is looked up. On an intercommunicator, it
+    /// is the remote group.
     members: Rc<Group>,
     /// A sub-team's own table. Other teams use the communicator's.
     table: Option<Rc<Table>>,
@@ -25,7 +26,7 @@ pub struct Team {
     context: Context,
     tag: i32,
     form: Form,
-    is_ordered: bool,
+    is_begun_by_all_in_order: bool,
 }
 
 /// Which operand of a reduction the arriving data is. Lower ranks' data belongs on the left.
@@ -46,7 +47,7 @@ impl Team {
             context: comm.context(kind),
             tag,
             form,
-            is_ordered: true,
+            is_begun_by_all_in_order: true,
         }
     }
 
@@ -54,7 +55,7 @@ impl Team {
     /// keeps this team's table of modules, which is a good choice only if the new team has the same
     /// size and the same layout on the hosts.
     pub fn with_members(&self, members: Rc<Group>, rank: usize) -> Self {
-        Self { members, rank, is_ordered: false, ..self.clone() }
+        Self { members, rank, is_begun_by_all_in_order: false, ..self.clone() }
     }
 
     /// Returns the team of this rank's own group. On an intercommunicator, that is the local group
@@ -69,9 +70,9 @@ impl Team {
     }
 
     /// Returns the same team, marked as one whose calls some ranks may skip. See
-    /// [`Team::is_ordered`].
-    pub fn unordered(self) -> Self {
-        Self { is_ordered: false, ..self }
+    /// [`Team::is_begun_by_all_in_order`].
+    pub fn not_begun_by_all(self) -> Self {
+        Self { is_begun_by_all_in_order: false, ..self }
     }
 
     /// Returns a team on which a module can set itself up. It has a context of its own, so revoking
@@ -81,14 +82,14 @@ impl Team {
         Self { context: self.comm.context(ContextKind::SetUp), tag, ..self.clone() }
     }
 
-    /// Whether every member begins this call, and in the same order among the table's other such
-    /// calls. A module that keeps state from one call to the next must decline any other.
+    /// Whether every member begins this call, and all begin their calls on this table in the same
+    /// order. A module that keeps state from one call to the next must decline a call if not.
     ///
-    /// The program's calls are ordered (MPI 5.0, section 6.12), and so are the steps of a blocking
+    /// That holds for the program's calls (MPI 5.0, section 6.12), and for the steps of a blocking
     /// one. The steps of two nonblocking collectives may interleave differently on each rank.
     #[inline]
-    pub fn is_ordered(&self) -> bool {
-        self.is_ordered
+    pub fn is_begun_by_all_in_order(&self) -> bool {
+        self.is_begun_by_all_in_order
     }
 
     /// Makes the task of an operation from its body.
@@ -133,21 +134,21 @@ impl Team {
         result
     }
 
-    /// Revokes the operation if other ranks may be waiting for this one. The future then waits
-    /// until the transfers that the failed steps dropped no longer use their buffers.
+    /// Revokes the operation if other ranks may be waiting for this one. The failed steps have
+    /// dropped their transfers, and the future waits until those no longer use their buffers.
     #[cold]
     fn fail(&self, error: &Error) -> impl Future<Output = ()> + use<'_> {
         // An error of another class comes from wrong arguments, and is raised after the rank has
         // done its part, so no rank waits for this one.
         if matches!(error.class(), Class::NoMem | Class::ProcAborted) {
-            self.revoke(error);
+            self.revoke_operation(error);
         }
         self.comm.engine().drain()
     }
 
     /// Fails the operation on every rank that has not finished it.
     #[cold]
-    pub fn revoke(&self, cause: &Error) {
+    pub fn revoke_operation(&self, cause: &Error) {
         let mut pml = self.comm.engine().pml();
         match self.context.kind() {
             ContextKind::Subset | ContextKind::SetUp => {
@@ -169,8 +170,8 @@ impl Team {
 
     /// Returns the task of [`Team::collective`], or an error if no module takes the call.
     pub fn start_step(&self, call: &Call) -> Result<Task> {
-        let is_ordered = self.is_ordered && self.form == Form::Blocking;
-        self.table().start(Self { is_ordered, ..self.clone() }, call)
+        let is_begun_by_all_in_order = self.is_begun_by_all_in_order && self.form == Form::Blocking;
+        self.table().start(Self { is_begun_by_all_in_order, ..self.clone() }, call)
     }
 
     /// Passes the call to the next module after that of `component`, and returns its task. It is

@@ -193,7 +193,7 @@ impl ProcTable {
             let shares = [share_of(self.me), share_of(peer)];
             let [ours, theirs] = shares.each_ref().map(|share| move |at| share.get(at).copied());
             Secret(std::array::from_fn(|at: usize| {
-                ours(at).expect("a rank publishes its half") ^ theirs(at).unwrap_or(0)
+                ours(at).expect("a rank publishes its share") ^ theirs(at).unwrap_or(0)
             }))
         })
     }

@@ -20,16 +20,16 @@ mod rank_states;
 mod signal_copies;
 pub mod spawned;
 mod stream_writer;
+mod termination;
 
 use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::time::{Duration, Instant};
 
 use convoy_bootstrap::report::{DEADLOCK, DEADLOCK_STATUS};
-use convoy_bootstrap::wire::{DpmRequest, Failure, ToChild};
-use libc::{SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP};
+use convoy_bootstrap::wire::DpmRequest;
+use libc::SIGTERM;
 
-use self::child_jobs::ChildJobEvent;
 use self::console::Console;
 use self::deadlock::{DeadlockDetector, DeadlockVerdict, SUSPECTED_DEADLOCK_DELAY};
 use self::display::ExitCodes;
@@ -43,7 +43,7 @@ use crate::job::options::Options;
 use crate::node::channel::Channel;
 use crate::node::signal_relay::SignalRelay;
 use crate::node::signals::FAILURE_GRACE_PERIOD;
-use crate::node::{Node, limits, signals};
+use crate::node::{Node, limits};
 use crate::plan::placement::Topologies;
 use crate::protocol::{
     DownMessage, Host, HostId, MPIEXEC_HOST, RankEvent, ShellKind, Stream, UpMessage,
@@ -52,10 +52,6 @@ use crate::query::{JobSummary, QueryServer};
 
 /// The exit status of a job that runs out of time: `ETIMEDOUT`, as in Open MPI.
 const TIMED_OUT: u8 = 110;
-/// How long mpiexec may outlive the ranks of an interrupted job, even if nobody reads its output.
-const OUTPUT_GRACE: Duration = Duration::from_secs(3);
-/// How long interrupted ranks may take before the user is told what mpiexec waits for.
-const REMINDER_DELAY: Duration = Duration::from_secs(2);
 /// The most characters of a job's command that `convoy ps` shows.
 const MAX_COMMAND_CHARS: usize = 200;
 
@@ -240,111 +236,6 @@ impl Head {
         }
     }
 
-    fn end_ranks(&mut self) {
-        self.node.handle_down(DownMessage::End { signal: SIGTERM, grace: FAILURE_GRACE_PERIOD });
-    }
-
-    /// Ends the ranks. The connected jobs are told first, before their ranks can notice that ours
-    /// have gone.
-    fn end_with_connected_jobs(&mut self) {
-        let failure =
-            self.dpm_server.connections.failure_message(self.rank_states.cause_of_failure());
-        if let Some(parent) = &mut self.parent {
-            parent.report_failed(&failure);
-        }
-        self.dpm_server.child_jobs.send_to_all(&ToChild::Failed(failure));
-        self.end_ranks();
-    }
-
-    fn end_family(&mut self, signal: i32, grace: Duration) {
-        self.dpm_server.child_jobs.send_to_all(&ToChild::End { signal, grace });
-        self.node.handle_down(DownMessage::End { signal, grace });
-        self.set_exit_deadline(Instant::now() + grace + OUTPUT_GRACE);
-    }
-
-    fn set_exit_deadline(&mut self, due: Instant) {
-        self.exit_deadline = Some(self.exit_deadline.map_or(due, |earlier| earlier.min(due)));
-    }
-
-    /// Reminds the user of the grace period, and shortens the wait once only output is left.
-    fn track_grace_period(&mut self, now: Instant) {
-        let only_output_is_left = self.running_ranks == 0
-            && self.dpm_server.child_jobs.is_empty()
-            && (self.node.is_done() || self.console.output_capacity() == 0);
-        if self.exit_deadline.is_some() && only_output_is_left {
-            self.remind_at = None;
-            self.set_exit_deadline(now + OUTPUT_GRACE);
-        }
-        if self.remind_at.take_if(|due| *due <= now).is_some() {
-            self.console.print_message(&format!(
-                "the ranks have {} s to end (odls_base_sigkill_timeout); Ctrl-C kills them now",
-                self.job.sigkill_timeout
-            ));
-        }
-    }
-
-    fn forward_signal(&mut self, signal: i32) {
-        self.dpm_server.child_jobs.send_to_all(&ToChild::Signal(signal));
-        self.node.handle_down(DownMessage::Signal(signal));
-    }
-
-    fn handle_spawned_jobs(&mut self) {
-        while let Some(message) = self.parent.as_mut().and_then(Parent::receive) {
-            match message {
-                ToChild::Signal(signal) => self.forward_signal(signal),
-                ToChild::End { signal, grace } => {
-                    self.rank_states.mark_ending_with_other_job();
-                    self.end_family(signal, grace);
-                }
-                ToChild::Failed(failure) => {
-                    self.dpm_server.child_jobs.send_to_all(&ToChild::Failed(failure.clone()));
-                    self.on_failure(&Failure { cause_of_failure: None, ..failure });
-                }
-            }
-        }
-        for (number, event) in
-            self.dpm_server.child_jobs.poll(&mut self.node, &mut self.rank_states)
-        {
-            match event {
-                ChildJobEvent::Caught(signal) => {
-                    self.on_signal(signal, SignalReceiver::Spawned(number))
-                }
-                ChildJobEvent::Ended(status) => self.rank_states.on_child_job_ended(status),
-                ChildJobEvent::Failed(failure) => {
-                    if let Some(parent) = &mut self.parent {
-                        parent.report_failed(&failure);
-                    }
-                    self.dpm_server
-                        .child_jobs
-                        .send_to_others(&number, &ToChild::Failed(failure.clone()));
-                    self.on_failure(&failure);
-                }
-            }
-        }
-        self.run_actions();
-    }
-
-    /// Ends this job if it is connected to another job of the family that has failed.
-    fn on_failure(&mut self, failure: &Failure) {
-        match failure.cause_of_failure {
-            _ if !self.dpm_server.connections.is_connected_to_failed_job(failure) => {}
-            Some(cause_of_failure) => self.rank_states.on_child_job_failed(cause_of_failure),
-            None if self.rank_states.is_ending() => {}
-            None => {
-                self.rank_states.mark_ending_with_other_job();
-                // A job tells the others only if it must. If each of many spawned jobs told all the
-                // others, the number of messages would be quadratic.
-                if self.dpm_server.connections.is_connected_to_other_jobs(failure)
-                    || !self.dpm_server.child_jobs.is_empty()
-                {
-                    self.end_with_connected_jobs();
-                } else {
-                    self.end_ranks();
-                }
-            }
-        }
-    }
-
     fn on_report(&mut self, report: UpMessage) {
         match report {
             UpMessage::Ready { host, topology } => {
@@ -429,65 +320,6 @@ impl Head {
         self.deadlock_detector = DeadlockDetector::new(launch.ranks.len());
         self.input = StdinForwarder::new(&self.node, &launch);
         self.node.handle_down(DownMessage::Launch(launch));
-    }
-
-    fn handle_signals(&mut self) {
-        for signal in std::mem::take(&mut self.node.caught_signals) {
-            self.on_signal(signal, SignalReceiver::Mpiexec);
-        }
-        let here = &self.job.allocation.hosts[MPIEXEC_HOST as usize];
-        self.signal_relay.start_if_due(self.node.registry(), here, &self.job.shell);
-        for signal in self.signal_relay.take_signals() {
-            self.on_signal(signal, SignalReceiver::SignalRelay);
-        }
-    }
-
-    fn on_signal(&mut self, signal: i32, receiver: SignalReceiver) {
-        match signal {
-            SIGCONT => self.forward_signal(signal),
-            SIGTSTP => {
-                self.forward_signal(SIGSTOP);
-                signals::send(std::process::id() as i32, SIGSTOP);
-            }
-            _ if !signals::is_forwarded_to_ranks(signal)
-                || !self.duplicate_signals.is_new(signal, receiver.clone(), Instant::now()) => {}
-            _ if self.parent.as_ref().is_some_and(Parent::is_mpiexec) => {
-                if let Some(parent) = &mut self.parent {
-                    parent.forward_signal_to_mpiexec(signal);
-                }
-            }
-            _ if !signals::TERMINATING_SIGNALS.contains(&signal) => self.forward_signal(signal),
-            _ if self.exit_deadline.is_none() => self.interrupt(signal, &receiver),
-            SIGINT => self.end_family(SIGKILL, Duration::ZERO),
-            _ => {}
-        }
-    }
-
-    fn interrupt(&mut self, signal: i32, receiver: &SignalReceiver) {
-        let whose = match receiver {
-            SignalReceiver::Mpiexec | SignalReceiver::SignalRelay => String::new(),
-            SignalReceiver::Agent(host) => match self.job.allocation.hosts.get(*host as usize) {
-                Some(host) => format!(", which the agent on {} got", host.name),
-                None => String::new(),
-            },
-            SignalReceiver::Spawned(number) => format!(", which spawned job {number} got"),
-        };
-        self.console
-            .print_message(&format!("ending the job on {}{whose}", signals::describe(signal)));
-        let grace = Duration::from_secs(self.job.sigkill_timeout.into());
-        self.remind_at = (grace > REMINDER_DELAY).then(|| Instant::now() + REMINDER_DELAY);
-        self.interrupt_family(128 + signal as u8, signal, grace);
-    }
-
-    /// Ends the family for a cause that lies outside it.
-    fn interrupt_family(&mut self, status: u8, signal: i32, grace: Duration) {
-        self.rank_states.mark_interrupted(status);
-        if let Some(parent) = &mut self.parent {
-            parent.report_failed(
-                &self.dpm_server.connections.failure_message(self.rank_states.cause_of_failure()),
-            );
-        }
-        self.end_family(signal, grace);
     }
 
     fn on_deadlock(&mut self, verdict: DeadlockVerdict) {

@@ -8,9 +8,9 @@ use convoy_core::{Result, error};
 use super::Sm;
 use super::mutex::{Guard, Mutex};
 
-/// A waiter spins for about as long as a short access takes, and then yields so that an owner on
-/// the same CPU can finish. It does both this many times before it sleeps.
+/// A waiter spins for about as long as a short access takes.
 const SPINS: usize = 256;
+/// It then yields so that an owner on the same CPU can finish, and sleeps after this many yields.
 const YIELDS: usize = 16;
 /// Nobody wakes a sleeper, since the owner would have to look for one after every access. A sleeper
 /// therefore tries again after pauses that double between these bounds.

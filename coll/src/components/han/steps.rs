@@ -2,7 +2,7 @@
 //! step is a whole collective, and is run by the module that was selected for it at its level.
 //!
 //! A rank goes on to its next step even when one has failed, since a module may count on every
-//! rank beginning each [ordered](Team::is_ordered) call. The failure has revoked the operation by
+//! rank beginning each [ordered](Team::is_begun_by_all_in_order) call. The failure has revoked the operation by
 //! then, so the later steps fail too and nobody takes their data for a result.
 
 use convoy_core::Result;
@@ -45,7 +45,8 @@ pub async fn reduce(team: &Team, levels: &Levels, call: Reduce) -> Result<()> {
         _ => Ok(call.receive),
     };
     // A step does not touch its buffers if the operation has already been revoked.
-    let partial = partial.inspect_err(|error| team.revoke(error)).unwrap_or(Buffer::EMPTY);
+    let partial =
+        partial.inspect_err(|error| team.revoke_operation(error)).unwrap_or(Buffer::EMPTY);
     let local = Reduce { receive: partial.clone(), root: Root::Rank(leader_rank), ..call };
     let result = run_step(&host, Call::Reduce(local.clone())).await;
     let Some(leaders) = leaders else { return result };
@@ -74,7 +75,7 @@ pub async fn allgather(team: &Team, levels: &Levels, call: Allgather) -> Result<
     let (packed, host) = match blocks {
         Blocks::Uniform { whole, .. } if levels.is_block_mapped() => (whole.slice(0..len), host),
         // A rank whose allocation fails returns without beginning the steps.
-        _ => (Buffer::scratch(len)?, host.unordered()),
+        _ => (Buffer::scratch(len)?, host.not_begun_by_all()),
     };
     let mut gather = Gather { send: call.send, receive: Blocks::NONE, root };
     let result = if let Some(leaders) = leaders {

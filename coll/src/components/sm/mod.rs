@@ -179,7 +179,7 @@ impl SmModule {
             || matches!(call, Call::Bcast(_)) && team.form() == Form::Blocking && team.size() > 2;
         let fits = len <= settings.max_size
             || is_blocking_bcast_to_many() && len <= settings.max_bcast_size;
-        if !(fits && unit <= settings.fragment_size && team.is_ordered()) {
+        if !(fits && unit <= settings.fragment_size && team.is_begun_by_all_in_order()) {
             return None;
         }
         let queue = self.queues.get(team.persistent_number().map_or(0, |number| number + 1))?;

@@ -115,7 +115,7 @@ fn sends_head_to_head_past_the_budget_finish_with_one_warning_a_rank() {
 }
 
 #[test]
-fn so_do_sends_round_a_ring() {
+fn sends_round_a_ring_go_on_past_the_limit() {
     for seed in 0..6 {
         let job = with_budget(3, seed);
         job.run(async |rank| {
@@ -149,12 +149,43 @@ fn a_receiver_that_needs_the_last_message_of_a_flood_gets_it() {
     }
 }
 
-/// Close enough to a real frame to name the operations that exist.
+// The kinds of frame, as in the pml's `wire` module.
+const MATCH: u64 = 0;
+const RTS: u64 = 1;
+const EAGER_FRAG: u64 = 3;
+const CTS: u64 = 4;
+const FRAG: u64 = 5;
+const CANCEL: u64 = 6;
+const CANCELLED: u64 = 7;
+const CANCEL_EAGER: u64 = 10;
+const UNKNOWN_KIND: u64 = 200;
+
+/// Lays a header out as the pml does. `ids` holds the tag or the ids of the send and the receive.
+fn header(kind: u64, eager_len: u64, ids: u64, size_or_offset: u64) -> Header {
+    [kind | eager_len << 32, ids, 0, size_or_offset]
+}
+
+/// Makes a random frame whose ids are small, so that they often belong to operations in progress.
 fn plausible_frame(rng: &mut Rng) -> (Header, Vec<u8>) {
     let mut size = || [0, 0, 32, 64, 64, 128, 128, 256, u64::MAX][rng.usize(..9)];
-    let (rendezvous_eager, last, len) = (size(), size(), size() as usize % 257);
-    let kind = [0, 1, 3, 3, 4, 4, 5, 5, 5, 6, 7, 10, 200][rng.usize(..13)];
-    ([kind | rendezvous_eager << 32, rng.u64(..3) | rng.u64(..5) << 32, 0, last], vec![0; len])
+    let (eager_len, size_or_offset, payload_len) = (size(), size(), size() as usize % 257);
+    let kinds = [
+        MATCH,
+        RTS,
+        EAGER_FRAG,
+        EAGER_FRAG,
+        CTS,
+        CTS,
+        FRAG,
+        FRAG,
+        FRAG,
+        CANCEL,
+        CANCELLED,
+        CANCEL_EAGER,
+        UNKNOWN_KIND,
+    ];
+    let (kind, ids) = (kinds[rng.usize(..kinds.len())], rng.u64(..3) | rng.u64(..5) << 32);
+    (header(kind, eager_len, ids, size_or_offset), vec![0; payload_len])
 }
 
 #[test]
@@ -170,7 +201,7 @@ fn garbled_frames_end_the_job_with_a_message_and_never_a_panic() {
         );
         // Half of the time the first frame is sound, and leaves a message partly delivered.
         if rng.bool() {
-            job.inject(1, 0, [rng.u64(..2) | 128 << 32, 0, 0, 128], vec![0; 64]);
+            job.inject(1, 0, header([MATCH, RTS][rng.usize(..2)], 128, 0, 128), vec![0; 64]);
         }
         for _ in 0..3 {
             let (header, payload) = plausible_frame(&mut rng);
@@ -196,15 +227,16 @@ fn garbled_frames_end_the_job_with_a_message_and_never_a_panic() {
 }
 
 #[test]
-fn data_that_overtakes_its_messages_prefix_is_refused() {
+fn a_fragment_that_overtakes_the_eager_part_of_its_message_is_refused() {
     for direct_chance in [0.0, 1.0] {
         let job = Job::new(2, Conditions { direct_chance, ..Conditions::IDEAL }, &[]);
         job.run(async |rank| {
             let request_id = post(rank, &Buffer::scratch(128).unwrap(), 1, 0);
             rank.engine().pml().abandon(request_id);
         });
-        let (opening, data, more) = ([128 << 32, 0, 0, 128], [5, 0, 0, 64], [3, 0, 0, 0]);
-        for header in [opening, data, more] {
+        for header in
+            [header(MATCH, 128, 0, 128), header(FRAG, 0, 0, 64), header(EAGER_FRAG, 0, 0, 0)]
+        {
             job.inject(1, 0, header, vec![0; 64]);
         }
         let ending = catch_unwind(AssertUnwindSafe(|| job.run(async |_| {})));

@@ -52,14 +52,17 @@ struct Extras {
     /// Starts the next operation of a persistent request. It may run the program's callbacks, so
     /// it is called with nothing borrowed.
     start: Option<Rc<dyn Fn() -> Result<ActiveRequest>>>,
-    /// The file whose error handler a failure goes to.
-    file: Option<File>,
-    /// The window whose error handler a failure goes to.
-    window: Option<Win>,
+    owner: Option<Owner>,
     partitions: Option<Rc<Partitions>>,
     generalized: Option<Rc<Generalized>>,
     /// The copies of Fortran's array sections on which the operation works.
     staged: Vec<SectionCopy>,
+}
+
+/// The object whose error handler a failure goes to, for a request that has no communicator.
+enum Owner {
+    File(File),
+    Window(Win),
 }
 
 /// The state of a partitioned send or receive.
@@ -95,7 +98,7 @@ impl Request {
 
     pub fn on_file(active: ActiveRequest, file: File) -> Self {
         let mut request = Self::nonpersistent(active, None);
-        request.extras_mut().file = Some(file);
+        request.extras_mut().owner = Some(Owner::File(file));
         request
     }
 
@@ -104,7 +107,7 @@ impl Request {
         let can_fail = !matches!(active, ActiveRequest::Sent);
         let mut request = Self::nonpersistent(active, None);
         if can_fail {
-            request.extras_mut().window = Some(window.clone());
+            request.extras_mut().owner = Some(Owner::Window(window.clone()));
         }
         request
     }
@@ -151,9 +154,13 @@ impl Request {
     }
 
     fn error_target(&self) -> Option<ErrorTarget> {
-        let of_file = || Some(self.extras.as_ref()?.file.as_ref()?.error_target());
-        let of_window = || Some(self.extras.as_ref()?.window.as_ref()?.error_target());
-        self.comm.as_ref().map(Comm::error_target).or_else(of_file).or_else(of_window)
+        if let Some(comm) = &self.comm {
+            return Some(comm.error_target());
+        }
+        Some(match self.extras.as_ref()?.owner.as_ref()? {
+            Owner::File(file) => file.error_target(),
+            Owner::Window(window) => window.error_target(),
+        })
     }
 
     /// Drops the request. An operation that is under way goes on.
