@@ -66,7 +66,7 @@ def run_mpich(tests: list[Test], launcher: Launcher, options: argparse.Namespace
         if too_heavy or report.is_never_run(test):
             return None
         # The tests of I/O all give their files the same few names.
-        with one_at_a_time if test.gigabytes or test.directory == "io" else nullcontext():
+        with one_at_a_time if test.gigabytes or test.directory.endswith("io") else nullcontext():
             return launcher.run(test, fabric)
 
     cases = [(test, fabric) for fabric in options.fabric.split(",") for test in tests]
