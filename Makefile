@@ -7,6 +7,7 @@
 # make test-packages   installs Convoy in each way that users do, and runs a job with each
 # make lint      runs the formatters and linters
 # make conformance   runs outside suites
+# make check-model   checks the choice of collective algorithms against a simulated cluster
 # make bench     compares Convoy with Open MPI, MPICH and Intel MPI
 
 PREFIX ?= /usr/local
@@ -31,7 +32,7 @@ ABIS ?= standard mpich openmpi
 FORTRAN ?= yes
 COMMANDS := mpiexec mpirun mpicc mpicxx mpic++ mpifort mpif90 mpif77 ompi_info mpichversion
 
-.PHONY: all demo install dist test test-verbs test-packages lint conformance bench clean
+.PHONY: all demo install dist test test-verbs test-packages lint conformance check-model bench clean
 
 all:
 	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy $(ABIS:%=-p convoy-c-%) --lib \
@@ -90,6 +91,9 @@ conformance: all
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/test-nfs)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/binaries)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/libraries)
+
+check-model:
+	$(CARGO) test -p convoy-sim --test choices -- --include-ignored --nocapture --test-threads 1
 
 bench: all
 	bench/all $(TREE) $(PASSES)

@@ -23,9 +23,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 pub struct Address {
     pub socket: shm::Address,
     /// Nonzero if the rank waits at `socket` for the segment. Otherwise it has attached already.
-    pub awaits_segment: u32,
-    /// Nonzero if a peer's `membarrier` reaches the rank.
-    pub membarrier: u32,
+    pub awaits_segment: u64,
 }
 
 /// What the ranks of a host share.

@@ -38,7 +38,8 @@ use std::task::Poll;
 
 use convoy_core::bootstrap::{RankInfo, Startup};
 use convoy_core::btl::{
-    Btl, Header, Key, Limits, Outcome, Refused, Region, Sink, Sleep, Token, Urgency,
+    AwaitedWords, Btl, Header, Key, Limits, Outcome, Refused, Region, Sink, Sleep, Token, Urgency,
+    WordId,
 };
 use convoy_core::engine::Progress;
 use convoy_core::mca::Registry;
@@ -93,7 +94,6 @@ impl Sm {
         let address = Address {
             socket: setup.socket.address(),
             awaits_segment: (startup == Startup::Collective).into(),
-            membarrier: setup.is_registered_for_membarrier.into(),
         };
         let (setup, module, server) = match startup {
             Startup::Collective => (Some(setup), None, None),
@@ -241,9 +241,15 @@ impl Btl for Sm {
         self.attached_module()?.area(owner)
     }
 
-    fn notify(&mut self, peers: &[Peer]) {
+    fn set_awaited_words(&mut self, words: AwaitedWords) {
+        if let Some(module) = &mut self.module {
+            module.set_awaited_words(words);
+        }
+    }
+
+    fn notify(&mut self, word: WordId) {
         if let Some(module) = self.attached_module() {
-            module.notify(peers);
+            module.notify(word);
         }
     }
 

@@ -1,15 +1,15 @@
-//! The endpoint for one rank of this host. Sends go to the peer's FIFO until this rank has claimed
+//! The endpoint for one rank of this host. Sends go to the peer's FIFO unless this rank holds
 //! a fast box there. Both are ring buffers of 64-byte slots.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Acquire;
 
-use convoy_core::btl::Header;
 use convoy_core::peer::Peer;
 use convoy_core::prefetch;
+use convoy_core::shm::Mapping;
 
 use crate::doorbell::Doorbell;
-use crate::record::{self, RecordHeader, RecordKind};
-use crate::ring::Producer;
+use crate::record::{self, Notice, RecordHeader, RecordKind};
+use crate::ring::{Producer, RingMemory};
 use crate::segment::{MailboxControl, Ring, Segment};
 use crate::single_copy::PeerMemory;
 use crate::store_tuner::StoreTuner;
@@ -22,8 +22,13 @@ pub struct LocalPeer {
     /// The writing end of the ring that `route` names.
     pub producer: Producer<Ring>,
     pub route: Route,
-    /// How many frames this rank has sent to the peer's FIFO.
+    /// The peer's FIFO, unless the route is [`Route::Unmapped`].
+    fifo: Option<(Ring, Mapping)>,
+    fast_box_mapping: Option<Mapping>,
+    /// How many frames this rank has sent to the peer's FIFO since its last [`Notice`].
     pub frames_sent_to_fifo: u32,
+    /// The position of this rank's own FIFO at the peer's last [`Notice::Wanted`].
+    pub wanted_fast_box_at: u64,
     /// The size in slots of a frame that was refused and has not been sent since, or 0.
     pub refused_slots: u32,
     /// The position in this rank's fast box at which it next considers going back to the start.
@@ -63,7 +68,10 @@ impl LocalPeer {
             memory: PeerMemory::default(),
             producer: Producer::new(placeholder, 0),
             route: Route::Unmapped,
+            fifo: None,
+            fast_box_mapping: None,
             frames_sent_to_fifo: 0,
+            wanted_fast_box_at: 0,
             refused_slots: 0,
             rewind_at: 0,
             store_tuner: StoreTuner::default(),
@@ -112,41 +120,62 @@ impl LocalPeer {
         self.rewind_at = self.producer.position + REWIND_AFTER_SLOTS;
     }
 
+    /// Sends later frames to a ring that has just been mapped.
+    pub fn switch_to(&mut self, route: Route, (ring, mapping): (Ring, Mapping)) {
+        // A fast box is empty when it is claimed, and a FIFO's position is read under its lock.
+        self.producer = Producer::new(ring, ring.consumed().load(Acquire));
+        self.route = route;
+        match route {
+            Route::FastBox => self.fast_box_mapping = Some(mapping),
+            Route::Fifo | Route::Unmapped => self.fifo = Some((ring, mapping)),
+        }
+    }
+
     /// Runs `write` under the FIFO's lock, and returns its result. Returns false if the lock stays
-    /// taken, which the caller treats like a full ring.
+    /// taken, which the caller treats like a full ring. The route is [`Route::Fifo`].
     pub fn with_fifo_locked(
         &mut self,
         sender: usize,
         write: impl FnOnce(&mut Producer<Ring>) -> bool,
     ) -> bool {
-        /// A holder copies one frame, so a longer wait means that it has lost its CPU.
-        const ATTEMPTS: usize = 64;
-        let fifo = &self.control.senders.0.fifo;
-        let try_lock = |_| {
-            std::hint::spin_loop();
-            fifo.try_lock(sender)
-        };
-        (0..ATTEMPTS).any(try_lock) && fifo.write_and_unlock(&mut self.producer, write)
+        write_to_fifo(self.control, sender, &mut self.producer, write)
     }
 
-    /// Claims a fast box, if one is left, and returns its ring index. The notice goes through the
-    /// FIFO, after this rank's earlier frames, and the receiver reads the fast box only after the
-    /// notice. So frames stay in order.
+    /// Sends a notice to the FIFO, whatever the route, and returns false if it does not fit.
+    pub fn send_notice(&mut self, sender: usize, notice: Notice) -> bool {
+        let Some((ring, _)) = self.fifo else { return false };
+        self.frames_sent_to_fifo = 0;
+        write_to_fifo(self.control, sender, &mut Producer::new(ring, 0), |fifo| {
+            notice.write(sender, fifo)
+        })
+    }
+
+    /// Claims a fast box, if one is free, and returns its ring index. The receiver reads the fast
+    /// box only after the notice, which follows this rank's earlier frames. So they stay in order.
     pub fn claim_fast_box(&mut self, sender: usize, rings: usize) -> Option<usize> {
-        let claimed = &self.control.senders.0.rings_claimed;
-        let next_ring = || Some(claimed.load(Relaxed) as usize + 1).filter(|&index| index < rings);
-        let mut ring = next_ring()?;
-        let switched = self.with_fifo_locked(sender, |fifo| {
-            let Some(index) = next_ring() else { return false };
-            let record_header = RecordHeader { len: 0, sender, kind: RecordKind::SwitchToFastBox };
-            let header: Header = [index as u64, 0, 0, 0];
-            // SAFETY: the record has no payload.
-            let written = unsafe { record::write(fifo, record_header, &header, |_| {}) };
-            claimed.store(claimed.load(Relaxed) + u64::from(written), Relaxed);
-            ring = index;
-            written
+        let senders = &self.control.senders.0;
+        let mut ring = senders.free_ring(rings)?;
+        let has_claimed = self.with_fifo_locked(sender, |fifo| {
+            let Some(free) = senders.free_ring(rings) else { return false };
+            ring = free;
+            Notice::Claimed(ring).write(sender, fifo) && {
+                senders.note_claim(ring);
+                true
+            }
         });
-        switched.then_some(ring)
+        has_claimed.then_some(ring)
+    }
+
+    /// Goes back from this rank's fast box to the FIFO, and returns whether it has.
+    pub fn leave_fast_box(&mut self, sender: usize) -> bool {
+        let is_idle = self.route == Route::FastBox && self.refused_slots == 0;
+        let Some((fifo, _)) = self.fifo.as_ref().filter(|_| is_idle) else { return false };
+        let producer = Producer::new(*fifo, 0);
+        self.send_notice(sender, Notice::Left) && {
+            (self.producer, self.route, self.rewind_at) = (producer, Route::Fifo, 0);
+            self.fast_box_mapping = None;
+            true
+        }
     }
 
     /// Frees the lock of the peer's FIFO, if the rank `dead` holds it. The route is
@@ -155,10 +184,12 @@ impl LocalPeer {
         let senders = &self.control.senders.0;
         senders.fifo.recover(dead, sender, &mut self.producer, |ring, slot, record_header| {
             let RecordHeader { len, kind, .. } = RecordHeader::decode(record_header);
-            if kind == RecordKind::SwitchToFastBox {
+            if kind == RecordKind::Notice {
                 // SAFETY: the record is whole, and no producer can overwrite it under the lock.
                 let (header, _) = unsafe { record::read(ring, slot, 0) };
-                senders.rings_claimed.store(header[0], Relaxed);
+                if let Some(Notice::Claimed(ring)) = Notice::decode(header) {
+                    senders.note_claim(ring);
+                }
             }
             record::slots_for_payload(len)
         });
@@ -171,4 +202,20 @@ impl LocalPeer {
         }
         self.producer.has_room(self.refused_slots.into())
     }
+}
+
+fn write_to_fifo(
+    mailbox: &MailboxControl,
+    sender: usize,
+    producer: &mut Producer<Ring>,
+    write: impl FnOnce(&mut Producer<Ring>) -> bool,
+) -> bool {
+    /// A holder copies one frame, so a longer wait means that it has lost its CPU.
+    const ATTEMPTS: usize = 64;
+    let fifo = &mailbox.senders.0.fifo;
+    let try_lock = |_| {
+        std::hint::spin_loop();
+        fifo.try_lock(sender)
+    };
+    (0..ATTEMPTS).any(try_lock) && fifo.write_and_unlock(producer, write)
 }

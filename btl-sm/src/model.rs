@@ -31,7 +31,7 @@ impl AtomicWord for AtomicU64 {
     }
 }
 
-/// The kernel's `membarrier` acts as a full fence on both sides, so one model covers both barriers.
+/// A timed fence stands for a full fence on both sides, so one model covers both kinds.
 #[derive(Clone, Copy)]
 struct Fenced {
     on_the_sender: bool,

@@ -45,11 +45,47 @@ pub enum RecordKind {
     /// A frame whose payload lies in a fragment buffer. The record's own payload is a
     /// [`FragBufferRef`].
     FrameInFragBuffer,
-    /// The sender moves from the FIFO to a fast box, whose ring index is the first word of the pml
-    /// header.
-    SwitchToFastBox,
+    /// A [`Notice`] about a fast box, in place of the pml header.
+    Notice,
     /// Padding up to the end of the ring, so that the next record is at the ring's start.
     Rewind,
+}
+
+/// What two ranks tell each other about a fast box. A notice always goes through the FIFO, and so
+/// is in order with the sender's frames there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Notice {
+    /// The sender's later frames are in the fast box with this ring index.
+    Claimed(usize),
+    /// The sender is busy, and has found no free fast box.
+    Wanted,
+    /// The receiver of the notice is asked to leave its fast box at the sender.
+    Recalled,
+    /// The sender has left its fast box, and its later frames are in the FIFO.
+    Left,
+}
+
+impl Notice {
+    pub fn encode(self) -> Header {
+        match self {
+            Self::Claimed(ring) => [0, ring as u64, 0, 0],
+            Self::Wanted => [1, 0, 0, 0],
+            Self::Recalled => [2, 0, 0, 0],
+            Self::Left => [3, 0, 0, 0],
+        }
+    }
+
+    pub fn decode(&[kind, ring, ..]: &Header) -> Option<Self> {
+        let notices = [Self::Claimed(ring as usize), Self::Wanted, Self::Recalled, Self::Left];
+        notices.get(kind as usize).copied()
+    }
+
+    /// Adds the notice to a ring, and returns false if there is no room.
+    pub fn write(self, sender: usize, fifo: &mut Producer<Ring>) -> bool {
+        let record_header = RecordHeader { len: 0, sender, kind: RecordKind::Notice };
+        // SAFETY: the record has no payload.
+        unsafe { write(fifo, record_header, &self.encode(), |_| {}) }
+    }
 }
 
 /// The index of a fragment buffer, and the length of the payload in it.
@@ -76,7 +112,7 @@ impl RecordHeader {
         let kind = match rest % (1 << Self::KIND_BITS) {
             0 => RecordKind::Frame,
             1 => RecordKind::FrameInFragBuffer,
-            2 => RecordKind::SwitchToFastBox,
+            2 => RecordKind::Notice,
             _ => RecordKind::Rewind,
         };
         Self { len, sender: rest >> Self::KIND_BITS, kind }

@@ -128,6 +128,10 @@ impl<L: RingMemory> Consumer<L> {
         Self { slots, position: 0 }
     }
 
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
     /// Returns the first slot and the record header of the oldest record.
     #[inline(always)]
     pub fn peek(&self) -> Option<(u64, u64)> {

@@ -1,8 +1,8 @@
 //! The memory that a host's ranks share: a mailbox for each.
 //!
 //! A mailbox is a control block and some ring buffers of 64-byte slots. Ring 0 is the FIFO, which
-//! any peer may write under its lock. Each other ring is a fast box, which one busy peer claims and
-//! never releases. The segment also holds the fragment buffers, and for each rank an *area* that
+//! any peer may write under its lock. Each other ring is a fast box, which one busy peer holds at a
+//! time. The segment also holds the fragment buffers, and for each rank an *area* that
 //! the shared-memory collectives use. A page costs nothing until it is touched, and a peer's ring
 //! or area takes no address space until it is used.
 
@@ -10,7 +10,7 @@ use std::cell::OnceCell;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use convoy_core::shm::{Mapping, Process, SharedMemory};
 use rustix::param::page_size;
@@ -29,19 +29,22 @@ pub struct CachePadded<T>(pub T);
 /// The first bytes of the segment.
 #[repr(C, align(128))]
 pub struct Header {
-    /// Nonzero for [`FenceKind::Membarrier`]. The creator sets it before any other rank attaches.
-    uses_membarrier: AtomicU64,
+    /// Nonzero for [`FenceKind::Symmetric`]. The creator sets it before any other rank attaches.
+    is_oversubscribed: AtomicU64,
     /// How many ranks have attached through [`crate::server`].
     pub ranks_attached_by_server: AtomicU64,
+    /// How many ranks sleep for a word of a shared area. While none does, a writer of such a word
+    /// reads only this.
+    pub word_sleepers: AtomicU64,
 }
 
 impl Header {
     pub fn set_fence_kind(&self, fence_kind: FenceKind) {
-        self.uses_membarrier.store((fence_kind == FenceKind::Membarrier).into(), Release);
+        self.is_oversubscribed.store((fence_kind == FenceKind::Symmetric).into(), Release);
     }
 
     pub fn fence_kind(&self) -> FenceKind {
-        FenceKind::choose(self.uses_membarrier.load(Acquire) != 0)
+        FenceKind::choose(self.is_oversubscribed.load(Acquire) != 0)
     }
 }
 
@@ -49,18 +52,41 @@ impl Header {
 #[repr(C)]
 pub struct MailboxControl {
     pub doorbell: CachePadded<AtomicU64>,
+    /// While the owner sleeps, the id of the word that it waits for, [`NO_WORD`] or [`ANY_WORD`].
+    pub awaited_word: CachePadded<AtomicU64>,
     /// A count that changes whenever the owner polls.
     pub heartbeat: CachePadded<AtomicU64>,
     pub senders: CachePadded<SenderState>,
     pub owner: CachePadded<MailboxOwner>,
 }
 
+pub const NO_WORD: u64 = 0;
+pub const ANY_WORD: u64 = u64::MAX;
+
 /// The words that the senders to a mailbox share.
 #[repr(C)]
 pub struct SenderState {
     pub fifo: Fifo<AtomicU64>,
-    /// How many fast boxes have been claimed. Only the holder of the FIFO's lock changes it.
+    /// How many fast boxes have ever been claimed. Only the holder of the FIFO's lock changes it.
     pub rings_claimed: AtomicU64,
+    /// A fast box that its last sender has left, or 0. The mailbox's owner sets it while it is 0,
+    /// and the holder of the FIFO's lock takes it.
+    pub vacant_ring: AtomicU64,
+}
+
+impl SenderState {
+    /// Returns a fast box that nobody holds, in a mailbox of `rings` rings.
+    pub fn free_ring(&self, rings: usize) -> Option<usize> {
+        let never_claimed = self.rings_claimed.load(Relaxed) as usize + 1;
+        let vacant = self.vacant_ring.load(Acquire) as usize;
+        [vacant, never_claimed].into_iter().find(|ring| (1..rings).contains(ring))
+    }
+
+    /// Records that a free fast box has been claimed. The caller holds the FIFO's lock.
+    pub fn note_claim(&self, ring: usize) {
+        self.rings_claimed.fetch_max(ring as u64, Relaxed);
+        let _ = self.vacant_ring.compare_exchange(ring as u64, 0, Relaxed, Relaxed);
+    }
 }
 
 /// What the owner of a mailbox publishes about itself, before it sends its first frame.
@@ -81,31 +107,45 @@ struct RingControl {
 }
 
 #[derive(Clone, Copy)]
+struct RingSize {
+    slots: u64,
+    /// The bytes that the ring takes, with its spare slots.
+    bytes: usize,
+}
+
+#[derive(Clone, Copy)]
 pub struct SegmentLayout {
     ranks: usize,
     /// The number of rings in each mailbox, the FIFO included.
     pub rings: usize,
-    ring_slots: u64,
-    /// The bytes from one ring to the next, and from one control block to the next.
-    ring_stride: usize,
+    fifo: RingSize,
+    fast_box: RingSize,
+    /// The bytes from one control block to the next.
     control_stride: usize,
     frag_buffer_size: usize,
     /// The bytes that each rank has for the layers above.
     area: usize,
 }
 
+/// The FIFO is as large as this many fast boxes, since all other peers of a rank share it.
+const FAST_BOXES_IN_FIFO: usize = 4;
+
 impl SegmentLayout {
     pub fn new(ranks: usize, settings: &Settings) -> Self {
         let rings = 1 + settings.max_rings.min(ranks - 1);
         let longest = slots_for_payload(settings.max_frame_payload());
-        let ring_slots =
-            (settings.ring_size as u64 / SLOT_SIZE as u64).max(2 * longest).next_power_of_two();
-        let ring_stride =
-            ((ring_slots + longest) as usize * SLOT_SIZE).next_multiple_of(page_size());
+        let ring_of = |bytes: usize| {
+            let slots = ((bytes / SLOT_SIZE) as u64).max(2 * longest).next_power_of_two();
+            let bytes = ((slots + longest) as usize * SLOT_SIZE).next_multiple_of(page_size());
+            RingSize { slots, bytes }
+        };
+        let share = 1 << (settings.ring_memory / (rings - 1).max(1)).max(1).ilog2();
+        let fast_box = ring_of(settings.ring_size.min(share));
+        let fifo = ring_of(settings.ring_size.min(FAST_BOXES_IN_FIFO * share));
         let control_stride = size_of::<MailboxControl>() + rings * size_of::<RingControl>();
         let frag_buffer_size = settings.max_frame_payload();
         let area = settings.area_size.next_multiple_of(page_size());
-        Self { ranks, rings, ring_slots, ring_stride, control_stride, frag_buffer_size, area }
+        Self { ranks, rings, fifo, fast_box, control_stride, frag_buffer_size, area }
     }
 
     pub fn bytes(&self) -> usize {
@@ -118,7 +158,16 @@ impl SegmentLayout {
     }
 
     fn ring_start(&self, rank: usize, index: usize) -> usize {
-        self.common_bytes() + (rank * self.rings + index) * self.ring_stride
+        self.common_bytes() + rank * self.ring_offset(self.rings) + self.ring_offset(index)
+    }
+
+    /// Returns the offset of a ring in its mailbox.
+    fn ring_offset(&self, index: usize) -> usize {
+        index.checked_sub(1).map_or(0, |before| self.fifo.bytes + before * self.fast_box.bytes)
+    }
+
+    fn ring_size(&self, index: usize) -> RingSize {
+        if index == 0 { self.fifo } else { self.fast_box }
     }
 
     /// Returns the size of what every rank maps: the header, the control blocks and the fragment
@@ -145,8 +194,6 @@ pub struct Segment {
     /// This rank's own rings.
     mailbox: Mapping,
     my_local_rank: usize,
-    /// The peers' rings that this rank writes to.
-    outgoing: Vec<Mapping>,
     areas: Box<[OnceCell<Mapping>]>,
     pub layout: SegmentLayout,
 }
@@ -171,7 +218,6 @@ impl Segment {
                 layout.ring_start(my_local_rank, 0)..layout.ring_start(my_local_rank + 1, 0),
             )?,
             my_local_rank,
-            outgoing: Vec::new(),
             areas: (0..layout.ranks).map(|_| OnceCell::new()).collect(),
             memory,
             layout,
@@ -225,7 +271,7 @@ impl Segment {
             self.ring(
                 self.my_local_rank,
                 index,
-                self.mailbox.base().add(index * self.layout.ring_stride),
+                self.mailbox.base().add(self.layout.ring_offset(index)),
             )
         }
     }
@@ -233,25 +279,23 @@ impl Segment {
     /// Maps a ring to write to.
     ///
     /// # Safety
-    /// The result is not used after the segment is dropped.
-    pub unsafe fn map_ring(&mut self, rank: usize, index: usize) -> io::Result<Ring> {
+    /// The ring is not used after the segment or the mapping is dropped.
+    pub unsafe fn map_ring(&self, rank: usize, index: usize) -> io::Result<(Ring, Mapping)> {
         let start = self.layout.ring_start(rank, index);
-        let mapping = self.memory.map(start..start + self.layout.ring_stride)?;
-        let data = mapping.base();
-        self.outgoing.push(mapping);
-        // SAFETY: the segment keeps the mapping, and the rest is as the caller promises.
-        Ok(unsafe { self.ring(rank, index, data) })
+        let mapping = self.memory.map(start..start + self.layout.ring_size(index).bytes)?;
+        // SAFETY: as the caller promises.
+        Ok((unsafe { self.ring(rank, index, mapping.base()) }, mapping))
     }
 
     unsafe fn ring(&self, rank: usize, index: usize, data: NonNull<u8>) -> Ring {
-        let SegmentLayout { ranks, rings, ring_slots, .. } = self.layout;
+        let SegmentLayout { ranks, rings, .. } = self.layout;
         assert!(rank < ranks && index < rings);
         let control = self.layout.control_start(rank)
             + size_of::<MailboxControl>()
             + index * size_of::<RingControl>();
         // SAFETY: it lies in the mapping, is aligned, and holds only atomics.
         let control = unsafe { self.common.base().add(control).cast().as_ref() };
-        Ring { control, data, slot_mask: ring_slots - 1 }
+        Ring { control, data, slot_mask: self.layout.ring_size(index).slots - 1 }
     }
 }
 

@@ -26,9 +26,13 @@ convoy_core::parameters! {
         /// copies one piece out while the sender copies the next in.
         max_send_size: usize = 32 << 10, level 4, range 64..=4 << 20, scope JobEq,
             synonyms ["btl_vader_max_send_size"];
-        /// The bytes in each ring, rounded up to a power of two that holds two pieces.
+        /// The most bytes in each ring, rounded up to a power of two that holds two pieces.
         ring_size: usize = 1 << 20, level 5, range 4 << 10..=64 << 20, scope JobEq;
-        /// How many peers may have a ring of their own at each rank. The rest share its inbox.
+        /// The most bytes in the peers' own rings at one rank, all together. On a host with many
+        /// ranks, this makes the rings smaller than btl_sm_ring_size.
+        ring_memory: usize = 2 << 20, level 5, range 4 << 10..=1 << 36, scope JobEq;
+        /// How many peers may have a ring of their own at each rank. The rest share its inbox. A
+        /// peer that has fallen idle gives its ring up to a busy one.
         max_rings: usize = 16, level 5, range 0..=1024, scope JobEq,
             synonyms ["btl_sm_fbox_max", "btl_vader_fbox_max"];
         /// How many pieces a rank sends to a peer's inbox before it asks for a ring of its own.
@@ -59,8 +63,10 @@ convoy_core::counters! {
         single_copy_bytes: Aggregate;
         /// Times that this rank woke a sleeping peer.
         wakeups_sent: Counter;
-        /// Peers at which this rank has a ring of its own.
+        /// Times that this rank has taken a ring of its own at a peer.
         rings_claimed: Counter;
+        /// Times that this rank has given such a ring up to a busier one.
+        rings_released: Counter;
     }
 }
 

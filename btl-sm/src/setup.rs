@@ -18,7 +18,8 @@ use crate::sync::FenceKind;
 /// What a rank needs until it has attached.
 pub struct Setup {
     pub socket: Socket,
-    pub is_registered_for_membarrier: bool,
+    /// The kind of fence for all ranks of the host, if this rank makes the segment.
+    fence_kind: FenceKind,
     /// Every rank of this host, in ascending order.
     pub ranks: Vec<Peer>,
     /// This rank's index in `ranks`.
@@ -39,7 +40,7 @@ impl Setup {
         let ranks: Vec<_> = job.ranks_on_host_of(*rank).map(Peer).collect();
         Ok(Self {
             socket: Socket::open()?,
-            is_registered_for_membarrier: !oversubscribed && FenceKind::register_for_membarrier(),
+            fence_kind: FenceKind::choose(*oversubscribed),
             my_local_rank: ranks.partition_point(|peer| peer.0 < *rank),
             ranks,
             name: SocketName::new(job, *rank),
@@ -51,11 +52,9 @@ impl Setup {
     /// Attaches without waiting for any other rank to do anything.
     pub fn attach_without_fence(self) -> io::Result<(Module, Option<Server>)> {
         let (listener, shared, fence_kind) = match server::join(&self.name, self.ranks.len())? {
-            JoinOutcome::First(listener) => (
-                listener,
-                self.create_segment()?,
-                Some(FenceKind::choose(self.is_registered_for_membarrier)),
-            ),
+            JoinOutcome::First(listener) => {
+                (listener, self.create_segment()?, Some(self.fence_kind))
+            }
             JoinOutcome::Later(listener, shared) => (listener, shared, None),
         };
         let (handle, eventfds) = (shared.memory.handle()?, shared.eventfds.clone());
@@ -98,8 +97,7 @@ impl Setup {
         let handle = shared.memory.handle()?;
         let segment = Segment::map(shared.memory, self.layout(), self.my_local_rank)?;
         if is_new {
-            let are_registered = waiting.iter().all(|(_, address)| address.membarrier != 0);
-            segment.header().set_fence_kind(FenceKind::choose(are_registered));
+            segment.header().set_fence_kind(self.fence_kind);
         }
         for &(index, _) in &waiting {
             // SAFETY: the reference ends with this statement.
@@ -124,14 +122,6 @@ impl Setup {
         segment: Segment,
         eventfds: crate::module::Eventfds,
     ) -> io::Result<Module> {
-        if segment.header().fence_kind() == FenceKind::Membarrier
-            && !self.is_registered_for_membarrier
-            && !FenceKind::register_for_membarrier()
-        {
-            return Err(io::Error::other(
-                "other ranks use membarrier, which this one may not call",
-            ));
-        }
         // SAFETY: the reference ends before the segment moves.
         let owner = unsafe { &segment.control(self.my_local_rank).owner.0 };
         if owner.process.id() != 0 {

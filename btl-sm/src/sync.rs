@@ -2,6 +2,9 @@
 //! check them.
 
 use std::sync::atomic::{self, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use convoy_core::btl::Sleep;
 
 pub trait AtomicWord {
     fn load(&self, order: Ordering) -> u64;
@@ -45,20 +48,27 @@ pub trait Fences: Copy {
 pub enum FenceKind {
     /// Both sides fence, which is best where sleeping is common.
     Symmetric,
-    /// The sleeper has the kernel fence every other process, so that a send pays nothing.
-    Membarrier,
+    /// A send pays nothing. The sleeper instead waits until whatever a sender has stored must have
+    /// left that sender's store buffer. Unlike `membarrier`, this interrupts no other process.
+    Timed,
 }
 
 impl FenceKind {
-    pub fn choose(are_all_registered: bool) -> Self {
-        if are_all_registered { Self::Membarrier } else { Self::Symmetric }
+    /// A store leaves its buffer once it owns its cache line, which takes under a microsecond even
+    /// between packages.
+    const STORE_BUFFER_DRAIN: Duration = Duration::from_micros(5);
+
+    pub fn choose(is_oversubscribed: bool) -> Self {
+        if is_oversubscribed { Self::Symmetric } else { Self::Timed }
     }
 
-    /// Registers this process for [`FenceKind::Membarrier`], and returns false if the kernel
-    /// refuses.
-    pub fn register_for_membarrier() -> bool {
-        rustix::thread::membarrier(rustix::thread::MembarrierCommand::RegisterGlobalExpedited)
-            .is_ok()
+    /// No processor promises how soon a store is seen. A timed fence is therefore followed by a
+    /// bounded sleep, so that a store which outlasts it is only noticed late.
+    pub fn longest_sleep(self) -> Sleep {
+        match self {
+            Self::Symmetric => Sleep::UntilWoken,
+            Self::Timed => Sleep::AtMost(Duration::from_millis(250)),
+        }
     }
 }
 
@@ -67,17 +77,16 @@ impl Fences for FenceKind {
     fn light(self) {
         match self {
             Self::Symmetric => atomic::fence(Ordering::SeqCst),
-            Self::Membarrier => atomic::compiler_fence(Ordering::SeqCst),
+            Self::Timed => atomic::compiler_fence(Ordering::SeqCst),
         }
     }
 
     fn heavy(self) {
-        match self {
-            Self::Symmetric => atomic::fence(Ordering::SeqCst),
-            // Once a process has registered, the call fails only when the kernel is out of memory.
-            Self::Membarrier => {
-                let command = rustix::thread::MembarrierCommand::GlobalExpedited;
-                while rustix::thread::membarrier(command) == Err(rustix::io::Errno::NOMEM) {}
+        atomic::fence(Ordering::SeqCst);
+        if self == Self::Timed {
+            let start = Instant::now();
+            while start.elapsed() < Self::STORE_BUFFER_DRAIN {
+                std::hint::spin_loop();
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Ranks that attach at different times, and a rank that dies while it holds a FIFO's lock.
+//! Several ranks in one thread: attaching, fast boxes, wake-ups, and a death inside a FIFO's lock.
 
 use convoy_core::bootstrap::{Job, JobId, Secret};
 use convoy_core::peer::ModexEntry;
@@ -41,7 +41,11 @@ fn new_job(size: u32) -> Job {
 }
 
 fn attach(job: &Job, rank: u32) -> Sm {
-    let registry = Registry::with_values(&[COMPONENT], []).unwrap();
+    attach_with(job, rank, &[])
+}
+
+fn attach_with(job: &Job, rank: u32, settings: &[(&str, &str)]) -> Sm {
+    let registry = Registry::with_values(&[COMPONENT], settings.iter().copied()).unwrap();
     let (job, universe_size) = (job.clone(), job.size());
     let rank_info = RankInfo { job, rank, app_number: 0, universe_size, oversubscribed: false };
     let mut sm = Sm::open(&registry, &rank_info, Startup::Local).unwrap();
@@ -113,5 +117,83 @@ fn the_lock_of_an_inbox_is_taken_only_from_a_holder_that_has_died() {
         let finished = finishes_record.then_some("3 from 2");
         let expected = [Some("2 from 2"), finished, Some("4 from 0")];
         assert_eq!(polled(&mut receiver), Vec::from_iter(expected.into_iter().flatten()));
+    }
+}
+
+/// Polls every rank until none has anything to do, and returns what rank 0 was sent.
+fn settle(ranks: &mut [Sm]) -> Vec<String> {
+    let mut received = Vec::new();
+    for _ in 0..3 {
+        received.extend(polled(&mut ranks[0]));
+        ranks[1..].iter_mut().for_each(|rank| assert_eq!(polled(rank), [""; 0]));
+    }
+    received
+}
+
+fn holders_of_fast_boxes(ranks: &[Sm]) -> Vec<usize> {
+    let route = |&rank: &usize| ranks[rank].module.as_ref().unwrap().peers[0].route;
+    (1..ranks.len()).filter(|rank| route(rank) == local_peer::Route::FastBox).collect()
+}
+
+#[test]
+fn fast_boxes_follow_the_busy_peers_and_frames_stay_in_order() {
+    let job = new_job(7);
+    let settings = [("btl_sm_max_rings", "2")];
+    let mut ranks = Vec::from_iter((0..7).map(|rank| attach_with(&job, rank, &settings)));
+    let mut sent = [0; 7];
+    for busy in [[1, 2], [3, 4], [4, 5], [1, 6]] {
+        for _ in 0..100 {
+            let mut expected = Vec::new();
+            for rank in busy.into_iter().flat_map(|rank| [rank; 3]) {
+                sent[rank] += 1;
+                assert!(send(&mut ranks[rank], 0, sent[rank]));
+                expected.push(format!("{} from {rank}", sent[rank]));
+            }
+            let mut received = settle(&mut ranks);
+            received.sort_by_key(|line| line.chars().last());
+            assert_eq!(received, expected);
+        }
+        assert_eq!(holders_of_fast_boxes(&ranks), busy);
+    }
+}
+
+#[test]
+fn peers_that_are_equally_busy_do_not_take_turns_at_the_fast_boxes() {
+    let job = new_job(7);
+    let settings = [("btl_sm_max_rings", "2")];
+    let mut ranks = Vec::from_iter((0..7).map(|rank| attach_with(&job, rank, &settings)));
+    for round in 0..500 {
+        assert!(ranks[1..].iter_mut().all(|rank| send(rank, 0, round)));
+        assert_eq!(settle(&mut ranks).len(), 6);
+        assert!(round < 20 || holders_of_fast_boxes(&ranks) == [1, 2]);
+    }
+}
+
+#[test]
+fn a_write_to_a_word_wakes_only_the_ranks_that_sleep_for_it() {
+    let job = new_job(5);
+    let mut ranks = [0, 1, 2, 3, 4].map(|rank| attach(&job, rank));
+    let [word, other] = [1, 2].map(|id: u64| WordId(id.try_into().unwrap()));
+    let awaited = [
+        AwaitedWords::One(word),
+        AwaitedWords::One(other),
+        AwaitedWords::Several,
+        AwaitedWords::None,
+    ];
+    for (rank, words) in ranks[1..].iter_mut().zip(awaited) {
+        rank.set_awaited_words(words);
+        assert_ne!(rank.arm(), Sleep::No);
+    }
+    ranks[0].notify(word);
+    let is_woken = |rank: &Sm| rustix::io::read(rank.descriptor().unwrap(), &mut [0; 8]).is_ok();
+    assert_eq!(ranks.each_ref().map(is_woken), [false, true, false, true, false]);
+}
+
+#[test]
+fn the_rings_and_fragment_buffers_of_a_rank_take_under_3_75_mib_on_a_host_of_any_size() {
+    let registry = Registry::with_values(&[COMPONENT], [("btl_sm_area_size", "0")]).unwrap();
+    for ranks in [1, 2, 4, 9, 17, 256, 4096] {
+        let each = segment::SegmentLayout::new(ranks, &Settings::read(&registry)).bytes() / ranks;
+        assert!(each < 15 << 18, "{each} bytes for each of {ranks}");
     }
 }

@@ -52,9 +52,12 @@ pub enum EpollResult {
     NothingNew,
 }
 
-/// Decides which polls call `epoll_wait`. The interval doubles whenever a call finds nothing new.
+/// Decides which polls call `epoll_wait`. After a call that was needed, every poll does so for as
+/// long as an endpoint stays hot, since a rank with many peers gets most of its input that way.
+/// The interval then doubles whenever a call finds nothing new.
 pub struct EpollSchedule {
     interval: u32,
+    calls_before_doubling: u32,
     polls_left: u32,
     last_call: CoarseTime,
     /// The host has more ranks than CPUs. A poll that misses a message then costs a whole time
@@ -64,7 +67,13 @@ pub struct EpollSchedule {
 
 impl EpollSchedule {
     pub fn new(is_oversubscribed: bool) -> Self {
-        Self { interval: 1, polls_left: 0, last_call: CoarseTime::default(), is_oversubscribed }
+        Self {
+            interval: 1,
+            calls_before_doubling: 0,
+            polls_left: 0,
+            last_call: CoarseTime::default(),
+            is_oversubscribed,
+        }
     }
 
     /// Counts a poll, and returns whether it should call `epoll_wait`. The clock makes sure that
@@ -80,10 +89,13 @@ impl EpollSchedule {
     }
 
     pub fn record_call(&mut self, result: EpollResult) {
-        self.interval = match result {
-            EpollResult::Useful => 1,
-            EpollResult::NothingNew => self.interval * 2,
-        };
+        match result {
+            EpollResult::Useful => (self.interval, self.calls_before_doubling) = (1, HOT_POLLS),
+            EpollResult::NothingNew if self.calls_before_doubling > 0 => {
+                self.calls_before_doubling -= 1
+            }
+            EpollResult::NothingNew => self.interval *= 2,
+        }
         self.polls_left = self.interval;
         self.last_call = CoarseTime::now();
     }

@@ -13,4 +13,4 @@ pub mod algorithms;
 mod components;
 mod parts;
 
-pub use components::{DESCRIPTORS, Settings, components, tuned_algorithms};
+pub use components::{DESCRIPTORS, Network, Settings, components, tuned_algorithms};

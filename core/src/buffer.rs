@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
+use std::sync::atomic::AtomicU8;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::btl::Region;
 use crate::copy::MAX_CACHED_LEN;
-pub use crate::copy::{copy, copy_non_temporal};
-use crate::datatype::Datatype;
+pub use crate::copy::{copy, copy_by_string_instruction, copy_non_temporal};
+use crate::datatype::{Datatype, Primitive};
 use crate::memory::Allocation;
 use crate::{Result, error};
 
@@ -159,6 +160,16 @@ impl Buffer {
     /// the process ends if the allocation fails, so the caller has no error to handle.
     pub fn small(len: usize) -> Self {
         if len == 0 { Self::EMPTY } else { Self::owning(Allocation::new(len), len) }
+    }
+
+    /// Returns a buffer of any length that takes no memory. It discards what is written to it, and
+    /// reads as arbitrary bytes.
+    #[cold]
+    pub fn discarding(len: usize) -> Self {
+        static BYTE: AtomicU8 = AtomicU8::new(0);
+        let datatype = Datatype::resized(0, 0, &Datatype::primitive(Primitive::Byte))
+            .expect("a byte can have an extent of 0");
+        Self { address: BYTE.as_ptr(), len, backing: Backing::Scattered { datatype, start: 0 } }
     }
 
     fn owning(allocation: Allocation, len: usize) -> Self {

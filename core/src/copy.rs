@@ -55,6 +55,30 @@ pub unsafe fn copy_non_temporal(from: *const u8, to: *mut u8, len: usize) {
     unsafe { copy_long::<true>(from, to, len) }
 }
 
+/// Copies with the processor's own instruction for that, if it has one. Recent processors then
+/// write whole cache lines without reading them first.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+pub unsafe fn copy_by_string_instruction(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller guarantees the ranges, and the direction flag is clear in Rust code.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!(
+            "rep movsb",
+            inout("rsi") from => _,
+            inout("rdi") to => _,
+            inout("rcx") len => _,
+            options(nostack, preserves_flags),
+        )
+    }
+    // SAFETY: the caller guarantees the ranges.
+    #[cfg(not(target_arch = "x86_64"))]
+    unsafe {
+        ptr::copy_nonoverlapping(from, to, len)
+    }
+}
+
 /// The lengths of the fragments in which BTLs move long messages.
 #[cfg(target_arch = "x86_64")]
 const FRAGMENT_LENGTHS: std::ops::Range<usize> = 2 << 10..256 << 10;

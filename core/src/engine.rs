@@ -1,6 +1,6 @@
 //! The progress engine: one process's pml, BTLs and tasks, in a value and not in globals.
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, LazyCell, OnceCell, RefCell, RefMut};
 use std::future::poll_fn;
 use std::ops::{BitOrAssign, Range};
 use std::rc::Rc;
@@ -8,6 +8,7 @@ use std::task::Poll;
 
 use crate::Result;
 use crate::bootstrap::Bootstrap;
+use crate::locality::CpuLocation;
 use crate::mca::Registry;
 use crate::peer::ProcTable;
 use crate::pml::{Btls, Completion, Pml, RequestId};
@@ -46,6 +47,7 @@ pub struct Engine {
     proc_table: Rc<ProcTable>,
     bootstrap: Rc<dyn Bootstrap>,
     changes: Cell<u64>,
+    cpu_location: OnceCell<LazyCell<CpuLocation, Box<dyn FnOnce() -> CpuLocation>>>,
     /// The counter from which [`CommId::propose`](crate::comm::CommId::propose) makes its next id.
     pub(crate) next_comm_id_count: Cell<u32>,
     /// The blocks of this process's shared area that may be in use, in ascending order.
@@ -68,6 +70,7 @@ impl Engine {
             proc_table,
             bootstrap,
             changes: Cell::new(0),
+            cpu_location: OnceCell::new(),
             next_comm_id_count: Cell::new(0),
             reserved_shared_blocks: RefCell::default(),
             refuses_short_transfers: Cell::new(false),
@@ -76,6 +79,16 @@ impl Engine {
 
     pub fn refuse_short_transfers(&self) {
         self.refuses_short_transfers.set(true);
+    }
+
+    /// Gives the engine a way to find the process's binding. That reads sysfs, so it is called
+    /// only when a collective first needs it.
+    pub fn locate_cpus_with(&self, locate: impl FnOnce() -> CpuLocation + 'static) {
+        self.cpu_location.get_or_init(|| LazyCell::new(Box::new(locate)));
+    }
+
+    pub fn cpu_location(&self) -> CpuLocation {
+        self.cpu_location.get().map_or(CpuLocation::UNBOUND, |location| **location)
     }
 
     /// Borrows the pml for one operation. The borrow must end before an await or a user's callback.
@@ -163,6 +176,24 @@ impl Engine {
         const POLLS: usize = 4;
         let mut pml = self.pml();
         Progress::made_if((0..POLLS).all(|_| pml.poll().is_made()) || !pml.is_idle())
+    }
+
+    /// Polls the BTLs, and then only the [servers](Tasks::start_server) among the tasks that have
+    /// been woken. Returns the progress of each of the two.
+    pub fn progress_servers(&self) -> (Progress, Progress) {
+        let (polled, mut served, mut others) = (self.pml().poll(), Progress::Idle, Vec::new());
+        let next_woken = || self.pml().next_woken();
+        while let Some(task) = next_woken() {
+            if self.tasks.is_server(task) {
+                self.tasks.wake(task);
+                self.note_change();
+                served = Progress::Made;
+            } else {
+                others.push(task);
+            }
+        }
+        others.into_iter().for_each(|task| self.pml().wake(Some(task)));
+        (polled, served)
     }
 
     /// Polls the BTLs, and then the tasks that have been woken.

@@ -1,10 +1,23 @@
 //! How the members of a group lie on the hosts. A rank works that out alone, with no message.
 
 use rustc_hash::FxHashMap;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::bootstrap::{HostMap, JobId};
 use crate::group::Group;
 use crate::peer::{Peer, ProcTable};
+
+/// Where on its host a process is bound: the package, the NUMA node and the L3 cache, in that
+/// order. Each is a number that is the same for all processes inside that object, or
+/// [`CpuLocation::ANYWHERE`] if the process may leave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct CpuLocation(pub [u32; 3]);
+
+impl CpuLocation {
+    pub const ANYWHERE: u32 = u32::MAX;
+    pub const UNBOUND: Self = Self([Self::ANYWHERE; 3]);
+}
 
 /// The hosts of a group's members. Hosts are numbered in the order of their lowest ranks. The
 /// memory that this takes grows with the number of hosts and with the ranks of one host, and not

@@ -85,11 +85,11 @@ fn report_out_of_memory(size: usize) {
     let _ = std::io::stderr().write_all(&line.get_ref()[..line.position() as usize]);
 }
 
-static SHOULD_REFUSE_SCRATCH: OnceLock<fn() -> bool> = OnceLock::new();
+static SHOULD_REFUSE_SCRATCH: OnceLock<fn(usize) -> bool> = OnceLock::new();
 
-/// Makes each allocation of scratch memory fail for which `refuses` returns true. The simulator
-/// uses this to run out of memory at every step in turn.
-pub fn refuse_scratch_when(refuses: fn() -> bool) {
+/// Makes each allocation of scratch memory fail for whose length `refuses` returns true. The
+/// simulator uses this to run out of memory at every step in turn.
+pub fn refuse_scratch_when(refuses: fn(usize) -> bool) {
     SHOULD_REFUSE_SCRATCH.get_or_init(|| refuses);
 }
 
@@ -105,7 +105,7 @@ impl Allocation {
 
     /// Allocates `len` bytes, or returns an error for the call.
     pub fn try_new(len: usize) -> Result<Self> {
-        let is_refused = SHOULD_REFUSE_SCRATCH.get().is_some_and(|refuses| refuses());
+        let is_refused = SHOULD_REFUSE_SCRATCH.get().is_some_and(|refuses| refuses(len));
         let allocation = if is_refused { None } else { Self::allocate(len) };
         allocation
             .ok_or_else(|| error!(NoMem, "cannot allocate {len} bytes of working memory: {Limit}"))

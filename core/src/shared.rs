@@ -6,10 +6,11 @@
 //! one only if it lists itself. Each holder then [attaches](SharedBlock::attach) to the block. The
 //! block is free again once every holder has dropped its reference, so freeing takes no message.
 //!
-//! A writer [notifies](crate::pml::Pml::notify) the processes that may [wait](wait_until_at_least)
-//! for its write.
+//! A writer [notifies](crate::pml::Pml::notify) the processes that may
+//! [wait](wait_until_at_least_or_fail) for its write.
 
 use std::future::poll_fn;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::pin::Pin;
 use std::ptr::NonNull;
@@ -19,7 +20,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::{Context, Poll};
 
 use crate::Result;
-use crate::btl::Region;
+use crate::btl::{Region, WordId};
 use crate::engine::Engine;
 use crate::group::Group;
 use crate::peer::Peer;
@@ -32,6 +33,8 @@ const HEADER_BYTES: usize = 128;
 pub struct SharedBlock {
     /// The block, with its header.
     block: Region,
+    /// The id of the region's first word. It is made of the owner's index and the offset.
+    first_word_id: NonZeroU64,
     /// The engine owns the BTL, so this reference keeps the area mapped.
     _engine: Rc<Engine>,
 }
@@ -72,7 +75,9 @@ impl SharedBlock {
         (offset.is_multiple_of(HEADER_BYTES) && end <= area.len()).then(|| {
             // SAFETY: the offset lies in the area.
             let start = unsafe { area.cast::<u8>().add(offset) };
+            let id = (u64::from(owner.0) << u32::BITS) + (offset + HEADER_BYTES) as u64;
             Self {
+                first_word_id: NonZeroU64::new(id).expect("the header precedes the first word"),
                 block: NonNull::slice_from_raw_parts(start, end - offset),
                 _engine: engine.clone(),
             }
@@ -95,6 +100,12 @@ impl SharedBlock {
         // SAFETY: it is aligned and lies in the region.
         unsafe { self.region().cast::<u8>().add(offset).cast().as_ref() }
     }
+
+    /// Returns the id under which the word at a byte offset is waited for and notified.
+    #[inline]
+    pub fn word_id(&self, offset: usize) -> WordId {
+        WordId(self.first_word_id.saturating_add(offset as u64))
+    }
 }
 
 impl Drop for SharedBlock {
@@ -114,23 +125,27 @@ fn first_gap(blocks: &[Range<usize>], len: usize, needed: usize) -> Option<(usiz
 }
 
 /// Waits until a word that only grows is at least `value`, and acquires what its writer released.
+/// The writer is a thread of this process, and ends the process's sleep by its own means.
 #[inline]
 pub fn wait_until_at_least<'a>(
     engine: &'a Engine,
     word: &'a AtomicU64,
     value: u64,
 ) -> impl Future<Output = ()> {
-    WaitUntilAtLeast { engine, word, value, watch_key: None }
+    WaitUntilAtLeast { engine, word, id: None, value, watch_key: None }
 }
 
-/// Waits as [`wait_until_at_least`] does, but fails if one of `writers` fails first.
+/// Waits as [`wait_until_at_least`] does for the word at `offset` of a block. It fails if one of
+/// `writers` fails first.
 pub fn wait_until_at_least_or_fail<'a>(
     engine: &'a Engine,
     writers: &'a Group,
-    word: &'a AtomicU64,
+    block: &'a SharedBlock,
+    offset: usize,
     value: u64,
 ) -> impl Future<Output = Result<()>> {
-    let mut wait = WaitUntilAtLeast { engine, word, value, watch_key: None };
+    let (word, id) = (block.word(offset), Some(block.word_id(offset)));
+    let mut wait = WaitUntilAtLeast { engine, word, id, value, watch_key: None };
     poll_fn(move |context| {
         if Pin::new(&mut wait).poll(context).is_ready() {
             return Poll::Ready(Ok(()));
@@ -143,6 +158,7 @@ pub fn wait_until_at_least_or_fail<'a>(
 struct WaitUntilAtLeast<'a> {
     engine: &'a Engine,
     word: &'a AtomicU64,
+    id: Option<WordId>,
     value: u64,
     /// The key from `Pml::watch`, once the pml polls the word for this future.
     watch_key: Option<usize>,
@@ -158,8 +174,9 @@ impl Future for WaitUntilAtLeast<'_> {
         }
         if self.watch_key.is_none() {
             // SAFETY: the word outlives this future, whose drop ends the watch.
-            let key =
-                unsafe { self.engine.pml().watch(self.word, self.value, TaskId::of(context)) };
+            let key = unsafe {
+                self.engine.pml().watch(self.word, self.id, self.value, TaskId::of(context))
+            };
             self.watch_key = Some(key);
         }
         Poll::Pending

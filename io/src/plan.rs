@@ -58,8 +58,16 @@ impl Plan {
     }
 
     /// Whether an access should go through the aggregators. `spans` has the range of the file for
-    /// each rank that has data, sorted by their starts.
-    pub fn is_worth_aggregating(&self, direction: Direction, spans: &[Range<u64>]) -> bool {
+    /// each rank that has data, sorted by their starts, and `bytes` is all their data.
+    pub fn is_worth_aggregating(
+        &self,
+        direction: Direction,
+        spans: &[Range<u64>],
+        bytes: u128,
+    ) -> bool {
+        // Aggregation moves each byte twice, which is no better than sieving twice as many.
+        let sieved: u128 = spans.iter().map(|span| u128::from(span.end - span.start)).sum();
+        let is_dense_read = direction == Direction::Read && sieved <= 2 * bytes;
         let interleaved = !spans.is_sorted_by(|before, after| before.end <= after.start);
         // Ranks that keep to their own parts gain only if they would contend for Lustre's stripes.
         let stripe = u64::from(self.buffering.striping.unit);
@@ -71,6 +79,7 @@ impl Plan {
         match self.buffering.policy {
             BufferingHints::NEVER => false,
             BufferingHints::ALWAYS => !spans.is_empty(),
+            _ if is_dense_read => false,
             _ => interleaved || (direction == Direction::Write && share_stripes()),
         }
     }

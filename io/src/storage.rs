@@ -336,6 +336,23 @@ impl Storage {
         Ok(filled + read_from(filled)?)
     }
 
+    /// Reads as many of the first bytes as this host has cached, and returns how many those are.
+    pub fn read_cached(&self, offset: u64, into: RawBytes) -> usize {
+        let part = libc::iovec { iov_base: into.address.cast(), iov_len: into.len };
+        let read = |file: &fs::File| {
+            // SAFETY: the bytes are valid, and are there to be read into.
+            Ok(unsafe {
+                libc::preadv2(file.as_raw_fd(), &part, 1, offset as i64, libc::RWF_NOWAIT)
+            })
+        };
+        // The read that follows reports any error.
+        if self.bypasses_cache {
+            0
+        } else {
+            self.with_file(read).map_or(0, |count| count.max(0) as usize)
+        }
+    }
+
     /// Repeats a system call until it has moved all of `bytes` or moves nothing, and returns how
     /// many it has moved.
     fn transfer(

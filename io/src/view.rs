@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use convoy_core::datatype::{Datatype, Primitive};
+use convoy_core::datatype::{Datatype, Primitive, StridedRuns};
 use convoy_core::{Result, ensure, error};
 
 use crate::representation::{Encoding, Representation, stored_datatype};
@@ -121,6 +121,17 @@ impl View {
                 visit(self.displacement + at as u64, len)
             });
         }
+    }
+
+    /// Works as [`View::for_each_run`] does, but passes regular runs together.
+    pub(crate) fn for_each_strided_runs(
+        &self,
+        stream: Range<usize>,
+        mut visit: impl FnMut(StridedRuns),
+    ) {
+        self.stored_filetype.for_each_strided_runs(stream.start, stream.len(), |runs| {
+            visit(StridedRuns { at: self.displacement as isize + runs.at, ..runs })
+        });
     }
 
     /// Returns the offset in the file of a byte of the stream.

@@ -27,7 +27,8 @@ mod transport_report;
 mod transports;
 mod wait;
 
-mod yield_backoff;
+mod idling;
+mod window_thread;
 
 pub use bsend::BsendBuffer;
 pub use components::{descriptors, registry};

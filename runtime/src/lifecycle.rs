@@ -55,6 +55,7 @@ impl Process {
     /// Makes progress until all ranks have called `MPI_Finalize`, and then leaves the job.
     pub fn finalize(&self) -> Result<()> {
         self.stop_progress_thread();
+        self.stop_window_thread();
         self.finalize_world()?;
         self.leave();
         Ok(())
@@ -85,6 +86,7 @@ impl Process {
     pub fn leave(&self) {
         without_side_effects(|| {
             self.stop_progress_thread();
+            self.stop_window_thread();
             self.finish_dpm();
             self.wait_until(|| self.engine().pml().close());
             self.close_dpm_client();

@@ -80,6 +80,9 @@ const ON: u8 = 2;
 
 struct Lock {
     mode: AtomicU8,
+    /// Whether the program's threads may call MPI at the same time. The lock may also be on only
+    /// for a thread of Convoy's.
+    is_for_program: AtomicBool,
     /// Whether a thread is inside MPI. This is not used once the lock is on.
     thread_is_inside_mpi: AtomicBool,
     /// The MPI function that the holder is in.
@@ -90,6 +93,7 @@ struct Lock {
 
 static LOCK: Lock = Lock {
     mode: AtomicU8::new(OFF),
+    is_for_program: AtomicBool::new(false),
     thread_is_inside_mpi: AtomicBool::new(false),
     current_call: AtomicPtr::new(std::ptr::null_mut()),
     mutex: RawMutex::INIT,
@@ -101,6 +105,7 @@ static LOCK: Lock = Lock {
 /// `wake` ends the sleep of a thread that waits inside MPI, which then takes the lock itself.
 pub fn enable(wake: impl Fn()) {
     const PAUSE: Duration = Duration::from_micros(100);
+    LOCK.is_for_program.store(true, Relaxed);
     if LOCK.mode.fetch_max(REQUESTED, SeqCst) == ON {
         return;
     }
@@ -127,6 +132,11 @@ fn fence_all_threads() {
 #[inline(always)]
 pub fn is_enabled() -> bool {
     LOCK.mode.load(Relaxed) == ON
+}
+
+/// Whether [`enable`] has been called.
+pub(crate) fn is_enabled_for_program() -> bool {
+    LOCK.is_for_program.load(Relaxed)
 }
 
 /// A value that only the holder of the lock can reach.
@@ -172,6 +182,15 @@ pub fn enter() -> Guard {
 pub fn with<T: Send>(action: impl FnOnce(Held<'static>) -> T + Send) -> T {
     let _guard = enter();
     action(Held(PhantomData))
+}
+
+/// Works as [`with`] does, unless another thread holds the lock. The lock must be switched on.
+pub(crate) fn try_with<T: Send>(action: impl FnOnce(Held<'static>) -> T + Send) -> Option<T> {
+    assert!(is_enabled(), "only the mutex can be tried");
+    LOCK.mutex.try_lock().then(|| {
+        let _guard = Guard { _not_send: PhantomData };
+        action(Held(PhantomData))
+    })
 }
 
 impl Guard {

@@ -12,10 +12,12 @@ use convoy_core::coll::{Component, Preference};
 use convoy_core::comm::{Comm, CommId, CommSpec};
 use convoy_core::engine::Engine;
 use convoy_core::group::Group;
+use convoy_core::locality::CpuLocation;
 use convoy_core::mca::{Origin, Registry, Verbosity};
 use convoy_core::peer::Peer;
 use convoy_core::pml::MAX_RANKS;
 use convoy_core::{Result, ensure};
+use convoy_topology::{Binding, Confinement, Level};
 
 use crate::dynamic::DpmState;
 use crate::instrument::Instruments;
@@ -25,6 +27,7 @@ use crate::progress_thread::ProgressThread;
 use crate::settings::Settings;
 use crate::stall::StallState;
 use crate::wait::WaitState;
+use crate::window_thread::WindowThread;
 use crate::{settings_check, transports};
 
 /// MPI's levels of thread support.
@@ -52,6 +55,7 @@ pub struct Process {
     coll_selector: RefCell<Rc<CollSelector>>,
     pub(crate) wait_state: WaitState,
     pub(crate) progress_thread: ProgressThread,
+    pub(crate) window_thread: WindowThread,
     pub(crate) stall_state: StallState,
     pub(crate) dpm: DpmState,
 }
@@ -138,6 +142,7 @@ impl Process {
 
         let name = proc_table.describe(proc_table.me()).to_string();
         let engine = Engine::new(btls, proc_table, bootstrap.clone(), registry);
+        engine.locate_cpus_with(cpu_location);
         let spec =
             |first, size, rank| CommSpec::new(Rc::new(Group::range(Peer(first), size)), rank);
         Ok(Self {
@@ -151,6 +156,7 @@ impl Process {
             comm_self: coll_selector.make(&engine, CommId::SELF, spec(rank, 1, 0), "MPI_COMM_SELF"),
             wait_state: WaitState::new(&engine, registry)?,
             progress_thread: ProgressThread::default(),
+            window_thread: WindowThread::default(),
             stall_state: StallState::new(Settings::read(registry).abort_on_deadlock),
             instruments: Rc::default(),
             dpm: DpmState::default(),
@@ -206,6 +212,16 @@ impl Process {
         }
         Ok(self.coll_selector.borrow().clone())
     }
+}
+
+fn cpu_location() -> CpuLocation {
+    let binding = Binding::current();
+    CpuLocation([Level::Package, Level::Numa, Level::L3Cache].map(|level| {
+        match binding.confinement(level) {
+            Confinement::Within(lowest_cpu) => lowest_cpu,
+            Confinement::Unknown | Confinement::Several => CpuLocation::ANYWHERE,
+        }
+    }))
 }
 
 fn is_profiled(registry: &Registry) -> bool {

@@ -7,14 +7,19 @@ convoy_core::parameters! {
         /// Whether to check that tags are in range, that datatypes are committed, and that buffers
         /// are not null or aliased. Handles, ranks, counts and output pointers are always checked.
         param_check: bool = true, level 3, anytime;
-        /// How many microseconds a waiting rank polls before it sleeps in the kernel.
-        spin_microseconds: u32 = 1000, level 4, range 0..=10_000_000;
+        /// How many microseconds a waiting rank polls before it sleeps in the kernel. A wake-up
+        /// then adds under 1% to its wait. Where ranks outnumber CPUs, a rank polls for a tenth of
+        /// this for every four ranks on a CPU.
+        spin_microseconds: u32 = 10_000, level 4, range 0..=10_000_000;
         /// Whether a waiting rank gives up its CPU after every poll. It does so anyway when a host
         /// has more ranks than CPUs.
         yield_when_idle: bool = false, level 4;
         /// Whether a thread finishes transfers and nonblocking collectives while the program
         /// computes. It sleeps until there is work. Every MPI call then takes a lock.
         async_progress: bool = false, level 3;
+        /// Whether a thread answers one-sided accesses while the program computes. It starts with
+        /// the first window that is served by messages, and every MPI call then takes a lock.
+        window_thread: bool = true, level 4;
         /// Whether a proven deadlock ends the job. If not, it is reported and the ranks are left
         /// for a debugger.
         abort_on_deadlock: bool = true, level 3;

@@ -61,7 +61,11 @@ impl Sleepers {
 
     /// Whether the caller may park and leave the polling to another thread.
     pub fn has_poller(&self) -> bool {
-        self.pollers.get() > 0 || self.list.borrow().iter().any(Sleeper::is_in_kernel)
+        self.pollers.get() > 0 || self.is_one_in_kernel()
+    }
+
+    pub fn is_one_in_kernel(&self) -> bool {
+        self.list.borrow().iter().any(Sleeper::is_in_kernel)
     }
 
     /// Lists the MPI function of each thread that has not been woken.

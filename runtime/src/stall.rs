@@ -203,7 +203,7 @@ impl Process {
 
     /// Returns the reason why the job must not be ended for a deadlock, if there is one.
     fn reason_not_to_abort(&self, blocked_threads: usize) -> Option<&'static str> {
-        if lock::is_enabled() && program_threads() != Some(blocked_threads) {
+        if lock::is_enabled_for_program() && program_threads() != Some(blocked_threads) {
             Some("under MPI_THREAD_MULTIPLE a thread that is outside MPI may yet send")
         } else if self.is_inhibited() {
             Some("something outside MPI's messages, such as a generalized request, may end a wait")

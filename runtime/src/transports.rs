@@ -12,7 +12,7 @@ use convoy_core::pml::Btls;
 use convoy_core::{Result, ensure};
 
 use crate::plugins::{self, PluginFile};
-use crate::settings::{BtlSettings, SelfSettings};
+use crate::settings::{BtlSettings, SelfSettings, Settings};
 
 pub const BUILT_IN: [&str; 3] = ["self", "sm", "tcp"];
 
@@ -62,7 +62,11 @@ pub fn open(
             convoy_bootstrap::say(&format!("rank {rank} passes over:{reasons}"));
         }
         if allowed.contains(&"tcp") {
-            btls.push((TCP_PRIORITY, "tcp", convoy_btl_tcp::open(registry, rank_info)?));
+            // A rank that yields after every poll cannot afford one that overlooks a socket.
+            let oversubscribed =
+                rank_info.oversubscribed || Settings::read(registry).yield_when_idle;
+            let rank_info = RankInfo { oversubscribed, ..rank_info.clone() };
+            btls.push((TCP_PRIORITY, "tcp", convoy_btl_tcp::open(registry, &rank_info)?));
         }
         let others =
             if on_this_host < job.size() as usize { "on other hosts" } else { "on this host" };

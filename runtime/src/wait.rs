@@ -1,5 +1,5 @@
-//! How a call waits: it spins briefly, then yields the CPU between polls, and then sleeps in the
-//! kernel.
+//! How a call waits: it polls, perhaps yields the CPU between polls, and then sleeps in the kernel.
+//! [`idling`](crate::idling) decides when.
 //!
 //! The engine is the one value that holds a process's pml, its BTLs and its tasks (the collectives
 //! in progress). To poll is to run its progress function once, like `opal_progress`. A local call
@@ -12,6 +12,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use convoy_core::bootstrap::RankInfo;
 use convoy_core::btl::Sleep;
 use convoy_core::engine::{Engine, Progress};
 use convoy_core::mca::Registry;
@@ -23,19 +24,16 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use smallvec::SmallVec;
 
 use crate::Process;
+use crate::idling::{Idling, Step};
 use crate::lock::{self, Held};
 use crate::settings::{Counters, Settings};
 use crate::sleepers::{Condition, KernelSleep};
-use crate::yield_backoff::YieldBackoff;
 
 /// The settings and the descriptors with which a blocked call spins, yields and sleeps.
 pub(crate) struct WaitState {
     /// The number of idle polls before the clock is first read, and between readings.
     polls_per_clock_read: u32,
-    /// A wait spins for `spin_for`, and then yields between polls until `yield_until` has passed.
-    spin_for: Duration,
-    yield_until: Duration,
-    yield_backoff: YieldBackoff,
+    idling: Idling,
     /// Counts the calls of [`Process::progress_occasionally`] and [`Process::progress_now`].
     local_call_count: Cell<u8>,
     descriptors: RefCell<Rc<[RawFd]>>,
@@ -45,8 +43,6 @@ pub(crate) struct WaitState {
 }
 
 impl WaitState {
-    /// This is longer than a round trip over any fast network, and much shorter than a time slice.
-    const SPIN_FOR: Duration = Duration::from_micros(50);
     /// A call that must not block sleeps for this long in place of a yield, while yields are
     /// costly.
     const SHORT_SLEEP: Duration = Duration::from_micros(20);
@@ -55,16 +51,21 @@ impl WaitState {
         let settings = Settings::read(registry);
         let is_oversubscribed =
             settings.yield_when_idle || engine.bootstrap().rank_info().oversubscribed;
-        let eventfd = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-            .map_err(|cause| error!(Other, "cannot make an eventfd: {cause}; raise `ulimit -n`"))?;
+        let ranks_per_cpu = is_oversubscribed.then(|| {
+            let RankInfo { job, rank, oversubscribed, .. } = engine.bootstrap().rank_info();
+            let cpus = convoy_topology::cpus::allowed().map_or(1, |cpus| cpus.len());
+            let ranks = if *oversubscribed { job.ranks_on_host_of(*rank).count() } else { 1 };
+            (ranks / cpus.max(1)) as u32
+        });
         Ok(Self {
             polls_per_clock_read: if is_oversubscribed { 0 } else { 32 },
-            spin_for: if is_oversubscribed { Duration::ZERO } else { Self::SPIN_FOR },
-            yield_until: Duration::from_micros(settings.spin_microseconds.into()),
-            yield_backoff: YieldBackoff::new(),
+            idling: Idling::new(
+                ranks_per_cpu,
+                Duration::from_micros(settings.spin_microseconds.into()),
+            ),
             local_call_count: Cell::new(0),
             descriptors: RefCell::new(engine.pml().descriptors().into()),
-            eventfd,
+            eventfd: Wakeup::new_eventfd()?,
             counters: Counters::attach(registry),
         })
     }
@@ -72,14 +73,21 @@ impl WaitState {
     /// Lets another rank run, if ranks outnumber CPUs.
     #[inline]
     fn yield_cpu(&self, held: Held<'_>) {
-        let by_yielding = || held.unlocked(std::thread::yield_now);
-        if self.spin_for.is_zero() && !self.yield_backoff.try_yield(by_yielding) {
+        if !self.idling.is_oversubscribed() {
+            return;
+        }
+        let now = Instant::now();
+        let mut period = self.idling.begin(now);
+        if self.idling.next_step(&mut period, now) == Step::Yield {
+            held.unlocked(std::thread::yield_now);
+            self.idling.note_yield(&mut period, Instant::now());
+        } else {
             held.unlocked(|| std::thread::sleep(Self::SHORT_SLEEP));
         }
     }
 
     pub fn wakeup(&self) -> Wakeup<'_> {
-        Wakeup(self.eventfd.as_fd())
+        Wakeup::of(&self.eventfd)
     }
 
     /// Reads the BTLs' descriptors again after a BTL has been opened, and wakes a thread that is
@@ -95,14 +103,23 @@ impl WaitState {
 #[derive(Clone, Copy)]
 pub(crate) struct Wakeup<'a>(BorrowedFd<'a>);
 
-impl Wakeup<'_> {
+impl<'a> Wakeup<'a> {
+    pub fn new_eventfd() -> Result<OwnedFd> {
+        rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map_err(|cause| error!(Other, "cannot make an eventfd: {cause}; raise `ulimit -n`"))
+    }
+
+    pub fn of(eventfd: &'a OwnedFd) -> Self {
+        Self(eventfd.as_fd())
+    }
+
     pub fn wake(self) {
         // The count cannot overflow: each sleep that it ends clears it.
         let _ = rustix::io::write(self.0, &1u64.to_ne_bytes());
     }
 
     /// Sleeps until this eventfd, a BTL's descriptor or the launcher's is readable.
-    fn block(self, btls: &[RawFd], sleep: Sleep, launcher_fd: Option<BorrowedFd<'_>>) {
+    pub fn block(self, btls: &[RawFd], sleep: Sleep, launcher_fd: Option<BorrowedFd<'_>>) {
         let timeout = match sleep {
             Sleep::AtMost(time) => Timespec::try_from(time).ok(),
             _ => None,
@@ -255,28 +272,35 @@ impl Process {
 
     #[inline(always)]
     fn spin_then_sleep(&self, done: &mut Condition<'_>) {
-        let (wait_state, held, mut idle_since) = (&self.wait_state, self.held(), None);
-        let yield_cpu = || held.sleepers().unlock_between_polls(held, std::thread::yield_now);
+        let (WaitState { idling, polls_per_clock_read, .. }, held) =
+            (&self.wait_state, self.held());
+        let mut idle_period = None;
         loop {
             let mut busy = false;
-            for _ in 0..=wait_state.polls_per_clock_read {
+            for _ in 0..=*polls_per_clock_read {
                 busy = self.engine().progress().is_made();
                 if busy {
-                    idle_since = None;
+                    if let Some(period) = idle_period.take() {
+                        idling.end(period, Instant::now);
+                    }
                     if done() {
                         return;
                     }
                 }
             }
-            let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
-            if busy || idle < wait_state.spin_for {
-                self.end_stall();
-                held.sleepers().unlock_between_polls(held, || ());
-            } else if !(idle < wait_state.yield_until
-                && wait_state.yield_backoff.try_yield(yield_cpu)
-                || done())
-            {
-                self.sleep(done);
+            let now = Instant::now();
+            let period = idle_period.get_or_insert_with(|| idling.begin(now));
+            match if busy { Step::Spin } else { idling.next_step(period, now) } {
+                Step::Spin => {
+                    self.end_stall();
+                    held.sleepers().unlock_between_polls(held, || ());
+                }
+                Step::Yield => {
+                    held.sleepers().unlock_between_polls(held, std::thread::yield_now);
+                    idling.note_yield(period, Instant::now());
+                }
+                Step::Sleep if done() => return,
+                Step::Sleep => self.sleep(done),
             }
             if done() {
                 return;
@@ -292,6 +316,7 @@ impl Process {
             return held.sleepers().park(held, done);
         }
         let (max_sleep, launcher_fd) = self.report_stall_if_due();
+        self.take_over_from_window_thread();
         let sleep = engine.pml().arm().min(max_sleep);
         if sleep != Sleep::No {
             wait_state.counters.sleeps.add(1);
@@ -309,5 +334,6 @@ impl Process {
             }
         }
         engine.pml().disarm();
+        self.hand_back_to_window_thread();
     }
 }

@@ -108,12 +108,44 @@ CASE(rounding) {
     for (int count = 1; count <= 1 << 18; count *= 8) {
         union { double value; uint64_t bits; } *data = zeroed(count, sizeof *data);
         for (int i = 0; i < count; i++) data[i].value = (drand48() - 0.5) * (1L << lrand48() % 60);
+        double *first = zeroed(count, sizeof *first);
+        MPI_Comm comm;
+        MPI_Comm_dup(WORLD, &comm);
+        /* A communicator's first call must round as its later ones do. */
+        MPI_Allreduce(data, first, count, MPI_DOUBLE, MPI_SUM, comm);
+        for (int i = 0; i < 8; i++) MPI_Barrier(comm);
         usleep(getpid() % 7 * 300); /* The order of arrival differs from run to run. */
-        MPI_Allreduce(MPI_IN_PLACE, data, count, MPI_DOUBLE, MPI_SUM, WORLD);
+        MPI_Allreduce(MPI_IN_PLACE, data, count, MPI_DOUBLE, MPI_SUM, comm);
+        CHECK(memcmp(first, data, count * sizeof *first) == 0);
+        MPI_Comm_free(&comm);
+        free(first);
         for (int i = 0; i < count; i++) hash = hash * 31 + data[i].bits;
         free(data);
     }
     printf("%llx\n", (unsigned long long)hash);
+}
+
+/* One element of this type is contiguous, and several are not. */
+CASE(in_place_reduce_scatter_of_a_padded_type) {
+    struct { double value; int index; } *data = zeroed(size, sizeof *data);
+    for (int call = 0; call < 8; call++) {
+        for (int i = 0; i < size; i++) data[i].value = 100 * i + (rank + i + call) % size, data[i].index = rank;
+        MPI_Reduce_scatter_block(MPI_IN_PLACE, data, 1, MPI_DOUBLE_INT, MPI_MAXLOC, WORLD);
+        CHECK_EQ(data[0].value, 100 * rank + size - 1);
+        CHECK_EQ((data[0].index + rank + call) % size, size - 1);
+    }
+    free(data);
+}
+
+CASE(a_gathered_block_that_is_too_long_fails_a_root_that_comes_last) {
+    int block[2] = {0}, *all = zeroed(size, sizeof *all);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    for (int i = 0; i < 8; i++) MPI_Barrier(WORLD);
+    if (rank == 0) usleep(50000);
+    int class, code = MPI_Gather(block, rank == 1 ? 2 : 1, MPI_INT, all, 1, MPI_INT, 0, WORLD);
+    MPI_Error_class(code, &class);
+    CHECK_EQ(class, rank == 0 ? MPI_ERR_TRUNCATE : MPI_SUCCESS);
+    free(all);
 }
 
 CASE(balanced_dims) {

@@ -94,3 +94,23 @@ CASE(one_ranks_bad_argument_fails_a_collective_access_on_all) {
     SUCCEEDS(MPI_File_write_all(file, values, 4, MPI_INT, MPI_STATUS_IGNORE));
     SUCCEEDS(MPI_File_close(&file));
 }
+
+/* The runs are too many, and too irregular, to be planned in one exchange. */
+CASE(a_collective_access_has_very_many_irregular_runs) {
+    enum { RUNS = 300000 };
+    int *places = zeroed(RUNS, sizeof(int)), *back = zeroed(RUNS, sizeof(int));
+    for (int i = 0; i < RUNS; i++) places[i] = i * size + (rank + i / 3 + i % 7) % size;
+    MPI_Datatype scattered;
+    MPI_Type_create_indexed_block(RUNS, 1, places, MPI_INT, &scattered);
+    MPI_Type_commit(&scattered);
+    MPI_File file = open_file("irregular", MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE);
+    SUCCEEDS(MPI_File_set_view(file, 0, MPI_INT, scattered, "native", MPI_INFO_NULL));
+    SUCCEEDS(MPI_File_write_at_all(file, 0, places, RUNS, MPI_INT, MPI_STATUS_IGNORE));
+    SUCCEEDS(MPI_File_read_at_all(file, 0, back, RUNS, MPI_INT, MPI_STATUS_IGNORE));
+    CHECK(memcmp(back, places, RUNS * sizeof(int)) == 0);
+    SUCCEEDS(MPI_File_set_view(file, 0, MPI_INT, MPI_INT, "native", MPI_INFO_NULL));
+    SUCCEEDS(MPI_File_read_at(file, rank * RUNS, back, RUNS, MPI_INT, MPI_STATUS_IGNORE));
+    CHECK_ASCENDING(back, RUNS, rank * RUNS);
+    MPI_File_close(&file);
+    MPI_Type_free(&scattered);
+}

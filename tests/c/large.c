@@ -1,4 +1,6 @@
 /* Jobs that are too wide or too long for `make test`. ci/large-jobs runs them. */
+#include <sys/stat.h>
+
 #include "variables.h"
 
 /* Its own pages and its share of those of shared memory, in KiB. The pages of files are the cache's. */
@@ -21,6 +23,34 @@ static long greatest(long value) {
 }
 
 /* Prints the most private memory that any rank had after MPI_Init, and after the collectives. */
+/* Returns the KiB of the host's shared memory that have been touched, by any rank. */
+static long touched_shared_memory(void) {
+    for (int descriptor = 0; descriptor < 4096; descriptor++) {
+        char path[32], target[64] = "";
+        struct stat status;
+        snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+        if (readlink(path, target, sizeof target - 1) > 0 && strstr(target, "memfd:convoy-sm") && !fstat(descriptor, &status))
+            return status.st_blocks / 2;
+    }
+    FAIL("%s", "the rank has no shared memory");
+}
+
+/* Dense exchanges on one host, both as collectives and as messages. */
+CASE(full) {
+    enum { EACH = 4 << 10 };
+    int *out = ascending(size * EACH, rank), *in = zeroed(size * EACH, sizeof *in);
+    for (int round = 0; round < 8; round++) {
+        MPI_Alltoall(round % 2 ? MPI_IN_PLACE : out, EACH, MPI_INT, in, EACH, MPI_INT, WORLD);
+        for (int peer = 0; peer < size && round % 2 == 0; peer++) CHECK_ASCENDING(in + peer * EACH, EACH, peer + rank * EACH);
+    }
+    for (int distance = 1; distance <= 20; distance++)
+        for (int round = 0; round < 40; round++)
+            MPI_Sendrecv(out, 4 * EACH, MPI_INT, (rank + distance) % size, 0, in, 4 * EACH, MPI_INT, MPI_ANY_SOURCE, 0, WORLD,
+                         MPI_STATUS_IGNORE);
+    MPI_Barrier(WORLD);
+    if (rank == 0) printf("shared %ld\n", touched_shared_memory() / size);
+}
+
 CASE(wide) {
     long at_start = private_memory();
     for (int each = 1; each <= 1024; each *= 32) {

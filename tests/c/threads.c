@@ -241,6 +241,14 @@ CASE(a_blocked_rank_uses_no_cpu) {
     wait_three_seconds_for_rank_0(0);
 }
 
+CASE(a_blocked_rank_with_a_window_uses_no_cpu) {
+    MPI_Win window;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
+    MPI_Comm_dup(WORLD, &comms[0]);
+    wait_three_seconds_for_rank_0(0);
+    MPI_Win_free(&window);
+}
+
 THREADED_CASE(blocked_threads_use_no_cpu) {
     fork_threads(wait_three_seconds_for_rank_0);
     join_threads();

@@ -1,20 +1,23 @@
 //! The BTL's state in one rank, once that rank has attached to its host's segment.
 
+mod fast_boxes;
 mod receive;
 mod send;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use convoy_core::Error;
-use convoy_core::btl::{Key, Region, Sleep};
+use convoy_core::btl::{AwaitedWords, Key, Region, Sleep, WordId};
 use convoy_core::peer::Peer;
 
+use self::fast_boxes::FastBoxes;
 use crate::doorbell::{Disarmed, Doorbell, WaitsFor};
 use crate::frag_buffers::FragBuffers;
 use crate::local_peer::LocalPeer;
 use crate::ring::Consumer;
-use crate::segment::{MailboxControl, Ring, Segment};
+use crate::segment::{ANY_WORD, MailboxControl, NO_WORD, Ring, Segment};
 use crate::settings::{Counters, Settings};
 use crate::sync::{FenceKind, Fences};
 
@@ -32,8 +35,9 @@ pub struct Module {
     first_peer: Peer,
     my_local_rank: usize,
     control: &'static MailboxControl,
-    /// The reading ends of this rank's rings: the FIFO, then each fast box that has been claimed.
+    /// The reading ends of this rank's rings: the FIFO, then each fast box that has a sender.
     consumers: Vec<Consumer<Ring>>,
+    fast_boxes: FastBoxes,
     frag_buffers: FragBuffers,
     fence_kind: FenceKind,
     max_frame_payload: usize,
@@ -81,6 +85,7 @@ impl Module {
             control: peers[my_local_rank].control,
             // SAFETY: the segment is dropped after the consumers.
             consumers: vec![Consumer::new(unsafe { segment.own_ring(0) })],
+            fast_boxes: FastBoxes::default(),
             frag_buffers: FragBuffers::new(my_local_rank),
             peers,
             local_ranks,
@@ -116,9 +121,40 @@ impl Module {
         )
     }
 
-    pub fn notify(&self, peers: &[Peer]) {
-        for index in peers.iter().filter_map(|&peer| self.local_rank_of(peer)) {
-            self.wake(index);
+    pub fn set_awaited_words(&mut self, words: AwaitedWords) {
+        let id = match words {
+            AwaitedWords::None => NO_WORD,
+            AwaitedWords::One(WordId(id)) => id.get(),
+            AwaitedWords::Several => ANY_WORD,
+        };
+        let (awaited, sleepers) =
+            (&self.control.awaited_word.0, &self.segment.header().word_sleepers);
+        match (awaited.swap(id, Relaxed), id) {
+            (previous, _) if previous == id => return,
+            (NO_WORD, _) => sleepers.fetch_add(1, Relaxed),
+            (_, NO_WORD) => sleepers.fetch_sub(1, Relaxed),
+            _ => 0,
+        };
+        // Otherwise the fence is that of `arm`, which follows.
+        if id != NO_WORD && Doorbell(&self.control.doorbell.0).is_armed() {
+            self.fence_kind.heavy();
+        }
+    }
+
+    #[inline]
+    pub fn notify(&self, word: WordId) {
+        self.fence_kind.light();
+        if self.segment.header().word_sleepers.load(Relaxed) != 0 {
+            self.wake_word_sleepers(word);
+        }
+    }
+
+    #[cold]
+    fn wake_word_sleepers(&self, WordId(id): WordId) {
+        for (index, peer) in self.peers.iter().enumerate() {
+            if [id.get(), ANY_WORD].contains(&peer.control.awaited_word.0.load(Relaxed)) {
+                self.wake(index);
+            }
         }
     }
 
@@ -184,7 +220,7 @@ impl Module {
                 (ready, peer.refused_slots) = (true, 0);
             }
         }
-        if ready { Sleep::No } else { Sleep::UntilWoken }
+        if ready { Sleep::No } else { self.fence_kind.longest_sleep() }
     }
 
     fn has_frames(&self) -> bool {
@@ -192,6 +228,7 @@ impl Module {
     }
 
     pub fn disarm(&mut self) {
+        self.set_awaited_words(AwaitedWords::None);
         if Doorbell(&self.control.doorbell.0).disarm() == Disarmed::ByPeer {
             self.unread_wakeups += 1;
         }

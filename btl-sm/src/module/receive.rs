@@ -12,8 +12,8 @@ use zerocopy::FromBytes;
 use super::Module;
 use crate::doorbell::Doorbell;
 use crate::local_peer::LocalPeer;
-use crate::record::{self, FragBufferRef, RecordHeader, RecordKind};
-use crate::ring::{Consumer, RingMemory};
+use crate::record::{self, FragBufferRef, Notice, RecordHeader, RecordKind};
+use crate::ring::RingMemory;
 use crate::{frag_buffers, single_copy};
 
 /// The most records taken from one ring in one poll, so that a busy peer cannot starve the others.
@@ -25,29 +25,37 @@ impl Module {
     pub fn poll(&mut self, sink: &mut dyn Sink) -> bool {
         single_copy::increment_heartbeat(&self.control.heartbeat.0);
         let mut busy = false;
-        for index in 0..self.consumers.len() {
-            if self.consumers[index].peek().is_some() {
+        // The FIFO's notices add and remove fast boxes during this loop.
+        let mut index = 0;
+        while let Some(consumer) = self.consumers.get(index) {
+            if consumer.peek().is_some() {
                 self.drain_ring(index, sink);
                 busy = true;
             }
+            index += 1;
         }
         busy
     }
 
-    /// Delivers every frame that had arrived before this call. A ring cannot hold more records than
-    /// it has slots, so that number bounds the loop even if a peer keeps sending.
+    /// Delivers every frame that had arrived before this call.
     pub fn drain_all(&mut self, sink: &mut dyn Sink) {
         // The FIFO is read first. Its records may announce new fast boxes, which extend `consumers`
         // during this loop.
         let mut index = 0;
-        while let Some(consumer) = self.consumers.get(index) {
-            for _ in 0..consumer.slots.count() {
-                if self.consumers[index].peek().is_none() {
-                    break;
-                }
-                self.drain_ring(index, sink);
-            }
+        while index < self.consumers.len() {
+            self.drain_whole_ring(index, sink);
             index += 1;
+        }
+    }
+
+    /// A ring cannot hold more records than it has slots, so that number bounds the loop even if a
+    /// peer keeps sending.
+    pub(super) fn drain_whole_ring(&mut self, index: usize, sink: &mut dyn Sink) {
+        for _ in 0..self.consumers[index].slots.count() {
+            if self.consumers[index].peek().is_none() {
+                break;
+            }
+            self.drain_ring(index, sink);
         }
     }
 
@@ -136,8 +144,7 @@ impl Module {
         let (header, payload) = unsafe { record::read(&ring, slot, len) };
         before_delivery(from);
         let from = from.peer;
-        let (mut slots, mut payload_len, mut new_ring) =
-            (record::slots_for_payload(len), len, None);
+        let (mut slots, mut payload_len, mut notice) = (record::slots_for_payload(len), len, None);
         match kind {
             RecordKind::Frame if len < frag_buffers::MIN_PAYLOAD_LEN => {
                 // Prefetching brings the payload into the cache while the pml matches the header.
@@ -156,24 +163,14 @@ impl Module {
                 sink.deliver(from, header, unsafe { &*memory });
                 self.frag_buffers.push(frag_buffer);
             }
-            RecordKind::SwitchToFastBox => new_ring = Some(header[0] as usize),
+            RecordKind::Notice => notice = Some(Notice::decode(header).filter(|_| index == 0)?),
             RecordKind::Rewind => slots = ring.count() - slot,
         }
         consumer.pop(slots);
-        if let Some(ring) = new_ring {
-            self.open_fast_box(ring)?;
+        if let Some(notice) = notice {
+            self.handle_notice(notice, sender, sink)?;
         }
         Some(payload_len)
-    }
-
-    /// Begins to read a fast box that a peer has claimed. Returns `None` if that is not the next
-    /// ring.
-    #[cold]
-    fn open_fast_box(&mut self, ring: usize) -> Option<()> {
-        (ring == self.consumers.len() && ring < self.segment.layout.rings).then(|| {
-            // SAFETY: the segment is dropped after the consumers.
-            self.consumers.push(Consumer::new(unsafe { self.segment.own_ring(ring) }));
-        })
     }
 
     #[cold]

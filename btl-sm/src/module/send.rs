@@ -181,18 +181,16 @@ impl Module {
         receiver_index: usize,
         write: impl FnOnce(&mut Producer<Ring>) -> bool,
     ) -> bool {
-        if self.peers[receiver_index].route == Route::Unmapped && !self.map_ring(receiver_index, 0)
-        {
+        if !self.map_fifo(receiver_index) {
             return false;
         }
-        let peer = &mut self.peers[receiver_index];
-        if peer.frames_sent_to_fifo >= self.ring_threshold
-            && let Some(ring) = peer.claim_fast_box(self.my_local_rank, self.segment.layout.rings)
+        if self.peers[receiver_index].frames_sent_to_fifo >= self.ring_threshold
+            && let Some(ring) = self.claim_or_ask_for_fast_box(receiver_index)
         {
-            self.counters.rings_claimed.add(1);
             return self.map_ring(receiver_index, ring)
                 && write(&mut self.peers[receiver_index].producer);
         }
+        let peer = &mut self.peers[receiver_index];
         let sent = peer.with_fifo_locked(self.my_local_rank, write);
         peer.frames_sent_to_fifo = peer.frames_sent_to_fifo.saturating_add(sent.into());
         if !sent {
@@ -231,15 +229,17 @@ impl Module {
         }
     }
 
+    /// Maps a peer's FIFO on first use. Returns false after a fatal fault.
+    pub(super) fn map_fifo(&mut self, receiver_index: usize) -> bool {
+        self.peers[receiver_index].route != Route::Unmapped || self.map_ring(receiver_index, 0)
+    }
+
     /// Points a peer's producer at one of its rings. Returns false after a fatal fault.
     fn map_ring(&mut self, receiver_index: usize, ring: usize) -> bool {
-        // SAFETY: the segment is dropped after the peers.
+        // SAFETY: the peer keeps the mapping, and the segment is dropped after the peers.
         match unsafe { self.segment.map_ring(receiver_index, ring) } {
-            Ok(mapped) => {
-                let peer = &mut self.peers[receiver_index];
-                peer.producer = Producer::new(mapped, 0);
-                peer.route = if ring == 0 { Route::Fifo } else { Route::FastBox };
-            }
+            Ok(mapped) => self.peers[receiver_index]
+                .switch_to(if ring == 0 { Route::Fifo } else { Route::FastBox }, mapped),
             Err(cause) => self.fault = Some(Fault::Fatal(crate::setup_error(cause))),
         }
         self.fault.is_none()

@@ -10,7 +10,7 @@ use convoy_core::Result;
 use convoy_core::buffer::Buffer;
 use convoy_core::coll::{Allgather, Blocks, Team};
 
-use super::{alltoall, bcast};
+use super::{alltoall, bcast, ring};
 use crate::parts::{
     Branching, Hypercube, InFlight, Role, Tree, blocks_with_packed_slices, powers_of_two_below,
     total_block_bytes, unpack,
@@ -96,6 +96,12 @@ pub async fn ring(team: &Team, Allgather { send, receive }: &Allgather) -> Resul
     team.copy_to_self(send, &receive.block(team.rank()));
     let block = |distance| receive.block(team.rank_behind(distance));
     pass_around_ring(team, Some(team.rank_ahead(1)), Some(team.rank_behind(1)), block).await
+}
+
+/// Works as [`ring`] does, with each block pipelined in segments.
+pub async fn segmented_ring(team: &Team, call: &Allgather, segment_size: usize) -> Result<()> {
+    team.copy_to_self(&call.send, &call.receive.block(team.rank()));
+    ring::allgather(team, |rank| call.receive.block(rank), segment_size).await
 }
 
 /// Passes blocks around the ring of ranks. `block(k)` is the block that started at this rank minus

@@ -8,9 +8,9 @@
 use convoy_core::Result;
 use convoy_core::coll::{Allreduce, Team};
 
-use super::{allgather, bcast, reduce, reduce_scatter};
+use super::{allgather, bcast, reduce, reduce_scatter, ring};
 use crate::parts::{Branching, Chunks, Hypercube, Role, Tree};
-use crate::parts::{powers_of_two_below, receive_and_reduce, reduce_while_sending, segment_ranges};
+use crate::parts::{powers_of_two_below, receive_and_reduce, reduce_while_sending};
 
 /// Takes log₂ p rounds that each move n bytes, and two more unless p is a power of two (Thakur and
 /// others, 2005).
@@ -74,29 +74,29 @@ pub async fn rabenseifner(team: &Team, call: &Allreduce) -> Result<()> {
 
 /// Chunks go once around a ring to be reduced, and once more to be copied. That takes 2(p − 1)
 /// rounds which move 2n bytes (Patarasuk and Yuan, 2009). The operation must commute.
-///
-/// Unless `segment_size` is 0, this is repeated with chunks of that many bytes, which are then
-/// still in the cache for their second pass around the ring.
-pub async fn ring(team: &Team, call: &Allreduce, segment_size: usize) -> Result<()> {
-    let (size, unit) = (team.size(), call.reducer.unit());
+pub async fn ring(team: &Team, Allreduce { send, receive, reducer }: &Allreduce) -> Result<()> {
     let (next, previous) = (team.rank_ahead(1), team.rank_behind(1));
-    if size == 1 {
-        call.receive.copy_from(&call.send);
+    if team.size() == 1 {
+        receive.copy_from(send);
     }
-    for bytes in segment_ranges(call.send.len(), segment_size.saturating_mul(size), unit) {
-        let chunks = Chunks::new(bytes.len(), size, unit);
-        let (send, receive) = (call.send.slice(bytes.clone()), call.receive.slice(bytes));
-        let chunk = |whole, distance| chunks.slice(whole, team.rank_behind(distance));
-        for step in 1..size {
-            let sent = team.send(&chunk(if step == 1 { &send } else { &receive }, step), next);
-            let (mine, out) = (chunk(&send, step + 1), chunk(&receive, step + 1));
-            receive_and_reduce(team, previous, &mine, &out, &call.reducer).await?;
-            sent.await?;
-        }
-        allgather::pass_around_ring(team, Some(next), Some(previous), |it| chunk(&receive, it))
-            .await?;
+    let chunks = Chunks::new(send.len(), team.size(), reducer.unit());
+    let chunk = |whole, distance| chunks.slice(whole, team.rank_behind(distance));
+    for step in 1..team.size() {
+        let sent = team.send(&chunk(if step == 1 { send } else { receive }, step), next);
+        let (mine, out) = (chunk(send, step + 1), chunk(receive, step + 1));
+        receive_and_reduce(team, previous, &mine, &out, reducer).await?;
+        sent.await?;
     }
-    Ok(())
+    allgather::pass_around_ring(team, Some(next), Some(previous), |it| chunk(receive, it)).await
+}
+
+/// Works as [`ring`] does, with each chunk pipelined in segments.
+pub async fn segmented_ring(team: &Team, call: &Allreduce, segment_size: usize) -> Result<()> {
+    let Allreduce { send, receive, reducer } = call;
+    let chunks = Chunks::new(send.len(), team.size(), reducer.unit());
+    let bytes = |rank| chunks.byte_range(rank..rank + 1);
+    ring::reduce_scatter(team, send, receive, reducer, bytes, segment_size).await?;
+    ring::allgather(team, |rank| chunks.slice(receive, rank), segment_size).await
 }
 
 /// An extra rank sends its data to its proxy, and receives the result from it.

@@ -27,6 +27,7 @@ pub mod neighbor;
 pub mod plain;
 pub mod reduce;
 pub mod reduce_scatter;
+pub mod ring;
 pub mod scan;
 pub mod scatter;
 

@@ -11,7 +11,7 @@ use convoy_core::buffer::Buffer;
 use convoy_core::coll::{ReduceScatter, Team};
 use convoy_core::op::Reducer;
 
-use super::{reduce, scatter};
+use super::{reduce, ring, scatter};
 use crate::parts::{Hypercube, InFlight, Role, powers_of_two_below, receive_and_reduce};
 
 /// Reduces to rank 0, which scatters the result. That takes 2(p − 1) messages.
@@ -69,6 +69,16 @@ pub async fn pairwise(team: &Team, call: &ReduceScatter) -> Result<()> {
     Ok(())
 }
 
+/// The parts go around a ring in segments, which moves n bytes over each link. The operation must
+/// commute.
+pub async fn segmented_ring(team: &Team, call: &ReduceScatter, segment_size: usize) -> Result<()> {
+    let (work, part) =
+        (Buffer::scratch(call.send.len())?, |rank| part_start(call, rank)..call.ends[rank]);
+    ring::reduce_scatter(team, &call.send, &work, &call.reducer, part, segment_size).await?;
+    team.copy_to_self(&part_for_rank(call, &work, team.rank()), &call.receive);
+    Ok(())
+}
+
 /// Reduces by recursive halving. That leaves in `work` the chunk whose number is this rank's
 /// vertex, [bit-reversed](Hypercube::bit_reversed). `start` gives the offset of each chunk. An
 /// extra rank does not call this, and sends its whole vector to its proxy instead.
@@ -99,7 +109,7 @@ pub(super) async fn recursive_halving(
 }
 
 /// Returns a rank's part of a whole vector.
-pub(super) fn part_for_rank(call: &ReduceScatter, whole: &Buffer, rank: usize) -> Buffer {
+pub(crate) fn part_for_rank(call: &ReduceScatter, whole: &Buffer, rank: usize) -> Buffer {
     whole.slice(part_start(call, rank)..call.ends[rank])
 }
 

@@ -11,7 +11,7 @@ mod tuned;
 use convoy_core::Result;
 use convoy_core::coll::Component;
 use convoy_core::mca::{self, ComponentList, Registry, Verbosity};
-pub use tuned::algorithms as tuned_algorithms;
+pub use tuned::{Network, algorithms as tuned_algorithms};
 
 convoy_core::parameters! {
     pub struct Settings: "coll" {

@@ -15,7 +15,7 @@ use convoy_core::buffer::Buffer;
 use convoy_core::coll::{Blocks, Root};
 pub use hypercube::{Hypercube, Role};
 pub use in_flight::InFlight;
-pub use reduction::{combine, receive_and_reduce, reduce_while_sending};
+pub use reduction::{combine, post_reduction, receive_and_reduce, reduce_while_sending};
 pub use tree::{Branching, Tree};
 
 /// Yields 1, 2, 4 and so on.
@@ -86,6 +86,15 @@ pub fn total_block_bytes(blocks: &Blocks, indices: impl ExactSizeIterator<Item =
     }
 }
 
+/// Cuts a buffer into blocks of these lengths.
+pub fn consecutive_blocks(whole: &Buffer, lengths: impl Iterator<Item = usize>) -> Blocks {
+    let blocks = lengths.scan(0, |end, len| {
+        *end += len;
+        Some(whole.slice(*end - len..*end))
+    });
+    Blocks::Separate(blocks.collect())
+}
+
 /// Pairs some of the blocks with their places in `packed`, where they lie end to end.
 pub fn blocks_with_packed_slices(
     packed: &Buffer,
@@ -110,5 +119,17 @@ pub fn pack(packed: &Buffer, blocks: &Blocks, indices: impl Iterator<Item = usiz
 pub fn unpack(packed: &Buffer, blocks: &Blocks, indices: impl Iterator<Item = usize>) {
     for (block, place) in blocks_with_packed_slices(packed, blocks, indices) {
         block.copy_from(&place);
+    }
+}
+
+/// Copies the bytes that two parts of one stream have in common. Each is given with its offset in
+/// that stream.
+#[inline(always)]
+pub fn copy_overlap(into: &Buffer, into_start: usize, from: &Buffer, from_start: usize) {
+    let start = into_start.max(from_start);
+    let end = (into_start + into.len()).min(from_start + from.len());
+    if start < end {
+        into.slice(start - into_start..end - into_start)
+            .copy_from(&from.slice(start - from_start..end - from_start));
     }
 }

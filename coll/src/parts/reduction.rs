@@ -4,6 +4,8 @@
 //! In each step the operands and the output are equally long, and the output is the same memory as
 //! an operand or apart from it.
 
+use std::ops::Range;
+
 use convoy_core::Result;
 use convoy_core::buffer::Buffer;
 use convoy_core::coll::{Side, Team, Transfer};
@@ -52,13 +54,40 @@ pub async fn receive_and_reduce(
     out: &Buffer,
     reducer: &Reducer,
 ) -> Result<()> {
-    if let Some(reduced) = team.receive_reducing(from, operand_side(team, from), mine, out, reducer)
+    if let Some(reduced) =
+        team.receive_reducing(from, operand_side(team, from), (mine, 0), out, reducer)
     {
         return reduced.await;
     }
     let theirs = if out.aliases(mine) { Buffer::scratch(out.len())? } else { out.clone() };
     team.receive(&theirs, from).await?;
     combine_with_theirs_on(operand_side(team, from), reducer, &theirs, mine, out)
+}
+
+/// Works as [`receive_and_reduce`] does on some `bytes` of two vectors, but posts the receive now.
+pub fn post_reduction<'a>(
+    team: &'a Team,
+    from: usize,
+    mine: &'a Buffer,
+    out: &Buffer,
+    bytes: Range<usize>,
+    reducer: &'a Reducer,
+) -> Result<impl Future<Output = Result<()>> + use<'a>> {
+    let (side, out) = (operand_side(team, from), out.slice(bytes.clone()));
+    let (arrival, unreduced) =
+        match team.receive_reducing(from, side, (mine, bytes.start), &out, reducer) {
+            Some(reduced) => (reduced, None),
+            None => {
+                let theirs = Buffer::scratch(out.len())?;
+                (team.receive(&theirs, from), Some(theirs))
+            }
+        };
+    Ok(async move {
+        arrival.await?;
+        unreduced.map_or(Ok(()), |theirs| {
+            combine_with_theirs_on(side, reducer, &theirs, &mine.slice(bytes), &out)
+        })
+    })
 }
 
 /// Runs [`receive_and_reduce`] while `mine` is being sent, and awaits that send too.

@@ -9,6 +9,7 @@
 
 mod loopback;
 
+use std::num::NonZeroU64;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::rc::Rc;
@@ -126,6 +127,20 @@ pub enum Sleep {
     No,
     AtMost(Duration),
     UntilWoken,
+}
+
+/// Names a word of a [shared area](Btl::shared_area), alike in all processes of a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WordId(pub NonZeroU64);
+
+/// The words of shared areas for which a process waits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AwaitedWords {
+    #[default]
+    None,
+    One(WordId),
+    /// A write to any word wakes the process.
+    Several,
 }
 
 /// The layer above, to which a BTL reports during [`Btl::poll`]. A sink never calls back into the
@@ -305,10 +320,14 @@ pub trait Btl {
         None
     }
 
-    /// Wakes those of `peers` that sleep, after a write to a shared area. No wake-up is lost: a
-    /// peer that calls [`Btl::arm`] later sees the write, and the descriptor of one that is armed
-    /// already becomes readable.
-    fn notify(&mut self, _peers: &[Peer]) {}
+    /// Says which words the process waits for. The call comes before each [`Btl::arm`], and again
+    /// whenever the process begins to wait for another word while the BTL is armed.
+    fn set_awaited_words(&mut self, _words: AwaitedWords) {}
+
+    /// Wakes the processes that sleep for a word, after a write to it. No wake-up is lost: a
+    /// process that calls [`Btl::arm`] later sees the write, and the descriptor of one that is
+    /// armed already becomes readable, or it wakes by the time limit that `arm` returned.
+    fn notify(&mut self, _word: WordId) {}
 
     /// Makes progress, and reports arrivals and completions to `sink`. One call does a bounded
     /// amount of work.

@@ -23,6 +23,28 @@ impl Team {
         self.clean_up_on_error(gather).await
     }
 
+    /// Works as [`Team::allgather_value`] does, as the first step of a blocking call. Every rank
+    /// begins it even if it has no memory, so any module can serve it.
+    pub async fn allgather_value_in_order<T: Plain>(&self, value: T) -> Result<Vec<T>> {
+        let (each, mut result) = (size_of::<T>(), Ok(()));
+        let whole = self.scratch_or_stand_in(self.size() * each, |error| result = Err(error));
+        let receive = Blocks::Uniform { whole: whole.clone(), each };
+        let call = Call::Allgather(Allgather { send: Buffer::of_value(value), receive });
+        let gathered = self.start_step_in_order(&call)?.await;
+        result.and(gathered).map(|()| whole.decode())
+    }
+
+    /// Allocates scratch memory. If there is none, this revokes the operation, calls `on_error` and
+    /// returns a stand-in, so that the rank can still begin steps of the lengths that others
+    /// expect.
+    pub fn scratch_or_stand_in(&self, len: usize, on_error: impl FnOnce(Error)) -> Buffer {
+        Buffer::scratch(len).unwrap_or_else(|error| {
+            self.revoke_operation(&error);
+            on_error(error);
+            Buffer::discarding(len)
+        })
+    }
+
     /// Reduces every rank's `value` with `combine`, which must commute.
     ///
     /// This is recursive doubling, and not the module in the table. So it works between ranks whose

@@ -69,12 +69,6 @@ impl Team {
         Self { members: group.clone(), rank: *rank, table: Some(table.clone()), ..self.clone() }
     }
 
-    /// Returns the same team, marked as one whose calls some ranks may skip. See
-    /// [`Team::is_begun_by_all_in_order`].
-    pub fn not_begun_by_all(self) -> Self {
-        Self { is_begun_by_all_in_order: false, ..self }
-    }
-
     /// Returns a team on which a module can set itself up. It has a context of its own, so revoking
     /// `self` does not affect it.
     pub fn for_set_up(&self) -> Self {
@@ -85,8 +79,8 @@ impl Team {
     /// Whether every member begins this call, and all begin their calls on this table in the same
     /// order. A module that keeps state from one call to the next must decline a call if not.
     ///
-    /// That holds for the program's calls (MPI 5.0, section 6.12), and for the steps of a blocking
-    /// one. The steps of two nonblocking collectives may interleave differently on each rank.
+    /// That holds for the program's calls (MPI 5.0, section 6.12), but not for their steps. A rank
+    /// may fail between two steps, and those of two nonblocking calls may interleave in any way.
     #[inline]
     pub fn is_begun_by_all_in_order(&self) -> bool {
         self.is_begun_by_all_in_order
@@ -100,7 +94,7 @@ impl Team {
             if let Err(error) = &result {
                 self.fail(error).await;
             }
-            self.take_mismatch().and(result)
+            result.and(self.take_mismatch())
         })
     }
 
@@ -120,7 +114,7 @@ impl Team {
                 if let Err(error) = &result {
                     self.fail(error).await;
                 }
-                self.take_mismatch().and(result)
+                result.and(self.take_mismatch())
             }
         })
     }
@@ -170,8 +164,13 @@ impl Team {
 
     /// Returns the task of [`Team::collective`], or an error if no module takes the call.
     pub fn start_step(&self, call: &Call) -> Result<Task> {
-        let is_begun_by_all_in_order = self.is_begun_by_all_in_order && self.form == Form::Blocking;
-        self.table().start(Self { is_begun_by_all_in_order, ..self.clone() }, call)
+        self.table().start(Self { is_begun_by_all_in_order: false, ..self.clone() }, call)
+    }
+
+    /// Works as [`Team::start_step`] does, for a caller that makes every member begin its steps on
+    /// this table in the same order, even after a failure.
+    pub fn start_step_in_order(&self, call: &Call) -> Result<Task> {
+        self.table().start(self.clone(), call)
     }
 
     /// Passes the call to the next module after that of `component`, and returns its task. It is
@@ -248,23 +247,30 @@ impl Team {
         self.post_receive(into, from, None)
     }
 
-    /// Posts a receive that stores in `out` the reduction of what arrives and `operand`, with no
-    /// copy in between. Returns `None` if the reducer or the buffers do not allow that.
+    /// Posts a receive whose message may rightly be shorter than its buffer.
+    pub fn receive_at_most(&self, into: &Buffer, from: usize) -> Transfer<'_> {
+        self.post_receive(into, from, None).of_any_length()
+    }
+
+    /// Posts a receive that stores in `out` the reduction of what arrives and the bytes of
+    /// `operand` from `start` on, with no copy in between. Returns `None` if the reducer or the
+    /// buffers do not allow that.
     ///
-    /// `operand` and `out` are equally long, and are the same memory or do not overlap.
+    /// Those bytes and `out` are the same memory or do not overlap.
     #[inline]
     pub fn receive_reducing<'a>(
         &'a self,
         from: usize,
         arrival: Side,
-        operand: &'a Buffer,
+        (operand, start): (&'a Buffer, usize),
         out: &Buffer,
         reducer: &Reducer,
     ) -> Option<Transfer<'a>> {
-        assert_eq!(operand.len(), out.len(), "the operands of a reduction are equally long");
+        assert!(start + out.len() <= operand.len(), "the operand is as long as the result");
         let unit = reducer.unit();
         let kernel = reducer.kernel().filter(|_| unit.is_power_of_two() && unit <= 64)?;
-        let operand = out.region().and(operand.region())?.cast().as_ptr();
+        let operand =
+            out.region().and(operand.region_of(start..start + out.len()))?.cast().as_ptr();
         let reduction = Reduction { kernel, operand, arrival_is_left: arrival == Side::Left };
         Some(self.post_receive(out, from, Some(reduction)))
     }
@@ -311,6 +317,20 @@ impl Team {
         }
     }
 
+    /// Checks the length of a block that has come from a member by some way other than a receive.
+    #[inline]
+    pub fn check_block_length(&self, from: usize, size: usize, capacity: usize) {
+        if size != capacity {
+            self.note_mismatch(self.rank_in_comm(from) as u32, size, capacity);
+        }
+    }
+
+    /// Returns the rank by which the program knows a member.
+    #[cold]
+    pub fn rank_in_comm(&self, member: usize) -> usize {
+        self.comm.targets().rank_of(self.members.peer(member)).unwrap_or(member)
+    }
+
     /// Records that a message did not fit its buffer. The task reports that only at its end, so
     /// that the algorithm leaves no other rank waiting.
     #[cold]
@@ -332,8 +352,9 @@ impl Team {
         self.comm.note_mismatch(self.context, self.tag, error);
     }
 
+    /// Returns the error of a block that did not fit. A task does this when it ends.
     #[inline]
-    fn take_mismatch(&self) -> Result<()> {
+    pub fn take_mismatch(&self) -> Result<()> {
         self.comm.take_mismatch(self.context, self.tag)
     }
 }

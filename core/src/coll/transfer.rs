@@ -22,6 +22,12 @@ impl<'a> Transfer<'a> {
         Self { team, request, capacity }
     }
 
+    /// Lets the message be shorter than the buffer.
+    pub(super) fn of_any_length(mut self) -> Self {
+        self.capacity = 0;
+        self
+    }
+
     /// Whether the transfer has ended at this rank. That says nothing about its state at the peer.
     #[inline]
     pub fn is_over(&self) -> bool {
@@ -36,7 +42,7 @@ impl<'a> Transfer<'a> {
             Ok(completion @ Completion { source, size, received, .. }) => {
                 engine.check(&completion)?;
                 if received < size.max(self.capacity) {
-                    self.team.note_mismatch(source, size, self.capacity);
+                    self.team.note_mismatch(source, size, self.capacity.max(received));
                 }
                 Poll::Ready(Ok(()))
             }

@@ -39,7 +39,7 @@ impl Subarray {
                 Arg,
                 "{len} elements from {start} on do not lie in dimension {dimension}, of size {size}"
             );
-            item.indexed([(start as i128 * item.extent() as i128, len as usize)].into_iter())
+            item.indexed_block(len as usize, &[start], item.extent())
         })
     }
 }

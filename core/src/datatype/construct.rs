@@ -63,21 +63,25 @@ fn compile(constructor: &Constructor) -> Result<TypeMap> {
             vector(count, length, stride.into(), old)
         }
         Constructor::Indexed { ref lengths, ref displacements, ref old } => {
-            old.map.indexed(blocks(lengths, displacements, old.extent)?)
+            check_lengths(lengths, displacements)?;
+            old.map.indexed(lengths, displacements, old.extent)
         }
         Constructor::Hindexed { ref lengths, ref displacements, ref old } => {
-            old.map.indexed(blocks(lengths, displacements, 1)?)
+            check_lengths(lengths, displacements)?;
+            old.map.indexed(lengths, displacements, 1)
         }
         Constructor::IndexedBlock { length, ref displacements, ref old } => {
-            old.map.indexed(equal_blocks(length, displacements, old.extent)?)
+            old.map.indexed_block(checked_length(length)?, displacements, old.extent)
         }
         Constructor::HindexedBlock { length, ref displacements, ref old } => {
-            old.map.indexed(equal_blocks(length, displacements, 1)?)
+            old.map.indexed_block(checked_length(length)?, displacements, 1)
         }
         Constructor::Struct { ref lengths, ref displacements, ref types } => {
             ensure!(types.len() == lengths.len(), Arg, "each block of a struct needs one type");
-            let blocks = blocks(lengths, displacements, 1)?.zip(types);
-            TypeMap::joined(blocks.map(|((at, len), old)| (at, len, &old.map)))?.padded()
+            check_lengths(lengths, displacements)?;
+            let blocks = displacements.iter().zip(lengths).zip(types);
+            TypeMap::joined(blocks.map(|((&at, &len), old)| (at.into(), len as usize, &old.map)))?
+                .padded()
         }
         Constructor::Subarray { ref array, ref old } => array.compile(&old.map),
         Constructor::Darray { ref array, ref old } => array.compile(&old.map),
@@ -108,27 +112,12 @@ fn vector(count: i64, length: i64, stride: i128, old: &Datatype) -> Result<TypeM
     old.map.contiguous(length)?.repeated(count, stride)
 }
 
-/// Returns each block's displacement in bytes and its length.
-fn blocks(
-    lengths: &[i64],
-    displacements: &[i64],
-    scale: isize,
-) -> Result<impl Iterator<Item = (i128, usize)>> {
+fn check_lengths(lengths: &[i64], displacements: &[i64]) -> Result<()> {
     ensure!(lengths.len() == displacements.len(), Arg, "each block needs one displacement");
     if let Some(block) = lengths.iter().position(|&length| length < 0) {
         bail!(Arg, "block {block} has the negative length {}", lengths[block]);
     }
-    let blocks = displacements.iter().zip(lengths);
-    Ok(blocks.map(move |(&at, &length)| (at as i128 * scale as i128, length as usize)))
-}
-
-fn equal_blocks(
-    length: i64,
-    displacements: &[i64],
-    scale: isize,
-) -> Result<impl Iterator<Item = (i128, usize)>> {
-    let length = checked_length(length)?;
-    Ok(displacements.iter().map(move |&at| (at as i128 * scale as i128, length)))
+    Ok(())
 }
 
 fn checked_count(count: i64) -> Result<usize> {

@@ -112,6 +112,23 @@ impl Layout {
         Self::tree(at, size, pattern)
     }
 
+    /// Returns a copy at each offset. The first offset is 0.
+    pub fn at_offsets(&self, offsets: Box<[isize]>) -> Self {
+        let steps = || offsets.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
+        let stride = steps().next().unwrap_or(0);
+        if self.size == 0 || steps().all(|step| step == stride) {
+            return self.repeated(offsets.len(), stride);
+        }
+        let runs_if_merged = || 1 + steps().filter(|&step| step != self.size as isize).count();
+        if self.is_contiguous() && runs_if_merged() * MERGE_GAIN < offsets.len() {
+            return Self::joined(&Vec::from_iter(
+                offsets.iter().map(|&offset| self.shifted(offset)),
+            ));
+        }
+        let size = self.size * offsets.len();
+        Self::tree(self.at, size, Pattern::Indexed { item: self.with_offset(0), offsets })
+    }
+
     /// Returns the layout of `parts`, one after another in the stream. No part may be empty.
     pub fn joined(parts: &[Self]) -> Self {
         let Some(first) = parts.first() else { return Self::default() };
@@ -159,7 +176,7 @@ impl Layout {
 
     /// Flattens short nested sequences, and merges adjacent runs.
     fn merged(parts: &[Self]) -> Vec<Self> {
-        let mut merged: Vec<Self> = Vec::new();
+        let mut merged: Vec<Self> = Vec::with_capacity(parts.len());
         let mut push = |part: Self| match merged.last_mut() {
             Some(last) if last.is_adjacent_to(&part) => last.size += part.size,
             _ => merged.push(part),

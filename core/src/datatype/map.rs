@@ -106,13 +106,67 @@ impl TypeMap {
             .check_depth_limit()
     }
 
-    /// Joins blocks of this one type map, each given as a displacement in bytes and a length.
-    pub fn indexed(&self, blocks: impl Iterator<Item = (i128, usize)>) -> Result<Self> {
-        // The signature is a plain repetition, so it need not be built block by block.
-        let without_signature = Self { signature: Signature::EMPTY, ..self.clone() };
-        let map = Self::joined(blocks.map(|(at, len)| (at, len, &without_signature)))?;
-        let copies = map.layout.size.checked_div(self.layout.size).unwrap_or(0);
-        Ok(Self { signature: self.signature.repeated(copies), ..map })
+    /// Joins blocks of `length` copies each, whose displacements count `scale` bytes.
+    ///
+    /// Programs make such types for one message, so this takes a few passes over the list that the
+    /// compiler can vectorise, and checks only the extremes for overflow.
+    pub fn indexed_block(
+        &self,
+        length: usize,
+        displacements: &[i64],
+        scale: isize,
+    ) -> Result<Self> {
+        let Some(&first) = displacements.first().filter(|_| length > 0) else {
+            return self.contiguous(0);
+        };
+        let (block, count) = (self.contiguous(length)?, displacements.len());
+        let extremes = displacements
+            .iter()
+            .fold([first; 2], |[least, most], &at| [least.min(at), most.max(at)]);
+        let [one, other] = extremes.map(|at| checked_isize(at as i128 * scale as i128));
+        let (one, other) = (one?, other?);
+        let bounds = block.bounds.covering_copies(one.min(other), one.max(other))?;
+        checked_isize(block.layout.size as i128 * count as i128)?;
+        let offsets =
+            displacements.iter().map(|&at| (at.wrapping_sub(first) as isize).wrapping_mul(scale));
+        let layout = block.layout.shifted(first as isize * scale).at_offsets(offsets.collect());
+        Self { layout, bounds, signature: block.signature.repeated(count) }.check_depth_limit()
+    }
+
+    /// Joins blocks of this one type map, whose displacements count `scale` bytes. No length is
+    /// negative.
+    pub fn indexed(&self, lengths: &[i64], displacements: &[i64], scale: isize) -> Result<Self> {
+        if let [length, others @ ..] = lengths
+            && others.iter().all(|other| other == length)
+        {
+            return self.indexed_block(*length as usize, displacements, scale);
+        }
+        let blocks = || lengths.iter().zip(displacements).filter(|&(&length, _)| length != 0);
+        let (mut least, mut most, mut copies) = (i128::MAX, i128::MIN, 0);
+        for (&length, &at) in blocks() {
+            let first = at as i128 * scale as i128;
+            let last = first + (length - 1) as i128 * self.extent() as i128;
+            (least, most) = (least.min(first.min(last)), most.max(first.max(last)));
+            copies += length as i128;
+        }
+        if copies == 0 {
+            return self.contiguous(0);
+        }
+        let bounds = self.bounds.covering_copies(checked_isize(least)?, checked_isize(most)?)?;
+        checked_isize(copies.saturating_mul(self.layout.size as i128))?;
+        // Equal consecutive blocks share one tree, which is how the layout recognises them as
+        // equal.
+        let (mut parts, mut previous) =
+            (Vec::with_capacity(lengths.len()), (1, self.layout.clone()));
+        for (&length, &at) in blocks().filter(|_| self.layout.size != 0) {
+            if length != previous.0 {
+                previous = (length, self.layout.repeated(length as usize, self.extent()));
+            }
+            parts.push(previous.1.shifted(at as isize * scale));
+        }
+        let signature =
+            self.signature.repeated(if self.layout.size == 0 { 0 } else { copies as usize });
+        Self { layout: Layout::joined(&parts), bounds, signature }.check_depth_limit()
     }
 
     fn check_depth_limit(self) -> Result<Self> {

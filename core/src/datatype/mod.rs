@@ -17,6 +17,7 @@ mod layout;
 mod map;
 mod primitive;
 mod signature;
+mod strided_runs;
 mod walk;
 
 use std::fmt;
@@ -26,6 +27,7 @@ pub use constructor::{Constructor, Darray, Distribution, Form, Order, Subarray};
 pub use contents::{Combiner, Contents, Integer};
 pub use fortran::TypeClass;
 pub use primitive::{Kind, Precision, Primitive};
+pub use strided_runs::StridedRuns;
 
 use copy::Copier;
 use map::TypeMap;
@@ -166,6 +168,14 @@ impl Datatype {
         let mut runs = Coalescer::new(&mut visit);
         walk::visit_elements(&mut runs, &self.map.layout, self.extent, offset, len);
         runs.flush();
+    }
+
+    /// Works as [`Datatype::for_each_run`] does, but passes many equal runs at equal distances in
+    /// one call. Adjacent runs may then come separately.
+    pub fn for_each_strided_runs(&self, offset: usize, len: usize, visit: impl FnMut(StridedRuns)) {
+        let mut collector = strided_runs::Collector::new(visit);
+        walk::visit_elements(&mut collector, &self.map.layout, self.extent, offset, len);
+        collector.flush();
     }
 
     fn take_children(&mut self, into: &mut Vec<Rc<Self>>) {

@@ -182,6 +182,11 @@ impl Reducer {
         self.commutes
     }
 
+    /// Whether the order of the operands may change how the result is rounded.
+    pub fn may_round(&self) -> bool {
+        matches!(self.builtin, None | Some(Builtin::Sum | Builtin::Prod))
+    }
+
     /// Returns the kernel, if the operation is predefined.
     #[inline]
     pub fn kernel(&self) -> Option<Kernel> {

@@ -32,7 +32,7 @@ pub enum Access<B> {
 pub struct Update {
     pub op: Builtin,
     pub primitive: Primitive,
-    /// The function that combines elements. `MPI_REPLACE` and `MPI_NO_OP` need none.
+    /// The function that combines elements. `MPI_NO_OP` has none.
     pub kernel: Option<Kernel>,
 }
 
@@ -213,6 +213,11 @@ fn staging_operand(staging: &mut [u8], len: usize) -> Operand<'_> {
 impl Update {
     /// The size of a staging buffer. Two fit easily in a first-level data cache of 32 KiB.
     const STAGING_BYTES: usize = 8 << 10;
+
+    /// Returns the kernel, if it can be applied to each frame of a message as that arrives.
+    pub fn kernel_for_frames(self) -> Option<Kernel> {
+        self.kernel.filter(|_| 64usize.is_multiple_of(self.primitive.size()))
+    }
 
     #[inline(always)]
     fn apply(self, origin: Operand<'_>, target: Operand<'_>) -> Result<()> {

@@ -70,6 +70,8 @@ pub struct Pml {
     on_peer_failure: Box<dyn Fn() -> OnPeerFailure>,
     /// The BTLs are shutting down, and take no more frames.
     is_closing: bool,
+    /// Some thread has called [`Pml::arm`], and has yet to call [`Pml::disarm`].
+    is_armed: bool,
     has_warned_of_limit: bool,
 }
 
@@ -134,6 +136,7 @@ impl Pml {
             settings,
             on_peer_failure: Box::new(|| OnPeerFailure::EndJob),
             is_closing: false,
+            is_armed: false,
             has_warned_of_limit: false,
         }
     }

@@ -62,6 +62,8 @@ impl Pml {
 
     /// Prepares the descriptors for a sleep, after a poll that found nothing.
     pub fn arm(&mut self) -> Sleep {
+        self.is_armed = true;
+        self.publish_awaited_words();
         let own = self.check_paused_before_sleep().min(self.timers.longest_sleep());
         let sleep = self.btls.iter_mut().map(|(_, btl)| btl.arm()).fold(own, Sleep::min);
         // The watched words are read after the BTLs are armed. A peer that writes one later then
@@ -74,6 +76,7 @@ impl Pml {
     }
 
     pub fn disarm(&mut self) {
+        self.is_armed = false;
         for (_, btl) in &mut self.btls {
             btl.disarm();
         }

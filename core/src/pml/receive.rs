@@ -4,6 +4,7 @@ use super::operation::{Reduction, Stage};
 use super::unexpected::Message;
 use super::{Completion, Context, Envelope, Event, Pattern, Pml, RequestId};
 use crate::buffer::{Buffer, Payload};
+use crate::op::Kernel;
 use crate::peer::Peer;
 
 /// An unexpected message that a matched probe has hidden from every other receive (MPI 5.0,
@@ -16,6 +17,22 @@ impl Pml {
     #[inline(always)]
     pub fn receive(&mut self, into: impl Payload, wanted: Pattern) -> RequestId {
         self.receive_reducing(into, wanted, None)
+    }
+
+    /// Posts a receive that combines each element that arrives with the one that is in `into`.
+    /// `into` is contiguous, and the size of an element is a power of two up to 64.
+    pub fn receive_accumulating(
+        &mut self,
+        into: &Buffer,
+        wanted: Pattern,
+        kernel: Kernel,
+    ) -> RequestId {
+        let operand = into.region().expect("the buffer is contiguous").cast().as_ptr();
+        self.receive_reducing(
+            into,
+            wanted,
+            Some(Reduction { kernel, operand, arrival_is_left: true }),
+        )
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Pml;
-use crate::btl::Region;
+use crate::btl::{AwaitedWords, Region, WordId};
 use crate::engine::Progress;
 use crate::peer::Peer;
 use crate::task::TaskId;
@@ -13,6 +13,8 @@ use crate::task::TaskId;
 /// A word in shared memory, on which a task or a blocking call waits until it is at least `value`.
 pub(super) struct WatchedWord {
     word: NonNull<AtomicU64>,
+    /// This is `None` for a word in private memory, whose writer has its own way to end a sleep.
+    id: Option<WordId>,
     value: u64,
     /// The task to wake. `None` stands for a blocking call.
     task: Option<TaskId>,
@@ -32,11 +34,24 @@ impl Pml {
         self.btls.iter().find_map(|(_, btl)| btl.shared_area(owner))
     }
 
-    /// Wakes those of `peers` that sleep, after a write to a shared area that they may wait for.
+    /// Wakes the processes that sleep for a word of a shared area, after a write to it.
     #[inline]
-    pub fn notify(&mut self, peers: &[Peer]) {
+    pub fn notify(&mut self, word: WordId) {
         for (_, btl) in &mut self.btls {
-            btl.notify(peers);
+            btl.notify(word);
+        }
+    }
+
+    /// Tells the BTLs for which words this process would sleep.
+    pub(super) fn publish_awaited_words(&mut self) {
+        let mut ids = self.watched_words.iter().filter_map(|(_, watch)| watch.id);
+        let words = match (ids.next(), ids.next()) {
+            (None, _) => AwaitedWords::None,
+            (Some(id), None) => AwaitedWords::One(id),
+            (Some(_), Some(_)) => AwaitedWords::Several,
+        };
+        for (_, btl) in &mut self.btls {
+            btl.set_awaited_words(words);
         }
     }
 
@@ -47,10 +62,17 @@ impl Pml {
     pub(crate) unsafe fn watch(
         &mut self,
         word: &AtomicU64,
+        id: Option<WordId>,
         value: u64,
         task: Option<TaskId>,
     ) -> usize {
-        self.watched_words.insert(WatchedWord { word: word.into(), value, task, reported: false })
+        let watch = WatchedWord { word: word.into(), id, value, task, reported: false };
+        let key = self.watched_words.insert(watch);
+        // Another thread may be asleep on behalf of this one.
+        if self.is_armed {
+            self.publish_awaited_words();
+        }
+        key
     }
 
     pub(crate) fn unwatch(&mut self, key: usize) {

@@ -45,6 +45,8 @@ pub struct TaskHandle(TaskId);
 struct Entry {
     state: State,
     abandoned: bool,
+    /// See [`Tasks::start_server`].
+    is_server: bool,
 }
 
 enum State {
@@ -69,11 +71,35 @@ impl Tasks {
         let done = task.is_done();
         let state =
             if done { State::Finished(Ok(())) } else { State::Running { woken_again: false } };
-        let id = TaskId(self.entries.borrow_mut().insert(Entry { state, abandoned: false }) as u32);
+        let id = TaskId(self.entries.borrow_mut().insert(Entry {
+            state,
+            abandoned: false,
+            is_server: false,
+        }) as u32);
         if !done {
             self.run(id, task);
         }
         TaskHandle(id)
+    }
+
+    /// Starts a task that nobody waits for, and that answers other ranks. It runs none of the
+    /// program's code, so a thread of Convoy's may poll it while the program computes.
+    pub fn start_server(&self, task: Task) {
+        let entry = Entry {
+            state: State::Running { woken_again: false },
+            abandoned: true,
+            is_server: true,
+        };
+        let id = TaskId(self.entries.borrow_mut().insert(entry) as u32);
+        self.run(id, task);
+    }
+
+    pub fn has_servers(&self) -> bool {
+        self.entries.borrow().iter().any(|(_, entry)| entry.is_server)
+    }
+
+    pub(crate) fn is_server(&self, id: TaskId) -> bool {
+        self.entries.borrow().get(id.0 as usize).is_some_and(|entry| entry.is_server)
     }
 
     /// Polls a task that has been woken. An id that is out of date does no harm.

@@ -80,7 +80,7 @@ impl Pt2pt {
     /// Waits until the targets have caught up by an eighth of the limit, so that the next access
     /// need not wait again.
     pub(super) async fn wait_for_memory(&self) {
-        self.send_deferred_write();
+        self.send_deferred_writes();
         let has_enough_memory = || {
             for (&rank, state) in self.targets.borrow_mut().iter_mut() {
                 self.retire_transfers(rank, state);
@@ -224,7 +224,7 @@ impl Pt2pt {
             }
         }
         // Otherwise a request that waits for local completion would depend on a later call.
-        self.send_deferred_write();
+        self.send_deferred_writes_to(rank);
     }
 
     async fn issue_queued(&self, rank: usize, rest: &QueuedAccess) -> Result<()> {

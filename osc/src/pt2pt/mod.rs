@@ -1,5 +1,6 @@
 //! The `pt2pt` component: an origin sends requests to a server in the target, which runs whenever
-//! that process is inside MPI. Each request is atomic, since the server holds the engine's lock.
+//! that process is inside MPI, and otherwise on the runtime's thread for windows.
+//! Each request is atomic, since the server holds the engine's lock.
 //! Puts and gets bypass the server where a BTL offers RDMA, and accumulates never do.
 //!
 //! A rank that cannot keep up its side of the protocol revokes the window's communicator. Every
@@ -8,6 +9,7 @@
 //! A *segment* is the memory that one rank contributes to the window. A *request* here is a message
 //! to a server, and not an `MPI_Request`.
 
+mod coalescing;
 mod exposed;
 mod flow_control;
 mod lock;
@@ -35,11 +37,12 @@ use convoy_core::shm::Mapping;
 use convoy_core::{Class, Result, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::coalescing::DeferredWrites;
 use self::rdma::Registration;
 use self::segments::{RemoteSegment, RemoteSegments};
 use self::server::Server;
 use self::target_state::TargetState;
-use self::wire::{Ack, Request};
+use self::wire::{Ack, Run};
 
 convoy_core::parameters! {
     pub struct Settings: "osc_pt2pt" {
@@ -95,8 +98,10 @@ struct Pt2pt {
     last_access_sequence: Cell<u64>,
     /// The memory that all unfinished transfers and queued accesses keep.
     origin_memory_in_use: Cell<usize>,
-    /// The latest request, if it is a short write that has not been sent yet.
-    deferred_write: Cell<Option<Request>>,
+    /// The short writes that have not been sent yet, for each of a few targets.
+    deferred_writes: RefCell<Vec<DeferredWrites>>,
+    /// The emptied vectors of the last such writes, which save the next ones their allocations.
+    spare_vectors: Cell<(Vec<Run>, Vec<u8>)>,
     /// The memory of a window from `MPI_Win_allocate`.
     _allocation: Option<Mapping>,
 }
@@ -160,7 +165,8 @@ impl Pt2pt {
             last_request_sequence: Cell::new(0),
             last_access_sequence: Cell::new(0),
             origin_memory_in_use: Cell::new(0),
-            deferred_write: Cell::new(None),
+            deferred_writes: RefCell::default(),
+            spare_vectors: Cell::default(),
             _allocation: allocation,
         }))
     }
@@ -219,7 +225,7 @@ impl Module for Pt2pt {
     }
 
     fn local_completion_request(&self, rank: usize) -> ActiveRequest {
-        self.send_deferred_write();
+        self.send_deferred_writes_to(rank);
         let (module, last_sequence) = (self.to_rc(), self.last_access_sequence.get());
         ActiveRequest::Polled(Rc::new(move || {
             module

@@ -6,16 +6,13 @@
 
 use convoy_core::Result;
 use convoy_core::buffer::Buffer;
-use convoy_core::osc::{Access, Target};
+use convoy_core::osc::{Access, Target, Update};
 use convoy_core::pml::{Mode, RequestId, RmaOp};
 use zerocopy::IntoBytes;
 
 use super::Pt2pt;
+use super::coalescing::MAX_DEFERRED_BYTES;
 use super::wire::{self, Header, Opcode, Request, Run, Runs};
-
-/// A write of at most this length is deferred until the window's next call, so that a flush or an
-/// unlock can travel with it. A longer one gains more from being sent at once.
-const MAX_DEFERRED_BYTES: usize = 1 << 10;
 
 impl Pt2pt {
     /// Issues a piece of an access from its byte `start` on, and returns the piece's length.
@@ -27,14 +24,35 @@ impl Pt2pt {
         offset: i64,
         start: usize,
     ) -> Result<usize> {
-        let (op, local, run_offset) =
-            match (access, target.datatype.contiguous_offset(target.count)) {
-                (Access::Put(origin), Some(run_offset)) => (RmaOp::Put, origin, run_offset),
-                (Access::Get(origin), Some(run_offset)) => (RmaOp::Get, origin, run_offset),
-                _ => return self.issue_with_run_list(access, target, offset, start),
-            };
-        let offset = offset.wrapping_add(run_offset as i64).wrapping_add(start as i64);
-        self.issue_contiguous(op, local.slice(start..target.len), target.rank, offset)
+        let Some(run_offset) = target.datatype.contiguous_offset(target.count) else {
+            return self.issue_with_run_list(access, target, offset, start);
+        };
+        let (rank, len) = (target.rank, target.len - start);
+        let at = offset.wrapping_add(run_offset as i64).wrapping_add(start as i64);
+        let rest = |origin: &Buffer| origin.slice(start..target.len);
+        match access {
+            Access::Put(origin) => {
+                return self.issue_contiguous(RmaOp::Put, rest(origin), rank, at);
+            }
+            Access::Get(origin) => {
+                return self.issue_contiguous(RmaOp::Get, rest(origin), rank, at);
+            }
+            Access::Accumulate { update, origin, result }
+                if result.is_empty() && !origin.is_empty() =>
+            {
+                let header = |opcode| self.next_accumulate_header(opcode, *update);
+                if len <= MAX_DEFERRED_BYTES {
+                    self.defer_write(rank, header(Opcode::CoalescedAccumulate), at, &rest(origin));
+                    return Ok(len);
+                }
+                if len > wire::MAX_INLINE_BYTES && update.kernel_for_frames().is_some() {
+                    self.send_long_write(rank, header(Opcode::LongAccumulate), at, &rest(origin))?;
+                    return Ok(len);
+                }
+            }
+            _ => {}
+        }
+        self.issue_with_run_list(access, target, offset, start)
     }
 
     /// Puts or gets data that is contiguous at the target, and returns how much of it was issued.
@@ -53,20 +71,33 @@ impl Pt2pt {
         let run = [Run { offset, len: len as u64 }];
         match op {
             RmaOp::Get => self.send_read(rank, self.next_header(Opcode::Get), &run, &[], local)?,
+            RmaOp::Put if len <= MAX_DEFERRED_BYTES => {
+                self.defer_write(rank, self.next_header(Opcode::CoalescedPut), offset, &local)
+            }
             RmaOp::Put if size_of_val(&run) + len <= wire::MAX_INLINE_BYTES => {
                 self.send_write(rank, self.next_header(Opcode::Put), &run, &[local])?
             }
             RmaOp::Put => {
-                let header = self.next_header(Opcode::LongPut);
-                self.send_write(rank, header, &run, &[])?;
-                self.add_to_batch_cost(rank, len);
-                let sent = self.comm.send(&local, rank, header.data_tag(), Mode::Standard);
-                if let Some(request_id) = sent {
-                    self.track_transfer(rank, request_id, len, 0);
-                }
+                self.send_long_write(rank, self.next_header(Opcode::LongPut), offset, &local)?
             }
         }
         Ok(len)
+    }
+
+    /// Sends a request, and after it the data, straight from the program's buffer.
+    fn send_long_write(
+        &self,
+        rank: usize,
+        header: Header,
+        offset: i64,
+        data: &Buffer,
+    ) -> Result<()> {
+        self.send_write(rank, header, &[Run { offset, len: data.len() as u64 }], &[])?;
+        self.add_to_batch_cost(rank, data.len());
+        if let Some(request_id) = self.comm.send(data, rank, header.data_tag(), Mode::Standard) {
+            self.track_transfer(rank, request_id, data.len(), 0);
+        }
+        Ok(())
     }
 
     /// Has a BTL move the first bytes of `local` by RDMA if it can, and returns how many.
@@ -109,11 +140,7 @@ impl Pt2pt {
                 self.send_read(rank, self.next_header(Opcode::Get), &runs, &[], piece(origin))?;
             }
             Access::Accumulate { update, origin, result } => {
-                let header = |opcode| Header {
-                    op: update.op as u8,
-                    primitive: update.primitive as u8,
-                    ..self.next_header(opcode)
-                };
+                let header = |opcode| self.next_accumulate_header(opcode, *update);
                 let data = [piece(origin)];
                 if result.is_empty() {
                     self.send_write(rank, header(Opcode::Accumulate), &runs, &data)?;
@@ -131,19 +158,14 @@ impl Pt2pt {
         Ok(len)
     }
 
-    /// Sends or defers a request that has no reply.
+    /// Sends a request that has no reply.
     fn send_write(&self, rank: usize, header: Header, runs: &[Run], data: &[Buffer]) -> Result<()> {
         let request = Request::new(rank, header, runs, data)?;
         self.add_to_batch_cost(rank, request.message.len());
         self.with_target(rank, |state| {
             state.last_write_sequence = self.last_request_sequence.get()
         });
-        if header.opcode != Opcode::LongPut && request.message.len() <= MAX_DEFERRED_BYTES {
-            self.send_deferred_write();
-            self.deferred_write.set(Some(request));
-        } else {
-            self.send(request, Mode::StandardNonblocking);
-        }
+        self.send(request, Mode::StandardNonblocking);
         Ok(())
     }
 
@@ -173,6 +195,14 @@ impl Pt2pt {
         Header::new(opcode, self.last_request_sequence.get())
     }
 
+    fn next_accumulate_header(&self, opcode: Opcode, update: Update) -> Header {
+        Header {
+            op: update.op as u8,
+            primitive: update.primitive as u8,
+            ..self.next_header(opcode)
+        }
+    }
+
     /// Makes a request that has no body.
     pub(super) fn control_request(&self, rank: usize, opcode: Opcode) -> Result<Request> {
         Request::new(rank, self.next_header(opcode), &[], &[])
@@ -185,14 +215,8 @@ impl Pt2pt {
         self.comm.engine().pml().receive(&into, reply)
     }
 
-    pub(super) fn send_deferred_write(&self) {
-        if let Some(request) = self.deferred_write.take() {
-            self.send(request, Mode::StandardNonblocking);
-        }
-    }
-
     pub(super) fn send(&self, Request { rank, header, message }: Request, mode: Mode) {
-        self.send_deferred_write();
+        self.send_deferred_writes_to(rank);
         message.write(0, header.as_bytes());
         let send = |part: &Buffer, tag| {
             if let Some(request_id) = self.comm.send(part, rank, tag, mode) {

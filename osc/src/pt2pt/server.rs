@@ -13,7 +13,7 @@ use convoy_core::buffer::Buffer;
 use convoy_core::comm::Comm;
 use convoy_core::datatype::{Constructor, Datatype, Form, Primitive};
 use convoy_core::op::Builtin;
-use convoy_core::osc::{Access, LockKind, Operand, Segment};
+use convoy_core::osc::{Access, LockKind, Operand, Segment, Update};
 use convoy_core::pml::{Mode, RequestId};
 use convoy_core::task::Task;
 use convoy_core::{Error, Result, error};
@@ -101,7 +101,7 @@ impl Server {
             server.running_tasks.update(|count| count - 1);
             Ok(())
         });
-        engine.tasks().release(engine.tasks().start(task));
+        engine.tasks().start_server(task);
     }
 
     /// Receives requests into `inbox` and handles them, until this rank sends the empty message.
@@ -129,6 +129,7 @@ impl Server {
     /// Whether a request must go into its origin's backlog instead of being carried out now.
     fn must_wait(&self, origin: usize, header: Header) -> bool {
         header.separate_body_len > 0
+            || header.opcode == Opcode::LongAccumulate
             || self.backlogs.borrow().contains_key(&origin)
             || (header.ack != Ack::None && self.transfers.borrow().contains_key(&origin))
     }
@@ -151,7 +152,8 @@ impl Server {
                 body = body.slice(0..wait(&self.comm, receive).await?.received);
             }
             self.execute(origin, header, &body)?;
-            if header.ack != Ack::None {
+            // An origin's accumulates take effect in their order (MPI 5.0, "Ordering").
+            if header.ack != Ack::None || header.opcode == Opcode::LongAccumulate {
                 self.wait_for_transfers(origin).await?;
             }
             self.acknowledge(origin, header);
@@ -191,6 +193,9 @@ impl Server {
     fn access(&self, origin: usize, header: Header, body: &Buffer) -> Result<()> {
         let (runs, data) =
             header.split_body(body).ok_or_else(|| malformed_request_error(origin))?;
+        if matches!(header.opcode, Opcode::CoalescedPut | Opcode::CoalescedAccumulate) {
+            return self.apply_each(origin, header, &runs, &data);
+        }
         if !runs.iter().all(|run| self.exposed.covers(run.offset, run.len)) {
             return self.drop_out_of_range_access(origin, header);
         }
@@ -206,6 +211,17 @@ impl Server {
         };
         let transfer = match header.opcode {
             Opcode::LongPut => Some(self.receive_data(origin, header, target.to_buffer())),
+            Opcode::LongAccumulate => {
+                let update = self.predefined.update(header.op, header.primitive);
+                let kernel = update.and_then(Update::kernel_for_frames).filter(|_| runs.len() == 1);
+                let kernel = kernel.ok_or_else(|| malformed_request_error(origin))?;
+                let data = self.comm.pattern(Some(origin), Some(header.data_tag()));
+                Some(self.comm.engine().pml().receive_accumulating(
+                    &target.to_buffer(),
+                    data,
+                    kernel,
+                ))
+            }
             Opcode::Get => {
                 self.comm.send(&target.to_buffer(), origin, header.reply_tag, Mode::Standard)
             }
@@ -218,11 +234,47 @@ impl Server {
     fn drop_out_of_range_access(&self, origin: usize, header: Header) -> Result<()> {
         self.out_of_range_origins.borrow_mut().insert(origin);
         match header.opcode {
-            Opcode::LongPut => {
+            Opcode::LongPut | Opcode::LongAccumulate => {
                 self.track_transfer(origin, self.receive_data(origin, header, Buffer::EMPTY))?
             }
             Opcode::Put | Opcode::Accumulate => {}
             _ => self.reply(origin, header, &Buffer::EMPTY),
+        }
+        Ok(())
+    }
+
+    /// Carries out the short accesses of a request one by one, and drops those out of range.
+    fn apply_each(&self, origin: usize, header: Header, runs: &[Run], data: &Buffer) -> Result<()> {
+        let update = match header.opcode {
+            Opcode::CoalescedPut => None,
+            _ => Some(
+                self.predefined
+                    .update(header.op, header.primitive)
+                    .ok_or_else(|| malformed_request_error(origin))?,
+            ),
+        };
+        let mut rest = data.clone();
+        for &Run { offset, len } in runs {
+            if len > rest.len() as u64 {
+                return Err(malformed_request_error(origin));
+            }
+            let operand = as_operand(&rest).truncated(len as usize);
+            rest = rest.slice(len as usize..rest.len());
+            if !self.exposed.covers(offset, len) {
+                self.out_of_range_origins.borrow_mut().insert(origin);
+                continue;
+            }
+            let access = match update {
+                Some(update) => {
+                    Access::Accumulate { update, origin: operand, result: Operand::EMPTY }
+                }
+                None => Access::Put(operand),
+            };
+            // SAFETY: the run is exposed, and is as long as the operand, which `data` keeps alive.
+            unsafe {
+                access
+                    .apply(Operand::bytes(self.base.wrapping_offset(offset as isize), len as usize))
+            }?;
         }
         Ok(())
     }

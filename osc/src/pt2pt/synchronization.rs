@@ -125,8 +125,9 @@ impl Pt2pt {
                 state.record_outcome(rank, outcome, 0);
             });
         }
+        // A program may flush one target in a loop until a write to another has had its effect.
+        self.send_deferred_writes();
         for &rank in ranks {
-            self.send_deferred_write();
             self.wait_for_local_completion(rank, last_sequence).await;
             self.wait_for_batch_ack(rank).await;
             let mut targets = self.targets.borrow_mut();
@@ -141,14 +142,11 @@ impl Pt2pt {
         result
     }
 
-    /// Asks a target for an acknowledgement, in the deferred write if that goes to the same rank.
+    /// Asks a target for an acknowledgement, with its deferred writes if it has any.
     fn request_ack(&self, rank: usize, ack: Ack) -> Result<RequestId> {
-        let mut request = match self.deferred_write.take() {
-            Some(deferred_write) if deferred_write.rank == rank => deferred_write,
-            other => {
-                self.deferred_write.set(other);
-                self.control_request(rank, Opcode::NoOp)?
-            }
+        let mut request = match self.take_deferred_writes(rank) {
+            Some(writes) => writes,
+            None => self.control_request(rank, Opcode::NoOp)?,
         };
         request.header.ack = ack;
         Ok(self.send_for_reply(request, Buffer::EMPTY, Mode::Standard))
@@ -156,7 +154,7 @@ impl Pt2pt {
 
     /// Completes the accesses so far to `ranks` at the origin.
     pub(super) async fn complete_locally(&self, ranks: &[usize]) -> Result<()> {
-        self.send_deferred_write();
+        self.send_deferred_writes();
         let (last_sequence, mut result) = (self.last_access_sequence.get(), Ok(()));
         for &rank in ranks {
             self.wait_for_local_completion(rank, last_sequence).await;

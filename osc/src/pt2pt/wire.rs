@@ -3,8 +3,8 @@
 //! A request is a [`Header`] and a body. The body lists the *runs*, which are the contiguous ranges
 //! of the target's memory that the request accesses, and then holds its data. A long body is a
 //! message of its own, so that the server can turn to other origins while it arrives. An access
-//! that is too long for one request is split into several, except for a contiguous put or get,
-//! whose data goes straight between the two memories.
+//! that is too long for one request is split into several, except for a contiguous put, get
+//! or accumulate, whose data goes straight between the two memories.
 
 use convoy_core::Result;
 use convoy_core::buffer::Buffer;
@@ -31,8 +31,14 @@ pub enum Opcode {
     Put,
     /// A put whose data follows in a message of its own.
     LongPut,
+    /// Short puts, each of which is one run.
+    CoalescedPut,
     Get,
     Accumulate,
+    /// An accumulate whose data follows in a message of its own.
+    LongAccumulate,
+    /// Short accumulates, each of which is one run. They take effect in their order.
+    CoalescedAccumulate,
     GetAccumulate,
     /// The data is the new value, and then the value to compare with.
     CompareAndSwap,
@@ -137,6 +143,16 @@ pub struct Request {
 }
 
 impl Request {
+    /// Makes a request whose body travels with its header, which cannot fail.
+    pub fn inline(rank: usize, mut header: Header, runs: &[Run], data: &[u8]) -> Self {
+        let data_start = size_of::<Header>() + size_of_val(runs);
+        let message = Buffer::small(data_start + data.len());
+        message.write(size_of::<Header>(), runs.as_bytes());
+        message.write(data_start, data);
+        header.run_count = runs.len() as u32;
+        Self { rank, header, message }
+    }
+
     pub fn new(rank: usize, mut header: Header, runs: &[Run], data: &[Buffer]) -> Result<Self> {
         let mut at = size_of::<Header>() + size_of_val(runs);
         let message = Buffer::scratch(at + data.iter().map(Buffer::len).sum::<usize>())?;

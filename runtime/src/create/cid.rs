@@ -11,6 +11,7 @@ use convoy_core::coll::{Preference, Team};
 use convoy_core::comm::CommId;
 use convoy_core::info::Info;
 use convoy_core::{Result, ensure};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// The path between two groups, as in `MPI_Intercomm_create`: the leaders exchange messages, and
 /// each broadcasts what it gets to its own group.
@@ -67,24 +68,24 @@ impl LeaderBridge {
 ///
 /// The greatest id becomes the CID. Each hash travels with its bitwise complement, which shows
 /// whether the members agree: `max(hash) == !max(!hash)` only if all the hashes are equal.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
 pub struct CidProposal {
     id: u64,
     /// A hash of the coll settings, and its complement.
-    settings: [u64; 2],
+    settings: [u32; 2],
     /// A hash of the coll preference in the info hints, and its complement. A rank that passes no
     /// hints has zeros.
-    preference: [u64; 2],
+    preference: [u32; 2],
 }
 
 impl CidProposal {
     pub fn new(CommId(id): CommId, fingerprint: u64) -> Self {
-        Self { id, settings: [fingerprint, !fingerprint], preference: [0; 2] }
+        Self { id, settings: with_complement(fingerprint), preference: [0; 2] }
     }
 
     pub fn with_hints(self, hints: &Info) -> Self {
-        let hash = Preference::of(hints).fingerprint();
-        Self { preference: [hash, !hash], ..self }
+        Self { preference: with_complement(Preference::of(hints).fingerprint()), ..self }
     }
 
     /// Agrees with the team, and with the remote group too if its communicator has one.
@@ -92,27 +93,32 @@ impl CidProposal {
         if team.comm().is_inter() {
             return self.allreduce_with_remote_group(&LeaderBridge::for_intercomm(team)).await;
         }
-        Self::from_array(team.max_values(self.to_array()).await?).agreed_cid(team)
+        team.allreduce_value(self, Self::max).await?.agreed_cid(team)
     }
 
     pub async fn allreduce_with_remote_group(self, bridge: &LeaderBridge) -> Result<CommId> {
-        let ours = bridge.clean_up_on_error(bridge.local.max_values(self.to_array())).await?;
-        let theirs = bridge.exchange_with_remote_group(&ours, ours.len()).await?;
-        Self::from_array(std::array::from_fn(|at| ours[at].max(theirs[at])))
-            .agreed_cid(&bridge.local)
+        let ours = bridge.clean_up_on_error(bridge.local.allreduce_value(self, Self::max)).await?;
+        let theirs = bridge.exchange_with_remote_group(&[ours], 1).await?;
+        ours.max(theirs[0]).agreed_cid(&bridge.local)
     }
 
-    fn to_array(self) -> [u64; 5] {
-        [self.id, self.settings[0], self.settings[1], self.preference[0], self.preference[1]]
+    /// Agrees with a team whose proposals have all been gathered.
+    pub fn agree_among(all: impl Iterator<Item = Self>, team: &Team) -> Result<CommId> {
+        all.fold(Self::new_zeroed(), Self::max).agreed_cid(team)
     }
 
-    fn from_array([id, a, b, c, d]: [u64; 5]) -> Self {
-        Self { id, settings: [a, b], preference: [c, d] }
+    fn max(self, other: Self) -> Self {
+        let both = |[a, b]: [u32; 2], [c, d]: [u32; 2]| [a.max(c), b.max(d)];
+        Self {
+            id: self.id.max(other.id),
+            settings: both(self.settings, other.settings),
+            preference: both(self.preference, other.preference),
+        }
     }
 
     fn agreed_cid(self, team: &Team) -> Result<CommId> {
         let are_equal =
-            |[greatest, greatest_complement]: [u64; 2]| greatest == !greatest_complement;
+            |[greatest, greatest_complement]: [u32; 2]| greatest == !greatest_complement;
         ensure!(
             are_equal(self.settings),
             NotSame,
@@ -127,4 +133,10 @@ impl CidProposal {
         );
         Ok(CommId(self.id).adopt(team.comm().engine()))
     }
+}
+
+/// Folds a hash to 32 bits, since `MPI_Comm_split` gathers a proposal from every rank.
+fn with_complement(hash: u64) -> [u32; 2] {
+    let folded = (hash ^ hash >> u32::BITS) as u32;
+    [folded, !folded]
 }

@@ -16,6 +16,7 @@ use super::buffers::{self, Accesses, WriteSet};
 use super::call_matching;
 use crate::Process;
 use crate::internal_coll;
+use crate::window_thread::WindowThread;
 
 /// A rank lists at most this many unfinished operations.
 const MAX_LISTED: usize = 8;
@@ -110,6 +111,8 @@ impl Checker {
         let is_point_to_point_message =
             |message: MessageInfo| message.envelope.context.is_point_to_point();
         match event {
+            // These belong to no call of the program's.
+            Event::SendStarted(..) | Event::ReceivePosted(..) if WindowThread::is_current() => {}
             Event::SendStarted(message, data) if is_point_to_point_message(message) => {
                 let mut current = self.current.borrow_mut();
                 current.message = Some(("to", message));

@@ -7,12 +7,13 @@ use std::task::Poll;
 
 use convoy_core::Result;
 use convoy_core::btl::{
-    Btl, BufferRelease, Header, Key, Limits, Outcome, Refused, Region, Sink, Sleep, Token, Urgency,
+    AwaitedWords, Btl, BufferRelease, Header, Key, Limits, Outcome, Refused, Region, Sink, Sleep,
+    Token, Urgency, WordId,
 };
 use convoy_core::engine::Progress;
 use convoy_core::peer::{Peer, ProcTable};
 
-use crate::network::{Frame, Network, Payload, Pending};
+use crate::network::{Frame, Network, Payload, Pending, area_of};
 
 pub struct Simulated {
     pub me: Peer,
@@ -146,16 +147,19 @@ impl Btl for Simulated {
     }
 
     fn shared_area(&self, owner: Peer) -> Option<Region> {
-        const LINES: usize = 2400;
-        let network = self.network.borrow();
-        let fresh = || std::iter::repeat_with(Default::default).take(LINES).collect();
-        let area = &**network.nics[owner.index()].area.get_or_init(fresh);
-        Some(Region::slice_from_raw_parts(std::ptr::NonNull::from(area).cast(), size_of_val(area)))
+        Some(area_of(&self.network.borrow().nics[owner.index()].area, 300 << 10))
     }
 
-    fn notify(&mut self, peers: &[Peer]) {
-        for peer in peers {
-            self.network.borrow_mut().nics[peer.index()].is_notified = true;
+    fn set_awaited_words(&mut self, words: AwaitedWords) {
+        self.network.borrow_mut().nics[self.me.index()].awaited_words = words;
+    }
+
+    fn notify(&mut self, word: WordId) {
+        let (mut network, hosts) = (self.network.borrow_mut(), &self.proc_table.job().hosts);
+        for rank in hosts.ranks_on(hosts.host_of(self.me.0)) {
+            let nic = &mut network.nics[rank as usize];
+            nic.is_notified |=
+                [AwaitedWords::One(word), AwaitedWords::Several].contains(&nic.awaited_words);
         }
     }
 

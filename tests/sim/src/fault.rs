@@ -21,7 +21,12 @@ thread_local! {
     static ALLOCATIONS_LEFT: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
-fn refuses_allocation() -> bool {
+pub(crate) fn watch_scratch_memory() {
+    convoy_core::memory::refuse_scratch_when(refuses_allocation);
+}
+
+fn refuses_allocation(len: usize) -> bool {
+    crate::timed::SCRATCH_BYTES.set(crate::timed::SCRATCH_BYTES.get().wrapping_add(len));
     let left = ALLOCATIONS_LEFT.get();
     ALLOCATIONS_LEFT.set(left.and_then(|left| left.checked_sub(1)));
     left == Some(0)
@@ -64,7 +69,7 @@ impl Job {
         rank: usize,
         program: impl AsyncFn(&Rank, Fault),
     ) -> [usize; 2] {
-        convoy_core::memory::refuse_scratch_when(refuses_allocation);
+        watch_scratch_memory();
         let strikes = |fault| {
             let (job, pending) = (new(), PendingFault(Cell::new(Some(fault))));
             for rank in job.ranks() {

@@ -1,26 +1,22 @@
 //! A simulated job, and the loop that gives its ranks their turns.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Wake, Waker};
 
-use convoy_core::bootstrap::{self, HostMap, JobId, RankInfo, Secret};
+use convoy_core::bootstrap::HostMap;
 use convoy_core::btl::{Header, Sleep};
 use convoy_core::coll::OVERSUBSCRIBED;
-use convoy_core::comm::{Comm, CommId, CommSpec};
 use convoy_core::engine::Engine;
-use convoy_core::group::Group;
-use convoy_core::mca::Registry;
-use convoy_core::peer::{ModexEntry, Peer, ProcTable};
-use convoy_core::pml::{self, Btls};
+use convoy_core::peer::{ModexEntry, Peer};
 
 use crate::Rank;
-use crate::bootstrap::Launcher;
 use crate::btl::Simulated;
 use crate::fault::PendingFault;
+use crate::launch::Launch;
 use crate::network::{Conditions, Network, Payload};
 
 const STEP_LIMIT: u64 = 1_000_000;
@@ -28,9 +24,7 @@ const STEP_LIMIT: u64 = 1_000_000;
 pub struct Job {
     ranks: Vec<Rank>,
     network: Rc<RefCell<Network>>,
-    launcher: Rc<Launcher>,
-    /// The ranks share it, so its counters are sums over the job.
-    registry: Registry,
+    launch: Launch,
 }
 
 impl Job {
@@ -82,47 +76,22 @@ impl Job {
         hosts: HostMap,
         conditions: Conditions,
         parameters: &[(&str, &str)],
-        mut entry: ModexEntry,
+        entry: ModexEntry,
     ) -> Self {
-        let declared = [convoy_coll::DESCRIPTORS, &[pml::COMPONENT]].concat();
-        let registry = Registry::with_values(&declared, parameters.iter().copied()).unwrap();
-        assert_eq!(registry.warnings(), [""; 0]);
-        let components: Rc<[_]> = convoy_coll::components(&registry).unwrap().into();
-        let size = hosts.size() as usize;
-        let job = bootstrap::Job {
-            hosts,
-            ..bootstrap::Job::on_one_host(JobId(1), Secret([0; 32]), size as u32, "simulated")
-        };
-        entry.insert(ModexEntry::HOST, job.local_host_name.as_bytes()).unwrap();
-        let rank_info = RankInfo {
-            job,
-            rank: 0,
-            app_number: 0,
-            universe_size: size as u32,
-            oversubscribed: false,
-        };
-        let launcher = Rc::new(Launcher {
-            rank_info,
-            entry,
-            gets: Cell::new(0),
-            warnings: RefCell::default(),
-        });
-        let network = Rc::new(RefCell::new(Network::new(size, running.clone(), conditions)));
-        let everyone = Rc::new(Group::range(Peer(0), size));
+        let network = Network::new(hosts.size() as usize, running.clone(), conditions);
+        let (launch, network) =
+            (Launch::new(hosts, parameters, entry), Rc::new(RefCell::new(network)));
         let start = |rank: u32| {
-            let proc_table = Rc::new(ProcTable::from_bootstrap(launcher.clone(), rank));
-            let btl = Simulated {
-                me: Peer(rank),
-                network: network.clone(),
-                proc_table: proc_table.clone(),
-            };
-            let btls: Btls = vec![("simulated".to_owned(), Box::new(btl))];
-            let engine = Engine::new(btls, proc_table, launcher.clone(), &registry);
-            let spec = CommSpec::new(everyone.clone(), rank as usize);
-            let world = Comm::new(&engine, CommId::WORLD, spec, &components);
-            Rank { world, components: components.clone(), network: network.clone() }
+            let world = launch.start(rank, |proc_table| {
+                Box::new(Simulated {
+                    me: Peer(rank),
+                    network: network.clone(),
+                    proc_table: proc_table.clone(),
+                })
+            });
+            Rank { world, components: launch.components.clone(), network: network.clone() }
         };
-        Self { ranks: running.map(start).collect(), network, launcher, registry }
+        Self { ranks: running.map(start).collect(), network, launch }
     }
 
     /// Runs a program on every rank, and returns how many steps followed the first. In a step each
@@ -199,17 +168,20 @@ impl Job {
 
     /// Returns a performance variable, summed over the ranks.
     pub fn counter(&self, name: &str) -> u64 {
-        assert!(self.registry.pvars().iter().any(|it| it.declared.name == name), "no {name}");
-        self.registry.cell(name).get()
+        assert!(
+            self.launch.registry.pvars().iter().any(|it| it.declared.name == name),
+            "no {name}"
+        );
+        self.launch.registry.cell(name).get()
     }
 
     /// Counts the modex entries that the ranks have fetched from the launcher between them.
     pub fn modex_gets(&self) -> usize {
-        self.launcher.gets.get()
+        self.launch.launcher.gets.get()
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.launcher.warnings.borrow().clone()
+        self.launch.launcher.warnings.borrow().clone()
     }
 
     /// Sends a frame that no engine made.
@@ -228,7 +200,7 @@ impl Drop for Job {
     }
 }
 
-fn may_sleep(engine: &Engine) -> bool {
+pub(crate) fn may_sleep(engine: &Engine) -> bool {
     let sleep = engine.pml().arm();
     engine.pml().disarm();
     // No time passes here, so flow control's delays never run out.

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use convoy_core::btl::{Header, Limits, Region, Token};
+use convoy_core::btl::{AwaitedWords, Header, Limits, Region, Token};
 use convoy_core::peer::Peer;
 use fastrand::Rng;
 use slab::Slab;
@@ -88,6 +88,14 @@ pub struct Lines {
     _words: [std::sync::atomic::AtomicU64; 16],
 }
 
+/// Returns a rank's shared area, which is made on first use.
+pub fn area_of(area: &OnceCell<Box<[Lines]>>, bytes: usize) -> Region {
+    let fresh =
+        || std::iter::repeat_with(Lines::default).take(bytes / size_of::<Lines>()).collect();
+    let area = &**area.get_or_init(fresh);
+    Region::slice_from_raw_parts(std::ptr::NonNull::from(area).cast(), size_of_val(area))
+}
+
 /// One rank's end of the network.
 #[derive(Default)]
 pub struct Nic {
@@ -99,6 +107,8 @@ pub struct Nic {
     pub pending: Vec<Pending>,
     /// A frame was refused since the last poll.
     pub refused: bool,
+    /// The words for which the rank last went to sleep.
+    pub awaited_words: AwaitedWords,
     /// A peer has notified this rank since the last poll.
     pub is_notified: bool,
     /// A peer whose death this rank has yet to learn of.

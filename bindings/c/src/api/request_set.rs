@@ -1,8 +1,7 @@
 //! The steps of the calls that complete several requests (MPI 5.0, "Multiple Completions").
 //!
 //! A request is *finished* when its operation has ended but no wait or test has completed the
-//! request yet. `RequestState` is ordered from inactive through pending to finished, and the *most
-//! advanced* state of an array is the greatest in that order. A *variable* is the program's
+//! request yet. A *variable* is the program's
 //! `MPI_Request` variable, which holds a handle.
 
 use std::cell::Cell;
@@ -12,6 +11,7 @@ use convoy_core::{Class, Error};
 use super::prelude::*;
 use crate::abi::Handle;
 use crate::errors::error_code;
+use crate::objects::Search;
 
 /// What a call does with a request that is not pending. A wait or a test completes it, and
 /// `MPI_Request_get_status` and its variants only inspect it.
@@ -55,27 +55,20 @@ impl<'a> RequestSet<'a> {
         self.mpi.requests.check(self.variables)
     }
 
-    /// Checks every handle, and returns the most advanced state among the requests.
-    #[inline]
-    fn most_advanced_state(self) -> Result<RequestState> {
-        let requests = &self.mpi.requests;
-        (self.variables.iter()).try_fold(RequestState::Inactive, |greatest, variable| {
-            Ok(greatest.max(requests.state(variable.get())?))
-        })
+    fn search(self) -> Result<Search> {
+        self.mpi.requests.find_finished(self.variables)
     }
 
-    fn finished_indices(self) -> impl Iterator<Item = usize> {
-        let is_finished = move |&index: &usize| {
-            matches!(
-                self.mpi.requests.state(self.variables[index].get()),
-                Ok(RequestState::Finished)
-            )
-        };
-        (0..self.variables.len()).filter(is_finished)
-    }
-
-    fn any_is_finished(self) -> bool {
-        self.finished_indices().next().is_some()
+    /// Lists the finished requests from the index `first` on, and checks every handle there.
+    fn finished_indices(self, mut first: usize) -> Result<Vec<usize>> {
+        let mut indices = Vec::new();
+        while let Search::Finished(skipped) =
+            self.mpi.requests.find_finished(&self.variables[first..])?
+        {
+            indices.push(first + skipped);
+            first += skipped + 1;
+        }
+        Ok(indices)
     }
 
     /// Returns a condition that holds once no request is pending. It does not look again at a
@@ -158,22 +151,15 @@ impl<'a> RequestSet<'a> {
         };
         let (is_found, result) = match state {
             Err(error) => (false, Err(error)),
-            Ok(RequestState::Inactive) => {
+            Ok(Search::NoneActive) => {
                 status.set_empty();
                 (true, Ok(()))
             }
-            Ok(RequestState::Pending) => (false, Ok(())),
-            Ok(RequestState::Finished) => match self.finished_indices().next() {
-                Some(found) => (
-                    true,
-                    index.set(found).and(when_finished.apply(
-                        self.mpi,
-                        &self.variables[found],
-                        status,
-                    )),
-                ),
-                None => (false, Ok(())),
-            },
+            Ok(Search::NoneFinished) => (false, Ok(())),
+            Ok(Search::Finished(found)) => (
+                true,
+                index.set(found).and(when_finished.apply(self.mpi, &self.variables[found], status)),
+            ),
         };
         match kind {
             CallKind::Wait => result,
@@ -200,20 +186,19 @@ impl<'a> RequestSet<'a> {
         self.finish_some(self.poll_for_one()?, when_finished, outcount, indices, statuses)
     }
 
-    /// Completes or inspects every finished request. `most_advanced_state` is that of the whole
-    /// array.
+    /// Completes or inspects every finished request.
     fn finish_some(
         self,
-        most_advanced_state: RequestState,
+        search: Search,
         when_finished: WhenFinished,
         outcount: Out<usize>,
         indices: ArrayMut<usize>,
         statuses: StatusesOut,
     ) -> Result<()> {
-        let finished: Vec<_> = match most_advanced_state {
-            RequestState::Inactive => return outcount.set_or_undefined(None),
-            RequestState::Pending => return outcount.set(0),
-            RequestState::Finished => self.finished_indices().collect(),
+        let finished: Vec<_> = match search {
+            Search::NoneActive => return outcount.set_or_undefined(None),
+            Search::NoneFinished => return outcount.set(0),
+            Search::Finished(first) => self.finished_indices(first)?,
         };
         outcount.set(finished.len())?;
         indices.set(finished.len(), finished.iter().copied())?;
@@ -222,26 +207,25 @@ impl<'a> RequestSet<'a> {
         })
     }
 
-    /// Waits until a request is finished, unless none is active. Returns the most advanced state.
-    #[inline]
-    fn wait_for_one(self) -> Result<RequestState> {
-        Ok(match self.most_advanced_state()? {
-            RequestState::Pending => {
-                self.mpi.wait_until(|| self.any_is_finished());
-                RequestState::Finished
-            }
-            state => state,
-        })
+    /// Waits until a request is finished, unless none is active.
+    fn wait_for_one(self) -> Result<Search> {
+        let mut search = Ok(Search::NoneFinished);
+        self.mpi.wait_until(self.search_into(&mut search));
+        search
     }
 
-    /// Polls if requests are active and none is finished. Returns the most advanced state.
-    #[inline]
-    fn poll_for_one(self) -> Result<RequestState> {
-        Ok(match self.most_advanced_state()? {
-            RequestState::Pending if self.mpi.progress_then_test(|| self.any_is_finished()) => {
-                RequestState::Finished
-            }
-            state => state,
-        })
+    /// Polls if requests are active and none is finished.
+    fn poll_for_one(self) -> Result<Search> {
+        let mut search = Ok(Search::NoneFinished);
+        self.mpi.test_with_progress(self.search_into(&mut search));
+        search
+    }
+
+    /// Returns a condition that holds once there is no reason to wait, and that keeps its result.
+    fn search_into(self, search: &mut Result<Search>) -> impl FnMut() -> bool {
+        move || {
+            *search = self.search();
+            !matches!(search, Ok(Search::NoneFinished))
+        }
     }
 }

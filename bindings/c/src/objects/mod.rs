@@ -35,7 +35,7 @@ pub use info::{Hints, Info};
 pub use memory_kinds::MemoryKinds;
 pub use message::{Message, Messages};
 pub use op::{Op, Ops, UserFunction};
-pub use request::{Generalized, Partitions, Request, RequestState, RequestTable};
+pub use request::{Generalized, Partitions, Request, RequestTable, Search};
 pub use session::{Session, Sessions};
 pub use table::Kind;
 

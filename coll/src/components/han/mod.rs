@@ -1,13 +1,19 @@
 //! The component `han`: two levels, so that one rank of each host uses the network (Luo and others,
 //! "HAN: a Hierarchical AutotuNed Collective Communication Framework", 2020).
 
+mod alltoall;
+mod blocks;
 mod levels;
-mod steps;
+mod operation;
+mod vectors;
 
 use std::rc::Rc;
 
 use convoy_core::Result;
-use convoy_core::coll::{Call, Collective, Component, Module, Offer, Selection, Slots, Team};
+use convoy_core::buffer::Buffer;
+use convoy_core::coll::{
+    Alltoall, Blocks, Call, Collective, Component, Module, Offer, Selection, Slots, Team,
+};
 use convoy_core::comm::CommSpec;
 use convoy_core::datatype::{Datatype, Primitive};
 use convoy_core::mca::{self, Registry};
@@ -15,12 +21,22 @@ use convoy_core::op::{Builtin, Op, Reducer};
 use convoy_core::task::Task;
 
 use self::levels::Levels;
+use self::operation::start;
+use crate::parts::{root_rank, total_block_bytes};
 
 convoy_core::parameters! {
     struct Settings: "coll_han" {
         /// Of the components that offer a function, the highest serves it. Below 0, this one is
         /// off.
         priority: i32 = 35, level 6, scope AllEq, anytime;
+        /// A long broadcast or reduction flows through the levels in segments of this many bytes
+        /// for each host. With 0 it goes whole.
+        segment_size: usize = 256 << 10, level 6, scope AllEq, anytime;
+        /// The longest block of an alltoall that travels with the others from its host. Longer ones
+        /// go straight to their destinations. With 0, the next component serves every alltoall.
+        max_alltoall_block: usize = 2 << 10, level 6, range 0..=1 << 20, scope AllEq, anytime;
+        /// The longest block of a gather or a scatter that it serves.
+        max_gather_block: usize = 8 << 10, level 6, scope AllEq, anytime;
     }
 }
 
@@ -34,16 +50,29 @@ pub const DESCRIPTOR: mca::Component = mca::Component::new(
 /// The collective functions that this component offers.
 const SLOTS: Slots = {
     use Collective::*;
-    Slots::of(&[Barrier, Bcast, Reduce, Allreduce, Allgather, Allgatherv])
+    Slots::of(&[
+        Barrier,
+        Bcast,
+        Reduce,
+        Allreduce,
+        ReduceScatter,
+        ReduceScatterBlock,
+        Gather,
+        Scatter,
+        Allgather,
+        Allgatherv,
+        Alltoall,
+        Alltoallv,
+    ])
 };
 
 pub fn open(registry: &Registry) -> Result<Box<dyn Component>> {
     let byte_reducer = Op::builtin(Builtin::Max).reducer(&Datatype::primitive(Primitive::Uint8))?;
-    Ok(Box::new(Han { priority: Settings::read(registry).priority, byte_reducer }))
+    Ok(Box::new(Han { settings: Rc::new(Settings::read(registry)), byte_reducer }))
 }
 
 struct Han {
-    priority: i32,
+    settings: Rc<Settings>,
     byte_reducer: Reducer,
 }
 
@@ -57,36 +86,86 @@ impl Component for Han {
             return None;
         }
         let levels = Rc::new(Levels::new(comm, selection)?);
-        let module = Rc::new(HanModule { levels, byte_reducer: self.byte_reducer.clone() });
-        Some(Offer { priority: self.priority, slots: SLOTS, module })
+        let module = Rc::new(HanModule {
+            levels,
+            settings: self.settings.clone(),
+            byte_reducer: self.byte_reducer.clone(),
+        });
+        Some(Offer { priority: self.settings.priority, slots: SLOTS, module })
     }
 }
 
 struct HanModule {
     levels: Rc<Levels>,
+    settings: Rc<Settings>,
     byte_reducer: Reducer,
 }
 
 impl Module for HanModule {
     fn start(&self, team: Team, call: &Call) -> Result<Task, Team> {
-        use Call::*;
+        let Settings { segment_size, max_alltoall_block, max_gather_block, .. } = *self.settings;
         let levels = self.levels.clone();
+        // An algorithm between the hosts cuts a segment into as many pieces as there are hosts.
+        let segment_size = segment_size.saturating_mul(levels.host_count());
         let may_reduce_by_host =
             |reducer: &Reducer| reducer.commutes() || self.levels.is_block_mapped();
+        let me = team.rank();
+        let block_len = |root, at_root: &Blocks, elsewhere: &Buffer| match root_rank(root) == me {
+            true => total_block_bytes(at_root, 0..1),
+            false => elsewhere.len(),
+        };
         Ok(match call.clone() {
-            Barrier => {
+            Call::Barrier => {
                 let reducer = self.byte_reducer.clone();
-                team.task(async move |team| steps::barrier(team, &levels, reducer).await)
+                start(team, levels, 0, async move |it| vectors::barrier(it, reducer).await)
             }
-            Bcast(call) => team.task(async move |team| steps::bcast(team, &levels, call).await),
-            Reduce(call) if may_reduce_by_host(&call.reducer) => {
-                team.task(async move |team| steps::reduce(team, &levels, call).await)
+            Call::Bcast(call) => start(team, levels, root_rank(call.root), async move |it| {
+                vectors::bcast(it, &call.data, segment_size).await
+            }),
+            Call::Reduce(call) if may_reduce_by_host(&call.reducer) => {
+                start(team, levels, root_rank(call.root), async move |it| {
+                    vectors::reduce(it, &call, segment_size).await
+                })
             }
-            Allreduce(call) if may_reduce_by_host(&call.reducer) => {
-                team.task(async move |team| steps::allreduce(team, &levels, call).await)
+            Call::Allreduce(call) if may_reduce_by_host(&call.reducer) => {
+                start(team, levels, 0, async move |it| {
+                    vectors::allreduce(it, &call, segment_size).await
+                })
             }
-            Allgather(call) | Allgatherv(call) => {
-                team.task(async move |team| steps::allgather(team, &levels, call).await)
+            Call::ReduceScatter(call) | Call::ReduceScatterBlock(call)
+                if may_reduce_by_host(&call.reducer) =>
+            {
+                start(team, levels, 0, async move |it| vectors::reduce_scatter(it, &call).await)
+            }
+            Call::Allgather(call) | Call::Allgatherv(call) => {
+                start(team, levels, 0, async move |it| blocks::allgather(it, &call).await)
+            }
+            Call::Gather(call) => match block_len(call.root, &call.receive, &call.send) {
+                each if each > max_gather_block => return Err(team),
+                each => start(team, levels, root_rank(call.root), async move |it| {
+                    blocks::gather(it, &call, each).await
+                }),
+            },
+            Call::Scatter(call) => match block_len(call.root, &call.send, &call.receive) {
+                each if each > max_gather_block => return Err(team),
+                each => start(team, levels, root_rank(call.root), async move |it| {
+                    blocks::scatter(it, &call, each).await
+                }),
+            },
+            Call::Alltoall(Alltoall { send, receive }) => match total_block_bytes(&receive, 0..1) {
+                each if each > max_alltoall_block
+                    || !alltoall::is_worth_forwarding(each, team.size(), levels.host_count()) =>
+                {
+                    return Err(team);
+                }
+                each => start(team, levels, 0, async move |it| {
+                    alltoall::uniform(it, send.as_ref().unwrap_or(&receive), &receive, each).await
+                }),
+            },
+            Call::Alltoallv(Alltoall { send: Some(send), receive }) if max_alltoall_block > 0 => {
+                start(team, levels, 0, async move |it| {
+                    alltoall::varying(it, &send, &receive, max_alltoall_block).await
+                })
             }
             _ => return Err(team),
         })

@@ -9,46 +9,58 @@
 //! only on the count of calls, on the call's length and operand size, and on the outcome of the
 //! set-up.
 
+mod errors;
+mod exchange;
 #[cfg(test)]
 mod model;
+mod reduction;
+mod resumable;
 mod rounds;
 mod slots;
-mod steps;
+#[cfg(test)]
+mod traffic;
+mod tree;
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use convoy_core::coll::{Call, Collective, Component, Form, Module, Offer, Selection, Slots, Team};
+use convoy_core::coll::{
+    Alltoall, Call, Collective, Component, Form, Module, Offer, Selection, Slots, Team,
+};
 use convoy_core::comm::CommSpec;
 use convoy_core::engine::Engine;
 use convoy_core::mca::{self, Registry};
-use convoy_core::shared;
 use convoy_core::task::{Task, Turns};
 use convoy_core::{Error, Result};
 
+use self::reduction::Reduction;
 use self::rounds::{StepResult, WouldBlock};
 use self::slots::SharedSlots;
-use self::steps::ResumePoint;
+use crate::parts::{root_rank, total_block_bytes};
 
 convoy_core::parameters! {
     struct Settings: "coll_sm" {
         /// Of the components that offer a function, the highest serves it. Below 0, this one is
         /// off.
         priority: i32 = 32, level 6, scope AllEq, anytime;
-        /// The most ranks in a communicator that it serves. Each rank reads every other's memory.
-        max_ranks: usize = 16, level 6, scope AllEq, anytime;
-        /// The longest buffer that it serves. The next component gets the rest.
+        /// The most ranks in a communicator that it serves.
+        max_ranks: usize = 1 << 20, level 6, scope AllEq, anytime;
+        /// The longest vector or block that it serves between two ranks, or in a nonblocking or
+        /// persistent call. The next component gets the rest.
         max_size: usize = 4 << 10, level 6, scope AllEq, anytime;
-        /// The same for a blocking broadcast among more than two ranks, whose root then copies the
-        /// data once for all of them.
+        /// The longest blocking broadcast that it serves among more than two ranks. The root then
+        /// copies the data once for all of them.
         max_bcast_size: usize = 1 << 40, level 6, scope AllEq, anytime;
+        /// The longest vector or block of any other blocking call among more than two ranks.
+        max_blocking_size: usize = 1 << 40, level 6, scope AllEq, anytime;
         /// How many of a communicator's calls go to the next component before shared memory is set
-        /// up for it, so that a short-lived one takes none.
+        /// up for it, so that a short-lived one takes none. A sum, a product or a user's operation
+        /// among more than two ranks sets it up at once, so that every call rounds alike.
         setup_after: u32 = 4, level 6, scope AllEq, anytime;
-        /// The most bytes that a rank puts in shared memory at a time. It has room for 8 such
-        /// pieces.
+        /// The bytes in each of the 8 slots that a rank has for a communicator. A long exchange or
+        /// reduction fills 4 of them at a time.
         fragment_size: usize = 32 << 10, level 6, range 64..=1 << 20, scope AllEq, anytime;
     }
 }
@@ -70,7 +82,20 @@ pub const DESCRIPTOR: mca::Component =
 /// The collective functions that this component offers.
 const OFFERED_FUNCTIONS: Slots = {
     use Collective::*;
-    Slots::of(&[Barrier, Bcast, Reduce, Allreduce])
+    Slots::of(&[
+        Barrier,
+        Bcast,
+        Gather,
+        Scatter,
+        Allgather,
+        Allgatherv,
+        Alltoall,
+        Alltoallv,
+        Reduce,
+        Allreduce,
+        ReduceScatter,
+        ReduceScatterBlock,
+    ])
 };
 
 /// Only this many of a communicator's persistent collectives get slots. They are the first that it
@@ -127,8 +152,6 @@ struct Queue {
     turns: Turns,
     /// The call that has turn 0 sets this.
     slots: OnceCell<Availability>,
-    /// Set when a member fails during an operation, which leaves the ranks out of step for good.
-    failure: OnceCell<Error>,
     /// Whether the ranks outnumber the CPUs, in which case a rank does not spin.
     is_oversubscribed: bool,
 }
@@ -136,31 +159,75 @@ struct Queue {
 enum Availability {
     Ready(SharedSlots),
     Unavailable,
+    /// A member has failed during the set-up.
+    Failed(Error),
 }
 
 impl Module for SmModule {
     fn start(&self, team: Team, call: &Call) -> Result<Task, Team> {
         let Some(queue) = self.queue_for(&team, call) else { return Err(team) };
-        let earlier_calls = queue.calls_started.replace(queue.calls_started.get() + 1);
-        let Some(turn) = earlier_calls.checked_sub(self.component.settings.setup_after.into())
-        else {
-            return Err(team);
-        };
-        let mut resume_point = ResumePoint::default();
+        let Some(turn) = queue.next_turn(&team, call) else { return Err(team) };
+        let mut done = 0;
         match queue.slots.get() {
             Some(Availability::Unavailable) => return Err(team),
             Some(Availability::Ready(slots))
-                if queue.turns.current() == turn && queue.failure.get().is_none() =>
+                if queue.turns.current() == turn
+                    && slots.memory.failure.get().is_none()
+                    && resumable::serves(&team, slots, call) =>
             {
-                if let Ok(result) = queue.run_without_task(&team, slots, call, &mut resume_point) {
+                if let Ok(result) = queue.run_without_task(&team, slots, call, &mut done) {
                     queue.end_turn(team.comm().engine());
                     return Ok(result
+                        .and(team.take_mismatch())
                         .map_or_else(|error| team.task(async |_| Err(error)), |()| Task::DONE));
                 }
             }
             _ => {}
         }
-        Ok(queue.clone().make_task(turn, team, call, resume_point))
+        Ok(queue.clone().make_task(turn, team, call, done))
+    }
+}
+
+impl Settings {
+    #[inline(always)]
+    fn accepts(&self, team: &Team, call: &Call) -> bool {
+        let is_root = |root| root_rank(root) == team.rank();
+        let fits_in_slot = |len| Some(len).filter(|&len| len <= self.fragment_size);
+        let len = match call {
+            Call::Barrier => return true,
+            Call::Bcast(call) => Some(call.data.len()),
+            Call::Gather(call) if is_root(call.root) => {
+                fits_in_slot(total_block_bytes(&call.receive, 0..1))
+            }
+            Call::Gather(call) => fits_in_slot(call.send.len()),
+            Call::Scatter(call) if is_root(call.root) => {
+                fits_in_slot(total_block_bytes(&call.send, 0..1))
+            }
+            Call::Scatter(call) => fits_in_slot(call.receive.len()),
+            Call::Allgather(call) | Call::Allgatherv(call) => {
+                Some(total_block_bytes(&call.receive, 0..team.size()) / team.size())
+            }
+            // In place, a block could be overwritten before it has been published.
+            Call::Alltoall(Alltoall { send: None, .. })
+            | Call::Alltoallv(Alltoall { send: None, .. }) => None,
+            Call::Alltoall(call) => Some(total_block_bytes(&call.receive, 0..1)),
+            // The ranks agree on no length here, so the blocks count as one slot's worth.
+            Call::Alltoallv(_) => {
+                let capacity = SharedSlots::MAX_WIDTH * self.fragment_size;
+                (exchange::table_bytes(team) <= capacity).then_some(self.fragment_size)
+            }
+            _ => Reduction::of(team, call)
+                .filter(|reduction| reduction.reducer.unit() <= self.fragment_size)
+                .map(|reduction| reduction.send.len()),
+        };
+        let most_if_blocking = match call {
+            Call::Bcast(_) => self.max_bcast_size,
+            _ => self.max_blocking_size,
+        };
+        len.is_some_and(|len| {
+            len <= self.max_size
+                || (team.form() == Form::Blocking && team.size() > 2 && len <= most_if_blocking)
+        })
     }
 }
 
@@ -168,18 +235,7 @@ impl SmModule {
     /// Returns the queue that takes this call, if any does.
     #[inline(always)]
     fn queue_for(&self, team: &Team, call: &Call) -> Option<&Rc<Queue>> {
-        let settings = &self.component.settings;
-        let (len, unit) = match call {
-            Call::Bcast(call) => (call.data.len(), 1),
-            Call::Reduce(call) => (call.send.len(), call.reducer.unit()),
-            Call::Allreduce(call) => (call.send.len(), call.reducer.unit()),
-            _ => (0, 1),
-        };
-        let is_blocking_bcast_to_many =
-            || matches!(call, Call::Bcast(_)) && team.form() == Form::Blocking && team.size() > 2;
-        let fits = len <= settings.max_size
-            || is_blocking_bcast_to_many() && len <= settings.max_bcast_size;
-        if !(fits && unit <= settings.fragment_size && team.is_begun_by_all_in_order()) {
+        if !(team.is_begun_by_all_in_order() && self.component.settings.accepts(team, call)) {
             return None;
         }
         let queue = self.queues.get(team.persistent_number().map_or(0, |number| number + 1))?;
@@ -189,7 +245,6 @@ impl SmModule {
                 calls_started: Cell::new(0),
                 turns: Turns::default(),
                 slots: OnceCell::new(),
-                failure: OnceCell::new(),
                 is_oversubscribed: team.comm().engine().bootstrap().rank_info().oversubscribed,
             })
         }))
@@ -197,6 +252,22 @@ impl SmModule {
 }
 
 impl Queue {
+    /// Counts a call, and returns its turn unless the set-up is still to be put off.
+    #[inline(always)]
+    fn next_turn(&self, team: &Team, call: &Call) -> Option<u64> {
+        let setup_after = u64::from(self.component.settings.setup_after);
+        let mut earlier_calls = self.calls_started.get();
+        // The next module reduces in another order, and a repeated call must give the same bits.
+        if earlier_calls < setup_after
+            && team.size() > 2
+            && Reduction::of(team, call).is_some_and(|it| it.reducer.may_round())
+        {
+            earlier_calls = setup_after;
+        }
+        self.calls_started.set(earlier_calls + 1);
+        earlier_calls.checked_sub(setup_after)
+    }
+
     /// Runs a collective until it would block for longer than a short spin.
     #[inline(always)]
     fn run_without_task(
@@ -204,12 +275,12 @@ impl Queue {
         team: &Team,
         slots: &SharedSlots,
         call: &Call,
-        resume_point: &mut ResumePoint,
+        done: &mut usize,
     ) -> StepResult<Result<()>> {
         let spins =
             if team.form() == Form::Blocking && !self.is_oversubscribed { SPINS } else { 0 };
         loop {
-            match steps::resume(team, slots, call, resume_point) {
+            match resumable::resume(team, slots, call, done) {
                 Err(WouldBlock { word, value })
                     if spin_until_at_least(slots.memory.word(word), value, spins) => {}
                 outcome => return outcome,
@@ -218,65 +289,53 @@ impl Queue {
     }
 
     #[inline(never)]
-    fn make_task(
-        self: Rc<Self>,
-        turn: u64,
-        team: Team,
-        call: &Call,
-        resume_point: ResumePoint,
-    ) -> Task {
+    fn make_task(self: Rc<Self>, turn: u64, team: Team, call: &Call, done: usize) -> Task {
         let call = call.clone();
-        team.task(async move |team| self.run_in_turn(turn, team, &call, resume_point).await)
+        team.task(async move |team| self.run_in_turn(turn, team, &call, done).await)
     }
 
+    /// `done` says how far [`Queue::run_without_task`] has come.
     async fn run_in_turn(
         &self,
         turn: u64,
         team: &Team,
         call: &Call,
-        mut resume_point: ResumePoint,
+        mut done: usize,
     ) -> Result<()> {
         let engine = team.comm().engine();
         self.turns.wait_for_turn(turn).await;
         if turn == 0 {
             // The set-up is rare, and would make every task larger if it were not boxed.
-            Box::pin(self.set_up(team)).await;
+            let availability = Box::pin(self.set_up(team)).await;
+            self.slots.get_or_init(|| availability);
         }
-        if let Some(error) = self.failure.get() {
-            self.turns.advance(engine);
-            return Err(error.clone());
-        }
-        let Some(Availability::Ready(slots)) = self.slots.get() else {
-            self.turns.advance(engine);
-            return team.pass_to_next_module(DESCRIPTOR.name, call)?.await;
-        };
-        let result = loop {
-            let WouldBlock { word, value } =
-                match steps::resume(team, slots, call, &mut resume_point) {
-                    Ok(result) => break result,
-                    Err(blocked) => blocked,
-                };
-            let word = slots.memory.word(word);
-            if let Err(error) =
-                shared::wait_until_at_least_or_fail(engine, team.members(), word, value).await
-            {
-                break Err(self.failure.get_or_init(|| error).clone());
+        let slots = match self.slots.get() {
+            Some(Availability::Ready(slots)) => slots.memory.failure.get().map_or(Ok(slots), Err),
+            Some(Availability::Failed(error)) => Err(error),
+            Some(Availability::Unavailable) | None => {
+                self.turns.advance(engine);
+                return team.pass_to_next_module(DESCRIPTOR.name, call)?.await;
             }
+        };
+        let slots = slots.map_err(Error::clone).inspect_err(|_| self.turns.advance(engine))?;
+        let result = if resumable::serves(team, slots, call) {
+            slots.wait(team, || resumable::resume(team, slots, call, &mut done)).await.flatten()
+        } else {
+            Box::pin(run_long(team, slots, call)).await
         };
         self.end_turn(engine);
         result
     }
 
-    async fn set_up(&self, team: &Team) {
+    async fn set_up(&self, team: &Team) -> Availability {
         let ComponentState { settings, counters } = &*self.component;
         match SharedSlots::set_up(&team.for_set_up(), settings.fragment_size).await {
-            Ok(Some(slots)) => _ = self.slots.set(Availability::Ready(slots)),
+            Ok(Some(slots)) => Availability::Ready(slots),
             Ok(None) => {
                 counters.refusals.add(1);
-                _ = self.slots.set(Availability::Unavailable);
+                Availability::Unavailable
             }
-            // Only the failure of a member fails the set-up.
-            Err(error) => _ = self.failure.set(error),
+            Err(error) => Availability::Failed(error),
         }
     }
 
@@ -284,6 +343,22 @@ impl Queue {
     fn end_turn(&self, engine: &Engine) {
         self.component.counters.calls.add(1);
         self.turns.advance(engine);
+    }
+}
+
+/// Runs a call that is not one of [`resumable`]'s.
+async fn run_long(team: &Team, slots: &SharedSlots, call: &Call) -> Result<()> {
+    match (call, Reduction::of(team, call)) {
+        (_, Some(reduction)) => reduction::reduce(team, slots, reduction).await,
+        (Call::Allgather(call) | Call::Allgatherv(call), _) => {
+            exchange::allgather(team, slots, call).await
+        }
+        (
+            Call::Alltoall(Alltoall { send: Some(send), receive })
+            | Call::Alltoallv(Alltoall { send: Some(send), receive }),
+            _,
+        ) => exchange::alltoall(team, slots, send, receive).await,
+        _ => unreachable!("the module takes no other call"),
     }
 }
 

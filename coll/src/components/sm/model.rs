@@ -9,6 +9,7 @@ use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicU64;
 
 use super::rounds::{Rounds, SharedWords, Stage, StepResult, Word};
+use super::tree::{CombiningTree, Node};
 
 const RANKS: usize = 2;
 const SLOTS_PER_RANK: usize = 2;
@@ -39,7 +40,7 @@ impl SharedWords for Arc<Shared> {
         self.words[&word].fetch_add(value, (self.weaken)(order))
     }
 
-    fn notify(&self) {}
+    fn notify(&self, _: Word) {}
 }
 
 type Rank = Rounds<Arc<Shared>>;
@@ -65,25 +66,54 @@ fn wait<T>(attempt: impl Fn() -> StepResult<T>) -> T {
     }
 }
 
+/// Runs a program on ranks that read each other's flags, and on ranks that have a tree.
 fn check(weaken: fn(Ordering) -> Ordering, program: fn(&Rank, usize)) {
-    let mut model = loom::model::Builder::new();
-    model.preemption_bound = Some(2);
-    model.check(move || {
-        let of_slot = |rank, slot| [Word::Flag { rank, slot }, Word::Length { rank, slot }];
-        let of_rank = |rank| {
-            (0..SLOTS_PER_RANK)
-                .flat_map(move |slot| of_slot(rank, slot))
-                .chain([Word::RoundsFinished { rank }])
-        };
-        let words = (0..RANKS).flat_map(of_rank).chain([Word::Barrier]);
-        let words = words.map(|word| (word, AtomicU64::new(0))).collect();
-        let shared = Arc::new(Shared { words, data: Default::default(), weaken });
-        let run = move |shared, rank| program(&Rounds::new(shared, rank, RANKS), rank);
-        let theirs = shared.clone();
-        let other = loom::thread::spawn(move || run(theirs, 1));
-        run(shared, 0);
-        other.join().unwrap();
-    });
+    for has_tree in [false, true] {
+        let mut model = loom::model::Builder::new();
+        model.preemption_bound = Some(2);
+        model.check(move || {
+            let words = all_words().map(|word| (word, AtomicU64::new(0))).collect();
+            let shared = Arc::new(Shared { words, data: Default::default(), weaken });
+            let run = move |shared, rank| {
+                let path = [Node { children: (0..RANKS).collect(), is_root: true }].into();
+                let tree = has_tree.then_some(CombiningTree { path, keeps_rank_order: true });
+                program(&Rounds::new(shared, tree, rank, RANKS), rank);
+            };
+            let theirs = shared.clone();
+            let other = loom::thread::spawn(move || run(theirs, 1));
+            run(shared, 0);
+            other.join().unwrap();
+        });
+    }
+}
+
+fn all_words() -> impl Iterator<Item = Word> {
+    use Word::*;
+    let of_slot = |slot| {
+        let of_rank =
+            move |rank| [Flag { rank, slot }, Length { rank, slot }, Arrivals { rank, slot }];
+        (0..RANKS).flat_map(of_rank).chain([ResultFlag { slot }, ResultLength { slot }])
+    };
+    let of_rank = |rank| [RoundsFinished { rank }, BarrierArrivals { rank }];
+    (0..SLOTS_PER_RANK).flat_map(of_slot).chain((0..RANKS).flat_map(of_rank)).chain([BarriersEnded])
+}
+
+/// Whichever rank arrives last reduces into rank 0's slot, and only rank 1 waits for the result.
+fn reduce_in_tree(rounds: &Rank, me: usize) {
+    for round in (1..=SLOTS_PER_RANK + 1).filter(|_| rounds.tree.is_some()) {
+        wait(|| rounds.acquire_slot());
+        rounds.write(me, 0, round);
+        rounds.post_input(8);
+        rounds.arrive(|_| {
+            rounds.write(0, 0, rounds.read(0, 0) + rounds.read(1, 0));
+            true
+        });
+        if me == 1 {
+            assert!(wait(|| rounds.poll_all_inputs(8)));
+            assert_eq!(rounds.read(0, 0), 2 * round);
+        }
+        rounds.finish_round();
+    }
 }
 
 /// Rank 0 broadcasts in more rounds than it has slots.
@@ -105,8 +135,8 @@ fn allreduce(rounds: &Rank, me: usize) {
         wait(|| rounds.acquire_slot());
         rounds.write(me, 0, round);
         rounds.post_input(8);
-        wait(|| rounds.poll_input(1 - me));
-        rounds.note_all_posted();
+        rounds.arrive(|_| true);
+        assert!(wait(|| rounds.poll_all_inputs(8)));
         assert_eq!(rounds.read(1 - me, 0), round);
         // The first round has the second stage of a long reduction.
         if round == 1 {
@@ -138,6 +168,11 @@ fn a_root_that_runs_ahead_overwrites_no_slot_in_use() {
 #[test]
 fn a_reduction_sees_each_stage_of_each_round() {
     check(|order| order, allreduce);
+}
+
+#[test]
+fn the_last_rank_to_arrive_may_write_to_the_slot_of_one_that_has_left() {
+    check(|order| order, reduce_in_tree);
 }
 
 #[test]

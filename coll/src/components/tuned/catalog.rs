@@ -13,6 +13,7 @@ pub struct Catalog {
 }
 
 pub struct Algorithm {
+    pub name: &'static str,
     /// The ids in Open MPI that select this algorithm.
     pub ids: &'static [i32],
     /// The name of the performance variable that counts its calls.
@@ -41,6 +42,11 @@ impl Options {
 }
 
 impl Catalog {
+    /// Returns the index of the algorithm that has this name of Convoy's own.
+    pub fn index_of_name(&self, name: &str) -> Option<usize> {
+        self.algorithms.iter().position(|algorithm| algorithm.name == name)
+    }
+
     /// Returns the index of the algorithm that an id selects. Id 0 selects none.
     pub fn algorithm_index(&self, id: i32) -> Option<usize> {
         self.algorithms.iter().position(|algorithm| algorithm.ids.contains(&id))
@@ -71,6 +77,7 @@ macro_rules! catalogs {
             classic_id: $id,
             names: catalogs!(@names $op $($($number $alias)+)+),
             algorithms: &[$(Algorithm {
+                name: $name,
                 ids: &[$($number),+],
                 calls_pvar_name: concat!("coll_tuned_", $op, "_", $name, "_calls"),
                 start: |$team, call, #[allow(unused_variables)] $options| match call {

@@ -1,12 +1,13 @@
 //! The component `tuned`: an algorithm for each size of communicator and of message.
 //!
 //! A call takes the first rule that fits it: the algorithm that a parameter forces, then the user's
-//! rules file, then the built-in rules.
+//! rules file, then the built-in rules. Between hosts, those come from a [`model`] of the network.
 //!
 //! A [`Catalog`] lists the algorithms of one collective. A [`Plan`] is the module, and holds the
 //! rules that apply to one communicator.
 
 mod catalog;
+mod model;
 mod rules;
 mod table;
 mod usage;
@@ -27,6 +28,7 @@ use convoy_core::task::Task;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::catalog::{Algorithm, Catalog, Options};
+pub use self::model::Network;
 use self::rules::{Distribution, Rule, Rules};
 use self::table::CATALOGS;
 use self::usage::AlgorithmPvars;
@@ -43,12 +45,25 @@ convoy_core::parameters! {
         /// A second priority, for only the calls that a forced algorithm or the rules file covers.
         /// By default those go before han and sm. Below 0, there is none.
         dynamic_rules_priority: i32 = 38, level 5, scope AllEq, anytime;
+        /// The nanoseconds for which a short message is on its way between two hosts. The choice of
+        /// algorithms between hosts depends on it. With 0 it is that of 200 Gbit/s InfiniBand if
+        /// verbs are in use, and otherwise that of 10 Gbit/s Ethernet.
+        network_latency: u32 = 0, level 5, scope AllEq, anytime;
+        /// The nanoseconds that a rank takes to send a short message between hosts, or to receive
+        /// it. With 0 it is the default network's, as for coll_tuned_network_latency.
+        network_overhead: u32 = 0, level 5, scope AllEq, anytime;
+        /// The rate of a host's link, in Mbit/s. With 0 it is the default network's, as for
+        /// coll_tuned_network_latency.
+        network_bandwidth: u32 = 0, level 5, scope AllEq, anytime;
     }
 }
 
 pub const DESCRIPTOR: mca::Component =
     mca::Component::new("coll", "tuned", "An algorithm for each size of communicator and message.")
         .parameters(Settings::DECLARED);
+
+/// A rank that uses verbs has this key in its modex entry.
+const VERBS: &str = "verbs";
 
 pub const CATALOG_DESCRIPTOR: mca::Component =
     DESCRIPTOR.parameters(table::PARAMETERS).counters(table::COUNTERS);
@@ -66,8 +81,23 @@ pub fn algorithms(collective: Collective) -> Vec<&'static str> {
 }
 
 pub fn open(registry: &Registry) -> Result<Box<dyn Component>> {
-    let Settings { priority, use_dynamic_rules, dynamic_rules_filename, dynamic_rules_priority } =
-        Settings::read(registry);
+    let settings = Settings::read(registry);
+    let networks = [Network::ETHERNET, Network::INFINIBAND].map(|usual| {
+        let or_usual = |value: u32, usual| if value == 0 { usual } else { value.into() };
+        Network {
+            latency: or_usual(settings.network_latency, usual.latency),
+            overhead: or_usual(settings.network_overhead, usual.overhead),
+            megabits_per_second: or_usual(settings.network_bandwidth, usual.megabits_per_second),
+            ..usual
+        }
+    });
+    let Settings {
+        priority,
+        use_dynamic_rules,
+        dynamic_rules_filename,
+        dynamic_rules_priority,
+        ..
+    } = settings;
     let file = dynamic_rules_filename.filter(|_| use_dynamic_rules);
     let forced = |catalog: &Catalog| Rule::forced(catalog, registry).filter(|_| use_dynamic_rules);
     let counters = |catalog: &Catalog| {
@@ -88,6 +118,7 @@ pub fn open(registry: &Registry) -> Result<Box<dyn Component>> {
             include_str!("oversubscribed.json"),
         )?,
         built_in_rules: Rules::parse("built-in.json", include_str!("built-in.json"))?,
+        networks,
         counters: CATALOGS.iter().map(counters).collect(),
         plans: RefCell::default(),
     }))
@@ -104,6 +135,8 @@ struct Tuned {
     /// the scheduler, and no idle CPU absorbs the cost of a message.
     oversubscribed_rules: Rules,
     built_in_rules: Rules,
+    /// The network between hosts without verbs, and with them.
+    networks: [Network; 2],
     /// The counters of each algorithm of each catalog.
     counters: Vec<Vec<Rc<AlgorithmPvars>>>,
     /// Communicators that have the same key share a plan.
@@ -126,6 +159,8 @@ enum RuleSet {
     All,
     /// As in `All`, with the rules for oversubscribed hosts in between.
     AllOversubscribed,
+    /// As in `All`, with the rules that the model gives for this network in between.
+    AllBetweenHosts(Network),
 }
 
 impl Component for Tuned {
@@ -171,16 +206,24 @@ impl Tuned {
             let slots = Slots::of(&covered.map(|(it, _)| it.collective).collect::<Vec<_>>());
             return Some(Offer { priority: self.forced_priority, slots, module: plan(rules) });
         }
+        let by_first_rank = |key, rules: [RuleSet; 2]| {
+            let (plans, first_peer) = (rules.map(plan), comm.group.peer(0));
+            Rc::new(PlanByFirstRank { plans, first_peer, key, has_key: OnceCell::new() })
+        };
+        // The first test spares most communicators a pass over their ranks.
+        let host = |rank| proc_table.host(comm.group.peer(rank));
+        let has_host_for_each_rank =
+            host(0) != host(1) && actual_distribution() == Distribution::OneOnEachHost;
         // Ranks that each have a host to themselves do not compete with each other for CPUs.
-        let module: Rc<dyn Module> = if self.oversubscribed_rules.cover_comm_size(size)
-            && actual_distribution() != Distribution::OneOnEachHost
-        {
-            let plans = [RuleSet::All, RuleSet::AllOversubscribed].map(plan);
-            Rc::new(PlanByOversubscription {
-                plans,
-                first_peer: comm.group.peer(0),
-                is_oversubscribed: OnceCell::new(),
-            })
+        let module: Rc<dyn Module> = if has_host_for_each_rank {
+            let rules = self.networks.map(RuleSet::AllBetweenHosts);
+            // Ranks of different jobs talk over TCP, and do not see each other's verbs addresses.
+            match comm.group.peers().any(|peer| proc_table.is_foreign(peer)) {
+                true => plan(rules[0]),
+                false => by_first_rank(VERBS, rules),
+            }
+        } else if self.oversubscribed_rules.cover_comm_size(size) {
+            by_first_rank(OVERSUBSCRIBED, [RuleSet::All, RuleSet::AllOversubscribed])
         } else {
             plan(rules)
         };
@@ -189,10 +232,15 @@ impl Tuned {
 
     fn plan(&self, RuleKey { size, distribution, rules }: RuleKey) -> Rc<Plan> {
         let mut plan = Plan(Default::default());
+        let modelled_rules = match rules {
+            RuleSet::AllBetweenHosts(network) => Some(network.rules(size)),
+            _ => None,
+        };
         for (index, catalog) in CATALOGS.iter().enumerate() {
             let sources = [
                 Some(&self.user_rules),
                 (rules == RuleSet::AllOversubscribed).then_some(&self.oversubscribed_rules),
+                modelled_rules.as_ref(),
                 (rules != RuleSet::UserOnly).then_some(&self.built_in_rules),
             ];
             let rules = sources
@@ -241,21 +289,21 @@ impl Module for Plan {
     }
 }
 
-/// One plan for ranks that outnumber their CPUs, and one for the rest.
+/// Two plans, of which the second applies if the first rank has `key` in its modex entry.
 ///
 /// Hosts may differ, but all ranks must use the same plan, so the first rank's host decides. The
 /// lookup is put off until the first call, since it waits for that rank to have started MPI.
-struct PlanByOversubscription {
+struct PlanByFirstRank {
     plans: [Rc<Plan>; 2],
     first_peer: Peer,
-    is_oversubscribed: OnceCell<bool>,
+    key: &'static str,
+    has_key: OnceCell<bool>,
 }
 
-impl Module for PlanByOversubscription {
+impl Module for PlanByFirstRank {
     fn start(&self, team: Team, call: &Call) -> Result<Task, Team> {
-        let look_up = || {
-            team.comm().engine().proc_table().modex_value(self.first_peer, OVERSUBSCRIBED).is_some()
-        };
-        self.plans[usize::from(*self.is_oversubscribed.get_or_init(look_up))].start(team, call)
+        let look_up =
+            || team.comm().engine().proc_table().modex_value(self.first_peer, self.key).is_some();
+        self.plans[usize::from(*self.has_key.get_or_init(look_up))].start(team, call)
     }
 }

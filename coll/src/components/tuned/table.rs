@@ -21,12 +21,18 @@ catalogs! { |team, options|
         "recursive_doubling" [3 "recursive_doubling"] => team.run(call, allgather::recursive_doubling),
         "ring" [4 "ring", 5 "neighbor"] => team.run(call, allgather::ring),
         "direct" [6 "two_proc", 8 "direct_messaging"] => team.run(call, allgather::direct),
+        "segmented_ring" [9 "segmented_ring"] => team.run(call, async move |team, call| {
+            allgather::segmented_ring(team, call, options.segment_size_or_default()).await
+        }),
     }
     "allgatherv" 1 Allgatherv, Call::Allgatherv(call) => {
         "linear" [1 "default"] => team.run(call, allgather::linear),
         "bruck" [2 "bruck", 6 "sparbit"] => team.run(call, allgather::bruck),
         "ring" [3 "ring", 4 "neighbor"] => team.run(call, allgather::ring),
         "direct" [5 "two_proc", 7 "direct_messaging"] => team.run(call, allgather::direct),
+        "segmented_ring" [9 "segmented_ring"] => team.run(call, async move |team, call| {
+            allgather::segmented_ring(team, call, options.segment_size_or_default()).await
+        }),
     }
     "allreduce" 2 Allreduce, Call::Allreduce(call) => {
         "linear" [1 "basic_linear"] =>
@@ -34,11 +40,10 @@ catalogs! { |team, options|
         "binomial" [2 "nonoverlapping"] =>
             team.run(call, async |team, call| allreduce::tree(team, call, BINOMIAL).await),
         "recursive_doubling" [3 "recursive_doubling"] => team.run(call, allreduce::recursive_doubling),
-        "ring" [4 "ring"] if call.reducer.commutes() =>
-            team.run(call, async |team, call| allreduce::ring(team, call, 0).await),
+        "ring" [4 "ring"] if call.reducer.commutes() => team.run(call, allreduce::ring),
         "segmented_ring" [5 "segmented_ring"] if call.reducer.commutes() =>
             team.run(call, async move |team, call| {
-                allreduce::ring(team, call, options.segment_size_or_default()).await
+                allreduce::segmented_ring(team, call, options.segment_size_or_default()).await
             }),
         "rabenseifner" [6 "rabenseifner"] => team.run(call, allreduce::rabenseifner),
     }
@@ -99,12 +104,20 @@ catalogs! { |team, options|
         "through_root" [1 "non-overlapping"] => team.run(call, reduce_scatter::through_root),
         "butterfly" [2 "recursive_halving", 4 "butterfly"] => team.run(call, reduce_scatter::butterfly),
         "pairwise" [3 "ring"] if call.reducer.commutes() => team.run(call, reduce_scatter::pairwise),
+        "segmented_ring" [6 "segmented_ring"] if call.reducer.commutes() =>
+            team.run(call, async move |team, call| {
+                reduce_scatter::segmented_ring(team, call, options.segment_size_or_default()).await
+            }),
     }
     "reduce_scatter_block" 13 ReduceScatterBlock, Call::ReduceScatterBlock(call) => {
         "through_root" [1 "basic_linear"] => team.run(call, reduce_scatter::through_root),
         "butterfly" [2 "recursive_doubling", 3 "recursive_halving", 4 "butterfly"] =>
             team.run(call, reduce_scatter::butterfly),
         "pairwise" [5 "pairwise"] if call.reducer.commutes() => team.run(call, reduce_scatter::pairwise),
+        "segmented_ring" [6 "segmented_ring"] if call.reducer.commutes() =>
+            team.run(call, async move |team, call| {
+                reduce_scatter::segmented_ring(team, call, options.segment_size_or_default()).await
+            }),
     }
     "scan" 14 Scan, Call::Scan(call) => {
         "linear" [1 "linear"] => team.run(call, scan::linear),

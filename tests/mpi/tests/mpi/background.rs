@@ -1,6 +1,15 @@
-//! The progress thread. Without it, each of these cases waits for ever.
+//! The progress thread and the thread for windows. Without them, these cases wait for ever.
 
 use crate::harness::Job;
+
+cases! { "background":
+    an_access_does_not_wait_for_a_target_that_is_away on 2,
+    the_thread_for_windows_runs_no_callback on 2,
+}
+
+cases! { "threads":
+    a_blocked_rank_with_a_window_uses_no_cpu on 2,
+}
 
 fn passes(program: &'static str, case: &str) {
     Job::new(program, case).mca("mpi_async_progress", "1").passes_on_each_fabric();

@@ -7,6 +7,7 @@ cases! { "windows":
 }
 
 cases! { "files":
+    a_collective_access_has_very_many_irregular_runs on 3,
     collective_accesses_interleave_and_spare_the_holes on 1 & 2 & 5,
     the_shared_pointer_orders_ranks_and_external32_is_big_endian on 3,
     failures_have_their_class_on_every_rank on 3,

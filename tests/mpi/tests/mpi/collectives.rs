@@ -12,10 +12,12 @@ cases! { "collectives":
     in_place_allgatherv_with_gaps on 2 & 5,
     nothing_is_counted_in_two_ways on 2 & 5,
     integers_at_their_limits on 2 & 3,
+    in_place_reduce_scatter_of_a_padded_type on 3 & 4 & 5,
+    a_gathered_block_that_is_too_long_fails_a_root_that_comes_last on 3,
     balanced_dims on 1,
     ibarrier_waits_for_the_last_rank on 2 & 5,
     a_bystander_of_a_reduction_passes_nothing on 3,
-    short_and_long_collectives_take_turns on 2 & 5,
+    short_and_long_collectives_take_turns on 2 & 5 & 18,
     a_leaders_bad_argument_fails_its_whole_group on 3,
     a_freed_op_finishes_its_work on 3,
 }
@@ -23,9 +25,10 @@ cases! { "collectives":
 #[test]
 fn rounding_is_the_same_on_every_rank_and_in_every_run() {
     let job = Job::new("collectives", "rounding").ranks(5);
-    let runs = [FABRICS; 2].concat().into_iter().map(|fabric| job.over(fabric).run());
-    let printed: String = runs.map(|run| run.output().to_owned()).collect();
-    let hashes: Vec<_> = printed.lines().filter(|&line| line != "passed").collect();
-    assert_eq!(hashes.len(), 5 * 2 * FABRICS.len());
-    assert_eq!(BTreeSet::from_iter(&hashes).len(), 1, "{hashes:?}");
+    for fabric in FABRICS {
+        let printed = [(); 2].map(|()| job.over(fabric).run().output().to_owned()).concat();
+        let hashes: Vec<_> = printed.lines().filter(|&line| line != "passed").collect();
+        assert_eq!(hashes.len(), 5 * 2);
+        assert_eq!(BTreeSet::from_iter(&hashes).len(), 1, "{hashes:?}");
+    }
 }

@@ -13,7 +13,7 @@ use convoy_sim::{Conditions, Job, Rank};
 use fastrand::Rng;
 
 use crate::collectives::{cases, one_by_one};
-use crate::model::Case;
+use crate::model::{Case, Trial};
 
 fn module(comm: &Comm, collective: Collective) -> &'static str {
     comm.table().chosen(Slot(collective, Form::Nonblocking)).unwrap().0
@@ -42,7 +42,10 @@ fn han_agrees_with_the_model_at_any_placement() {
         for (seed, hosts) in (size as u64 * 3..).zip(placements(size)) {
             let two_levels = (2..size).contains(&BTreeSet::from_iter(&hosts).len());
             let cases = cases(size, seed, if size <= 9 { 8 } else { 2 });
-            Job::placed(hosts, Conditions::of(seed), &[]).run(async |rank| {
+            // With these, short cases have several segments, and blocks on both sides of the limit.
+            let small = [("coll_han_segment_size", "40"), ("coll_han_max_alltoall_block", "200")];
+            let settings = if size % 2 == 0 { &small[..] } else { &[] };
+            Job::placed(hosts, Conditions::of(seed), settings).run(async |rank| {
                 let cases = served_by("han", &rank.world, &cases);
                 assert_eq!(!cases.is_empty(), two_levels);
                 one_by_one(&rank.world, &cases).await;
@@ -58,11 +61,53 @@ fn han_agrees_with_the_model_on_long_vectors() {
         Job::placed(hosts, Conditions::IDEAL, &[]).run(async |rank| {
             let mut cases = served_by("han", &rank.world, &cases);
             for (case, words) in cases.iter_mut().zip([3_000, 70_000].into_iter().cycle()) {
-                let gathers = case.collective.name().starts_with("allgather");
-                case.words = if gathers { words / 8 } else { words };
+                let is_one_vector = matches!(
+                    case.collective,
+                    Collective::Bcast | Collective::Reduce | Collective::Allreduce
+                );
+                case.words = if is_one_vector { words } else { words / 16 };
             }
             one_by_one(&rank.world, &cases).await;
         });
+    }
+}
+
+#[test]
+fn nonblocking_calls_of_han_overlap_and_use_shared_memory_in_their_steps() {
+    for (seed, hosts) in (0..12).zip(placements(10).into_iter().cycle()) {
+        let settings = [("coll_sm_fragment_size", "256"), ("coll_han_segment_size", "64")];
+        let (job, cases) =
+            (Job::placed(hosts, Conditions::of(seed), &settings), cases(10, seed, 2));
+        job.run(async |rank| {
+            let (mut rng, mut started) = (Rng::with_seed(rank.number() as u64), Vec::new());
+            for (index, &case) in cases.iter().enumerate() {
+                let (trial, call) = Trial::prepare(&rank.world, case);
+                let task = rank.world.collective(Form::Nonblocking, &call).unwrap();
+                started.push((trial, rank.engine().tasks().start(task)));
+                rank.pause(rng.usize(..3)).await;
+                one_by_one(&rank.world, &cases[index..][..usize::from(index % 7 == 0)]).await;
+            }
+            for (trial, task) in started {
+                rank.join(task).await.unwrap();
+                trial.check();
+            }
+        });
+        assert!(job.counter("coll_sm_calls") > 100);
+    }
+}
+
+#[test]
+fn han_sends_a_rank_one_message_from_each_host_in_an_alltoall() {
+    let hosts = Vec::from_iter((0..32).map(|rank| rank / 8));
+    let settings = [("coll_sm_setup_after", "0"), ("coll_sm_fragment_size", "1k")];
+    for collective in [Collective::Alltoall, Collective::Alltoallv] {
+        let job = Job::placed(hosts.clone(), Conditions::IDEAL, &settings);
+        let case = Case { collective, root: 0, words: 4, in_place: false, commutes: true, salt: 2 };
+        let [first, second] = [(); 2].map(|()| {
+            job.run(async |rank| one_by_one(&rank.world, &[case]).await);
+            job.counter("pml_messages_sent")
+        });
+        assert_eq!(second - first, 32 * 4);
     }
 }
 

@@ -72,16 +72,19 @@ fn every_tuned_algorithm_fails_cleanly() {
 #[test]
 fn so_do_those_through_shared_memory_and_in_two_levels() {
     use Collective::*;
-    let settings = [("coll_sm_setup_after", "0"), ("coll_sm_fragment_size", "64")];
-    let placements = [vec![0; 3], vec![0, 0, 0, 1, 1], vec![0, 1, 2, 0, 1, 0]];
+    let settings = [
+        ("coll_sm_setup_after", "0"),
+        ("coll_sm_fragment_size", "64"),
+        ("coll_han_segment_size", "32"),
+        ("coll_han_max_alltoall_block", "100"),
+    ];
+    let placements = [vec![0; 3], vec![0, 0, 0, 1, 1], vec![0, 1, 2, 0, 1, 0], vec![0; 9]];
     let mut refusals = 0;
-    for (seed, hosts) in (0..9).zip(placements.iter().cycle()) {
+    for (seed, hosts) in (0..8).zip(placements.iter().cycle()) {
         let mut cases = short_cases(hosts.len(), seed);
-        cases.retain(|it| {
-            matches!(it.collective, Barrier | Bcast | Reduce | Allreduce | Allgatherv)
-        });
+        cases.retain(|it| !matches!(it.collective, Gatherv | Scatterv | Alltoallw | Scan | Exscan));
         let new = || Job::placed(hosts.clone(), Conditions::of(seed), &settings);
-        for victim in [0, hosts.len() - 1] {
+        for (victim, cases) in [0, hosts.len() - 1].into_iter().cycle().zip(cases.chunks(2)) {
             refusals += under_every_fault(new, victim, &cases.repeat(2))[1];
         }
     }

@@ -5,8 +5,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::path::Path;
+use std::pin::pin;
 use std::rc::Rc;
-use std::task::Poll;
 
 use convoy_core::Result;
 use convoy_core::comm::CommSpec;
@@ -93,7 +93,7 @@ impl Program<'_> {
         };
         let number = self.accesses.replace(self.accesses.get() + 1);
         let moved = if Rng::with_seed(self.setup.seed << 8 | number).bool() {
-            access.run().await
+            self.with_the_disk(access.run()).await
         } else {
             self.wait(access).await
         };
@@ -107,25 +107,29 @@ impl Program<'_> {
 
     async fn wait(&self, access: io::Access) -> Result<usize> {
         let (request, engine) = (access.start(), self.rank.engine());
-        let mut rng = Rng::with_seed(self.setup.seed + self.rank.number() as u64);
-        let run_the_disk = poll_fn(|context| {
-            if request.is_over(engine) {
-                return Poll::Ready(());
-            }
+        self.with_the_disk(engine.until(|| request.is_over(engine))).await;
+        let (Status::FileAccess(bytes), result) = request.finish(engine) else {
+            panic!("no byte count")
+        };
+        result.map(|()| bytes)
+    }
+
+    /// Runs the disk's jobs, late, until `work` has ended. A blocking read has some too.
+    async fn with_the_disk<T>(&self, work: impl Future<Output = T>) -> T {
+        let (mut work, mut rng) =
+            (pin!(work), Rng::with_seed(self.setup.seed + self.rank.number() as u64));
+        poll_fn(|context| {
+            let polled = work.as_mut().poll(context);
             let mut jobs = self.disk.0.borrow_mut();
-            if !jobs.is_empty() {
+            if polled.is_pending() && !jobs.is_empty() {
                 context.waker().wake_by_ref();
                 if rng.u8(..3) == 0 {
                     jobs.pop_front().unwrap()();
                 }
             }
-            Poll::Pending
-        });
-        run_the_disk.await;
-        let (Status::FileAccess(bytes), result) = request.finish(engine) else {
-            panic!("no byte count")
-        };
-        result.map(|()| bytes)
+            polled
+        })
+        .await
     }
 
     /// Writes this rank's words at an offset, and reads them back.

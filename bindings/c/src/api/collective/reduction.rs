@@ -131,12 +131,13 @@ fn reduce_scatter_arguments(
         Ok(total.saturating_mul(datatype.size()))
     };
     let ends = counts.iter().map(&mut end_of).collect::<Result<_>>()?;
-    Ok(ReduceScatter {
-        send: send_operand(sendbuf, recvbuf, total, datatype, comm)?,
-        receive: recvbuf.elements(counts[comm.core().rank()] as usize, datatype)?,
-        reducer: op.reducer(datatype)?,
-        ends,
-    })
+    let send = send_operand(sendbuf, recvbuf, total, datatype, comm)?;
+    let mut receive = recvbuf.elements(counts[comm.core().rank()] as usize, datatype)?;
+    if in_place(sendbuf, comm) {
+        // The algorithms tell that the two overlap only if one is a slice of the other.
+        receive = send.slice(0..receive.len());
+    }
+    Ok(ReduceScatter { send, receive, reducer: op.reducer(datatype)?, ends })
 }
 
 #[mpi(collective)]

@@ -40,6 +40,9 @@ fn create(
     let spec = WindowSpec { comm: private, flavor, local, alignment };
     // SAFETY: the standard has the program keep its memory until the window is freed.
     let window = mpi.block_on(unsafe { Window::new(spec, &components) })?;
+    if window.size() > 1 {
+        mpi.state().start_window_thread();
+    }
     if let Flavor::Shared(layout) = window.flavor() {
         hints.set(hints::NONCONTIGUOUS, &(layout == SharedLayout::Noncontiguous).to_string())?;
     }

@@ -13,7 +13,7 @@ use convoy_core::pml::{EagerSendId, Pattern};
 use convoy_core::request::ActiveRequest;
 use convoy_runtime::instrument;
 pub use generalized::Generalized;
-pub use table::{RequestState, RequestTable};
+pub use table::{RequestTable, Search};
 
 use super::staged::SectionCopy;
 use super::{Comm, File, Kind, Win};

@@ -19,13 +19,22 @@ use crate::objects::staged::SectionCopy;
 use crate::objects::table::Table;
 use crate::state::Mpi;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum RequestState {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum RequestState {
     /// The request is null or inactive.
     Inactive,
     Pending,
     /// The operation has ended, but no wait or test has completed the request yet.
     Finished,
+}
+
+/// What a search of an array for a finished request has found.
+#[derive(Clone, Copy)]
+pub enum Search {
+    NoneActive,
+    NoneFinished,
+    /// The first finished request has this index.
+    Finished(usize),
 }
 
 pub struct RequestTable {
@@ -103,10 +112,10 @@ impl RequestTable {
     }
 
     #[inline(always)]
-    pub fn state(&self, handle: Handle) -> Result<RequestState> {
+    fn state(&self, handle: Handle) -> Result<RequestState> {
         match handle {
-            _ if self.is_completed_send(handle) => Ok(RequestState::Finished),
             _ if handle == abi::REQUEST_NULL => Ok(RequestState::Inactive),
+            _ if self.is_completed_send(handle) => Ok(RequestState::Finished),
             _ => self.with(
                 handle,
                 #[inline(always)]
@@ -117,6 +126,32 @@ impl RequestTable {
                 },
             ),
         }
+    }
+
+    /// Looks for the first finished request, and checks the handles up to it.
+    pub fn find_finished(&self, variables: &[Cell<Handle>]) -> Result<Search> {
+        /// A loop of `MPI_Waitany` leaves ever more null handles. This many are passed over at a
+        /// time, by vector instructions.
+        const GROUP: usize = 32;
+        let mut search = Search::NoneActive;
+        for (first, group) in (0..).step_by(GROUP).zip(variables.chunks(GROUP)) {
+            let difference = |bits, variable: &Cell<Handle>| {
+                bits | (handle_to_word(variable.get()) ^ handle_to_word(abi::REQUEST_NULL))
+            };
+            if <&[_; GROUP]>::try_from(group)
+                .is_ok_and(|group| group.iter().fold(0, difference) == 0)
+            {
+                continue;
+            }
+            for (index, variable) in (first..).zip(group) {
+                match self.state(variable.get())? {
+                    RequestState::Finished => return Ok(Search::Finished(index)),
+                    RequestState::Pending => search = Search::NoneFinished,
+                    RequestState::Inactive => {}
+                }
+            }
+        }
+        Ok(search)
     }
 
     /// Whether a wait for the request would block. It would not for an invalid handle, whose error

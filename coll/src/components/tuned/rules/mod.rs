@@ -74,6 +74,17 @@ impl Rules {
         if is_json { json::parse(&text) } else { classic::parse(&text) }.map(Self)
     }
 
+    /// Makes rules that apply to any communicator.
+    pub fn of(rules: impl Iterator<Item = (Collective, Vec<Rule>)>) -> Self {
+        let section = |(collective, rules)| Section {
+            collective,
+            comm_sizes: 0..=usize::MAX,
+            distribution: Distribution::Any,
+            rules,
+        };
+        Self(rules.map(section).collect())
+    }
+
     pub fn depend_on_distribution(&self) -> bool {
         self.0.iter().any(|section| section.distribution != Distribution::Any)
     }
