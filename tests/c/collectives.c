@@ -148,6 +148,26 @@ CASE(a_gathered_block_that_is_too_long_fails_a_root_that_comes_last) {
     free(all);
 }
 
+/* The standard forbids this, but programs do it. */
+CASE(a_receive_count_may_be_larger_than_what_is_sent) {
+    enum { SENT = 10 };
+    for (int room = 12; room < 20000; room *= 10) {
+        int *out = zeroed(size * SENT, sizeof *out), *in = zeroed(size * room, sizeof *in);
+        for (int i = 0; i < size * SENT; i++) out[i] = 1000 * rank + i;
+        for (int root = 0; root < size; root++) {
+            MPI_Gather(out, SENT, MPI_INT, in, room, MPI_INT, root, WORLD);
+            for (int i = 0; rank == root && i < size * SENT; i++)
+                CHECK_EQ(in[i / SENT * room + i % SENT], 1000 * (i / SENT) + i % SENT);
+            MPI_Scatter(out, SENT, MPI_INT, in, room, MPI_INT, root, WORLD);
+            for (int i = 0; i < SENT; i++) CHECK_EQ(in[i], 1000 * root + rank * SENT + i);
+            MPI_Alltoall(out, SENT, MPI_INT, in, room, MPI_INT, WORLD);
+            for (int i = 0; i < size * SENT; i++)
+                CHECK_EQ(in[i / SENT * room + i % SENT], 1000 * (i / SENT) + rank * SENT + i % SENT);
+        }
+        free(out), free(in);
+    }
+}
+
 CASE(balanced_dims) {
     int dims[3] = {0};
     MPI_Dims_create(16, 3, dims);

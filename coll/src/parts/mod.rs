@@ -12,7 +12,7 @@ mod tree;
 use std::ops::Range;
 
 use convoy_core::buffer::Buffer;
-use convoy_core::coll::{Blocks, Root};
+use convoy_core::coll::{Blocks, Root, Team};
 pub use hypercube::{Hypercube, Role};
 pub use in_flight::InFlight;
 pub use reduction::{combine, post_reduction, receive_and_reduce, reduce_while_sending};
@@ -131,5 +131,17 @@ pub fn copy_overlap(into: &Buffer, into_start: usize, from: &Buffer, from_start:
     if start < end {
         into.slice(start - into_start..end - into_start)
             .copy_from(&from.slice(start - from_start..end - from_start));
+    }
+}
+
+/// Returns the length of a gather's or a scatter's block, by which the ranks choose an algorithm.
+///
+/// It is that of the rank's `own` block, which every rank passes. So the ranks agree even in a
+/// program whose receive count is larger than it should be. A root that passes none has its `all`.
+#[inline]
+pub fn rooted_block_bytes(team: &Team, root: Root, own: &Buffer, all: &Blocks) -> usize {
+    match own.is_empty() && root_rank(root) == team.rank() {
+        true => total_block_bytes(all, 0..1),
+        false => own.len(),
     }
 }

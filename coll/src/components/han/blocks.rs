@@ -54,8 +54,54 @@ pub async fn allgather(operation: &Operation<'_>, Allgather { send, receive }: &
     }
 }
 
+/// Lets `run` receive blocks of `each` bytes. A program's receive count may be larger than what is
+/// sent, and the blocks then arrive in scratch memory.
+pub async fn receive_with_stride(
+    operation: &Operation<'_>,
+    receive: &Blocks,
+    each: usize,
+    run: impl AsyncFnOnce(&Blocks),
+) {
+    let team = operation.team;
+    if total_block_bytes(receive, 0..1) == each {
+        return run(receive).await;
+    }
+    let arrivals = Blocks::Uniform { whole: operation.scratch(each * team.size()), each };
+    run(&arrivals).await;
+    for rank in (0..team.size()).filter(|_| !operation.has_failed()) {
+        receive.block(rank).copy_from(&arrivals.block(rank));
+        team.check_block_length(rank, each, receive.block(rank).len());
+    }
+}
+
+/// Returns blocks of `each` bytes with the data of `send`, padded with zeros if that is shorter.
+fn with_stride(operation: &Operation<'_>, send: &Blocks, each: usize) -> Blocks {
+    let (team, len) = (operation.team, total_block_bytes(send, 0..1));
+    if len == each {
+        return send.clone();
+    }
+    team.check_block_length(team.rank(), len, each);
+    let padded = Blocks::Uniform { whole: operation.scratch(each * team.size()), each };
+    let zeros = vec![0; each];
+    for rank in (0..team.size()).filter(|_| !operation.has_failed()) {
+        padded.block(rank).write(0, &zeros);
+        padded.block(rank).copy_from(&send.block(rank));
+    }
+    padded
+}
+
 /// `each` is the length of a block.
 pub async fn gather(operation: &Operation<'_>, call: &Gather, each: usize) {
+    if call.root != Root::Rank(operation.team.rank()) {
+        return gather_with_stride(operation, call, each).await;
+    }
+    let into = async |into: &Blocks| {
+        gather_with_stride(operation, &Gather { receive: into.clone(), ..call.clone() }, each).await
+    };
+    receive_with_stride(operation, &call.receive, each, into).await
+}
+
+async fn gather_with_stride(operation: &Operation<'_>, call: &Gather, each: usize) {
     let at_root = (call.root == Root::Rank(operation.team.rank()))
         .then(|| Packed::new(operation, &call.receive));
     let (by_host, of_this_host) = host_blocks(operation, at_root.as_ref(), each);
@@ -79,10 +125,11 @@ pub async fn gather(operation: &Operation<'_>, call: &Gather, each: usize) {
 /// `each` is the length of a block.
 pub async fn scatter(operation: &Operation<'_>, call: &Scatter, each: usize) {
     operation.end_steps_before().await;
-    let at_root = (call.root == Root::Rank(operation.team.rank()))
-        .then(|| Packed::new(operation, &call.send));
+    let all = (call.root == Root::Rank(operation.team.rank()))
+        .then(|| with_stride(operation, &call.send, each));
+    let at_root = all.as_ref().map(|all| Packed::new(operation, all));
     if let Some(packed) = &at_root {
-        pack(&packed.bytes, &call.send, packed.ranks());
+        pack(&packed.bytes, packed.blocks, packed.ranks());
     }
     let (by_host, of_this_host) = host_blocks(operation, at_root.as_ref(), each);
     let among_leaders = || {

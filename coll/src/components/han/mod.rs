@@ -10,9 +10,8 @@ mod vectors;
 use std::rc::Rc;
 
 use convoy_core::Result;
-use convoy_core::buffer::Buffer;
 use convoy_core::coll::{
-    Alltoall, Blocks, Call, Collective, Component, Module, Offer, Selection, Slots, Team,
+    Alltoall, Call, Collective, Component, Module, Offer, Selection, Slots, Team,
 };
 use convoy_core::comm::CommSpec;
 use convoy_core::datatype::{Datatype, Primitive};
@@ -22,7 +21,7 @@ use convoy_core::task::Task;
 
 use self::levels::Levels;
 use self::operation::start;
-use crate::parts::{root_rank, total_block_bytes};
+use crate::parts::{root_rank, rooted_block_bytes, total_block_bytes};
 
 convoy_core::parameters! {
     struct Settings: "coll_han" {
@@ -109,11 +108,6 @@ impl Module for HanModule {
         let segment_size = segment_size.saturating_mul(levels.host_count());
         let may_reduce_by_host =
             |reducer: &Reducer| reducer.commutes() || self.levels.is_block_mapped();
-        let me = team.rank();
-        let block_len = |root, at_root: &Blocks, elsewhere: &Buffer| match root_rank(root) == me {
-            true => total_block_bytes(at_root, 0..1),
-            false => elsewhere.len(),
-        };
         Ok(match call.clone() {
             Call::Barrier => {
                 let reducer = self.byte_reducer.clone();
@@ -140,28 +134,35 @@ impl Module for HanModule {
             Call::Allgather(call) | Call::Allgatherv(call) => {
                 start(team, levels, 0, async move |it| blocks::allgather(it, &call).await)
             }
-            Call::Gather(call) => match block_len(call.root, &call.receive, &call.send) {
-                each if each > max_gather_block => return Err(team),
-                each => start(team, levels, root_rank(call.root), async move |it| {
-                    blocks::gather(it, &call, each).await
-                }),
-            },
-            Call::Scatter(call) => match block_len(call.root, &call.send, &call.receive) {
-                each if each > max_gather_block => return Err(team),
-                each => start(team, levels, root_rank(call.root), async move |it| {
-                    blocks::scatter(it, &call, each).await
-                }),
-            },
-            Call::Alltoall(Alltoall { send, receive }) => match total_block_bytes(&receive, 0..1) {
-                each if each > max_alltoall_block
-                    || !alltoall::is_worth_forwarding(each, team.size(), levels.host_count()) =>
+            Call::Gather(call) => {
+                match rooted_block_bytes(&team, call.root, &call.send, &call.receive) {
+                    each if each > max_gather_block => return Err(team),
+                    each => start(team, levels, root_rank(call.root), async move |it| {
+                        blocks::gather(it, &call, each).await
+                    }),
+                }
+            }
+            Call::Scatter(call) => {
+                match rooted_block_bytes(&team, call.root, &call.receive, &call.send) {
+                    each if each > max_gather_block => return Err(team),
+                    each => start(team, levels, root_rank(call.root), async move |it| {
+                        blocks::scatter(it, &call, each).await
+                    }),
+                }
+            }
+            Call::Alltoall(Alltoall { send, receive }) => {
+                let send = send.unwrap_or_else(|| receive.clone());
+                let each = total_block_bytes(&send, 0..1);
+                if each > max_alltoall_block
+                    || !alltoall::is_worth_forwarding(each, team.size(), levels.host_count())
                 {
                     return Err(team);
                 }
-                each => start(team, levels, 0, async move |it| {
-                    alltoall::uniform(it, send.as_ref().unwrap_or(&receive), &receive, each).await
-                }),
-            },
+                start(team, levels, 0, async move |it| {
+                    let into = async |into: &_| alltoall::uniform(it, &send, into, each).await;
+                    blocks::receive_with_stride(it, &receive, each, into).await
+                })
+            }
             Call::Alltoallv(Alltoall { send: Some(send), receive }) if max_alltoall_block > 0 => {
                 start(team, levels, 0, async move |it| {
                     alltoall::varying(it, &send, &receive, max_alltoall_block).await

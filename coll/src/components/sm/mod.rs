@@ -27,7 +27,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use convoy_core::coll::{
-    Alltoall, Call, Collective, Component, Form, Module, Offer, Selection, Slots, Team,
+    Alltoall, Call, Collective, Component, Form, Gather, Module, Offer, Scatter, Selection, Slots,
+    Team,
 };
 use convoy_core::comm::CommSpec;
 use convoy_core::engine::Engine;
@@ -38,7 +39,7 @@ use convoy_core::{Error, Result};
 use self::reduction::Reduction;
 use self::rounds::{StepResult, WouldBlock};
 use self::slots::SharedSlots;
-use crate::parts::{root_rank, total_block_bytes};
+use crate::parts::{rooted_block_bytes, total_block_bytes};
 
 convoy_core::parameters! {
     struct Settings: "coll_sm" {
@@ -191,19 +192,14 @@ impl Module for SmModule {
 impl Settings {
     #[inline(always)]
     fn accepts(&self, team: &Team, call: &Call) -> bool {
-        let is_root = |root| root_rank(root) == team.rank();
-        let fits_in_slot = |len| Some(len).filter(|&len| len <= self.fragment_size);
         let len = match call {
             Call::Barrier => return true,
             Call::Bcast(call) => Some(call.data.len()),
-            Call::Gather(call) if is_root(call.root) => {
-                fits_in_slot(total_block_bytes(&call.receive, 0..1))
+            Call::Gather(Gather { send: own, receive: all, root })
+            | Call::Scatter(Scatter { send: all, receive: own, root }) => {
+                Some(rooted_block_bytes(team, *root, own, all))
+                    .filter(|&len| len <= self.fragment_size)
             }
-            Call::Gather(call) => fits_in_slot(call.send.len()),
-            Call::Scatter(call) if is_root(call.root) => {
-                fits_in_slot(total_block_bytes(&call.send, 0..1))
-            }
-            Call::Scatter(call) => fits_in_slot(call.receive.len()),
             Call::Allgather(call) | Call::Allgatherv(call) => {
                 Some(total_block_bytes(&call.receive, 0..team.size()) / team.size())
             }

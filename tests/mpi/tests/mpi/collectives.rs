@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{FABRICS, Job};
+use crate::harness::{FABRICS, Job, Script};
 
 cases! { "collectives":
     signatures_differ_in_broadcasts on 3,
@@ -14,6 +14,7 @@ cases! { "collectives":
     integers_at_their_limits on 2 & 3,
     in_place_reduce_scatter_of_a_padded_type on 3 & 4 & 5,
     a_gathered_block_that_is_too_long_fails_a_root_that_comes_last on 3,
+    a_receive_count_may_be_larger_than_what_is_sent on 2 & 4,
     balanced_dims on 1,
     ibarrier_waits_for_the_last_rank on 2 & 5,
     a_bystander_of_a_reduction_passes_nothing on 3,
@@ -31,4 +32,13 @@ fn rounding_is_the_same_on_every_rank_and_in_every_run() {
         assert_eq!(hashes.len(), 5 * 2);
         assert_eq!(BTreeSet::from_iter(&hashes).len(), 1, "{hashes:?}");
     }
+}
+
+#[test]
+fn a_receive_count_may_be_larger_than_what_is_sent_between_hosts() {
+    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    let script = "for hosts in node0:2,node1:2 node0:1,node1:3; do
+        mpiexec -H $hosts --bind-to none ./collectives a_receive_count_may_be_larger_than_what_is_sent
+    done";
+    Script::new(script).program("collectives").run_on_cluster(2).passes(8);
 }
