@@ -40,14 +40,18 @@ impl Job {
     }
 
     /// A job whose ranks say that they outnumber their CPUs.
-    pub fn oversubscribed(size: usize, conditions: Conditions) -> Self {
+    pub fn oversubscribed(
+        size: usize,
+        conditions: Conditions,
+        parameters: &[(&str, &str)],
+    ) -> Self {
         let mut entry = ModexEntry::default();
         entry.insert(OVERSUBSCRIBED, &[]).expect("the key is short");
         Self::with_entry(
             0..size as u32,
             HostMap::by_slot(size as u32, size as u32),
             conditions,
-            &[],
+            parameters,
             entry,
         )
     }

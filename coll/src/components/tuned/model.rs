@@ -235,7 +235,7 @@ impl Costs {
         let (gap, message) = (self.gap_in_both_directions(len), self.message(len));
         let together = count.min(SEGMENTS_IN_FLIGHT as u64);
         let step = message.max(together * gap + self.handshake(len));
-        let once_around = (self.p - 2) * step + message + (together - 1) * gap;
+        let once_around = (self.p - 2) * step + step.max(message + (together - 1) * gap);
         count * once_around / together
     }
 

@@ -192,13 +192,13 @@ fn a_rank_that_the_kernel_kills_for_memory_is_told_from_others() {
     outcome.prints("0\n1\n");
 }
 
-/// With its default limit, `coll sm` runs the blocking call and needs no memory for it.
+/// By default `sm` and `han` work in short segments, for which the rank has memory enough.
 #[test]
 fn a_collective_that_one_rank_has_no_memory_for_fails_on_all_and_harms_no_later_one() {
     on_cluster!(
         "for hosts in node0:3 node0:1,node1:2; do
             mpiexec -H $hosts --bind-to none --mca coll_sm_max_blocking_size 4k \
-                ./faults one_rank_out_of_memory_in_a_collective
+                --mca coll_han_segment_size 0 ./faults one_rank_out_of_memory_in_a_collective
         done"
     )
     .passes(6);

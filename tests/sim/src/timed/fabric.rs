@@ -31,6 +31,9 @@ pub struct Frame {
 
 enum Event {
     Wake,
+    /// A frame for this peer has been handed to its sender's link. A rank's clock runs ahead during
+    /// its turn, so only as events do the frames of a host's ranks take the link in order of time.
+    Departure(Peer, Frame),
     /// The first byte of a frame has come to its receiver's link.
     AtLink(Frame),
     Arrival(Frame),
@@ -44,6 +47,8 @@ pub struct Core {
     pub area: OnceCell<Box<[Lines]>>,
     /// When the rank is woken to retry the frames that its link has refused.
     retry_at: u64,
+    /// The time from which the link would be free if only this rank used it.
+    own_outgoing: u64,
 }
 
 /// The times from which a host's link is free in each direction.
@@ -115,6 +120,14 @@ impl Fabric {
         loop {
             let ((time, _), (rank, event)) = self.events.pop_first()?;
             match event {
+                Event::Departure(to, frame) => {
+                    let on_link = self.time_on_link(&frame);
+                    let link = &mut self.links[rank / self.ranks_per_host];
+                    let start = link.outgoing.max(time);
+                    link.outgoing = start + on_link;
+                    self.schedule(start + self.network.latency, to.index(), Event::AtLink(frame));
+                    continue;
+                }
                 Event::AtLink(frame) => {
                     let on_link = self.time_on_link(&frame);
                     let link = &mut self.links[rank / self.ranks_per_host];
@@ -134,7 +147,8 @@ impl Fabric {
     /// Whether a frame can be sent now. If not, the sender is woken when it can.
     pub fn has_room(&mut self, from: Peer, to: Peer) -> bool {
         let (rank, queue) = (from.index(), self.network.time_on_link(LINK_QUEUE_BYTES));
-        let free_at = self.links[rank / self.ranks_per_host].outgoing.saturating_sub(queue);
+        let outgoing = self.links[rank / self.ranks_per_host].outgoing;
+        let free_at = outgoing.max(self.cores[rank].own_outgoing).saturating_sub(queue);
         let has_room = free_at <= self.clock(rank) || self.is_local(from, to);
         if !has_room && self.cores[rank].retry_at <= self.clock(rank) {
             self.cores[rank].retry_at = free_at;
@@ -154,9 +168,9 @@ impl Fabric {
             );
         }
         self.spend(from, self.network.overhead);
-        let start = self.links[from / self.ranks_per_host].outgoing.max(self.clock(from));
-        self.links[from / self.ranks_per_host].outgoing = start + self.time_on_link(&frame);
-        self.schedule(start + self.network.latency, to.index(), Event::AtLink(frame));
+        let (now, on_link) = (self.clock(from), self.time_on_link(&frame));
+        self.cores[from].own_outgoing = self.cores[from].own_outgoing.max(now) + on_link;
+        self.schedule(now, from, Event::Departure(to, frame));
     }
 
     /// Charges a rank for a frame that it receives.

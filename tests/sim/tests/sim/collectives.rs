@@ -74,9 +74,11 @@ fn each_component_agrees_with_the_model_as_it_comes() {
     for size in 1..=33 {
         let conditions = |variant| Conditions::of(size as u64 * 3 + variant);
         let basic = Job::new(size, conditions(0), &[("coll", "basic")]);
-        for job in
-            [basic, Job::new(size, conditions(1), &[]), Job::oversubscribed(size, conditions(2))]
-        {
+        for job in [
+            basic,
+            Job::new(size, conditions(1), &[]),
+            Job::oversubscribed(size, conditions(2), &[]),
+        ] {
             let cases = cases(size, size as u64, if size <= 5 { 8 } else { 1 });
             job.run(async |rank| one_by_one(&rank.world, &cases).await);
         }

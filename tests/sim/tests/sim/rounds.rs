@@ -16,7 +16,7 @@ async fn run(rank: &Rank, call: Call) {
 
 #[test]
 fn four_thousand_ranks_take_the_rounds_and_messages_that_theory_says() {
-    let job = Job::new(SIZE as usize, Conditions::IDEAL, &[]);
+    let job = Job::new(SIZE as usize, Conditions::IDEAL, &[("coll_sm_priority", "-1")]);
     let mut before = 0;
     let mut messages = || {
         let now = job.counter("pml_messages_sent");

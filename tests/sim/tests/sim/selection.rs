@@ -5,6 +5,8 @@ use convoy_sim::{Conditions, Job};
 
 use crate::model::{Case, Trial};
 
+const WITHOUT_SM: (&str, &str) = ("coll_sm_priority", "-1");
+
 /// The algorithm that every rank of a new job uses for an allreduce.
 fn chosen(job: Job, words: usize, commutes: bool) -> &'static str {
     let collective = Collective::Allreduce;
@@ -26,7 +28,7 @@ fn a_forced_algorithm_beats_a_file_which_beats_the_built_in_rules() {
     std::fs::write(&file, "1 2 2  4 3  8 2 0 0  80 0 0 0  160 4 0 0  8 1  0 6 0 0").unwrap();
     let rules = ("coll_tuned_dynamic_rules_filename", file.path().to_str().unwrap());
     let forced = ("coll_tuned_allreduce_algorithm", "Basic_Linear");
-    let job = |size, parameters: &[_]| Job::new(size, Conditions::IDEAL, parameters);
+    let job = |size, it: &[_]| Job::new(size, Conditions::IDEAL, &[it, &[WITHOUT_SM]].concat());
     assert_eq!(chosen(job(3, &[rules]), 1, true), "recursive_doubling");
     assert_eq!(chosen(job(4, &[rules]), 9, true), "binomial");
     assert_eq!(chosen(job(7, &[rules]), 10, true), "recursive_doubling");
@@ -40,9 +42,9 @@ fn a_forced_algorithm_beats_a_file_which_beats_the_built_in_rules() {
 
 #[test]
 fn the_built_in_rules_go_by_size_and_crowding() {
-    let job = || Job::new(4, Conditions::IDEAL, &[]);
+    let job = || Job::new(4, Conditions::IDEAL, &[WITHOUT_SM]);
     assert_eq!(chosen(job(), 1 << 12, true), "rabenseifner");
     assert_eq!(chosen(job(), 1 << 18, true), "segmented_ring");
     assert_eq!(chosen(job(), 1 << 17, false), "rabenseifner");
-    assert_eq!(chosen(Job::oversubscribed(4, Conditions::IDEAL), 1, true), "linear");
+    assert_eq!(chosen(Job::oversubscribed(4, Conditions::IDEAL, &[WITHOUT_SM]), 1, true), "linear");
 }

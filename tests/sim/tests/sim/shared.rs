@@ -47,6 +47,8 @@ fn cases_of_all_kinds(size: usize, seed: u64, fragment_words: usize) -> Vec<Case
         }
     }
     Rng::with_seed(seed).shuffle(&mut cases);
+    // This one goes to the next module, which a reduction need not.
+    cases.insert(0, Case::random(Barrier, size, &mut Rng::with_seed(seed)));
     cases
 }
 
@@ -117,6 +119,7 @@ fn nonblocking_and_persistent_ones_overlap_with_or_without_room() {
 #[test]
 fn freed_communicators_give_their_memory_back() {
     let (job, cases) = (job(5, 1, LARGE), cases(5, 1, 6));
+    assert!(matches!(cases[0].collective, Collective::Reduce | Collective::Allreduce));
     job.run(async |rank| {
         for number in 0..40 {
             one_by_one(&rank.comm(number, rank.world.spec().clone()), &cases).await;
@@ -124,7 +127,7 @@ fn freed_communicators_give_their_memory_back() {
             rank.world.next_team(Form::Blocking).agree(Ok(())).await.unwrap();
         }
     });
-    assert_eq!((job.counter("coll_sm_calls"), job.counter("coll_sm_refusals")), (40 * 5 * 5, 0));
+    assert_eq!((job.counter("coll_sm_calls"), job.counter("coll_sm_refusals")), (40 * 6 * 5, 0));
 }
 
 #[test]
