@@ -12,8 +12,8 @@ use crate::resources::SharedResources;
 use crate::socket::Socket;
 
 /// The most bytes that are read before their destination is known. These are the only bytes that
-/// are copied twice.
-pub const READ_AHEAD_LEN: usize = 16 << 10;
+/// are copied twice. Programs favour powers of two, so such a payload fits with its header.
+pub const READ_AHEAD_LEN: usize = (16 << 10) + HEADER_LEN;
 
 /// The number of bytes that are read beyond a payload that goes straight to its destination. They
 /// hold the next header, and few bytes of a long payload that may follow.

@@ -24,10 +24,6 @@ const ACK_INTERVAL: u64 = 256 << 10;
 /// the same size, so this limit does not slow a stream down.
 const MAX_UNACKNOWLEDGED_BYTES: usize = 4 << 20;
 
-/// From this length on, copying a payload and splicing the copy is quicker than sending the payload
-/// and then copying it.
-const MIN_LEN_TO_COPY_FIRST: usize = 96 << 10;
-
 /// The most reads of one socket in one poll, so that a busy peer cannot starve the others.
 const MAX_READS_PER_POLL: usize = 8;
 
@@ -62,8 +58,8 @@ impl Endpoint {
     /// Writes a frame from the caller's memory.
     ///
     /// A long payload whose sender can wait stays borrowed until the peer has acknowledged it. Any
-    /// other is copied, in case it must be sent again. A short one is copied after the write, while
-    /// the peer is reading it.
+    /// other is copied, in case it must be sent again. That happens after the write, while the
+    /// payload is on its way. If it must wait for earlier bytes anyway, its copy is spliced.
     ///
     /// # Safety
     /// `payload` stays readable until the operation is over.
@@ -77,12 +73,10 @@ impl Endpoint {
     ) -> Outcome {
         let stays_borrowed =
             release == BufferRelease::OnReceive && payload.len() >= splice::MIN_PAYLOAD_LEN;
+        let must_wait = self.outgoing.unwritten_len() > 0;
         let frame_header = self.make_data_header(header, payload.len(), stays_borrowed, resources);
         self.outgoing.append_copy(&frame_header.encode(), &mut resources.pool);
-        if !stays_borrowed
-            && payload.len() >= MIN_LEN_TO_COPY_FIRST
-            && resources.splice_pipe().is_some()
-        {
+        if !stays_borrowed && must_wait && payload.len() >= splice::MIN_PAYLOAD_LEN {
             // SAFETY: the caller keeps the payload readable during this call.
             let bytes = unsafe { payload.as_ref() };
             self.outgoing.append_space(bytes.len(), &mut resources.pool).copy_from_slice(bytes);

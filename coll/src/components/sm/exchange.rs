@@ -14,11 +14,13 @@ use super::errors::{self, NO_INPUT};
 use super::slots::SharedSlots;
 use crate::parts::copy_overlap;
 
+/// Programs repeat an exchange, so a rank claims this much of its next slot in advance. For a longer
+/// stream, the processor's own prefetching hides the misses.
+const MAX_PREFETCHED_BYTES: usize = 4 << 10;
+
 pub async fn allgather(team: &Team, slots: &SharedSlots, call: &Allgather) -> Result<()> {
     let stream = Stream::new(call.send.len(), [call.send.clone()].into_iter());
-    exchange(team, slots, stream, &call.receive, |_, len, _| 0..len).await?;
-    team.copy_to_self(&call.send, &call.receive.block(team.rank()));
-    Ok(())
+    exchange(team, slots, &call.send, stream, &call.receive, |_, len, _| 0..len).await
 }
 
 /// A stream begins with the block for the next rank, so that in each round every rank has about as
@@ -29,14 +31,15 @@ pub async fn alltoall(
     send: &Blocks,
     receive: &Blocks,
 ) -> Result<()> {
+    let own = &send.block(team.rank());
     let blocks = || (1..team.size()).map(|distance| send.block(team.rank_ahead(distance)));
     if let Blocks::Uniform { each, .. } = send {
         let locate = |distance: usize, len: usize, _: &Buffer| {
             let each = len / (team.size() - 1);
             (distance - 1) * each..distance * each
         };
-        exchange(team, slots, Stream::new(each * (team.size() - 1), blocks()), receive, locate)
-            .await?;
+        let stream = Stream::new(each * (team.size() - 1), blocks());
+        exchange(team, slots, own, stream, receive, locate).await
     } else {
         let (table, mut len) = (Buffer::small(table_bytes(team)), table_bytes(team));
         for (index, block) in blocks().chain([Buffer::EMPTY]).enumerate() {
@@ -53,10 +56,8 @@ pub async fn alltoall(
             start..end
         };
         let stream = Stream::new(len, [table].into_iter().chain(blocks()));
-        exchange(team, slots, stream, receive, locate).await?;
+        exchange(team, slots, own, stream, receive, locate).await
     }
-    team.copy_to_self(&send.block(team.rank()), &receive.block(team.rank()));
-    Ok(())
 }
 
 /// Returns the length of the table of an Alltoallv, which must fit in one round.
@@ -100,10 +101,12 @@ struct Unfinished {
 }
 
 /// `locate` returns the bytes for this rank in the stream of the rank that is some distance behind
-/// it. It gets that distance, the length of the stream, and its first fragment.
+/// it. It gets that distance, the length of the stream, and its first fragment. `own` is what this
+/// rank sends to itself.
 async fn exchange(
     team: &Team,
     slots: &SharedSlots,
+    own: &Buffer,
     mut stream: Stream<impl Iterator<Item = Buffer>>,
     receive: &Blocks,
     locate: impl Fn(usize, usize, &Buffer) -> Range<usize>,
@@ -121,6 +124,10 @@ async fn exchange(
         stream.fill(&fragment(team.rank(), stream.len));
         slots.post_input(stream.len);
         slots.arrive(|_| true);
+        if offset == 0 {
+            // The rank would otherwise idle while the others' flags cross to its core.
+            team.copy_to_self(own, &receive.block(team.rank()));
+        }
         slots.wait(team, || slots.poll_all_inputs(stream.len)).await?;
 
         for &Unfinished { sender, stream_len, start, ref into } in &unfinished {
@@ -147,6 +154,7 @@ async fn exchange(
         slots.finish_round();
         offset = end;
         if offset >= longest {
+            slots.prefetch_slot(team.rank(), stream.len.min(MAX_PREFETCHED_BYTES));
             return Ok(());
         }
     }
