@@ -7,7 +7,7 @@ use convoy_core::peer::ProcTable;
 use mio::net::TcpListener;
 use slab::Slab;
 
-use crate::endpoints::Endpoints;
+use crate::endpoints::{Endpoints, MAX_LANES};
 use crate::handshake::{
     Challenge, Hello, Message, MessageReader, Response, StreamState, fresh_nonce,
 };
@@ -221,10 +221,10 @@ impl Client {
             Challenge::UNKNOWN_CLIENT.send(&self.socket)?;
             return Err(ErrorKind::NotFound.into());
         };
-        if peer == proc_table.me() {
+        if peer == proc_table.me() || hello.lane >= MAX_LANES {
             return Err(ErrorKind::NotFound.into());
         }
-        let endpoint = endpoints.find_or_add(peer, proc_table);
+        let endpoint = endpoints.find_or_add(peer, hello.lane, proc_table);
         let nonce = fresh_nonce()?;
         let proofs = endpoints[endpoint].contact.pair_key.proofs(&hello, &nonce);
         Challenge { nonce, proof: proofs.server.into() }.send(&self.socket)?;

@@ -14,9 +14,10 @@ use convoy_core::peer::{Peer, ProcTable};
 use convoy_core::{Result, error};
 use mio::net::TcpListener;
 use mio::{Events, Interest, Poll, Registry, Waker};
+use rustc_hash::FxHashSet;
 
 use crate::acceptor::Acceptor;
-use crate::address::{self, LocalAddresses};
+use crate::address::LocalAddresses;
 use crate::buffer::BufferPool;
 use crate::endpoints::Endpoints;
 use crate::flush_thread::FlushThread;
@@ -26,7 +27,7 @@ use crate::polling::{EndpointActivity, EpollResult, EpollSchedule};
 use crate::resources::{EventSource, SharedResources};
 use crate::send_stream::SendStream;
 use crate::settings::{Counters, Settings};
-use crate::socket::open_raising_fd_limit;
+use crate::socket::{capped_buffer_sizes, open_raising_fd_limit};
 use crate::state::TcpState;
 
 /// The most epoll events that one poll takes, which bounds the time that a poll spends in this BTL.
@@ -49,13 +50,15 @@ impl Tcp {
     pub fn open(settings: Settings, counters: Counters, is_oversubscribed: bool) -> Result<Self> {
         let mut local = LocalAddresses::find(&settings)?;
         let Listeners { mut listeners, socket_addrs } = listen(&local.selected, &settings)?;
-        local
-            .selected
-            .retain(|net| socket_addrs.iter().any(|socket_addr| socket_addr.ip() == net.addr()));
+        let address = local.publish(&socket_addrs);
         let (epoll, registry, waker) = create_epoll(&mut listeners)
             .map_err(|why| error!(Other, "cannot set up epoll for TCP: {why}"))?;
         let limits = settings.limits();
-        let resources = SharedResources::new(registry, settings, counters);
+        let mut resources = SharedResources::new(registry, settings, counters);
+        for message in listeners.iter().flat_map(|it| capped_buffer_sizes(it, &resources.settings))
+        {
+            resources.pending_reports.warn("btl_tcp_buffer_size", message);
+        }
         let state = TcpState::new(
             Endpoints::new(local),
             Acceptor::new(listeners),
@@ -71,7 +74,7 @@ impl Tcp {
             is_idle: false,
             proc_table: None,
             limits,
-            address: address::encode(&socket_addrs),
+            address,
         })
     }
 
@@ -87,15 +90,16 @@ impl Tcp {
         })
     }
 
-    /// Runs `work` as [`Self::with_endpoint`] does, but only if `peer` has an endpoint already.
-    fn with_existing_endpoint<T>(
+    /// Runs `work` with the key of the endpoint that is to take `len` bytes of bulk data. Returns
+    /// `None` if the frame must wait.
+    fn with_lane_for_bulk<T>(
         &mut self,
         peer: Peer,
+        len: usize,
         work: impl FnOnce(&mut TcpState, usize) -> T,
     ) -> Option<T> {
-        self.is_idle = false;
-        self.flush_thread.with_state(|state| {
-            let key = state.endpoints.find(peer)?;
+        self.with_endpoint(peer, |state, first| {
+            let key = state.lane_for_bulk(first, len)?;
             Some(work(state, key))
         })
     }
@@ -109,8 +113,11 @@ impl Tcp {
         urgency: Urgency,
         append: impl FnOnce(&mut SendStream, &mut BufferPool),
     ) -> bool {
-        let accepted =
-            self.with_endpoint(to, |state, key| state.send(key, header, len, urgency, append));
+        let send = |state: &mut TcpState, key| state.send(key, header, len, urgency, append);
+        let accepted = match urgency {
+            Urgency::Bulk => self.with_lane_for_bulk(to, len, send).unwrap_or(false),
+            Urgency::Now | Urgency::Burst => self.with_endpoint(to, send),
+        };
         if !accepted {
             self.epoll_schedule.make_due_now();
         }
@@ -176,17 +183,28 @@ impl Btl for Tcp {
             return Err("it does not join a process to itself".into());
         }
         self.flush_thread
-            .with_state(|state| {
-                state.endpoints.local_addresses.ranked_peer_addresses(peer, proc_table)
-            })
+            .with_state(|state| state.endpoints.local_addresses.routes_to(peer, proc_table))
             .map(drop)
     }
 
     fn path(&mut self, peer: Peer) -> Option<String> {
-        let address =
-            self.with_existing_endpoint(peer, |state, key| state.endpoints[key].local_address())??;
-        let interface = interfaces::list().ok()?.into_iter().find(|it| it.net.addr() == address)?;
-        Some(format!("{} ({address})", interface.name))
+        let mut addresses: Vec<_> = self.flush_thread.with_state(|state| {
+            let lanes = state.endpoints.lanes(peer).keys();
+            lanes.filter_map(|key| state.endpoints[key].local_address()).collect()
+        });
+        let mut seen = FxHashSet::default();
+        addresses.retain(|&address| seen.insert(address));
+        let interfaces = interfaces::list().ok()?;
+        let describe = |address| {
+            let interface = interfaces.iter().find(|it| it.net.addr() == address)?;
+            Some(format!("{} ({address})", interface.name))
+        };
+        addresses.into_iter().filter_map(describe).reduce(|all, next| format!("{all} and {next}"))
+    }
+
+    fn stripe_len(&mut self, to: Peer) -> usize {
+        let proc_table = self.proc_table.clone().expect("a BTL is started before it sends");
+        self.with_endpoint(to, |state, first| state.prepare_stripe(first, &proc_table))
     }
 
     fn send_with(
@@ -223,9 +241,15 @@ impl Btl for Tcp {
         release: BufferRelease,
     ) -> Outcome {
         // SAFETY: this function's caller makes the same promise.
-        self.with_endpoint(to, |state, key| unsafe {
+        let send = |state: &mut TcpState, key| unsafe {
             state.send_zero_copy(key, header, payload, token, release)
-        })
+        };
+        match release {
+            BufferRelease::Bulk => {
+                self.with_lane_for_bulk(to, payload.len(), send).unwrap_or(Outcome::Refused)
+            }
+            BufferRelease::Soon | BufferRelease::OnReceive => self.with_endpoint(to, send),
+        }
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> Progress {
@@ -250,12 +274,14 @@ impl Btl for Tcp {
     }
 
     fn disconnect(&mut self, peer: Peer) {
-        self.with_existing_endpoint(peer, TcpState::disconnect);
+        self.is_idle = false;
+        self.flush_thread.with_state(|state| state.disconnect(peer));
     }
 
     fn is_disconnecting(&mut self, peer: Peer) -> bool {
-        self.with_existing_endpoint(peer, |state, key| state.endpoints[key].is_disconnecting())
-            .unwrap_or(false)
+        self.flush_thread.with_state(|TcpState { endpoints, .. }| {
+            endpoints.lanes(peer).keys().any(|key| endpoints[key].is_disconnecting())
+        })
     }
 
     fn forget(&mut self, peer: Peer) -> Result<(), Refused> {

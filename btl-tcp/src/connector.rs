@@ -5,6 +5,9 @@
 //!
 //! The peer's addresses are tried in order with a short delay between them, and the first to
 //! complete the handshake wins, as in Happy Eyeballs (RFC 8305).
+//!
+//! A *probe* is a connector that runs while the endpoint still has a connection. It stops once the
+//! peer has answered, so that the old connection is given up only for one that is known to work.
 
 use std::io::{self, ErrorKind};
 use std::mem;
@@ -13,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use crate::address::PeerContact;
 use crate::handshake::{
-    Challenge, Decision, Hello, Message, MessageReader, Response, StreamState, fresh_nonce,
+    Challenge, Decision, Hello, Message, MessageReader, Proof, Response, StreamState, fresh_nonce,
 };
 use crate::resources::{EventSource, SharedResources};
 use crate::socket::Socket;
@@ -26,6 +29,10 @@ const NEXT_ADDRESS_DELAY: Duration = Duration::from_millis(200);
 pub const FIRST_BACKOFF: Duration = Duration::from_millis(1);
 /// The longest delay before a retry.
 pub const MAX_BACKOFF: Duration = Duration::from_millis(250);
+
+/// How long a [`Decision`] may take before the kernel is told to check the link. No other address
+/// can be tried meanwhile.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The state of an attempt. No step after `Connecting` has a time limit, because a peer answers
 /// only while it is inside MPI.
@@ -48,9 +55,16 @@ enum AttemptState {
         hello: Hello,
         reader: MessageReader,
     },
+    /// The peer has proved who it is.
+    Answered {
+        socket: Socket,
+        proof: Proof,
+    },
     AwaitingDecision {
         socket: Socket,
         reader: MessageReader,
+        /// When to begin checking the link, unless that has begun.
+        check_at: Option<Instant>,
     },
     GivenUp,
 }
@@ -67,9 +81,10 @@ struct Attempt {
 
 pub enum ConnectProgress {
     Waiting,
+    /// The peer has answered a probe.
+    Answered,
     Connected {
-        /// The index of the winning address among those of the contact.
-        address_index: usize,
+        to: SocketAddr,
         socket: Socket,
         stream_state: StreamState,
     },
@@ -82,6 +97,9 @@ pub enum ConnectProgress {
 /// The parts of an endpoint that its connection attempts use.
 pub struct EndpointView<'a> {
     pub contact: &'a PeerContact,
+    pub lane: u8,
+    /// The connector is a probe.
+    pub is_connected: bool,
     pub event_source: EventSource,
     pub stream_state: &'a mut StreamState,
     /// Both ends have sent their last frame.
@@ -92,16 +110,27 @@ pub struct EndpointView<'a> {
 pub struct Connector(Vec<Attempt>);
 
 impl Connector {
-    pub fn new(contact: &PeerContact) -> Self {
+    pub fn new(addresses: impl IntoIterator<Item = SocketAddr>) -> Self {
+        let mut connector = Self(Vec::new());
+        connector.add(addresses);
+        connector
+    }
+
+    /// Adds the addresses that it does not have, as the last to try.
+    pub fn add(&mut self, addresses: impl IntoIterator<Item = SocketAddr>) {
         let now = Instant::now();
-        let attempt = |(&to, index)| Attempt {
-            to,
-            state: AttemptState::Untried { until: now + NEXT_ADDRESS_DELAY * index },
-            error: None,
-            backoff: FIRST_BACKOFF,
-            time_spent: Duration::ZERO,
-        };
-        Self(contact.addresses.iter().flatten().zip(0..).map(attempt).collect())
+        for to in addresses {
+            if self.0.iter().all(|attempt| attempt.to != to) {
+                let until = now + NEXT_ADDRESS_DELAY * self.0.len() as u32;
+                self.0.push(Attempt {
+                    to,
+                    state: AttemptState::Untried { until },
+                    error: None,
+                    backoff: FIRST_BACKOFF,
+                    time_spent: Duration::ZERO,
+                });
+            }
+        }
     }
 
     /// Returns whether this process has sent its [`Response`] on some connection and awaits the
@@ -127,7 +156,7 @@ impl Connector {
             {
                 *until = now;
             }
-            match attempt.advance(index, endpoint, now) {
+            match attempt.advance(endpoint, now) {
                 Ok(ConnectProgress::Waiting) => {}
                 Ok(progress) => return progress,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -155,7 +184,6 @@ impl Attempt {
 
     fn advance(
         &mut self,
-        address_index: usize,
         endpoint: &mut EndpointView<'_>,
         now: Instant,
     ) -> io::Result<ConnectProgress> {
@@ -193,14 +221,32 @@ impl Attempt {
                         // The peer does not know this job yet, or has disconnected from it.
                         return Err(io::Error::other("it has not met this process's job"));
                     }
-                    endpoint.verify_and_make_response(hello, &challenge)?.send(socket)?;
+                    let proof = endpoint.verify(hello, &challenge)?;
+                    self.move_socket_to(|socket| AttemptState::Answered { socket, proof });
+                }
+                AttemptState::Answered { .. } if endpoint.is_connected => {
+                    return Ok(ConnectProgress::Answered);
+                }
+                AttemptState::Answered { socket, proof } => {
+                    endpoint.stream_state.responses_sent += 1;
+                    Response { proof: *proof, stream_state: *endpoint.stream_state }
+                        .send(socket)?;
                     self.move_socket_to(|socket| AttemptState::AwaitingDecision {
                         socket,
                         reader: MessageReader::default(),
+                        check_at: Some(now + PATIENCE),
                     });
                 }
-                AttemptState::AwaitingDecision { socket, reader } => {
+                AttemptState::AwaitingDecision { socket, reader, check_at } => {
+                    if endpoint.contact.addresses().len() > 1
+                        && check_at.take_if(|at| *at <= now).is_some()
+                    {
+                        socket.fail_soon_if_silent(true)?;
+                    }
                     let Decision { accepted, stream_state } = reader.receive(socket)?;
+                    if check_at.is_none() {
+                        socket.fail_soon_if_silent(false)?;
+                    }
                     if endpoint.stream_state.has_missed_new_generation_of(&stream_state) {
                         return Ok(ConnectProgress::PeerDisconnected);
                     }
@@ -210,7 +256,7 @@ impl Attempt {
                         self.take_socket(AttemptState::Waiting { until: now + MAX_BACKOFF });
                     return Ok(match socket {
                         Some(socket) if accepted != 0 => {
-                            ConnectProgress::Connected { address_index, socket, stream_state }
+                            ConnectProgress::Connected { to: self.to, socket, stream_state }
                         }
                         _ => ConnectProgress::Waiting,
                     });
@@ -223,6 +269,7 @@ impl Attempt {
         match mem::replace(&mut self.state, next) {
             AttemptState::Connecting { socket, .. }
             | AttemptState::AwaitingChallenge { socket, .. }
+            | AttemptState::Answered { socket, .. }
             | AttemptState::AwaitingDecision { socket, .. } => Some(socket),
             AttemptState::Untried { .. } | AttemptState::Waiting { .. } | AttemptState::GivenUp => {
                 None
@@ -265,7 +312,8 @@ impl EndpointView<'_> {
         let mut socket = Socket::connect(to, &self.resources.settings)?;
         socket.register(&self.resources.epoll_registry, self.event_source.into())?;
         let PeerContact { own_name, peer_name, .. } = *self.contact;
-        let hello = Hello { from: own_name.into(), to: peer_name.into(), nonce: fresh_nonce()? };
+        let (lane, nonce) = (self.lane, fresh_nonce()?);
+        let hello = Hello { from: own_name.into(), to: peer_name.into(), lane, nonce };
         Ok(AttemptState::Connecting { socket, hello, since: now })
     }
 
@@ -275,17 +323,13 @@ impl EndpointView<'_> {
         io::Error::new(ErrorKind::TimedOut, why)
     }
 
-    fn verify_and_make_response(
-        &mut self,
-        hello: &Hello,
-        challenge: &Challenge,
-    ) -> io::Result<Response> {
+    /// Checks the peer's proof, and returns this process's.
+    fn verify(&self, hello: &Hello, challenge: &Challenge) -> io::Result<Proof> {
         let proofs = self.contact.pair_key.proofs(hello, &challenge.nonce);
         if proofs.server != challenge.proof {
             let why = "answered by a process that is not that rank, or lacks the job's secret";
             return Err(io::Error::new(ErrorKind::InvalidData, why));
         }
-        self.stream_state.responses_sent += 1;
-        Ok(Response { proof: proofs.client.into(), stream_state: *self.stream_state })
+        Ok(proofs.client.into())
     }
 }

@@ -1,5 +1,8 @@
 //! The table of endpoints. It grows with the number of peers in use, whatever the job's size. An
 //! endpoint's *key* is its index in the table.
+//!
+//! A peer's endpoints are numbered, and the number is the endpoint's *lane*. Lane 0 carries every
+//! frame that must arrive in order. The others carry only bulk data.
 
 use std::ops::{Index, IndexMut, Range};
 
@@ -11,11 +14,28 @@ use crate::address::{LocalAddresses, PeerContact};
 use crate::endpoint::Endpoint;
 use crate::resources::EventSource;
 
+/// The most connections between two processes.
+pub const MAX_LANES: u8 = 8;
+
+/// The keys of one peer's endpoints, by lane.
+#[derive(Clone, Copy, Default)]
+pub struct Lanes([Option<u32>; MAX_LANES as usize]);
+
+impl Lanes {
+    pub fn get(&self, lane: u8) -> Option<usize> {
+        self.0[usize::from(lane)].map(|key| key as usize)
+    }
+
+    pub fn keys(self) -> impl Iterator<Item = usize> {
+        (0..MAX_LANES).filter_map(move |lane| self.get(lane))
+    }
+}
+
 pub struct Endpoints {
     pub local_addresses: LocalAddresses,
     /// Endpoints are never removed, so the keys are the numbers below the length.
     endpoints: Slab<Endpoint>,
-    key_of_peer: FxHashMap<Peer, usize>,
+    lanes_of_peer: FxHashMap<Peer, Lanes>,
     /// The last result of [`Self::key_for_sending`], so that a series of sends to one peer needs
     /// only one hash look-up.
     last_used: Option<(Peer, usize)>,
@@ -28,7 +48,7 @@ impl Endpoints {
         Self {
             local_addresses,
             endpoints: Slab::new(),
-            key_of_peer: FxHashMap::default(),
+            lanes_of_peer: FxHashMap::default(),
             last_used: None,
             vacant_keys: Vec::new(),
         }
@@ -38,13 +58,12 @@ impl Endpoints {
         0..self.endpoints.len()
     }
 
-    /// Returns the key of the peer's endpoint, if it has one.
-    pub fn find(&self, peer: Peer) -> Option<usize> {
-        self.key_of_peer.get(&peer).copied()
+    pub fn lanes(&self, peer: Peer) -> Lanes {
+        self.lanes_of_peer.get(&peer).copied().unwrap_or_default()
     }
 
-    /// Returns the key of an endpoint that can connect to the peer. On first use, this makes the
-    /// endpoint and reads the peer's address.
+    /// Returns the key of the peer's lane 0. On first use, this makes the endpoint and reads the
+    /// peer's address.
     #[inline]
     pub fn key_for_sending(&mut self, peer: Peer, proc_table: &ProcTable) -> usize {
         match self.last_used {
@@ -54,7 +73,7 @@ impl Endpoints {
     }
 
     fn look_up(&mut self, peer: Peer, proc_table: &ProcTable) -> usize {
-        let key = self.find_or_add(peer, proc_table);
+        let key = self.find_or_add(peer, 0, proc_table);
         self.resolve_addresses(key, proc_table);
         self.last_used = Some((peer, key));
         key
@@ -62,46 +81,48 @@ impl Endpoints {
 
     /// Returns the key of the peer's endpoint, and makes the endpoint if need be. It does not read
     /// the peer's address, which may cost a request to the launcher.
-    pub fn find_or_add(&mut self, peer: Peer, proc_table: &ProcTable) -> usize {
-        self.find(peer).unwrap_or_else(|| self.add(peer, proc_table))
+    pub fn find_or_add(&mut self, peer: Peer, lane: u8, proc_table: &ProcTable) -> usize {
+        self.lanes(peer).get(lane).unwrap_or_else(|| self.add(peer, lane, proc_table))
     }
 
     /// Reads the address and the host of an endpoint's peer, unless the endpoint has them already.
     pub fn resolve_addresses(&mut self, key: usize, proc_table: &ProcTable) {
         let endpoint = &mut self.endpoints[key];
-        if endpoint.contact.addresses.is_none() {
-            let addresses = self.local_addresses.ranked_peer_addresses(endpoint.peer(), proc_table);
-            endpoint.contact.addresses = Some(addresses.unwrap_or_default());
+        if endpoint.contact.routes.is_none() {
+            let routes = self.local_addresses.routes_to(endpoint.peer(), proc_table);
+            endpoint.contact.routes = Some(routes.unwrap_or_default());
             endpoint.contact.description = proc_table.describe(endpoint.peer()).to_string();
         }
     }
 
     #[cold]
-    fn add(&mut self, peer: Peer, proc_table: &ProcTable) -> usize {
+    fn add(&mut self, peer: Peer, lane: u8, proc_table: &ProcTable) -> usize {
         let key = self.vacant_keys.pop().unwrap_or(self.endpoints.vacant_key());
-        self.key_of_peer.insert(peer, key);
+        self.lanes_of_peer.entry(peer).or_default().0[usize::from(lane)] = Some(key as u32);
         let contact = PeerContact::new(peer, proc_table);
         if let Some(endpoint) = self.endpoints.get_mut(key) {
             endpoint.reset(contact, peer);
         } else {
             self.endpoints.insert(Endpoint::new(contact, EventSource::Endpoint(key), peer));
         }
+        self.endpoints[key].lane = lane;
         key
     }
 
-    /// Frees the peer's endpoint for reuse. Returns false, and does nothing, if the endpoint is
-    /// active.
+    /// Frees the peer's endpoints for reuse. Returns false, and does nothing, if one is active.
     pub fn forget(&mut self, peer: Peer) -> bool {
-        let Some(key) = self.find(peer) else { return true };
-        let endpoint = &mut self.endpoints[key];
-        if endpoint.is_active() {
+        let lanes = self.lanes(peer);
+        if lanes.keys().any(|key| self.endpoints[key].is_active()) {
             return false;
         }
-        // The new generation refuses a client that has already been challenged for this endpoint.
-        endpoint.reset(endpoint.contact.clone(), peer);
-        self.key_of_peer.remove(&peer);
+        for key in lanes.keys() {
+            // The new generation refuses a client that has already been challenged.
+            let endpoint = &mut self.endpoints[key];
+            endpoint.reset(endpoint.contact.clone(), peer);
+            self.vacant_keys.push(key);
+        }
+        self.lanes_of_peer.remove(&peer);
         self.last_used = None;
-        self.vacant_keys.push(key);
         true
     }
 }

@@ -74,6 +74,8 @@ impl StreamState {
 pub struct Hello {
     pub from: WireName,
     pub to: WireName,
+    /// Which of the two processes' connections this is.
+    pub lane: u8,
     pub nonce: Nonce,
 }
 
@@ -124,7 +126,7 @@ pub trait Message: Copy + FromBytes + IntoBytes + Immutable {
 }
 
 impl Message for Hello {
-    const MAGIC: Magic = *b"convoy2H";
+    const MAGIC: Magic = *b"convoy3H";
 }
 
 impl Message for Challenge {

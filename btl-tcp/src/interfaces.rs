@@ -1,8 +1,11 @@
 //! This host's network interfaces, and the choice among them that the parameters make.
 
+use std::fs;
 use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 
 use convoy_core::{Result, ensure, error};
+use convoy_topology::Binding;
 use if_addrs::IfAddr;
 use ipnet::IpNet;
 
@@ -14,6 +17,23 @@ pub struct Interface {
     pub name: String,
     /// The address, with the length of its subnet's prefix.
     pub net: IpNet,
+}
+
+impl Interface {
+    /// Returns the link's speed in Mbit/s, if its driver knows it. That of a bridge is made up.
+    pub fn speed(&self) -> Option<u32> {
+        let folder = Some(self.sysfs_folder()).filter(|folder| !folder.join("bridge").exists())?;
+        fs::read_to_string(folder.join("speed")).ok()?.trim().parse().ok().filter(|&it| it > 0)
+    }
+
+    pub fn is_near(&self, binding: &Binding) -> bool {
+        binding.is_near(&self.sysfs_folder().join("device"))
+    }
+
+    /// The alias `eth0:1` has the folder of `eth0`.
+    fn sysfs_folder(&self) -> PathBuf {
+        Path::new("/sys/class/net").join(self.name.split(':').next().unwrap_or_default())
+    }
 }
 
 /// Lists this host's addresses, except IPv6 link-local ones, which a peer cannot use without a
@@ -33,7 +53,7 @@ pub fn list() -> Result<Vec<Interface>> {
 }
 
 /// Returns the addresses that `settings` allow.
-pub fn select(interfaces: &[Interface], settings: &Settings) -> Result<Vec<IpNet>> {
+pub fn select(interfaces: &[Interface], settings: &Settings) -> Result<Vec<Interface>> {
     let include = parse_patterns("btl_tcp_if_include", &settings.if_include)?;
     let exclude = parse_patterns("btl_tcp_if_exclude", &settings.if_exclude)?;
     let chosen: Vec<_> = interfaces
@@ -41,7 +61,7 @@ pub fn select(interfaces: &[Interface], settings: &Settings) -> Result<Vec<IpNet
         .filter(|interface| settings.allows_family_of(interface.net.addr()))
         .filter(|interface| include.is_empty() || include.iter().any(|it| it.matches(interface)))
         .filter(|interface| !exclude.iter().any(|it| it.matches(interface)))
-        .map(|interface| interface.net)
+        .cloned()
         .collect();
     ensure!(
         include.is_empty() || !chosen.is_empty(),

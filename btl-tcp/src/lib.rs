@@ -3,7 +3,7 @@
 //! A process has an *endpoint* for each peer that it talks to. The endpoint holds one byte stream
 //! of frames in each direction, and the connection that carries them. A stream outlives its
 //! connection: both sides count its bytes, and after a reset a new connection resumes at that
-//! count.
+//! count. The new connection may take another link, which is how a job outlives a link.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -11,6 +11,7 @@
 //! | `state`, `endpoints`, `resources` | Everything that the BTL's mutex protects |
 //! | `flush_thread` | The thread that finishes sends while the program is outside MPI |
 //! | `endpoint`, `send_stream`, `receive_stream`, `frame` | One peer's two streams |
+//! | `striping` | The sharing of long messages among several connections |
 //! | `buffer`, `splice`, `socket` | Memory for frames, zero-copy sends, and system calls |
 //! | `connector`, `acceptor`, `handshake` | Making connections and authenticating them |
 //! | `interfaces`, `listen`, `address` | The addresses of this process and of its peers |
@@ -40,6 +41,7 @@ mod settings;
 mod socket;
 mod splice;
 mod state;
+mod striping;
 
 use convoy_core::Result;
 use convoy_core::bootstrap::RankInfo;

@@ -4,9 +4,9 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use convoy_core::{Result, bail};
-use ipnet::IpNet;
 use mio::net::TcpListener;
 
+use crate::address::LocalAddress;
 use crate::settings::Settings;
 use crate::socket;
 
@@ -17,14 +17,15 @@ pub struct Listeners {
 }
 
 /// Listens on each chosen address if the user named any, and otherwise once for each family.
-pub fn listen(selected: &[IpNet], settings: &Settings) -> Result<Listeners> {
+pub fn listen(selected: &[LocalAddress], settings: &Settings) -> Result<Listeners> {
     let has_interface_filter = !(settings.if_include.is_empty() && settings.if_exclude.is_empty());
     let bind_address_for = |address: IpAddr| match address {
         _ if has_interface_filter => address,
         IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
         IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     };
-    let mut bound: Vec<_> = selected.iter().map(|net| bind_address_for(net.addr())).collect();
+    let addresses = || selected.iter().map(|it| it.net.addr());
+    let mut bound: Vec<_> = addresses().map(bind_address_for).collect();
     bound.sort();
     bound.dedup();
 
@@ -37,7 +38,7 @@ pub fn listen(selected: &[IpNet], settings: &Settings) -> Result<Listeners> {
             Err(why) if address.is_ipv6() && why.kind() == ErrorKind::AddrNotAvailable => continue,
             Err(why) => bail!(Other, "cannot listen for TCP connections on {address}: {why}"),
         };
-        let served = selected.iter().map(IpNet::addr).filter(|&it| bind_address_for(it) == address);
+        let served = addresses().filter(|&it| bind_address_for(it) == address);
         listening.socket_addrs.extend(served.map(|it| SocketAddr::new(it, port)));
         listening.listeners.push(listener);
     }

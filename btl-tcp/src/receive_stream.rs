@@ -88,6 +88,10 @@ impl ReceiveStream {
         }
     }
 
+    pub fn is_inside_frame(&self) -> bool {
+        self.partial.is_some() || self.header_len > 0
+    }
+
     /// Drops an incomplete frame, and with it the pointer to the receiver's buffer.
     pub fn discard_partial(&mut self) {
         self.partial = None;

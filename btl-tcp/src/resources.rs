@@ -7,7 +7,11 @@ use convoy_core::btl::{Sink, Token};
 
 use crate::buffer::BufferPool;
 use crate::settings::{Counters, Settings};
+use crate::socket::largest_send_buffer;
 use crate::splice::Pipe;
+
+/// The size up to which Linux grows a send buffer by default.
+pub const MIN_UNACKNOWLEDGED_BYTES: usize = 4 << 20;
 
 pub struct SharedResources {
     /// The epoll set that holds every socket.
@@ -16,6 +20,11 @@ pub struct SharedResources {
     pub counters: Counters,
     pub pool: BufferPool,
     pub pending_reports: PendingReports,
+    /// The most bytes of copies that an endpoint keeps until they are acknowledged. A socket's send
+    /// buffer holds no more, so this limit does not slow a stream down.
+    pub max_unacknowledged: usize,
+    /// The keys of the endpoints whose links the flush thread checks.
+    pub watched_keys: Vec<usize>,
     /// The pipe is opened on first use, and is `None` if that failed or zero copy is off.
     pipe: OnceCell<Option<Pipe>>,
 }
@@ -24,6 +33,8 @@ impl SharedResources {
     pub fn new(epoll_registry: mio::Registry, settings: Settings, counters: Counters) -> Self {
         Self {
             epoll_registry,
+            max_unacknowledged: largest_send_buffer(&settings).max(MIN_UNACKNOWLEDGED_BYTES),
+            watched_keys: Vec::new(),
             settings,
             counters,
             pool: BufferPool::default(),
@@ -49,12 +60,20 @@ pub struct PendingReports {
     pub finished: Vec<Token>,
     /// Failures of the BTL as a whole. An endpoint reports its own peer's failure.
     pub failures: Vec<Error>,
+    /// Warnings, each with its topic.
+    pub warnings: Vec<(&'static str, String)>,
     /// There is room for a frame that was refused, or an endpoint has closed, so the pml should try
     /// its call again.
     pub should_retry: bool,
 }
 
 impl PendingReports {
+    pub fn warn(&mut self, topic: &'static str, message: String) {
+        self.warnings.push((topic, message));
+        // This makes the next poll report it, and spares `is_empty` a test.
+        self.should_retry = true;
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         !self.should_retry && self.finished.is_empty() && self.failures.is_empty()
@@ -67,6 +86,9 @@ impl PendingReports {
         }
         for error in self.failures.drain(..) {
             sink.failed(error);
+        }
+        for (topic, message) in self.warnings.drain(..) {
+            sink.warn(topic, message);
         }
     }
 }

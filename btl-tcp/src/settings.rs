@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use convoy_core::btl::Limits;
 
+use crate::endpoints::MAX_LANES;
 use crate::frame::MAX_PAYLOAD_LEN;
 
 convoy_core::enumeration! {
@@ -36,6 +37,9 @@ convoy_core::parameters! {
         port_range_v6: u16 = u16::MAX, level 2, range 1..=u16::MAX;
         /// For how many seconds to try an address that cannot be reached.
         connect_timeout: u32 = 20, level 3, range 1..=86_400;
+        /// How many connections two ranks use on each link for long messages. More than one can
+        /// help on a link of 100 Gbit/s or more.
+        links: usize = 1, level 4, range 1..=MAX_LANES as usize;
         /// Whether to keep what was sent until the peer acknowledges it, so that the job survives
         /// the reset of a connection.
         reconnect: bool = true, level 4;
@@ -75,10 +79,13 @@ convoy_core::counters! {
         frames_received: Counter;
         /// Bytes of payload in the frames received over TCP.
         bytes_received: Aggregate;
-        /// Peers with which a TCP connection was made.
+        /// TCP connections that were made: one for each peer, and more if long messages are striped.
         connections: Counter;
         /// TCP connections that took the place of a lost one.
         reconnections: Counter;
+        /// Connections that were moved to another link, because their own was silent or had come
+        /// back.
+        link_changes: Counter;
         /// Incoming connections that were dropped before they had proved the job's secret.
         strays_dropped: Counter;
     }

@@ -1,8 +1,9 @@
 //! Non-blocking TCP sockets: their options, and the system calls that move bytes.
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::mem;
 use std::net::{Shutdown, SocketAddr};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
@@ -20,6 +21,10 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(30))
     .with_interval(Duration::from_secs(5))
     .with_retries(6);
+
+/// How long a link may be silent before another is tried. TCP has retransmitted three times by then,
+/// and has recovered from an outage of a second.
+pub const SILENCE_BEFORE_FAILOVER: Duration = Duration::from_secs(3);
 
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
@@ -79,6 +84,35 @@ impl Socket {
         self.0.local_addr()
     }
 
+    pub fn peer_address(&self) -> io::Result<SocketAddr> {
+        self.0.peer_addr()
+    }
+
+    /// Returns the time since the last acknowledgement, if the kernel awaits one for data or for a
+    /// probe. A peer that does not read still acknowledges those.
+    pub fn unanswered_for(&self) -> Option<Duration> {
+        // SAFETY: the structure is plain data, of which the kernel fills at most `len` bytes.
+        let info = unsafe {
+            let (mut info, mut len) =
+                (mem::zeroed::<libc::tcp_info>(), size_of::<libc::tcp_info>() as _);
+            let (socket, place) = (self.0.as_raw_fd(), (&raw mut info).cast());
+            libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len);
+            info
+        };
+        (info.tcpi_unacked > 0 || info.tcpi_probes > 0)
+            .then(|| Duration::from_millis(info.tcpi_last_ack_recv.into()))
+    }
+
+    /// Makes the kernel end the connection after a few seconds of silence, or undoes that. It is
+    /// only for a handshake, during which the peer's window cannot be full.
+    pub fn fail_soon_if_silent(&self, is_wanted: bool) -> io::Result<()> {
+        const SECOND: Duration = Duration::from_secs(1);
+        let frequent = KEEPALIVE.with_time(SECOND).with_interval(SECOND);
+        let socket = SockRef::from(&self.0);
+        socket.set_tcp_keepalive(if is_wanted { &frequent } else { &KEEPALIVE })?;
+        socket.set_tcp_user_timeout(is_wanted.then_some(SILENCE_BEFORE_FAILOVER))
+    }
+
     pub fn half_close(&self) -> io::Result<()> {
         self.0.shutdown(Shutdown::Write)
     }
@@ -128,6 +162,31 @@ fn new_socket(address: SocketAddr, settings: &Settings) -> io::Result<socket2::S
         socket.set_recv_buffer_size(settings.rcvbuf)?;
     }
     Ok(socket)
+}
+
+/// Describes each buffer size that the kernel has cut short on a socket with these settings.
+pub fn capped_buffer_sizes(socket: &TcpListener, settings: &Settings) -> Vec<String> {
+    let socket = SockRef::from(socket);
+    let sizes = [
+        ("sndbuf", settings.sndbuf, socket.send_buffer_size(), "wmem_max"),
+        ("rcvbuf", settings.rcvbuf, socket.recv_buffer_size(), "rmem_max"),
+    ];
+    let describe = |(name, wanted, reported, limit): (_, usize, io::Result<usize>, _)| {
+        // The kernel reports twice the size, since it adds room for its own records (socket(7)).
+        let granted = reported.ok().map(|size| size / 2).filter(|&size| size < wanted)?;
+        Some(format!(
+            "btl_tcp_{name} is {wanted}, but net.core.{limit} holds it to {granted}, which may \
+             be slower than leaving the size to the kernel; raise that limit, or unset the parameter"
+        ))
+    };
+    sizes.into_iter().filter_map(describe).collect()
+}
+
+/// Returns the size up to which the kernel may grow a send buffer.
+pub fn largest_send_buffer(settings: &Settings) -> usize {
+    let limits = std::fs::read_to_string("/proc/sys/net/ipv4/tcp_wmem").unwrap_or_default();
+    let automatic = limits.split_whitespace().last().and_then(|size| size.parse().ok());
+    settings.sndbuf.max(automatic.unwrap_or(0))
 }
 
 /// Sets the congestion control. This must precede the connection, because a socket that has begun

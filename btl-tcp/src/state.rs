@@ -7,7 +7,7 @@
 use std::mem;
 
 use convoy_core::btl::{BufferRelease, Header, Outcome, Region, Sink, Token, Urgency};
-use convoy_core::peer::ProcTable;
+use convoy_core::peer::{Peer, ProcTable};
 use mio::Waker;
 use mio::event::Event;
 
@@ -102,7 +102,7 @@ impl TcpState {
             endpoint.has_refused_frame = true;
         }
         self.schedule_remaining_work(key);
-        if urgency == Urgency::Now {
+        if urgency != Urgency::Burst {
             self.write_merged_frames();
         }
         accepted
@@ -156,7 +156,7 @@ impl TcpState {
     /// Leaves an endpoint's remaining work to the next poll and to the flush thread. It must follow
     /// every change to an endpoint.
     #[inline]
-    fn schedule_remaining_work(&mut self, key: usize) {
+    pub fn schedule_remaining_work(&mut self, key: usize) {
         let endpoint = &mut self.endpoints[key];
         if endpoint.has_refused_frame && endpoint.can_accept_frame(&self.resources) {
             endpoint.has_refused_frame = false;
@@ -247,10 +247,34 @@ impl TcpState {
         }
         let fails = endpoint.has_unreported_failure();
         if fails {
-            endpoint.report_failure(&mut self.resources, sink);
+            self.report_failure(key, sink);
         }
         self.schedule_remaining_work(key);
         writes || received > 0 || fails
+    }
+
+    /// Gives up all the lanes of a peer of which one has failed, and tells the sink.
+    #[cold]
+    fn report_failure(&mut self, key: usize, sink: &mut dyn Sink) {
+        let peer = self.endpoints[key].peer();
+        let lanes = self.endpoints.lanes(peer).keys();
+        let causes = Vec::from_iter(lanes.filter_map(|key| self.endpoints[key].abandon()));
+        // Sends that finished before the failure must not be reported after it.
+        self.resources.pending_reports.deliver(sink);
+        sink.peer_failed(peer, causes.into_iter().next().expect("this lane is failing"));
+    }
+
+    /// Checks the link of each endpoint that has been active. The flush thread calls this once in
+    /// each [`CHECK_INTERVAL`](crate::flush_thread::CHECK_INTERVAL).
+    pub fn check_links(&mut self) {
+        let mut keys = mem::take(&mut self.resources.watched_keys);
+        // An endpoint that has reconnected is listed twice.
+        keys.sort_unstable();
+        keys.dedup();
+        for key in keys {
+            self.endpoints[key].check_link(&mut self.resources);
+            self.schedule_remaining_work(key);
+        }
     }
 
     /// Connects and writes on every endpoint whose peer may be waiting for that. It needs no sink
@@ -283,9 +307,11 @@ impl TcpState {
         flushed
     }
 
-    pub fn disconnect(&mut self, key: usize) {
-        self.endpoints[key].disconnect(&mut self.resources);
-        self.schedule_remaining_work(key);
+    pub fn disconnect(&mut self, peer: Peer) {
+        for key in self.endpoints.lanes(peer).keys() {
+            self.endpoints[key].disconnect(&mut self.resources);
+            self.schedule_remaining_work(key);
+        }
     }
 
     /// Starts to close every endpoint. As in `Btl::close`, the result is true once that is

@@ -1,5 +1,8 @@
 //! Finds the objects of its host, such as a package or a core, that a thread is bound within.
 
+use std::fs;
+use std::path::Path;
+
 use crate::{Level, Sysfs, cpus};
 
 /// Whether a thread's CPUs all lie within one object of some [`Level`].
@@ -27,6 +30,12 @@ impl Binding {
 
     pub fn new(sysfs: Sysfs, cpus: Vec<u32>) -> Self {
         Self { sysfs, cpus }
+    }
+
+    /// Whether all the CPUs are local to a PCI device, such as `/sys/class/net/eth0/device`.
+    pub fn is_near(&self, device: &Path) -> bool {
+        let text = fs::read_to_string(device.join("local_cpulist")).unwrap_or_default();
+        cpus::parse_list(&text).is_some_and(|near| self.cpus.iter().all(|cpu| near.contains(cpu)))
     }
 
     pub fn confinement(&self, level: Level) -> Confinement {

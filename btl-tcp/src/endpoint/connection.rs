@@ -2,17 +2,22 @@
 
 use std::io::{self, ErrorKind};
 use std::mem;
+use std::time::{Duration, Instant};
 
-use convoy_core::btl::Sink;
 use convoy_core::{Error, error};
 use rustix::io::Errno;
 
+use super::failover::Watch;
 use super::{Connection, Endpoint, State};
 use crate::connector::{ConnectProgress, Connector, EndpointView};
 use crate::handshake::{Decision, Message, StreamState};
 use crate::resources::SharedResources;
 use crate::send_stream::SendStream;
 use crate::socket::Socket;
+use crate::striping::Throughput;
+
+/// How long after a further lane has failed to connect it is tried again.
+const LANE_RETRY_DELAY: Duration = Duration::from_secs(10);
 
 impl Endpoint {
     fn stream_state(&self) -> StreamState {
@@ -31,7 +36,7 @@ impl Endpoint {
     /// Changes the state, and resets the old connection unless it has closed in order. That
     /// connection is never read again, so a count of received bytes that was sent in a handshake
     /// stays correct.
-    fn set_state(&mut self, state: State) {
+    pub(super) fn set_state(&mut self, state: State) {
         if let State::Connected(connection) = mem::replace(&mut self.state, state)
             && !matches!(self.state, State::Closed)
         {
@@ -46,30 +51,77 @@ impl Endpoint {
         }
     }
 
+    /// Begins to connect a lane other than 0, unless it has failed to lately.
+    pub fn connect_further_lane(&mut self, resources: &mut SharedResources) {
+        if matches!(self.state, State::Unused)
+            && self.unreachable_since.is_none_or(|since| since.elapsed() >= LANE_RETRY_DELAY)
+        {
+            self.connect(resources);
+        }
+    }
+
+    /// A further lane is worth making only on its own link. Once it holds data, any link will do.
     #[cold]
     fn connect(&mut self, resources: &mut SharedResources) {
-        self.set_state(State::Connecting(Connector::new(&self.contact)));
+        let own_link = self.home().filter(|_| self.lane > 0);
+        let mut connector = Connector::new(own_link);
+        if own_link.is_none() || !self.is_expendable() {
+            connector.add(self.contact.addresses().iter().copied());
+        }
+        self.set_state(State::Connecting(connector));
         self.advance_connector(resources);
     }
 
-    pub fn advance_connector(&mut self, resources: &mut SharedResources) {
+    /// Whether this is a further lane that has carried no data in either direction.
+    fn is_expendable(&self) -> bool {
+        self.lane > 0 && !self.has_carried_bulk && self.incoming.bytes_received == 0
+    }
+
+    /// Drops a further lane that the peer cannot have accepted yet, so that closing need not wait.
+    pub(super) fn abandon_if_never_connected(&mut self) {
+        if let State::Connecting(connector) = &self.state
+            && self.is_expendable()
+            && self.peer_generation == 0
+            && !connector.has_sent_response()
+        {
+            self.state = State::Unused;
+        }
+    }
+
+    /// Advances the endpoint's connector, or its probe if it is connected.
+    pub(super) fn step_connector(&mut self, resources: &SharedResources) -> ConnectProgress {
         let mut stream_state = self.stream_state();
         let is_closed_both_ways = self.is_closed_both_ways();
-        let State::Connecting(connector) = &mut self.state else { return };
+        let (connector, is_connected) = match &mut self.state {
+            State::Connecting(connector) => (Some(connector), false),
+            State::Connected(connection) => (connection.watch.probe.as_mut(), true),
+            _ => (None, false),
+        };
+        let Some(connector) = connector else { return ConnectProgress::Waiting };
         let progress = connector.advance(&mut EndpointView {
             contact: &self.contact,
+            lane: self.lane,
+            is_connected,
             event_source: self.event_source,
             stream_state: &mut stream_state,
             is_closed_both_ways,
             resources,
         });
         self.responses_sent = stream_state.responses_sent.get();
-        match progress {
-            ConnectProgress::Waiting => {}
-            ConnectProgress::Connected { address_index, socket, stream_state } => {
+        progress
+    }
+
+    pub fn advance_connector(&mut self, resources: &mut SharedResources) {
+        if !self.is_connecting() {
+            return;
+        }
+        let is_closed_both_ways = self.is_closed_both_ways();
+        match self.step_connector(resources) {
+            ConnectProgress::Waiting | ConnectProgress::Answered => {}
+            ConnectProgress::Connected { to, socket, stream_state } => {
                 // The next connector starts with the address that worked.
-                if let Some(addresses) = &mut self.contact.addresses {
-                    addresses[..=address_index].rotate_right(1);
+                if let Some(routes) = &mut self.contact.routes {
+                    routes.addresses.sort_by_key(|&address| address != to);
                 }
                 self.resume_streams(socket, stream_state, resources);
             }
@@ -78,6 +130,13 @@ impl Endpoint {
                 if is_closed_both_ways =>
             {
                 self.finish_closing(resources);
+            }
+            ConnectProgress::PeerDisconnected | ConnectProgress::Failed(_)
+                if self.is_expendable() =>
+            {
+                self.reset(self.contact.clone(), self.peer());
+                self.unreachable_since = Some(Instant::now());
+                resources.pending_reports.should_retry = true;
             }
             ConnectProgress::PeerDisconnected => {
                 self.fail(self.connect_error("\n  it has given the link up"));
@@ -165,7 +224,11 @@ impl Endpoint {
         self.incoming.acknowledged_by_peer = received;
         self.release_sent_bytes(received, resources);
         // The handshake may have consumed the epoll events for the first frames, or for a hang-up.
+        self.throughput = Throughput::default();
+        self.is_watched = false;
         self.set_state(State::Connected(Connection {
+            peer_ip: socket.peer_address().ok().map(|address| address.ip()),
+            watch: Watch::default(),
             socket,
             is_readable: true,
             is_writable: true,
@@ -221,17 +284,15 @@ impl Endpoint {
         self.set_state(State::Failing(cause));
     }
 
-    /// Drops every buffer that the endpoint has borrowed, and tells the sink that the peer has
-    /// failed.
+    /// Gives the endpoint up for good, and drops every buffer that it has borrowed. Returns the
+    /// cause if the failure is this endpoint's own.
     #[cold]
-    pub fn report_failure(&mut self, resources: &mut SharedResources, sink: &mut dyn Sink) {
-        let State::Failing(cause) = mem::replace(&mut self.state, State::Failed) else {
-            unreachable!("only a failing link is asked to report");
-        };
+    pub fn abandon(&mut self) -> Option<Error> {
+        let cause =
+            if let State::Failing(cause) = &self.state { Some(cause.clone()) } else { None };
+        self.set_state(State::Failed);
         self.outgoing = SendStream::default();
         self.incoming.discard_partial();
-        // Sends that finished before the failure must not be reported after it.
-        resources.pending_reports.deliver(sink);
-        sink.peer_failed(self.peer(), cause);
+        cause
     }
 }

@@ -2,13 +2,14 @@
 
 use std::io::{self, ErrorKind};
 use std::mem;
+use std::time::Instant;
 
 use convoy_core::btl::{BufferRelease, Header, Outcome, Region, Sink, Token};
 
 use super::{Endpoint, State};
-use crate::frame::{FrameHeader, FrameKind};
+use crate::frame::{FrameHeader, FrameKind, HEADER_LEN};
 use crate::receive_stream::RemainingInput;
-use crate::resources::SharedResources;
+use crate::resources::{MIN_UNACKNOWLEDGED_BYTES, SharedResources};
 use crate::send_stream::SendStream;
 use crate::splice;
 
@@ -20,10 +21,6 @@ const EXTRA_QUEUED_BYTES: usize = 64 << 10;
 /// carries an acknowledgement, so only one-way traffic reaches this limit.
 const ACK_INTERVAL: u64 = 256 << 10;
 
-/// The most bytes of unacknowledged copies. By default Linux lets a socket's send buffer grow to
-/// the same size, so this limit does not slow a stream down.
-const MAX_UNACKNOWLEDGED_BYTES: usize = 4 << 20;
-
 /// The most reads of one socket in one poll, so that a busy peer cannot starve the others.
 const MAX_READS_PER_POLL: usize = 8;
 
@@ -32,13 +29,31 @@ impl Endpoint {
     pub fn can_accept_frame(&self, resources: &SharedResources) -> bool {
         let backlog = resources.settings.eager_limit + EXTRA_QUEUED_BYTES;
         self.outgoing.unwritten_len() < backlog
-            && self.outgoing.owned_len() < backlog + MAX_UNACKNOWLEDGED_BYTES
+            && self.outgoing.owned_len() < backlog + resources.max_unacknowledged
             && self.end_position.is_none()
             && !matches!(self.state, State::Failed)
     }
 
     pub fn unwritten_len(&self) -> usize {
         self.outgoing.unwritten_len()
+    }
+
+    /// Returns the bytes that the peer has yet to acknowledge, while some are striped.
+    pub fn striped_backlog(&self) -> u64 {
+        self.throughput.backlog(self.outgoing.end_position())
+    }
+
+    /// Precedes a frame with `len` bytes of bulk data that is one of a stripe.
+    pub fn begin_stripe(&mut self, len: usize) {
+        self.has_carried_bulk = true;
+        let start = self.outgoing.end_position();
+        self.throughput.note_queued(start..start + (HEADER_LEN + len) as u64, Instant::now());
+    }
+
+    /// Whether the frame that is being queued has had its [`Self::begin_stripe`].
+    #[inline]
+    fn is_timing_bulk(&self) -> bool {
+        self.throughput.is_timing_beyond(self.outgoing.end_position())
     }
 
     /// Queues the header of a frame, and returns the stream, to which the caller appends `len`
@@ -50,7 +65,7 @@ impl Endpoint {
         len: usize,
         resources: &mut SharedResources,
     ) -> &mut SendStream {
-        let frame_header = self.make_data_header(header, len, false, resources);
+        let frame_header = self.make_data_header(header, len, self.is_timing_bulk(), resources);
         self.outgoing.append_copy(&frame_header.encode(), &mut resources.pool);
         &mut self.outgoing
     }
@@ -72,9 +87,10 @@ impl Endpoint {
         resources: &mut SharedResources,
     ) -> Outcome {
         let stays_borrowed =
-            release == BufferRelease::OnReceive && payload.len() >= splice::MIN_PAYLOAD_LEN;
+            release != BufferRelease::Soon && payload.len() >= splice::MIN_PAYLOAD_LEN;
+        let needs_ack = stays_borrowed || self.is_timing_bulk();
         let must_wait = self.outgoing.unwritten_len() > 0;
-        let frame_header = self.make_data_header(header, payload.len(), stays_borrowed, resources);
+        let frame_header = self.make_data_header(header, payload.len(), needs_ack, resources);
         self.outgoing.append_copy(&frame_header.encode(), &mut resources.pool);
         if !stays_borrowed && must_wait && payload.len() >= splice::MIN_PAYLOAD_LEN {
             // SAFETY: the caller keeps the payload readable during this call.
@@ -98,7 +114,7 @@ impl Endpoint {
         &mut self,
         header: &Header,
         len: usize,
-        stays_borrowed: bool,
+        needs_ack: bool,
         resources: &SharedResources,
     ) -> FrameHeader {
         resources.counters.frames_sent.add(1);
@@ -107,10 +123,10 @@ impl Endpoint {
             .outgoing
             .end_position()
             .saturating_sub(self.ack_requested_at.max(self.incoming.acknowledged_by_peer));
-        // A frame that may reach `MAX_UNACKNOWLEDGED_BYTES` must ask for an acknowledgement itself,
+        // A frame that may reach `max_unacknowledged` must ask for an acknowledgement itself,
         // because no later frame could be sent to ask.
         let is_due =
-            stays_borrowed || unacknowledged >= ACK_INTERVAL || len >= MAX_UNACKNOWLEDGED_BYTES / 2;
+            needs_ack || unacknowledged >= ACK_INTERVAL || len >= MIN_UNACKNOWLEDGED_BYTES / 2;
         let wants_ack = resources.settings.reconnect && is_due;
         if wants_ack {
             self.ack_requested_at = self.outgoing.end_position() + len as u64;
@@ -124,7 +140,7 @@ impl Endpoint {
         }
     }
 
-    fn queue_control_frame(&mut self, kind: FrameKind, resources: &mut SharedResources) {
+    pub(super) fn queue_control_frame(&mut self, kind: FrameKind, resources: &mut SharedResources) {
         let wants_ack = kind != FrameKind::Ack;
         let frame_header = FrameHeader {
             kind,
@@ -138,12 +154,14 @@ impl Endpoint {
 
     /// Starts to close the endpoint in such a way that a later frame opens it again.
     pub fn disconnect(&mut self, resources: &mut SharedResources) {
+        self.abandon_if_never_connected();
         self.has_disconnected |= self.is_open() && self.end_position.is_none();
         self.close(resources);
     }
 
     /// Queues the last frame of the outgoing stream, unless the endpoint is closing already.
     pub fn close(&mut self, resources: &mut SharedResources) {
+        self.abandon_if_never_connected();
         if self.is_open() && self.end_position.is_none() {
             self.queue_control_frame(
                 if self.has_disconnected { FrameKind::Disconnect } else { FrameKind::Close },
@@ -157,6 +175,7 @@ impl Endpoint {
     /// Writes as much as the socket takes.
     #[inline]
     pub fn write_queued(&mut self, resources: &mut SharedResources) {
+        self.watch(resources);
         let is_closed_both_ways = self.is_closed_both_ways();
         let State::Connected(connection) = &mut self.state else { return };
         let mut result = self.outgoing.write(&connection.socket, resources);
@@ -214,6 +233,8 @@ impl Endpoint {
             return Err(io::Error::new(ErrorKind::InvalidData, why));
         }
         self.release_sent_bytes(acknowledged, resources);
+        self.throughput.note_acknowledged(acknowledged, Instant::now);
+        self.watch(resources);
         if mem::take(&mut self.incoming.ack_wanted) {
             self.queue_control_frame(FrameKind::Ack, resources);
             self.write_queued(resources);

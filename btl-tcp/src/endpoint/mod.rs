@@ -5,26 +5,33 @@
 //! empty streams.
 
 mod connection;
+mod failover;
 mod frames;
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use convoy_core::Error;
 use convoy_core::peer::Peer;
 use mio::event::Event;
 
+use self::failover::Watch;
 use crate::address::PeerContact;
 use crate::connector::Connector;
 use crate::receive_stream::ReceiveStream;
 use crate::resources::{EventSource, SharedResources};
 use crate::send_stream::SendStream;
 use crate::socket::Socket;
+use crate::striping::Throughput;
 
 /// An established connection. Epoll is edge-triggered, so the socket's readiness is kept here.
 struct Connection {
     socket: Socket,
+    /// The peer's address on the link that the connection takes.
+    peer_ip: Option<IpAddr>,
+    watch: Watch,
     is_readable: bool,
     is_writable: bool,
     /// Reading must go on after a short read, because the end of the stream or an error may follow.
@@ -48,6 +55,8 @@ enum State {
 
 pub struct Endpoint {
     pub contact: PeerContact,
+    pub lane: u8,
+    pub throughput: Throughput,
     event_source: EventSource,
     state: State,
     outgoing: SendStream,
@@ -58,6 +67,12 @@ pub struct Endpoint {
     end_position: Option<u64>,
     /// That last frame is a `Disconnect`, and not a `Close`.
     has_disconnected: bool,
+    /// Bulk data has been queued, so that the loss of this lane would lose some.
+    has_carried_bulk: bool,
+    /// When this lane, which is not lane 0, last failed to connect.
+    unreachable_since: Option<Instant>,
+    /// The flush thread checks the link, or the connection is on loopback and needs no check.
+    is_watched: bool,
     /// The number of handshake responses that this process has sent.
     responses_sent: u64,
     /// The peer's responses up to this count belong to connections that it has abandoned.
@@ -81,6 +96,11 @@ impl Endpoint {
         static NEXT_GENERATION: AtomicU64 = AtomicU64::new(1);
         Self {
             contact,
+            lane: 0,
+            throughput: Throughput::default(),
+            has_carried_bulk: false,
+            unreachable_since: None,
+            is_watched: false,
             event_source,
             state: State::Unused,
             outgoing: SendStream::default(),
@@ -102,6 +122,7 @@ impl Endpoint {
     /// Begins a new generation with empty streams, under the same key.
     pub fn reset(&mut self, contact: PeerContact, peer: Peer) {
         *self = Self {
+            lane: self.lane,
             is_scheduled: self.is_scheduled,
             has_refused_frame: self.has_refused_frame,
             ..Self::new(contact, self.event_source, peer)
@@ -119,6 +140,9 @@ impl Endpoint {
         connection.must_read_until_blocked |= event.is_read_closed() || event.is_error();
         connection.is_readable |= event.is_readable() || connection.must_read_until_blocked;
         connection.is_writable |= event.is_writable();
+        if connection.watch.is_probing() {
+            self.advance_probe(resources);
+        }
     }
 
     /// Makes the next [`Self::receive`] read the socket, even if no epoll event has come.
@@ -158,6 +182,12 @@ impl Endpoint {
     pub fn local_address(&self) -> Option<IpAddr> {
         let State::Connected(connection) = &self.state else { return None };
         connection.socket.local_address().ok().map(|address| address.ip())
+    }
+
+    /// Returns the peer's address on the link that this lane belongs on, if it has such a link.
+    fn home(&self) -> Option<SocketAddr> {
+        let links = self.contact.links();
+        usize::from(self.lane).checked_rem(links.len()).map(|index| links[index])
     }
 
     pub fn is_connecting(&self) -> bool {

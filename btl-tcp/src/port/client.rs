@@ -93,8 +93,9 @@ fn connect_to_any(
     client_id: Nonce,
     deadline: &Deadline,
 ) -> Result<Option<Socket>> {
-    let addresses = LocalAddresses::find(settings)?
-        .usable_best_first(name.socket_addrs.clone(), name.network == network());
+    let published = name.socket_addrs.iter().map(|&socket_addr| socket_addr.into()).collect();
+    let addresses =
+        LocalAddresses::find(settings)?.rank(published, name.network == network()).addresses;
     ensure!(
         !addresses.is_empty(),
         Port,

@@ -10,7 +10,7 @@ use crate::relay::{self, Damage};
 use crate::{assert_mentions, counted, endpoint_of, exchange, opener, publish};
 
 /// The bytes that the connecting end sends before its first frame, and those of a frame's header.
-const HANDSHAKE: usize = 136;
+const HANDSHAKE: usize = 137;
 const HEAD: usize = 48;
 
 fn route_through_relays<P>(me: Peer, modex: &mut Modex, plan: impl Fn(Peer) -> P)

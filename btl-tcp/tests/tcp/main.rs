@@ -38,7 +38,7 @@ fn counted(ranks: u32) -> (impl Fn(&RankInfo) -> Result<Box<dyn Btl>> + Sync, Ve
 }
 
 fn endpoints(address: &[u8]) -> Vec<SocketAddr> {
-    str::from_utf8(address).unwrap().split(',').map(|it| it.parse().unwrap()).collect()
+    convoy_btl_tcp::decode_addresses(address).unwrap()
 }
 
 fn endpoint_of(peer: Peer, modex: &Modex) -> SocketAddr {

@@ -1,12 +1,14 @@
 //! The byte transfer layer: a BTL moves frames between two processes and knows nothing of MPI.
 //!
 //! A frame is a [`Header`] and a payload. The frames that one process sends to another arrive once
-//! and in order, whichever call sent them. No call blocks: a BTL whose buffers are full refuses the
-//! frame, and the caller tries again after a later [`Btl::poll`].
+//! and in order, whichever call sent them. The exception is a frame of *bulk data*, which says where
+//! it belongs and may take another link than the rest. No call blocks: a BTL whose buffers are full
+//! refuses the frame, and the caller tries again after a later [`Btl::poll`].
 //!
 //! A *zero-copy* operation (a zero-copy send, a get or a put) works directly on the caller's
 //! memory, and may finish after the call has returned. The *layer above* is the pml.
 
+pub mod failover;
 mod loopback;
 
 use std::num::NonZeroU64;
@@ -20,7 +22,7 @@ pub use loopback::Loopback;
 
 use crate::engine::Progress;
 use crate::peer::{Peer, ProcTable};
-use crate::{Error, Result};
+use crate::{Error, Result, error};
 
 /// The header of a frame. The BTL does not interpret it.
 pub type Header = [u64; 4];
@@ -68,6 +70,8 @@ pub enum Urgency {
     /// the frame at the next poll or the next urgent frame, and within a bounded time even if the
     /// process never calls the BTL again.
     Burst,
+    /// The frame is bulk data. It leaves at once, and may overtake other frames or be overtaken.
+    Bulk,
 }
 
 /// How soon a zero-copy send should finish, so that the sender can reuse its buffer.
@@ -78,6 +82,8 @@ pub enum BufferRelease {
     /// The send may stay unfinished until the receiver has read the data. A rendezvous uses this,
     /// since it waits for the receiver anyway.
     OnReceive,
+    /// The same holds, and the frame is [bulk data](Urgency::Bulk).
+    Bulk,
 }
 
 /// The BTL has done nothing, and the caller may try again after a later poll.
@@ -165,7 +171,7 @@ pub trait Sink {
     /// arrived.
     ///
     /// If the sink returns a region, it has exactly `len` bytes. The BTL fills it, and reports the
-    /// token to [`Sink::finished`] before it reports a later frame of that peer. If the sink
+    /// token to [`Sink::finished`] before it reports a frame that must follow this one. If the sink
     /// returns `None`, the BTL buffers the payload itself and calls [`Sink::deliver`].
     fn payload_destination(
         &mut self,
@@ -185,9 +191,26 @@ pub trait Sink {
         self.failed(cause);
     }
 
+    /// Gives back a frame that may not have arrived. A BTL that [can reset](Btl::can_reset) gives back
+    /// all such frames, oldest first, right before [`Sink::route_lost`] or [`Sink::peer_failed`].
+    fn undelivered(&mut self, _to: Peer, _header: &Header, _payload: &[u8]) {}
+
+    /// Reports that the connection to `peer` has ended, after every frame that it has brought. The
+    /// BTL has stopped using all memory that it borrowed for that peer, and will report none of
+    /// those tokens. The next frame begins a new connection.
+    ///
+    /// There is no `cause` if one of the two ends has chosen to close the connection.
+    fn route_lost(&mut self, peer: Peer, cause: Option<Error>) {
+        self.peer_failed(peer, cause.unwrap_or_else(|| error!(Other, "a connection was closed")));
+    }
+
     /// Reports that the BTL itself cannot go on, or that it cannot tell which peer has failed.
     /// That ends the job.
     fn failed(&mut self, error: Error);
+
+    /// Tells the user of something that the job survives. Of a job's warnings with one topic, only
+    /// the first is shown.
+    fn warn(&mut self, _topic: &'static str, _message: String) {}
 }
 
 pub trait Btl {
@@ -208,6 +231,12 @@ pub trait Btl {
     /// Names, for the user, the interface or the device by which frames now go to `peer`.
     fn path(&mut self, _peer: Peer) -> Option<String> {
         None
+    }
+
+    /// Returns the longest payload for the next frame of bulk data to `to`, which is a multiple of
+    /// 64. A BTL that has several links shares short frames out among them.
+    fn stripe_len(&mut self, _to: Peer) -> usize {
+        usize::MAX
     }
 
     /// Sends a frame with `len` bytes of payload, which `fill` writes straight into the BTL's
@@ -347,6 +376,23 @@ pub trait Btl {
     /// Ends a sleep. The next poll sees whatever made the descriptor readable.
     fn disarm(&mut self);
 
+    /// Whether the BTL has [`Btl::reset`] and [`Btl::probe`], and gives back the frames of a lost
+    /// connection. Such a BTL is used through [`failover`].
+    fn can_reset(&self) -> bool {
+        false
+    }
+
+    /// Ends the connection to a peer at once. A later poll calls [`Sink::route_lost`], even if
+    /// there was no connection.
+    fn reset(&mut self, _peer: Peer) {}
+
+    /// Returns whether a working connection to the peer exists. If not, the BTL keeps trying to make
+    /// one, even to a peer that it has reported as failed, and reports none of the tries that fail.
+    /// The poll after it has succeeded makes progress.
+    fn probe(&mut self, _peer: Peer) -> bool {
+        false
+    }
+
     /// Begins to close the connection to a peer, so that either process can exit without the other
     /// seeing a failure. No frame is lost. Sending another frame opens a new connection.
     fn disconnect(&mut self, _peer: Peer) {}
@@ -366,7 +412,7 @@ pub trait Btl {
     /// that the BTL has accepted is still delivered.
     ///
     /// The pml calls this repeatedly until it returns `Ready`, and polls or sleeps between the
-    /// calls. It sends nothing after the first call. Every peer is shutting down too, or soon will
-    /// be.
+    /// calls. After the first call, only frames that were given back are sent. Every peer is
+    /// shutting down too, or soon will be.
     fn close(&mut self) -> Poll<()>;
 }

@@ -46,6 +46,10 @@ pub(super) enum Fault {
     /// A BTL cannot go on, or has lost frames and cannot tell whose. This ends the job.
     Fatal(Error),
     Malformed(Peer, Header),
+    Warning {
+        topic: &'static str,
+        message: String,
+    },
 }
 
 #[derive(Default)]
@@ -228,6 +232,10 @@ impl Pml {
                         let cause = cause.context(format_args!("the call failed on {by}"));
                         self.revoke_locally(context, tag, cause);
                     }
+                }
+                Fault::Warning { topic, message } => {
+                    let me = self.proc_table.describe(self.proc_table.me());
+                    self.bootstrap.warn(topic, &format!("{me}: {message}"));
                 }
                 Fault::Fatal(cause) => self.abort(&cause.to_string()),
                 Fault::Malformed(peer, header) => self.abort(&format!(

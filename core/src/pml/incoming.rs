@@ -64,6 +64,10 @@ impl Sink for State {
     fn failed(&mut self, error: Error) {
         self.faults.push(Fault::Fatal(error));
     }
+
+    fn warn(&mut self, topic: &'static str, message: String) {
+        self.faults.push(Fault::Warning { topic, message });
+    }
 }
 
 impl State {
@@ -176,7 +180,9 @@ impl State {
             }
             Frame::Frag { receive, offset } => {
                 let operation = self.receive_for_frag(from, receive, offset, len).ok()?;
-                Some((receive, operation.direct_region(offset..offset + len)?))
+                let region = operation.direct_region(offset..offset + len)?;
+                operation.rendezvous().next_offset += len;
+                Some((receive, region))
             }
             _ => None,
         }
@@ -191,6 +197,7 @@ impl State {
         if can_get || header.eager_len() < header.size() {
             let rendezvous = self.operations.begin_rendezvous(id, header.protocol());
             (rendezvous.key, rendezvous.remote_id) = (key, header.send);
+            rendezvous.next_offset = header.eager_len();
         }
         if can_get {
             self.operations[id].stage = Stage::Getting;
@@ -287,6 +294,7 @@ impl State {
             Frame::EagerFrag => self.on_eager_frag(from, payload)?,
             Frame::Frag { receive, offset } => {
                 let operation = self.receive_for_frag(from, receive, offset, payload.len())?;
+                operation.rendezvous().next_offset += payload.len();
                 operation.store_fragment(offset, payload);
                 self.operations.advance(receive, payload.len());
             }
@@ -352,20 +360,18 @@ impl State {
         Ok(())
     }
 
-    /// Returns the receive that a `Frag` names, if the frame has the bytes that it needs next.
+    /// Returns the receive that a `Frag` names, if it still lacks that many bytes. Fragments come in
+    /// any order.
     fn receive_for_frag(
         &mut self,
         from: Peer,
         id: u32,
         offset: usize,
         len: usize,
-    ) -> Result<&Operation, Malformed> {
-        let is_in_eager_part = self.partial_eager(from).is_some();
+    ) -> Result<&mut Operation, Malformed> {
         let operation = self.operations.find(id, from, Stage::Receiving).ok_or(Malformed)?;
-        end_within(offset, len, operation.size)?;
-        if is_in_eager_part || offset != operation.bytes_done {
-            return Err(Malformed);
-        }
+        let accounted_for = operation.rendezvous.as_ref().ok_or(Malformed)?.next_offset;
+        end_within(offset.max(accounted_for), len, operation.size)?;
         Ok(operation)
     }
 

@@ -99,7 +99,8 @@ pub(super) struct Operation {
 pub(super) struct RendezvousState {
     pub protocol: Protocol,
     pub eager_len: usize,
-    /// The first byte that has not been sent, or for a receive, that no get has asked for.
+    /// The first byte that has not been sent. A receive counts here the bytes of its eager part, of
+    /// its gets, and of the fragments that have begun to arrive.
     pub next_offset: usize,
     /// The operation at the other end.
     pub remote_id: u32,

@@ -87,6 +87,9 @@ impl Sender<'_> {
     /// The most `Frag` frames in one round. Two peers that stream to each other must stop to poll,
     /// or both ring buffers stay full.
     const FRAGS_PER_ROUND: usize = 4;
+    /// The most receives that read from one peer at a time. For the shortest rendezvous, that many
+    /// fill a link of 400 Gbit/s during a round trip of 15 µs.
+    const MAX_RECEIVES_GETTING: usize = 64;
 
     fn send_all(&mut self) -> Result<(), Refused> {
         self.send_control()?;
@@ -124,7 +127,13 @@ impl Sender<'_> {
             let header = if is_first_frame { first.encode() } else { Frame::EagerFrag.encode() };
             let done = match key {
                 Some(key) => self.send_short(&header, key.as_bytes()).map(|()| 0)?,
-                None => self.send_next(id, &header, eager_len)?,
+                None => {
+                    let release = match protocol {
+                        Protocol::Eager => BufferRelease::Soon,
+                        Protocol::Rendezvous | Protocol::Rget => BufferRelease::OnReceive,
+                    };
+                    self.send_next(id, &header, eager_len, self.urgency, release)?
+                }
             };
             if is_first_frame {
                 let stage = if first.needs_cts() { Stage::AwaitingCts } else { Stage::Sending };
@@ -164,7 +173,10 @@ impl Sender<'_> {
             let (size, rendezvous) = (operation.size, operation.rendezvous());
             let frame =
                 Frame::Frag { receive: rendezvous.remote_id, offset: rendezvous.next_offset };
-            let done = self.send_next(id, &frame.encode(), size)?;
+            let end =
+                size.min(rendezvous.next_offset.saturating_add(self.btl.stripe_len(self.peer)));
+            let done =
+                self.send_next(id, &frame.encode(), end, Urgency::Bulk, BufferRelease::Bulk)?;
             if self.operations[id].rendezvous().next_offset == size {
                 self.endpoint.frags.pop_front();
             }
@@ -175,13 +187,16 @@ impl Sender<'_> {
 
     /// Sends one frame of the unsent bytes before `end`, and returns how many bytes the BTL has
     /// already finished with.
-    fn send_next(&mut self, id: u32, header: &Header, end: usize) -> Result<usize, Refused> {
+    fn send_next(
+        &mut self,
+        id: u32,
+        header: &Header,
+        end: usize,
+        urgency: Urgency,
+        release: BufferRelease,
+    ) -> Result<usize, Refused> {
         let (operation, limits) = (&mut self.operations[id], &self.route.limits);
-        let RendezvousState { next_offset: start, protocol, .. } = *operation.rendezvous();
-        let release = match protocol {
-            Protocol::Eager => BufferRelease::Soon,
-            Protocol::Rendezvous | Protocol::Rget => BufferRelease::OnReceive,
-        };
+        let start = operation.rendezvous().next_offset;
         let longest = (end - start).min(limits.zero_copy_frame);
         let region = operation.buffer.region_of(start..start + longest);
         let (len, outcome) =
@@ -194,7 +209,7 @@ impl Sender<'_> {
                 None => {
                     let len = (end - start).min(limits.copied_frame);
                     let bytes = operation.buffer.slice(start..start + len);
-                    send_copy(self.btl, self.peer, header, &bytes, self.urgency)?;
+                    send_copy(self.btl, self.peer, header, &bytes, urgency)?;
                     (len, Outcome::Done)
                 }
             };
@@ -214,16 +229,20 @@ impl Sender<'_> {
 
     /// Reads the sender's buffer for each RGET receive, and then sends a CTS for what is left.
     fn run_gets(&mut self) {
-        while let Some(&id) = self.endpoint.gets.front() {
+        let mut getting = 0;
+        while getting < Self::MAX_RECEIVES_GETTING
+            && let Some(&id) = self.endpoint.gets.get(getting)
+        {
             self.start_gets(id);
             let operation = &mut self.operations[id];
             let RendezvousState { remote_id: send, next_offset, .. } = *operation.rendezvous();
             // The CTS lets the sender deregister its buffer, so it waits for every get.
             if operation.bytes_done < next_offset {
-                return;
+                getting += 1;
+                continue;
             }
             operation.stage = Stage::Receiving;
-            self.endpoint.gets.pop_front();
+            self.endpoint.gets.remove(getting);
             self.endpoint.control.push_back(Frame::Cts { send, receive: id, offset: next_offset });
             self.operations.advance(id, 0);
             self.progress = Progress::Made;

@@ -2,7 +2,8 @@
 //!
 //! The first frame of a message has a [`MatchHeader`], and carries the start of its *eager part*.
 //! `EagerFrag` frames bring the rest of that part, before any later message begins. An eager
-//! message is all eager part. A rendezvous then waits for `Cts`, and sends the rest in `Frag`s.
+//! message is all eager part. A rendezvous then waits for `Cts`, and sends the rest in `Frag`s,
+//! which are bulk data and arrive in any order.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute, transmute_ref};
 

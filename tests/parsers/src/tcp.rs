@@ -39,7 +39,7 @@ pub const HANDSHAKE: Parser = Parser {
     samples: || {
         let name = |rank: u32| [&JOB.to_le_bytes()[..], &rank.to_le_bytes()].concat();
         vec![
-            [b"\0convoy2H", &name(0)[..], &name(1), &[7; 32], b"convoy2R", &[7; 64]].concat(),
+            [b"\0convoy3H", &name(0)[..], &name(1), &[0], &[7; 32], b"convoy2R", &[7; 64]].concat(),
             [&b"\x01convoy2C"[..], &[7; 64]].concat(),
             [&b"\x02convoy2R"[..], &[7; 64]].concat(),
             [&b"\x03convoy2V\x01"[..], &[0; 32]].concat(),

@@ -40,12 +40,16 @@ impl Btl for Simulated {
         Ok(())
     }
 
+    fn stripe_len(&mut self, _: Peer) -> usize {
+        if self.network.borrow_mut().is_delayed() { 64 } else { usize::MAX }
+    }
+
     fn send_with(
         &mut self,
         to: Peer,
         header: &Header,
         len: usize,
-        _: Urgency,
+        urgency: Urgency,
         fill: &mut dyn FnMut(&mut [u8]),
     ) -> Result<(), Refused> {
         assert!(len <= self.limits().copied_frame, "a copied frame of {len} bytes");
@@ -54,7 +58,7 @@ impl Btl for Simulated {
         if room {
             let mut bytes = vec![0; len];
             fill(&mut bytes);
-            network.post(self.me, to, *header, Payload::Copied(bytes));
+            network.post(self.me, to, *header, Payload::Copied(bytes), urgency == Urgency::Bulk);
         }
         Refused::unless(room)
     }
@@ -65,7 +69,7 @@ impl Btl for Simulated {
         header: &Header,
         payload: Region,
         token: Token,
-        _: BufferRelease,
+        release: BufferRelease,
     ) -> Outcome {
         assert!(payload.len() <= self.limits().zero_copy_frame, "too long to send in place");
         let mut network = self.network.borrow_mut();
@@ -77,7 +81,7 @@ impl Btl for Simulated {
         } else {
             (Payload::ZeroCopy(payload, token), Outcome::Pending)
         };
-        network.post(self.me, to, *header, payload);
+        network.post(self.me, to, *header, payload, release == BufferRelease::Bulk);
         outcome
     }
 

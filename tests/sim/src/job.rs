@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Wake, Waker};
 
 use convoy_core::bootstrap::HostMap;
-use convoy_core::btl::{Header, Sleep};
+use convoy_core::btl::{Btl, Header, Sleep, failover};
 use convoy_core::coll::OVERSUBSCRIBED;
 use convoy_core::engine::Engine;
 use convoy_core::peer::{ModexEntry, Peer};
 
 use crate::Rank;
 use crate::btl::Simulated;
+use crate::fabric::{Fabric, Outages, Port};
 use crate::fault::PendingFault;
 use crate::launch::Launch;
 use crate::network::{Conditions, Network, Payload};
@@ -24,6 +25,8 @@ const STEP_LIMIT: u64 = 1_000_000;
 pub struct Job {
     ranks: Vec<Rank>,
     network: Rc<RefCell<Network>>,
+    /// The fabric, if the network is only its backup.
+    fabric: Option<Rc<RefCell<Fabric>>>,
     launch: Launch,
 }
 
@@ -75,6 +78,12 @@ impl Job {
         )
     }
 
+    /// A job with one rank on each host, on a fabric that has outages.
+    pub fn on_fabric(size: usize, conditions: Conditions, outages: Outages) -> Self {
+        let (hosts, entry) = (HostMap::by_slot(size as u32, 1), ModexEntry::default());
+        Self::build(0..size as u32, hosts, conditions, &[], entry, Some(outages))
+    }
+
     fn with_entry(
         running: Range<u32>,
         hosts: HostMap,
@@ -82,20 +91,36 @@ impl Job {
         parameters: &[(&str, &str)],
         entry: ModexEntry,
     ) -> Self {
+        Self::build(running, hosts, conditions, parameters, entry, None)
+    }
+
+    fn build(
+        running: Range<u32>,
+        hosts: HostMap,
+        conditions: Conditions,
+        parameters: &[(&str, &str)],
+        entry: ModexEntry,
+        outages: Option<Outages>,
+    ) -> Self {
+        let has_backup = outages.as_ref().is_some_and(|it| it.has_backup);
+        let fabric = outages.map(|it| Rc::new(RefCell::new(Fabric::new(conditions, it))));
         let network = Network::new(hosts.size() as usize, running.clone(), conditions);
         let (launch, network) =
             (Launch::new(hosts, parameters, entry), Rc::new(RefCell::new(network)));
         let start = |rank: u32| {
             let world = launch.start(rank, |proc_table| {
-                Box::new(Simulated {
-                    me: Peer(rank),
-                    network: network.clone(),
-                    proc_table: proc_table.clone(),
-                })
+                let (me, network) = (Peer(rank), network.clone());
+                let btl: Box<dyn Btl> =
+                    Box::new(Simulated { me, network, proc_table: proc_table.clone() });
+                let Some(fabric) = fabric.clone() else { return vec![btl] };
+                let (mut primary, backup) =
+                    failover::protect(Box::new(Port { me, fabric }), has_backup.then_some(btl));
+                primary.start(proc_table.clone()).expect("the port is open");
+                [primary].into_iter().chain(backup).collect()
             });
             Rank { world, components: launch.components.clone(), network: network.clone() }
         };
-        Self { ranks: running.map(start).collect(), network, launch }
+        Self { ranks: running.map(start).collect(), network, fabric, launch }
     }
 
     /// Runs a program on every rank, and returns how many steps followed the first. In a step each
@@ -116,6 +141,7 @@ impl Job {
         let (mut running, mut last_end) = (programs.len(), 0);
         for step in 0..STEP_LIMIT {
             self.network.borrow_mut().step += 1;
+            self.fabric.iter().for_each(|fabric| fabric.borrow_mut().step = step);
             if let Some(victim) = fault.victim_at(step) {
                 self.network.borrow_mut().kill(Peer(victim as u32));
                 running -= usize::from(programs[victim].take().is_some());
@@ -124,9 +150,11 @@ impl Job {
             let mut quiet = true;
             for (index, rank) in self.ranks.iter().enumerate() {
                 let IsAwake(awake) = &*flags[index];
-                let has_work =
-                    awake.load(Relaxed) || self.network.borrow().nics[rank.number()].has_work();
-                if !has_work || self.network.borrow().is_dead(Peer(rank.number() as u32)) {
+                let me = Peer(rank.number() as u32);
+                let has_work = awake.load(Relaxed)
+                    || self.network.borrow().nics[me.index()].has_work()
+                    || self.fabric.iter().any(|fabric| fabric.borrow().has_work_for(me));
+                if !has_work || self.network.borrow().is_dead(me) {
                     continue;
                 }
                 quiet = false;
@@ -151,6 +179,7 @@ impl Job {
             }
             if quiet && running == 0 {
                 assert!(self.network.borrow().registered.is_empty(), "memory is still registered");
+                assert!(self.fabric.iter().all(|fabric| fabric.borrow().registered.is_empty()));
                 return last_end;
             } else if quiet {
                 // mpiexec does the same when every rank is blocked.
@@ -184,6 +213,11 @@ impl Job {
         self.launch.launcher.gets.get()
     }
 
+    /// Counts the frames that the fabric has taken for the rank with the outages, after the last.
+    pub fn frames_after_outages(&self) -> usize {
+        self.fabric.iter().map(|fabric| fabric.borrow().late_frames).sum()
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         self.launch.launcher.warnings.borrow().clone()
     }
@@ -191,7 +225,7 @@ impl Job {
     /// Sends a frame that no engine made.
     pub fn inject(&self, from: usize, to: usize, header: Header, payload: Vec<u8>) {
         let (from, to) = (Peer(from as u32), Peer(to as u32));
-        self.network.borrow_mut().post(from, to, header, Payload::Copied(payload));
+        self.network.borrow_mut().post(from, to, header, Payload::Copied(payload), false);
     }
 }
 

@@ -50,10 +50,15 @@ impl Launch {
         }
     }
 
-    /// Makes a rank's engine, with one BTL, and returns its `MPI_COMM_WORLD`.
-    pub fn start(&self, rank: u32, btl: impl FnOnce(&Rc<ProcTable>) -> Box<dyn Btl>) -> Rc<Comm> {
+    /// Makes a rank's engine, and returns its `MPI_COMM_WORLD`.
+    pub fn start(
+        &self,
+        rank: u32,
+        btls: impl FnOnce(&Rc<ProcTable>) -> Vec<Box<dyn Btl>>,
+    ) -> Rc<Comm> {
         let proc_table = Rc::new(ProcTable::from_bootstrap(self.launcher.clone(), rank));
-        let btls = vec![("simulated".to_owned(), btl(&proc_table))];
+        let btls =
+            ["simulated", "backup"].map(String::from).into_iter().zip(btls(&proc_table)).collect();
         let engine = Engine::new(btls, proc_table, self.launcher.clone(), &self.registry);
         let spec = CommSpec::new(self.everyone.clone(), rank as usize);
         Comm::new(&engine, CommId::WORLD, spec, &self.components)

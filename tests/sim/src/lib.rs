@@ -8,6 +8,7 @@
 
 mod bootstrap;
 mod btl;
+mod fabric;
 mod fault;
 mod job;
 mod launch;
@@ -16,6 +17,7 @@ mod rank;
 mod timed;
 
 pub use bootstrap::Aborted;
+pub use fabric::Outages;
 pub use fault::Fault;
 pub use job::Job;
 pub use network::Conditions;

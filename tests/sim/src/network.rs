@@ -60,6 +60,7 @@ pub struct Frame {
     pub payload: Payload,
     /// The step in which it was sent.
     pub sent: u64,
+    is_bulk: bool,
 }
 
 pub enum Payload {
@@ -199,12 +200,15 @@ impl Network {
         room
     }
 
-    pub fn post(&mut self, from: Peer, to: Peer, header: Header, payload: Payload) {
+    pub fn post(&mut self, from: Peer, to: Peer, header: Header, payload: Payload, is_bulk: bool) {
         if !self.running.contains(&to.0) {
-            return self.post(to, from, as_sent_by(to, header), payload);
+            return self.post(to, from, as_sent_by(to, header), payload, is_bulk);
         }
-        let frame = Frame { header, payload, sent: self.step };
-        self.nics[to.index()].inbox.entry(from).or_default().push_back(frame);
+        let may_overtake = self.is_delayed();
+        let queue = self.nics[to.index()].inbox.entry(from).or_default();
+        let passable = queue.iter().rev().take_while(|it| may_overtake && (is_bulk || it.is_bulk));
+        let place = queue.len() - self.rng.usize(..=passable.count());
+        queue.insert(place, Frame { header, payload, sent: self.step, is_bulk });
     }
 
     /// Takes the next frame from one rank to another, unless it is still on its way.

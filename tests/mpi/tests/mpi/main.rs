@@ -27,6 +27,7 @@ mod header;
 mod info;
 mod installation;
 mod jobs;
+mod links;
 mod mca;
 mod messages;
 mod process;

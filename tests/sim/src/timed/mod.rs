@@ -49,7 +49,7 @@ impl TimedJob {
         let launch = Launch::new(HostMap::by_slot(size, ranks_per_host as u32), parameters, entry);
         let fabric = Rc::new(RefCell::new(Fabric::new(hosts, ranks_per_host, network)));
         let start = |rank| {
-            launch.start(rank, |_| Box::new(Timed { me: Peer(rank), fabric: fabric.clone() }))
+            launch.start(rank, |_| vec![Box::new(Timed { me: Peer(rank), fabric: fabric.clone() })])
         };
         Self { worlds: (0..size).map(start).collect(), fabric, launch }
     }

@@ -3,6 +3,7 @@
 mod collectives;
 mod components;
 mod creation;
+mod failover;
 mod failures;
 mod faults;
 mod files;

@@ -271,6 +271,11 @@ async fn use_window(
     returned.borrow_mut().push((memory, words));
 }
 
+/// Runs [`use_window`] on the program's own memory, with no fault.
+pub async fn use_created_window(rank: &Rank, words: usize) {
+    use_window(rank, CREATED, words, None, &Returned::default(), None).await;
+}
+
 #[test]
 fn every_kind_of_epoch_moves_the_right_data_in_any_weather() {
     let kinds = [CREATED, ON_DEMAND, PRIVATE, MAPPED, CONTIGUOUS].into_iter().cycle();
