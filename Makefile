@@ -4,6 +4,7 @@
 # make dist      packs the installation as a tarball and a wheel, in build/dist
 # make test      runs the project's own tests
 # make test-verbs   tests the InfiniBand and RoCE plugin in emulated guests
+# make test-ofi     tests the libfabric plugin on each provider that needs no adapter
 # make test-packages   installs Convoy in each way that users do, and runs a job with each
 # make lint      runs the formatters and linters
 # make conformance   runs outside suites
@@ -20,10 +21,11 @@ RELEASE := convoy-$(VERSION)-$(shell uname -m)-linux
 BUILT := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
 TREE := $(CURDIR)/build/$(PROFILE)
 $(if $(word 2,$(TREE)),$(error make cannot build in a path with a space: $(TREE); move the checkout))
-# The verbs plugin is built if its headers are installed, and so is the libclang that parses them.
-VERBS ?= $(shell pkg-config --exists libibverbs librdmacm 2>/dev/null && \
-	{ [ -n "$$LIBCLANG_PATH" ] || /sbin/ldconfig -p | grep -q 'libclang[-.][0-9s]'; } && echo yes)
-VERBS_PACKAGES := pkgconf libibverbs-dev librdmacm-dev libclang-dev
+# A plugin is built if its headers are installed, and so is the libclang that parses them.
+HAS_LIBCLANG := { [ -n "$$LIBCLANG_PATH" ] || /sbin/ldconfig -p | grep -q 'libclang[-.][0-9s]'; }
+VERBS ?= $(shell pkg-config --exists libibverbs librdmacm 2>/dev/null && $(HAS_LIBCLANG) && echo yes)
+OFI ?= $(shell pkg-config --exists libfabric 2>/dev/null && $(HAS_LIBCLANG) && echo yes)
+PLUGIN_PACKAGES := pkgconf libibverbs-dev librdmacm-dev libfabric-dev libclang-dev
 # The tools under which the tests run programs.
 WRAPPER_PACKAGES := gdb linux-perf numactl strace time valgrind
 # The C libraries to build. `ABIS=standard` leaves out those for MPICH's and Open MPI's binaries.
@@ -32,7 +34,7 @@ ABIS ?= standard mpich openmpi
 FORTRAN ?= yes
 COMMANDS := mpiexec mpirun mpicc mpicxx mpic++ mpifort mpif90 mpif77 ompi_info mpichversion
 
-.PHONY: all demo install dist test test-verbs test-packages lint conformance check-model bench clean
+.PHONY: all demo install dist test test-verbs test-ofi test-packages lint conformance check-model bench clean
 
 all:
 	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy $(ABIS:%=-p convoy-c-%) --lib \
@@ -51,9 +53,15 @@ ifeq ($(VERBS),yes)
 else ifneq ($(VERBS),no)
 	@echo "Not building the InfiniBand and RoCE plugin: it needs pkg-config, libibverbs-dev, librdmacm-dev and libclang-dev."
 endif
+ifeq ($(OFI),yes)
+	$(CARGO) build --profile $(PROFILE) -p convoy-btl-ofi --features libfabric
+	@install -C -D $(BUILT)/libmca_btl_ofi.so $(TREE)/lib/convoy/mca_btl_ofi.so
+else ifneq ($(OFI),no)
+	@echo "Not building the plugin for EFA, Slingshot and Omni-Path: it needs pkg-config, libfabric-dev and libclang-dev."
+endif
 
 demo:
-	@$(MAKE) --no-print-directory all PROFILE=demo ABIS=standard FORTRAN=no VERBS=no
+	@$(MAKE) --no-print-directory all PROFILE=demo ABIS=standard FORTRAN=no VERBS=no OFI=no
 	build/demo/bin/mpicc -O2 examples/heat.c -o build/heat -lm
 	build/demo/bin/mpiexec --timeout 60 -n 4 build/heat
 	@echo 'The build in build/demo is not optimised. Use `make` or `make install` for real work and for timing.'
@@ -68,20 +76,24 @@ dist: all
 	CC="$(CC)" python3 -B packaging/backend.py $(TREE) build/dist
 
 test:
-	ci/install-packages $(VERBS_PACKAGES) gfortran $(WRAPPER_PACKAGES)
+	ci/install-packages $(PLUGIN_PACKAGES) gfortran $(WRAPPER_PACKAGES)
 	$(MAKE) all
 	CONVOY_PREFIX=$(TREE) ci/test
 	CONVOY_PREFIX=$(TREE) ci/test-verbs
+	CONVOY_PREFIX=$(TREE) ci/test-ofi
 	CONVOY_PREFIX=$(TREE) ci/test-nfs version_4 loss_without_the_driver
 
 test-verbs: all
 	CONVOY_PREFIX=$(TREE) ci/test-verbs $(ARGS)
 
+test-ofi: all
+	CONVOY_PREFIX=$(TREE) ci/test-ofi
+
 test-packages:
 	ci/test-packages
 
 lint:
-	ci/install-packages $(VERBS_PACKAGES)
+	ci/install-packages $(PLUGIN_PACKAGES)
 	ci/lint
 
 conformance: all

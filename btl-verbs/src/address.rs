@@ -1,11 +1,17 @@
 //! The address that a process publishes, and the pairing of its device ports with a peer's.
 
+use std::cmp::Reverse;
 use std::net::Ipv6Addr;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The most device ports that a process uses. A remote key has room for one `rkey` for each.
 pub const MAX_RAILS: usize = 4;
+
+/// The bit of a partition key that makes its holder a full member.
+pub const FULL_MEMBER: u16 = 0x8000;
+
+pub type Password = [u8; 16];
 
 /// The kinds of address, with the most preferred first. Two ports can reach each other only if they
 /// are of the same kind.
@@ -25,6 +31,10 @@ pub struct PortAddress {
     /// The number of the datagram queue pair over which connections are made.
     pub connection_qp: u32,
     pub lid: u16,
+    /// The partition key. Its top bit is set for a full member.
+    pub pkey: u16,
+    /// The link's speed in units of 100 Mbit/s.
+    pub speed: u16,
     pub fabric: u8,
     /// The number of leading bits of the GID that name its subnet.
     pub subnet_prefix_len: u8,
@@ -37,6 +47,9 @@ pub struct PortAddress {
     pub needs_grh: u8,
     /// The value of `btl_verbs_roce_routed`.
     pub routed: u8,
+    /// The adapter is in the process's NUMA node.
+    pub is_near: u8,
+    pub _padding: [u8; 3],
 }
 
 /// What a process publishes in the modex.
@@ -46,7 +59,7 @@ pub struct Address {
     pub job: u64,
     pub rank: u64,
     /// A random value that only the job learns. A peer must send it in order to connect.
-    pub password: [u8; 16],
+    pub password: Password,
     /// The value of `btl_verbs_max_send_size`, on which both ends must agree.
     pub max_send_size: u32,
     /// The number of entries of `ports` that are in use.
@@ -77,6 +90,12 @@ impl PortAddress {
         }
     }
 
+    /// Two limited members of a partition cannot talk to each other.
+    fn shares_partition(&self, other: &Self) -> bool {
+        self.pkey | FULL_MEMBER == other.pkey | FULL_MEMBER
+            && (self.pkey | other.pkey) & FULL_MEMBER != 0
+    }
+
     fn shares_subnet(&self, other: &Self) -> bool {
         let common_bits =
             (u128::from_be_bytes(self.gid) ^ u128::from_be_bytes(other.gid)).leading_zeros();
@@ -92,7 +111,7 @@ impl PortAddress {
     fn describe(&self) -> String {
         let gid = Ipv6Addr::from(self.gid).to_canonical();
         match self.fabric {
-            fabric::INFINIBAND => format!("InfiniBand {gid}"),
+            fabric::INFINIBAND => format!("InfiniBand {gid} with pkey {:#06x}", self.pkey),
             fabric::ROCE_V1 => format!("RoCE v1 {gid}"),
             _ => format!("RoCE v2 {gid}"),
         }
@@ -108,36 +127,41 @@ impl Address {
         &self.ports[..MAX_RAILS.min(self.port_count as usize)]
     }
 
-    /// Returns the pairs of ports that join two processes, or explains why there are none. Both
-    /// ends compute the same pairs in the same order.
+    /// Returns every pair of ports that may join two processes, best first, or explains why there
+    /// is none. Only an answer shows that a pair really does.
     pub fn port_pairs_with(&self, other: &Self) -> Result<Vec<PortPair>, String> {
         if self.max_send_size != other.max_send_size {
             return Err("the two differ in btl_verbs_max_send_size".into());
         }
-        let swapped = other.name() < self.name();
-        let (first, second) = if swapped { (other, self) } else { (self, other) };
-        let mut pairs: Vec<PortPair> = Vec::new();
-        for can_reach in [PortAddress::shares_subnet, PortAddress::routes_to] {
-            for (i, here) in first.ports().iter().enumerate() {
-                for (j, there) in second.ports().iter().enumerate() {
-                    if can_reach(here, there) && pairs.iter().all(|pair| pair.0 != i && pair.1 != j)
-                    {
-                        pairs.push((i, j));
-                    }
-                }
-            }
-        }
+        let ports = |&(i, j): &PortPair| (&self.ports[i], &other.ports[j]);
+        let may_join = |pair: &PortPair| {
+            let (here, there) = ports(pair);
+            here.shares_partition(there) && (here.shares_subnet(there) || here.routes_to(there))
+        };
+        let all =
+            (0..self.ports().len()).flat_map(|i| (0..other.ports().len()).map(move |j| (i, j)));
+        let mut pairs: Vec<_> = all.filter(may_join).collect();
+        pairs.sort_by_key(|pair| {
+            let (here, there) = ports(pair);
+            let (speed, near_ends) = (here.speed.min(there.speed), here.is_near + there.is_near);
+            (
+                Reverse(speed),
+                !here.shares_subnet(there),
+                Reverse(near_ends),
+                pair.0.abs_diff(pair.1),
+            )
+        });
         if pairs.is_empty() {
             let list = |it: &Self| {
                 it.ports().iter().map(PortAddress::describe).collect::<Vec<_>>().join(", ")
             };
             return Err(format!(
-                "no port here ({}) shares a subnet with one there ({}); if RoCE is routed between \
-                 them, set btl_verbs_roce_routed",
+                "no port here ({}) shares a subnet and a partition with one there ({}); see \
+                 btl_verbs_pkey, btl_verbs_gid_index and btl_verbs_roce_routed",
                 list(self),
                 list(other)
             ));
         }
-        Ok(pairs.into_iter().map(|(i, j)| if swapped { (j, i) } else { (i, j) }).collect())
+        Ok(pairs)
     }
 }

@@ -1,40 +1,79 @@
-//! A port's unreliable datagram queue pair, over which two processes agree on a connection.
+//! A port's unreliable datagram queue pair, over which two processes make and end connections.
 
 use std::io;
+use std::slice;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use convoy_plugin::Name;
+use rustc_hash::FxHashMap;
+use zerocopy::{Immutable, IntoBytes, TryFromBytes};
 
-use crate::address::{Address, MAX_RAILS, PortAddress};
+use crate::address::{Password, PortAddress};
 use crate::discovery::LocalPort;
 use crate::ibv::{AddressHandle, CompletionQueue, QueuePair, SharedReceiveQueue, WorkRequest};
 use crate::pool::BufferPool;
 use crate::settings::Settings;
 
-/// The only message of the handshake. It holds the sender's whole state, so a lost or repeated one
-/// does no harm.
+#[derive(Clone, Copy, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u32)]
+pub enum Kind {
+    /// Asks for a connection.
+    Request,
+    /// Asks for a queue pair on a further rail. `argument` is the id of the connection.
+    RequestRail,
+    /// The sender's queue pair is ready. `argument` is the id of its own latest request, which is
+    /// now void.
+    Accept,
+    /// The requester's queue pair is ready too.
+    Ready,
+    /// The sender cannot accept the request yet.
+    Busy,
+    /// The connection has ended. `argument` is the number of frames that it has brought.
+    Bye,
+    ByeReceived,
+}
+
+/// A datagram. Each kind may be lost or repeated without harm.
 #[repr(C)]
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, TryFromBytes, IntoBytes, Immutable)]
 pub struct Hello {
     /// The receiver's password.
-    pub password: [u8; 16],
-    pub from: Address,
-    pub queue_pairs: [u32; 1 + MAX_RAILS],
-    /// This is 1 once the sender's queue pairs are ready to receive.
-    pub is_ready: u16,
-    /// This is 1 once the sender knows that the receiver's queue pairs are ready. It then needs no
-    /// answer.
-    pub peer_is_ready: u16,
+    pub password: Password,
+    pub sender_password: Password,
+    pub job: u64,
+    pub rank: u64,
+    /// The id that the requester has given to the queue pair that this is about.
+    pub id: u64,
+    pub argument: u64,
+    pub kind: Kind,
+    pub queue_pair: u32,
+    /// The sender's port, and its index among the sender's rails.
+    pub port: PortAddress,
+    pub rail: u32,
 }
 
 const _: () = assert!(size_of::<Hello>() <= 256, "it must fit the least MTU");
 
+impl Hello {
+    pub fn sender(&self) -> Name {
+        Name { job: self.job, rank: self.rank }
+    }
+}
+
 /// The length of the global route header, which precedes every datagram in a receive buffer.
 const GRH_LEN: usize = 40;
-/// The depths of the two queues. They can be small, because a hello that is dropped at a full queue
-/// is sent again.
-const RECEIVE_DEPTH: u32 = 96;
-const SEND_DEPTH: u32 = 32;
+/// The depth of each queue. A hello that is dropped at a full queue is sent again.
+const DEPTH: u32 = 96;
+/// How long a port whose link address could not be found is left alone, at first and at most.
+/// Looking for it blocks the thread for a second.
+const UNRESOLVED_PAUSES: (Duration, Duration) = (Duration::from_secs(4), Duration::from_secs(128));
+
+/// What is known of the way to a remote port, which all the ranks behind that port share.
+enum Neighbour {
+    Resolved(AddressHandle),
+    Unresolved { since: Instant, pause: Duration },
+}
 
 pub struct ConnectionQp {
     queue_pair: QueuePair,
@@ -42,31 +81,28 @@ pub struct ConnectionQp {
     receives: Arc<SharedReceiveQueue>,
     /// The slots for receives, followed by those for sends.
     pool: BufferPool,
-    /// The address handle of each send slot that is in use.
-    send_address_handles: [Option<AddressHandle>; SEND_DEPTH as usize],
+    free_send_slots: Vec<u32>,
+    neighbours: FxHashMap<([u8; 16], u16), Neighbour>,
+    pub port: LocalPort,
 }
 
 impl ConnectionQp {
-    pub const PINNED_BYTES: usize =
-        (RECEIVE_DEPTH + SEND_DEPTH) as usize * (GRH_LEN + size_of::<Hello>());
+    const SLOT_LEN: usize = GRH_LEN + size_of::<Hello>();
+    pub const PINNED_BYTES: usize = 2 * DEPTH as usize * Self::SLOT_LEN;
 
-    pub fn new(local_port: &LocalPort) -> io::Result<Self> {
-        let completions = CompletionQueue::new(&local_port.device, RECEIVE_DEPTH + SEND_DEPTH)?;
-        let receives = SharedReceiveQueue::new(&local_port.device, RECEIVE_DEPTH)?;
-        let pool = BufferPool::new(
-            &local_port.device,
-            RECEIVE_DEPTH + SEND_DEPTH,
-            GRH_LEN + size_of::<Hello>(),
-        )?;
-        receives
-            .post((0..RECEIVE_DEPTH).map(|slot| (slot.into(), Some(pool.whole_slot_sge(slot)))))?;
-        let queue_pair = QueuePair::new_datagram(local_port, &completions, &receives, SEND_DEPTH)?;
+    pub fn new(port: &LocalPort) -> io::Result<Self> {
+        let completions = CompletionQueue::new(&port.device, 2 * DEPTH)?;
+        let receives = SharedReceiveQueue::new(&port.device, DEPTH)?;
+        let pool = BufferPool::new(slice::from_ref(&port.device), 2 * DEPTH, Self::SLOT_LEN)?;
+        receives.post((0..DEPTH).map(|slot| (slot.into(), pool.whole_slot_sge(slot))))?;
         Ok(Self {
-            queue_pair,
+            queue_pair: QueuePair::new_datagram(port, &completions, &receives, DEPTH)?,
             completions,
             receives,
             pool,
-            send_address_handles: Default::default(),
+            free_send_slots: (DEPTH..2 * DEPTH).collect(),
+            neighbours: FxHashMap::default(),
+            port: port.clone(),
         })
     }
 
@@ -74,49 +110,60 @@ impl ConnectionQp {
         self.queue_pair.number
     }
 
-    /// Sends a hello. If no slot is free it drops the hello, and the caller's timer repeats it.
-    pub fn send_hello(
-        &mut self,
-        local_port: &LocalPort,
-        to: &PortAddress,
-        settings: &Settings,
-        hello: &Hello,
-    ) -> io::Result<()> {
-        let Some(index) = self.send_address_handles.iter().position(Option::is_none) else {
-            return Ok(());
+    /// If this is false, a completion will come.
+    pub fn can_send(&self) -> bool {
+        !self.free_send_slots.is_empty()
+    }
+
+    /// Sends a hello, or drops it as the network might.
+    pub fn send(&mut self, to: &PortAddress, hello: &Hello, settings: &Settings) {
+        let key = (to.gid, to.lid);
+        let pause = match self.neighbours.get(&key) {
+            None => Some(UNRESOLVED_PAUSES.0),
+            Some(&Neighbour::Unresolved { since, pause }) if since.elapsed() >= pause => {
+                Some(UNRESOLVED_PAUSES.1.min(2 * pause))
+            }
+            Some(_) => None,
         };
-        let (slot, len) = (RECEIVE_DEPTH + index as u32, size_of::<Hello>());
-        self.pool.slot_bytes(slot, len).copy_from_slice(hello.as_bytes());
-        let mut work = WorkRequest::send(Some(self.pool.sge(slot, len)), 0);
+        if let Some(pause) = pause {
+            let unresolved = |_| Neighbour::Unresolved { since: Instant::now(), pause };
+            let handle = AddressHandle::new(&self.port, to, settings);
+            self.neighbours.insert(key, handle.map_or_else(unresolved, Neighbour::Resolved));
+        }
+        let Neighbour::Resolved(handle) = &self.neighbours[&key] else { return };
+        let Some(slot) = self.free_send_slots.pop() else { return };
+        self.pool.slot_bytes(slot, size_of::<Hello>()).copy_from_slice(hello.as_bytes());
+        let mut work = WorkRequest::send(Some(self.pool.sge(0, slot, size_of::<Hello>())));
         work.set_id(slot.into());
         work.set_signalled();
-        self.send_address_handles[index] =
-            Some(self.queue_pair.post_datagram(local_port, to, settings, work)?);
-        Ok(())
+        if self.queue_pair.post_datagram(handle, to.connection_qp, work).is_err() {
+            self.free_send_slots.push(slot);
+        }
     }
 
     /// Returns the hellos that have arrived, and arms the completion queue for later ones.
-    pub fn receive_hellos(&mut self) -> io::Result<Vec<Hello>> {
+    pub fn receive(&mut self) -> io::Result<Vec<Hello>> {
         self.completions.acknowledge_events();
         self.completions.arm()?;
-        let (mut hellos, mut completions) = (Vec::new(), Vec::new());
+        let (mut hellos, mut completions, mut used_slots) = (Vec::new(), Vec::new(), Vec::new());
+        // The receives are posted again only after the loop, so that a flood cannot prolong it.
         loop {
             self.completions.poll(&mut completions);
             if completions.is_empty() {
-                return Ok(hellos);
+                break;
             }
             for completion in completions.drain(..) {
                 let slot = completion.id as u32;
-                if let Some(index) = slot.checked_sub(RECEIVE_DEPTH) {
-                    self.send_address_handles[index as usize] = None;
+                if slot >= DEPTH {
+                    self.free_send_slots.push(slot);
                     continue;
                 }
-                let bytes =
-                    self.pool.slot_bytes(slot, completion.len).get(GRH_LEN..).unwrap_or_default();
-                hellos.extend(Hello::read_from_bytes(bytes));
-                self.receives
-                    .post([(completion.id, Some(self.pool.whole_slot_sge(slot)))].into_iter())?;
+                let bytes = self.pool.slot_bytes(slot, completion.len).get(GRH_LEN..);
+                hellos.extend(Hello::try_read_from_bytes(bytes.unwrap_or_default()));
+                used_slots.push(slot);
             }
         }
+        let receive = |&slot: &u32| (slot.into(), self.pool.whole_slot_sge(slot));
+        self.receives.post(used_slots.iter().map(receive)).map(|()| hellos)
     }
 }

@@ -1,228 +1,236 @@
-//! An endpoint: the queue pairs to one peer, and the work requests that are outstanding on them.
+//! An endpoint: one peer's connection, and the frames that are not known to have reached it.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::{io, mem};
+use std::time::Instant;
 
-use crate::connection_manager::QueuePairs;
-use crate::credit::PeerCredits;
-use crate::ibv::{PostError, QueuePair, WorkRequest};
-use crate::rail::{Rail, WorkId};
-use crate::settings::Counters;
+use convoy_plugin::Name;
 
-/// The index of the queue that carries frames. The others carry RDMA, one on each pair of ports.
+use crate::address::{Address, PortPair};
+use crate::ibv::QueuePair;
+use crate::pool::SendPool;
+use crate::send_queue::SendQueue;
+
+/// The index of the queue that carries frames. The others are on further rails.
 pub const FRAME_QUEUE: usize = 0;
-/// The index of the first RDMA queue, which also carries control messages.
-pub const CONTROL_QUEUE: usize = 1;
 
-/// What the BTL does when a signalled work request completes.
-#[derive(Clone, Copy)]
-pub enum CompletionAction {
-    Nothing,
-    /// Frees this slot of the rail's send pool.
-    FreeSlot(u32),
-    /// Counts one piece of the transfer with this key as complete.
-    FinishPiece {
-        transfer: usize,
+pub enum Phase {
+    Unconnected,
+    /// It waits for its turn to ask for a connection.
+    Waiting,
+    Requesting(Box<Request>),
+    /// This process can receive, but the peer's queue pair may not be ready.
+    Accepted {
+        since: Instant,
+        repeat_at: Instant,
     },
-    /// Notes that the peer has received this process's `Close`.
-    ConfirmClose,
+    Open {
+        since: Instant,
+    },
+    /// The queue pairs are in the error state, and the end has yet to be reported.
+    Draining(Box<Ending>),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum EndpointState {
-    /// This process can receive, but the peer's queue pairs may not be ready.
-    Connecting,
-    Open,
-    /// The queue pairs are in the error state.
-    Failed,
+/// A request for a queue pair, which is repeated until the peer accepts it.
+pub struct Request {
+    pub id: u64,
+    pub queue_pair: QueuePair,
+    /// The first is being tried. The others follow in turn.
+    pub pairs: VecDeque<PortPair>,
+    pub began: Instant,
+    pub pair_began: Instant,
+    /// When the peer last answered, or else when the request began.
+    pub heard: Instant,
+    pub repeat_at: Instant,
 }
 
-pub struct Endpoint {
-    pub peer: u32,
-    pub queues: Vec<SendQueue>,
-    pub credits: PeerCredits,
-    pub state: EndpointState,
-    /// The endpoint is in the BTL's list of endpoints that have something to post.
-    pub has_work_to_post: bool,
-    pub close: CloseProgress,
+pub struct Ending {
+    /// What went wrong. There is nothing if one of the two ends has chosen to close.
+    pub cause: Option<String>,
+    /// The number of frames that the peer has had, if it has said so.
+    pub received_by_peer: Option<u64>,
+    pub since: Instant,
 }
 
-/// The progress of the two `Close` messages that end an endpoint.
+/// The progress of the two `Close` messages that end a connection at `MPI_Finalize`.
 #[derive(Default)]
 pub struct CloseProgress {
-    pub is_sent: bool,
+    /// When this process last posted its `Close`, or a request that tests the link.
+    pub posted_at: Option<Instant>,
     pub is_delivered: bool,
     pub is_received: bool,
 }
 
-impl CloseProgress {
-    pub const COMPLETE: Self = Self { is_sent: true, is_delivered: true, is_received: true };
-
-    pub fn is_complete(&self) -> bool {
-        self.is_delivered && self.is_received
-    }
+pub struct Endpoint {
+    pub name: Name,
+    pub peer: u32,
+    /// It is read when this process first needs to ask the peer for a queue pair.
+    pub address: Option<Box<Address>>,
+    pub phase: Phase,
+    pub queues: Vec<SendQueue>,
+    pub frames: Frames,
+    /// The frames that this connection has brought.
+    pub received: u64,
+    /// The value of a counter when the connection last carried something.
+    pub last_used: u64,
+    pub close: CloseProgress,
+    /// The request for a queue pair on a further rail, and when another may be made.
+    pub rail_request: Option<Box<Request>>,
+    pub next_rail_request: Option<Instant>,
+    /// The peer's requests up to this id have been answered or are void.
+    pub last_request_id: u64,
+    /// Since when requests for a connection have failed.
+    pub unreachable_since: Option<Instant>,
+    /// Convoy wants to send, and so must hear of it if no connection can be made.
+    pub is_wanted: bool,
+    /// Convoy wants a connection to be made as soon as one can be.
+    pub is_probing: bool,
+    /// The connection is to end as soon as it is idle.
+    pub is_leaving: bool,
+    pub has_failed: bool,
+    /// The last connection has ended after the peer's `Close`, so the peer may have exited.
+    pub has_finalized: bool,
+    /// The endpoint is in the list of those that have something to post.
+    pub is_scheduled: bool,
 }
 
 impl Endpoint {
-    pub fn new(index: usize, peer: u32, queue_pairs: QueuePairs) -> Self {
-        let mut queues = Vec::new();
-        for (queue, ((rail, remote_rail), queue_pair)) in queue_pairs.into_iter().enumerate() {
-            let id = |is_signalled| WorkId::Send { endpoint: index, queue, is_signalled }.encode();
-            queues.push(SendQueue {
-                signalled_id: id(true),
-                unsignalled_id: id(false),
-                rail,
-                remote_rail,
-                queued_requests: VecDeque::new(),
-                signalled_requests: VecDeque::with_capacity(queue_pair.depth as usize),
-                entries_in_use: 0,
-                unsignalled_count: 0,
-                queue_pair,
-            });
-        }
+    pub fn new(name: Name, peer: u32) -> Self {
         Self {
+            name,
             peer,
-            queues,
-            credits: PeerCredits::default(),
-            state: EndpointState::Connecting,
-            has_work_to_post: false,
+            address: None,
+            phase: Phase::Unconnected,
+            queues: Vec::new(),
+            frames: Frames::default(),
+            received: 0,
+            last_used: 0,
             close: CloseProgress::default(),
+            rail_request: None,
+            next_rail_request: None,
+            last_request_id: 0,
+            unreachable_since: None,
+            is_wanted: false,
+            is_probing: false,
+            is_leaving: false,
+            has_failed: false,
+            has_finalized: false,
+            is_scheduled: false,
         }
     }
-}
 
-impl AsMut<PeerCredits> for Endpoint {
-    fn as_mut(&mut self) -> &mut PeerCredits {
-        &mut self.credits
-    }
-}
-
-/// A queue pair, with the record of what its send queue holds.
-pub struct SendQueue {
-    pub queue_pair: Arc<QueuePair>,
-    pub rail: usize,
-    pub remote_rail: usize,
-    signalled_id: u64,
-    unsignalled_id: u64,
-    /// The work requests that wait for room in the send queue.
-    pub queued_requests: VecDeque<(WorkRequest, CompletionAction)>,
-    /// For each outstanding signalled request, the number of entries that its completion frees,
-    /// and its action.
-    signalled_requests: VecDeque<(u32, CompletionAction)>,
-    /// The number of the send queue's entries that posted requests occupy.
-    entries_in_use: u32,
-    /// The number of requests that have been posted since the last signalled one.
-    unsignalled_count: u32,
-}
-
-impl SendQueue {
-    /// Returns whether a request can be posted. If not, a completion that makes room is sure to
-    /// come.
     #[inline]
-    pub fn can_post(&self, rail: &Rail) -> bool {
-        self.entries_in_use < self.queue_pair.depth && rail.free_cq_entries > 0
+    pub fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Open { .. })
+    }
+
+    pub fn is_draining(&self) -> bool {
+        matches!(self.phase, Phase::Draining(_))
+    }
+
+    /// Returns the id of the connection, if this process's queue pair is ready.
+    pub fn connection_id(&self) -> Option<u64> {
+        self.queues.first().filter(|_| !self.is_draining()).map(|queue| queue.id)
     }
 
     pub fn is_idle(&self) -> bool {
-        self.entries_in_use == 0 && self.queued_requests.is_empty()
+        self.frames.is_empty() && self.queues.iter().all(SendQueue::is_idle)
+    }
+}
+
+/// Where a frame's header and payload lie.
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub len: u32,
+    /// A frame with no slot of the send pool is short enough to be sent inline.
+    pub slot: Option<u32>,
+}
+
+/// The frames to one peer that no completion has confirmed, oldest first.
+#[derive(Default)]
+pub struct Frames {
+    all: VecDeque<Frame>,
+    /// The bytes of the frames that have no slot, end to end.
+    short_bytes: Vec<u8>,
+    /// How many of the frames, and of `short_bytes`, have been posted.
+    posted: usize,
+    posted_short_len: usize,
+    pub slots_held: u32,
+    /// The frames that this connection is known to have delivered.
+    pub confirmed: u64,
+}
+
+impl Frames {
+    /// Makes room for a full queue of short messages, so that sending them allocates nothing.
+    pub fn reserve(&mut self, depth: usize) {
+        self.all.reserve(depth);
+        self.short_bytes.reserve(64 * depth);
     }
 
-    /// Returns whether the last requests are unsignalled, so that no completion would confirm them.
-    pub fn has_unconfirmed_requests(&self) -> bool {
-        self.unsignalled_count > 0 && self.queued_requests.is_empty()
-    }
-
-    /// Returns whether a signalled request is outstanding. Only those use the program's memory.
-    pub fn awaits_completion(&self) -> bool {
-        !self.signalled_requests.is_empty()
-    }
-
-    /// Takes an entry of the send queue for a request, and sets the request's id. A request without
-    /// an action is signalled only if it completes a run of unsignalled ones that fills half of the
-    /// queue.
     #[inline]
-    fn reserve_entry(
-        &mut self,
-        rail: &mut Rail,
-        work: &mut WorkRequest,
-        action: Option<CompletionAction>,
-    ) {
-        self.entries_in_use += 1;
-        self.unsignalled_count += 1;
-        if action.is_none() && self.unsignalled_count < self.queue_pair.depth / 2 {
-            return work.set_id(self.unsignalled_id);
-        }
-        work.set_id(self.signalled_id);
-        work.set_signalled();
-        rail.free_cq_entries -= 1;
-        let action = action.unwrap_or(CompletionAction::Nothing);
-        self.signalled_requests.push_back((mem::take(&mut self.unsignalled_count), action));
+    pub fn len(&self) -> usize {
+        self.all.len()
     }
 
-    /// Posts one request, for which there must be room.
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// Adds a frame, and returns its bytes for the caller to fill.
     #[inline]
-    pub fn post(
-        &mut self,
-        rail: &mut Rail,
-        mut work: WorkRequest,
-        action: Option<CompletionAction>,
-    ) -> io::Result<()> {
-        self.reserve_entry(rail, &mut work, action);
-        let batch = std::slice::from_mut(&mut work);
-        self.queue_pair.post(batch).map_err(|error| self.requeue_unposted(rail, batch, error))
+    pub fn push<'a>(&'a mut self, frame: Frame, pool: &'a mut SendPool) -> &'a mut [u8] {
+        self.all.push_back(frame);
+        if let Some(slot) = frame.slot {
+            self.slots_held += 1;
+            return pool.buffers.slot_bytes(slot, frame.len as usize);
+        }
+        let start = self.short_bytes.len();
+        self.short_bytes.resize(start + frame.len as usize, 0);
+        &mut self.short_bytes[start..]
     }
 
-    /// Posts as many queued requests as there is room for, in one batch.
-    pub fn post_queued_requests(
-        &mut self,
-        rail: &mut Rail,
-        batch: &mut Vec<WorkRequest>,
-        counters: &Counters,
-    ) -> io::Result<()> {
-        batch.clear();
-        while self.can_post(rail)
-            && let Some((mut work, action)) = self.queued_requests.pop_front()
-        {
-            self.reserve_entry(rail, &mut work, Some(action));
-            batch.push(work);
-        }
-        if batch.is_empty() {
-            return Ok(());
-        }
-        counters.work_requests.add(batch.len() as u64);
-        self.queue_pair.post(batch).map_err(|error| self.requeue_unposted(rail, batch, error))
-    }
-
-    /// Moves the actions of the requests that the device has refused back to `queued_requests`,
-    /// because no completion will come for them. The caller then fails the endpoint, which cancels
-    /// them.
-    #[cold]
-    fn requeue_unposted(
-        &mut self,
-        rail: &mut Rail,
-        batch: &[WorkRequest],
-        error: PostError,
-    ) -> io::Error {
-        for work in batch[error.posted..].iter().rev() {
-            if work.id() == self.signalled_id
-                && let Some((_, action)) = self.signalled_requests.pop_back()
-            {
-                rail.free_cq_entries += 1;
-                self.queued_requests.push_front((WorkRequest::empty_rdma_write(), action));
-            }
-        }
-        error.cause
-    }
-
-    /// Accounts for the completion of the oldest signalled request, and returns its action.
+    /// Returns the first frame that has not been posted, and its bytes if it has no slot.
     #[inline]
-    pub fn complete_oldest_request(&mut self, rail: &mut Rail) -> CompletionAction {
-        let Some((entries, action)) = self.signalled_requests.pop_front() else {
-            return CompletionAction::Nothing;
-        };
-        self.entries_in_use -= entries;
-        rail.free_cq_entries += 1;
-        action
+    pub fn next_to_post(&self) -> Option<(Frame, &[u8])> {
+        let frame = *self.all.get(self.posted)?;
+        Some((frame, &self.short_bytes[self.posted_short_len..][..frame.short_len()]))
+    }
+
+    #[inline]
+    pub fn note_posted(&mut self, frame: Frame) {
+        self.posted += 1;
+        self.posted_short_len += frame.short_len();
+    }
+
+    /// Frees the oldest frames, of which at most the posted ones can have arrived.
+    pub fn confirm(&mut self, count: usize, pool: &mut SendPool) {
+        let (count, mut short_len) = (count.min(self.posted), 0);
+        for frame in self.all.drain(..count) {
+            short_len += frame.short_len();
+            self.slots_held -= u32::from(frame.slot.is_some());
+            pool.free.extend(frame.slot);
+        }
+        self.short_bytes.drain(..short_len);
+        self.posted -= count;
+        self.posted_short_len -= short_len;
+        self.confirmed += count as u64;
+    }
+
+    /// Shows each frame to `visit`, and frees it.
+    pub fn give_back(self, pool: &mut SendPool, mut visit: impl FnMut(&[u8])) {
+        let mut short_bytes = &self.short_bytes[..];
+        for Frame { len, slot } in self.all {
+            visit(match slot {
+                Some(slot) => pool.buffers.slot_bytes(slot, len as usize),
+                None => short_bytes.split_off(..len as usize).expect("each frame has its bytes"),
+            });
+            pool.free.extend(slot);
+        }
+    }
+}
+
+impl Frame {
+    #[inline]
+    fn short_len(self) -> usize {
+        if self.slot.is_none() { self.len as usize } else { 0 }
     }
 }

@@ -1,16 +1,19 @@
 //! The BTL for InfiniBand and RoCE, as a loadable plugin.
 //!
-//! A *rail* is one port of a local device, and an *endpoint* is the set of queue pairs to one peer.
-//! Frames travel as sends on one queue pair. Gets and puts are striped over the others.
+//! A *rail* is one port of a local device, and an *endpoint* is all that is kept for one peer. An
+//! endpoint's *connection* is one queue pair, which carries frames and RDMA. Long transfers add a
+//! queue pair on each further rail. Connections come and go: the frames of one that ends are given
+//! back to Convoy, which sends them again.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `btl` | The plugin's entry points: frames, RDMA, completions and failures |
-//! | `endpoint`, `credit` | One peer's queue pairs, and flow control for the shared receive queue |
-//! | `rail`, `pool` | One port's queues and buffers |
-//! | `connection_manager`, `connection_qp` | The thread that connects queue pairs, and its datagrams |
+//! | `btl`, `manager` | The plugin's entry points, and the thread that connects |
+//! | `state` | What those two share: frames, RDMA, completions, handshakes and the cache of connections |
+//! | `endpoint`, `send_queue` | One peer's frames and queue pairs |
+//! | `rail`, `pool` | One port's queues, and registered buffers |
+//! | `connection_qp` | The datagrams by which two processes agree on a connection |
 //! | `registrations`, `unmap_monitor` | The registration cache, and what keeps it from going stale |
-//! | `discovery`, `address` | The choice of ports, and their pairing with a peer's |
+//! | `discovery`, `selection`, `address` | Finding ports, choosing some, and pairing them with a peer's |
 //! | `ibv` | Owning wrappers for libibverbs |
 
 // A program may trap on any floating-point exception.
@@ -19,16 +22,18 @@
 
 mod address;
 mod btl;
-mod connection_manager;
 mod connection_qp;
-mod credit;
 mod discovery;
 mod endpoint;
 mod ibv;
+mod manager;
 mod pool;
 mod rail;
 mod registrations;
+mod selection;
+mod send_queue;
 mod settings;
+mod state;
 mod system;
 #[cfg(test)]
 mod tests;

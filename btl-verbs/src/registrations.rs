@@ -4,20 +4,33 @@
 //! It learns that from the [`UnmapMonitor`], or from Convoy itself for a *persistent range*, which
 //! is memory that Convoy has promised to keep mapped until further notice.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::{io, mem};
 
-use convoy_plugin::Host;
+use convoy_plugin::{Host, Region};
 use slab::Slab;
 
-use crate::ibv::access::{LOCAL_WRITE, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE};
+use crate::ibv::access::{LOCAL_WRITE, RELAXED_ORDERING, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE};
 use crate::ibv::{Device, Registration};
 use crate::settings::{Counters, Settings};
-use crate::system::MEMLOCK_REMEDY;
+use crate::system::{self, MEMLOCK_REMEDY};
 use crate::unmap_monitor::UnmapMonitor;
+
+/// The bytes that all the ranks of a host keep pinned for messages. With 128 ranks each has 128 MiB.
+const PINNED_BYTES_PER_HOST: usize = 16 << 30;
+/// The most entries that are kept for reuse, unless a rank's share of the adapter's is less.
+const MAX_IDLE_ENTRIES: usize = 1 << 16;
+/// The most entries that a look-up tries, of those that start at or before the address. A miss only
+/// costs a new registration.
+const MAX_SEARCHED: usize = 16;
+
+/// Returns the range of addresses that a region covers.
+pub fn address_range(region: Region) -> Range<usize> {
+    let start = region.cast::<u8>().as_ptr() as usize;
+    start..start + region.len()
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RegistrationPurpose {
@@ -37,126 +50,178 @@ enum Access {
     Writable,
 }
 
+#[derive(Default)]
+pub struct Keys {
+    pub local: u32,
+    pub remote: u32,
+}
+
 struct Entry {
     pages: Range<usize>,
-    /// The registration on each rail.
-    per_rail: Vec<Registration>,
+    /// The registration with each device that has not failed.
+    per_device: Vec<Option<Registration>>,
     reference_count: u32,
     last_used: u64,
+    is_window: bool,
     /// The [`UnmapMonitor`] watches these pages.
     is_watched: bool,
 }
 
+enum Monitor {
+    /// The user has turned it off, or has been told that it cannot run.
+    Off,
+    Denied(io::Error),
+    /// Its thread starts on first use.
+    Unstarted(Box<UnmapMonitor>),
+    Running(Arc<UnmapMonitor>),
+}
+
 pub struct RegistrationCache {
-    devices: Vec<Arc<Device>>,
+    devices: Vec<Option<Arc<Device>>>,
     entries: Slab<Entry>,
     /// The start address and the id of each entry that may be reused.
     reusable: BTreeSet<(usize, usize)>,
+    longest_reusable: usize,
+    /// The ids of the entries that nothing uses, by their last use.
+    idle: BTreeMap<u64, usize>,
+    max_idle: usize,
     /// The ranges that Convoy has promised to keep mapped, each with its number of promises.
     persistent_ranges: BTreeMap<(usize, usize), u32>,
-    /// The monitor starts on first use. It is `None` if it cannot start, or if the cache is off.
-    monitor: OnceCell<Option<Arc<UnmapMonitor>>>,
-    /// The pinned bytes, counted once for each rail, as the kernel counts them.
+    monitor: Monitor,
+    is_denied: bool,
+    /// The pinned bytes, counted once for each device, as the kernel counts them.
     pinned_bytes: usize,
     max_pinned_bytes: usize,
+    /// The bytes that are pinned for messages, counted once. Past `message_share`, idle entries are
+    /// dropped and further messages are copied.
+    message_bytes: usize,
+    message_share: usize,
     /// `ulimit -l` has lowered the limit, and the user has not been warned yet.
     should_warn: bool,
     /// The number of calls of `acquire`, which orders the entries by their last use.
     acquire_count: u64,
+    relaxed_ordering: u32,
     page_size: usize,
-    host: Host,
     counters: Counters,
 }
 
 impl RegistrationCache {
-    /// The most entries that are kept for reuse. Eviction scans them all, so their number is
-    /// bounded.
-    const MAX_REUSABLE: usize = 1024;
-    /// The most entries that a look-up tries, of those that start at or before the address. A miss
-    /// only costs a new registration.
-    const MAX_SEARCHED: usize = 16;
-
     pub fn new(
+        host: &Host,
         devices: Vec<Arc<Device>>,
         settings: &Settings,
         lockable_bytes: usize,
-        host: Host,
     ) -> Self {
+        let ranks = host.ranks_on_host() as usize;
+        let share = |device: &Arc<Device>| device.attributes.max_mr as usize / 2 / ranks;
+        let monitor = match settings.registration_cache {
+            0 => Monitor::Off,
+            _ => {
+                UnmapMonitor::open().map(Box::new).map_or_else(Monitor::Denied, Monitor::Unstarted)
+            }
+        };
+        let is_relaxed =
+            settings.relaxed_ordering == 1 || settings.relaxed_ordering < 0 && system::is_amd();
         Self {
-            devices,
+            max_idle: devices.iter().map(share).fold(MAX_IDLE_ENTRIES, usize::min),
+            devices: devices.into_iter().map(Some).collect(),
             entries: Slab::new(),
             reusable: BTreeSet::new(),
+            longest_reusable: 0,
+            idle: BTreeMap::new(),
             persistent_ranges: BTreeMap::new(),
-            monitor: if settings.registration_cache != 0 { OnceCell::new() } else { None.into() },
+            is_denied: matches!(monitor, Monitor::Denied(_)),
+            monitor,
             pinned_bytes: 0,
             max_pinned_bytes: settings.max_pinned.min(lockable_bytes),
+            message_bytes: 0,
+            message_share: PINNED_BYTES_PER_HOST / ranks,
             should_warn: lockable_bytes < settings.max_pinned,
             acquire_count: 0,
-            page_size: crate::system::page_size(),
-            counters: Counters::attach(&host),
-            host,
+            relaxed_ordering: if is_relaxed { RELAXED_ORDERING } else { 0 },
+            page_size: system::page_size(),
+            counters: Counters::attach(host),
         }
     }
 
-    pub fn registration_on_rail(&self, id: usize, rail: usize) -> &Registration {
-        &self.entries[id].per_rail[rail]
+    /// Whether the kernel or a sandbox keeps ordinary memory from being cached.
+    pub fn is_denied(&self) -> bool {
+        self.is_denied
+    }
+
+    pub fn keys(&self, id: usize, device: usize) -> Keys {
+        let registration = self.entries[id].per_device[device].as_ref();
+        registration
+            .map(|it| Keys { local: it.local_key, remote: it.remote_key })
+            .unwrap_or_default()
+    }
+
+    pub fn give_up_device(&mut self, device: usize) {
+        self.devices[device] = None;
     }
 
     /// Registers `bytes` until [`Self::release`], and returns the entry's id. Returns `None` if the
     /// memory cannot be pinned.
-    pub fn acquire(&mut self, bytes: Range<usize>, purpose: RegistrationPurpose) -> Option<usize> {
+    pub fn acquire(
+        &mut self,
+        host: &Host,
+        bytes: Range<usize>,
+        purpose: RegistrationPurpose,
+    ) -> Option<usize> {
         self.acquire_count += 1;
+        let is_window = purpose == RegistrationPurpose::Window;
         let pages = bytes.start / self.page_size * self.page_size
             ..bytes.end.next_multiple_of(self.page_size);
-        self.invalidate_unmapped();
-        if purpose != RegistrationPurpose::Window
-            && let Some(id) = self.find_reusable(&pages)
-        {
+        if !is_window && let Some(id) = self.find_reusable(&pages) {
             let entry = &mut self.entries[id];
+            self.idle.remove(&entry.last_used);
             (entry.reference_count, entry.last_used) =
                 (entry.reference_count + 1, self.acquire_count);
             self.counters.registrations_reused.add(1);
             return Some(id);
         }
-        let bytes_to_pin = pages.len() * self.devices.len();
-        while bytes_to_pin <= self.max_pinned_bytes
-            && self.pinned_bytes + bytes_to_pin > self.max_pinned_bytes
-            && self.evict_oldest_idle().is_some()
-        {}
-        if self.pinned_bytes + bytes_to_pin > self.max_pinned_bytes {
-            self.warn_of_limit();
-            return None;
-        }
-        if self.reusable.len() >= Self::MAX_REUSABLE {
-            self.evict_oldest_idle();
-        }
-        let (per_rail, access) = self.register_on_all_rails(&bytes, &pages, purpose)?;
-        let is_reusable = access == Access::Writable && purpose != RegistrationPurpose::Window;
+        self.make_room(host, pages.len(), is_window)?;
+        let (per_device, access) = self.register_with_all(host, &bytes, &pages, purpose)?;
+        let is_reusable = access == Access::Writable && !is_window;
         // If part of a page is promised to stay mapped, then the whole page stays mapped.
         let earlier = self.persistent_ranges.range(..=(bytes.start, usize::MAX)).rev();
-        let stays_mapped = earlier.take(Self::MAX_SEARCHED).any(|(&(_, end), _)| bytes.end <= end);
-        let is_watched = is_reusable
-            && !stays_mapped
-            && self
-                .monitor
-                .get_or_init(UnmapMonitor::start)
-                .as_ref()
-                .is_some_and(|it| it.watch(&pages).is_ok());
-        let start = pages.start;
+        let stays_mapped = earlier.take(MAX_SEARCHED).any(|(&(_, end), _)| bytes.end <= end);
+        let is_watched = is_reusable && !stays_mapped && self.watch(host, &pages);
+        let (start, len, last_used) = (pages.start, pages.len(), self.acquire_count);
         let id = self.entries.insert(Entry {
             pages,
-            per_rail,
+            per_device,
             reference_count: 1,
-            last_used: self.acquire_count,
+            last_used,
+            is_window,
             is_watched,
         });
         if is_watched || (is_reusable && stays_mapped) {
             self.reusable.insert((start, id));
+            self.longest_reusable = self.longest_reusable.max(len);
         }
-        self.pinned_bytes += bytes_to_pin;
+        self.pinned_bytes += len * self.devices.len();
+        self.message_bytes += if is_window { 0 } else { len };
         self.counters.registrations.add(1);
         self.counters.pinned_bytes.set(self.pinned_bytes as u64);
         Some(id)
+    }
+
+    /// Drops idle entries until `len` more bytes fit. One message may exceed the rank's share.
+    fn make_room(&mut self, host: &Host, len: usize, is_window: bool) -> Option<()> {
+        let bytes_to_pin = len * self.devices.len();
+        let is_over_limit = |it: &Self| it.pinned_bytes + bytes_to_pin > it.max_pinned_bytes;
+        while bytes_to_pin <= self.max_pinned_bytes
+            && (is_over_limit(self)
+                || !is_window && self.message_bytes + len > self.message_share
+                || self.idle.len() >= self.max_idle)
+            && self.evict_oldest_idle().is_some()
+        {}
+        if is_over_limit(self) {
+            self.warn_of_limit(host);
+            return None;
+        }
+        (is_window || self.message_bytes < self.message_share).then_some(())
     }
 
     pub fn release(&mut self, id: usize) {
@@ -164,6 +229,8 @@ impl RegistrationCache {
         entry.reference_count -= 1;
         if !self.reusable.contains(&(entry.pages.start, id)) {
             self.invalidate(id);
+        } else if entry.reference_count == 0 {
+            self.idle.insert(entry.last_used, id);
         }
     }
 
@@ -184,12 +251,11 @@ impl RegistrationCache {
 
     /// Returns the id of a reusable entry that covers `pages`.
     fn find_reusable(&mut self, pages: &Range<usize>) -> Option<usize> {
-        let earlier =
-            self.reusable.range(..=(pages.start, usize::MAX)).rev().take(Self::MAX_SEARCHED);
+        self.invalidate_unmapped();
+        let earlier = self.reusable.range(..=(pages.start, usize::MAX)).rev().take(MAX_SEARCHED);
         let &(start, id) = { earlier }.find(|(_, id)| self.entries[*id].pages.end >= pages.end)?;
-        if self.entries[id].is_watched {
-            if !self.monitor()?.is_watched_and_stable(&(pages.start..pages.start + self.page_size))
-            {
+        if let (true, Monitor::Running(monitor)) = (self.entries[id].is_watched, &self.monitor) {
+            if !monitor.is_stable() {
                 self.invalidate(id);
             }
             self.invalidate_unmapped();
@@ -197,32 +263,39 @@ impl RegistrationCache {
         self.reusable.contains(&(start, id)).then_some(id)
     }
 
-    /// Registers the memory on every rail. A source that is not writable is registered for reading
-    /// only.
-    fn register_on_all_rails(
+    /// Registers the memory with every device. A source that is not writable is registered for
+    /// reading only.
+    fn register_with_all(
         &mut self,
+        host: &Host,
         bytes: &Range<usize>,
         pages: &Range<usize>,
         purpose: RegistrationPurpose,
-    ) -> Option<(Vec<Registration>, Access)> {
+    ) -> Option<(Vec<Option<Registration>>, Access)> {
         let mut access = Access::Writable;
         loop {
             let register = |device: &Arc<Device>| match purpose {
+                // A program may watch a window's memory for a put, so its writes stay in order.
                 RegistrationPurpose::Window => {
                     let atomics = if device.has_atomics() { REMOTE_ATOMIC } else { 0 };
                     let flags = LOCAL_WRITE | REMOTE_READ | REMOTE_WRITE | atomics;
                     Registration::new(device, bytes.clone(), flags)
                 }
-                _ if access == Access::Writable => {
-                    Registration::new(device, pages.clone(), LOCAL_WRITE | REMOTE_READ)
+                _ => {
+                    let write = if access == Access::Writable { LOCAL_WRITE } else { 0 };
+                    Registration::new(
+                        device,
+                        pages.clone(),
+                        REMOTE_READ | write | self.relaxed_ordering,
+                    )
                 }
-                _ => Registration::new(device, pages.clone(), REMOTE_READ),
             };
-            match self.devices.iter().map(register).collect::<io::Result<_>>() {
-                Ok(per_rail) => return Some((per_rail, access)),
+            let each = self.devices.iter().map(|device| device.as_ref().map(register).transpose());
+            match each.collect::<io::Result<_>>() {
+                Ok(per_device) => return Some((per_device, access)),
                 Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
                     if self.evict_oldest_idle().is_none() {
-                        self.warn_of_limit();
+                        self.warn_of_limit(host);
                         return None;
                     }
                 }
@@ -234,20 +307,38 @@ impl RegistrationCache {
         }
     }
 
-    fn monitor(&self) -> Option<&UnmapMonitor> {
-        self.monitor.get()?.as_deref()
+    fn watch(&mut self, host: &Host, pages: &Range<usize>) -> bool {
+        let started = match mem::replace(&mut self.monitor, Monitor::Off) {
+            Monitor::Off => return false,
+            Monitor::Denied(cause) => Err(cause),
+            Monitor::Unstarted(monitor) => monitor.start(),
+            Monitor::Running(monitor) => Ok(monitor),
+        };
+        let warn = |cause: &io::Error| {
+            let message = format!(
+                "verbs registers the memory of each long message anew, which is slow, since \
+                 userfaultfd cannot be used: {cause}; allow that call in the container's seccomp \
+                 profile, use Linux 5.7 or later, or take buffers from MPI_Alloc_mem"
+            );
+            host.warn("cache", &message);
+        };
+        let Ok(monitor) = started.inspect_err(warn) else { return false };
+        let is_watched = monitor.watch(pages);
+        self.monitor = Monitor::Running(monitor);
+        is_watched
     }
 
     /// Invalidates the entries whose memory has been unmapped.
     fn invalidate_unmapped(&mut self) {
-        let Some(unmapped) = self.monitor().map(UnmapMonitor::take_unmapped) else { return };
-        for range in unmapped.ranges() {
+        let Monitor::Running(monitor) = &self.monitor else { return };
+        for range in monitor.take_unmapped().ranges() {
             self.invalidate_range(range);
         }
     }
 
     fn invalidate_range(&mut self, range: &Range<usize>) {
-        let ids = self.reusable.range(..(range.end, 0)).map(|&(_, id)| id);
+        let starts = (range.start.saturating_sub(self.longest_reusable), 0)..(range.end, 0);
+        let ids = self.reusable.range(starts).map(|&(_, id)| id);
         let stale: Vec<_> = ids.filter(|&id| self.entries[id].pages.end > range.start).collect();
         for id in stale {
             self.invalidate(id);
@@ -256,10 +347,14 @@ impl RegistrationCache {
 
     /// Invalidates the idle entry that was used longest ago, and returns its id.
     fn evict_oldest_idle(&mut self) -> Option<usize> {
-        let idle = self.entries.iter().filter(|(_, entry)| entry.reference_count == 0);
-        let oldest = idle.min_by_key(|(_, entry)| entry.last_used).map(|(id, _)| id)?;
-        self.invalidate(oldest);
-        Some(oldest)
+        let (_, id) = self.idle.pop_first()?;
+        self.invalidate(id);
+        Some(id)
+    }
+
+    /// Returns how many entries it has dropped.
+    pub fn evict_all_idle(&mut self) -> usize {
+        std::iter::from_fn(|| self.evict_oldest_idle()).count()
     }
 
     /// Ends an entry's reuse, and deregisters it unless it is in use.
@@ -268,34 +363,21 @@ impl RegistrationCache {
         if self.entries[id].reference_count > 0 {
             return;
         }
-        let Entry { pages, is_watched, .. } = self.entries.remove(id);
+        let Entry { pages, last_used, is_window, .. } = self.entries.remove(id);
+        self.idle.remove(&last_used);
         self.pinned_bytes -= pages.len() * self.devices.len();
+        self.message_bytes -= if is_window { 0 } else { pages.len() };
         self.counters.pinned_bytes.set(self.pinned_bytes as u64);
-        // Watching a range splits the kernel's VMA, so the watch ends when no entry needs it.
-        let overlaps =
-            |other: &Entry| other.pages.start < pages.end && pages.start < other.pages.end;
-        if is_watched
-            && !self.entries.iter().any(|(_, other)| overlaps(other))
-            && let Some(monitor) = self.monitor()
-        {
-            monitor.unwatch(&pages);
-        }
     }
 
-    fn warn_of_limit(&mut self) {
-        if std::mem::take(&mut self.should_warn) {
+    fn warn_of_limit(&mut self, host: &Host) {
+        if mem::take(&mut self.should_warn) {
             let message = format!(
                 "the limit on locked memory leaves verbs {} KiB for messages, so longer ones are \
                  copied, which is slower; {MEMLOCK_REMEDY}",
                 self.max_pinned_bytes >> 10
             );
-            self.host.warn("memlock", &message);
+            host.warn("memlock", &message);
         }
-    }
-}
-
-impl Drop for RegistrationCache {
-    fn drop(&mut self) {
-        while self.evict_oldest_idle().is_some() {}
     }
 }

@@ -1,6 +1,10 @@
 /* MPI programs for the verbs BTL. Each argument names one to run; a rank's partner is half the
  * world away. A rank that finds something wrong aborts the job. */
 #define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <signal.h>
@@ -9,6 +13,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -179,6 +185,101 @@ static void remaps(void) {
     munmap(buffer, LEN);
 }
 
+/* The kernel replaces these pages, and tells nobody. */
+static void punched_hole(void) {
+    enum { LEN = 64 * KIB };
+    int file = memfd_create("buffer", 0);
+    CHECK(ftruncate(file, LEN) == 0);
+    void *buffer = mmap(NULL, LEN, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    pass(buffer, LEN, 1);
+    CHECK(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, LEN) == 0);
+    pass(buffer, LEN, 2);
+    munmap(buffer, LEN), close(file);
+}
+
+static long huge_kib(void) {
+    char line[200];
+    long kib = -1;
+    FILE *file = fopen("/proc/self/smaps_rollup", "r");
+    while (fgets(line, sizeof line, file)) sscanf(line, "AnonHugePages: %ld", &kib);
+    return fclose(file), kib;
+}
+
+static void huge_pages(void) {
+    enum { LEN = 16 * MIB };
+    char *buffer = (char *)((uintptr_t)map(NULL, LEN + 2 * MIB) | (2 * MIB - 1)) + 1;
+    CHECK(madvise(buffer, LEN, MADV_HUGEPAGE) == 0);
+    memset(buffer, 1, LEN);
+    long before = huge_kib();
+    for (int turn = 0; turn < 3; turn++) pass(buffer + 4096, LEN - 8192, turn);
+    CHECK(before > 0 && huge_kib() >= before);
+}
+
+/* More buffers than a small cache would hold are all found again. */
+static void many_buffers(void) {
+    enum { COUNT = 3000, LEN = 16 * KIB };
+    char *buffers = map(NULL, COUNT * LEN);
+    for (int round = 0; round < 2; round++) {
+        reset_counters();
+        for (int i = 0; i < COUNT; i++) pass(buffers + i * LEN, LEN, i);
+    }
+    CHECK(counter(REGISTERED) == 0 && counter(REUSED) == COUNT);
+}
+
+/* The receives are posted once their messages have been announced. */
+static void long_burst(void) {
+    enum { COUNT = 64, LEN = 16 * KIB };
+    char *buffers = map(NULL, COUNT * LEN);
+    MPI_Request requests[COUNT];
+    MPI_Barrier(WORLD);
+    for (int i = 0; i < COUNT && leads; i++) MPI_Isend(buffers + i * LEN, LEN, MPI_BYTE, partner, 0, WORLD, &requests[i]);
+    MPI_Barrier(WORLD);
+    for (int i = 0; i < COUNT && !leads; i++) MPI_Irecv(buffers + i * LEN, LEN, MPI_BYTE, partner, 0, WORLD, &requests[i]);
+    MPI_Waitall(COUNT, requests, MPI_STATUSES_IGNORE);
+}
+
+/* Every rank sends to every other at once, in each protocol. */
+static void dense(void) {
+    enum { LEN = 20 * KIB };
+    char *out = map(NULL, size * LEN), *in = map(NULL, size * LEN);
+    MPI_Request *requests = malloc(2 * size * sizeof *requests);
+    for (int len = 5; len <= LEN; len *= 64) {
+        for (int peer = 0; peer < size; peer++) {
+            fill((void *)(out + peer * LEN), len, len + rank * size + peer);
+            MPI_Irecv(in + peer * LEN, len, MPI_BYTE, peer, 0, WORLD, &requests[peer]);
+            MPI_Isend(out + peer * LEN, len, MPI_BYTE, peer, 0, WORLD, &requests[size + peer]);
+        }
+        MPI_Waitall(2 * size, requests, MPI_STATUSES_IGNORE);
+        for (int peer = 0; peer < size; peer++) CHECK(holds((void *)(in + peer * LEN), len, len + peer * size + rank));
+    }
+}
+
+/* The leader's first message arrives while neither of the two is inside MPI. */
+static void unattended(void) {
+    uint64_t message;
+    if (leads) pass(&message, 8, 1), fclose(fopen("sent", "w"));
+    while (access(leads ? "received" : "sent", F_OK) != 0) usleep(1000);
+    if (!leads) pass(&message, 8, 1), fclose(fopen("received", "w"));
+}
+
+static void deny_userfaultfd(void) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}) == 0);
+}
+
+/* To be run with DENY_USERFAULTFD set. */
+static void uncached(void) {
+    void *buffer = map(NULL, MIB);
+    reset_counters();
+    pass(buffer, 64 * KIB, 1);
+    CHECK(counter(REGISTERED) == 0);
+    pass(buffer, MIB, 2), pass(buffer, MIB, 3);
+    CHECK(counter(REGISTERED) == 2);
+}
+
 static void round_trips(int count) {
     uint64_t message;
     for (int turn = 0; turn < 2 * count; turn++, leads = !leads) pass(&message, 8, turn);
@@ -292,8 +393,11 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } programs[] = {
         NAMED(short_sizes), NAMED(middle_sizes), NAMED(all_sizes), NAMED(strided), NAMED(collectives),
         NAMED(threads), NAMED(forks), NAMED(remaps), NAMED(packet_count), NAMED(counts),
-        NAMED(allocated), NAMED(one_sided), NAMED(link_down), NAMED(silence), NAMED(killed), {NULL, NULL}};
+        NAMED(allocated), NAMED(one_sided), NAMED(link_down), NAMED(silence), NAMED(killed),
+        NAMED(punched_hole), NAMED(huge_pages), NAMED(many_buffers), NAMED(long_burst), NAMED(dense),
+        NAMED(unattended), NAMED(uncached), {NULL, NULL}};
     int provided;
+    if (getenv("DENY_USERFAULTFD")) deny_userfaultfd();
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
     MPI_T_init_thread(MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_rank(WORLD, &rank);

@@ -115,6 +115,10 @@ impl Engine {
         &*self.bootstrap
     }
 
+    pub fn shared_bootstrap(&self) -> &Rc<dyn Bootstrap> {
+        &self.bootstrap
+    }
+
     /// A count that grows whenever something has happened that a blocking call may be waiting for.
     #[inline]
     pub fn changes(&self) -> u64 {

@@ -83,6 +83,9 @@ struct convoy_btl_host {
     const void *(*address_of)(const convoy_btl_host *, uint32_t peer, size_t *len); /* or null */
     const char *(*describe)(const convoy_btl_host *, uint32_t peer); /* "rank 3 on node1" */
     bool (*find)(const convoy_btl_host *, const convoy_btl_name *, uint32_t *peer);
+    /* From `open` on. The table of an older host ends before these fields. */
+    uint32_t ranks_on_host; /* the ranks of the job that share this host's adapters */
+    bool is_requested;      /* the parameter `btl` names this plugin */
 };
 
 /* The callbacks to which a BTL reports frames and completions. Valid during one `poll`. */
@@ -103,6 +106,15 @@ struct convoy_btl_sink {
      * refuses the peer's later frames, and `close` does not wait for the peer. The sink of an older
      * host ends before this entry: check `size`, and call `failed` there. */
     void (*peer_failed)(convoy_btl_sink *, uint32_t peer, const char *message);
+    /* These two are for a plugin that has `reset`, which a host without them never calls.
+     * `undelivered` gives back each frame that may not have arrived, oldest first, right before
+     * `route_lost` or `peer_failed`. */
+    void (*undelivered)(convoy_btl_sink *, uint32_t to, const convoy_btl_header *, const void *payload,
+                        size_t len);
+    /* The connection to `peer` has ended, after every frame that it has brought. Memory and tokens
+     * are as for `peer_failed`, but the next frame begins a new connection. `message` is null if one
+     * of the two ends has chosen to close it. */
+    void (*route_lost)(convoy_btl_sink *, uint32_t peer, const char *message);
 };
 
 /* Writes a payload of `len` bytes into `slot`. */
@@ -111,7 +123,7 @@ typedef void convoy_btl_fill(void *source, void *slot, size_t len);
 typedef struct {
     size_t size;
     uint32_t version;
-    int32_t priority; /* a pair uses the highest BTL that reaches: sm has 80, verbs 50, tcp 20 */
+    int32_t priority; /* a pair uses the highest BTL that reaches: sm has 80, ofi 60, verbs 50, tcp 20 */
     const char *help;
 
     void *(*open)(const convoy_btl_host *); /* null if it cannot run here */
@@ -144,6 +156,21 @@ typedef struct {
                        uint32_t operation, uint64_t operand, uint64_t expected, uint64_t *previous,
                        uint64_t token);
     void (*hint)(void *btl, uint32_t hint, void *base, size_t len);
+    /* Names the device that now reaches a peer, or returns null. The text lasts until the next call. */
+    const char *(*path)(void *btl, uint32_t peer);
+    /* Begins to close a connection without loss, so that either process may exit. */
+    void (*disconnect)(void *btl, uint32_t peer);
+    bool (*is_disconnecting)(void *btl, uint32_t peer);
+    /* Drops all that is kept for a process of another job, whose number may then go to another, or
+     * returns false while the two are connected. Only a plugin that has this serves other jobs. */
+    bool (*forget)(void *btl, uint32_t peer);
+    /* With both of these, the host sends the frames of a lost connection again, by this plugin or by
+     * TCP, even after it has called `close`. It then does not use `send_in_place`.
+     * `reset` ends a connection at once. A later poll calls `route_lost`, even if there was none. */
+    void (*reset)(void *btl, uint32_t peer);
+    /* Whether a working connection exists. If not, keep trying to make one, even to a peer that was
+     * reported as failed, and report no try that fails. The poll after a success returns true. */
+    bool (*probe)(void *btl, uint32_t peer);
 } convoy_btl_table;
 
 /* The one symbol that mca_btl_<plugin>.so exports. `version` is the newest that the host knows. */

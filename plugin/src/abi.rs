@@ -75,6 +75,9 @@ pub struct Host {
     pub address_of: unsafe extern "C" fn(*const Host, u32, &mut usize) -> *const u8,
     pub describe: unsafe extern "C" fn(*const Host, u32) -> *const c_char,
     pub find: unsafe extern "C" fn(*const Host, &Name, &mut u32) -> bool,
+    /// The table of an older host ends before these fields.
+    pub ranks_on_host: u32,
+    pub is_requested: bool,
 }
 
 #[repr(C)]
@@ -84,8 +87,10 @@ pub struct Sink {
     pub lend: unsafe extern "C" fn(*mut Sink, u32, &Header, usize, &mut u64) -> *mut u8,
     pub finished: unsafe extern "C" fn(*mut Sink, u64),
     pub failed: unsafe extern "C" fn(*mut Sink, *const c_char),
-    /// The sink of an older host ends before this entry.
+    /// The sink of an older host ends before these entries.
     pub peer_failed: unsafe extern "C" fn(*mut Sink, u32, *const c_char),
+    pub undelivered: unsafe extern "C" fn(*mut Sink, u32, &Header, *const u8, usize),
+    pub route_lost: unsafe extern "C" fn(*mut Sink, u32, *const c_char),
 }
 
 pub type Btl = *mut c_void;
@@ -125,4 +130,10 @@ pub struct Table {
     pub put: Option<Transfer>,
     pub atomic: Option<Atomic>,
     pub hint: Option<unsafe extern "C" fn(Btl, u32, *mut u8, usize)>,
+    pub path: Option<unsafe extern "C" fn(Btl, u32) -> *const c_char>,
+    pub disconnect: Option<unsafe extern "C" fn(Btl, u32)>,
+    pub is_disconnecting: Option<unsafe extern "C" fn(Btl, u32) -> bool>,
+    pub forget: Option<unsafe extern "C" fn(Btl, u32) -> bool>,
+    pub reset: Option<unsafe extern "C" fn(Btl, u32)>,
+    pub probe: Option<unsafe extern "C" fn(Btl, u32) -> bool>,
 }

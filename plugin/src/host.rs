@@ -5,6 +5,7 @@
 //! number that identifies an operation when it completes.
 
 use std::ffi::{CStr, CString};
+use std::mem::offset_of;
 use std::ops::RangeInclusive;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -75,6 +76,21 @@ impl Host {
     /// Returns the number of ranks in the job.
     pub fn ranks(&self) -> u32 {
         self.table().ranks
+    }
+
+    /// Returns how many ranks of the job share this host, or 1 if Convoy is too old to say.
+    pub fn ranks_on_host(&self) -> u32 {
+        self.newer_table().map_or(1, |table| table.ranks_on_host)
+    }
+
+    /// Whether the parameter `btl` names this plugin.
+    pub fn is_requested(&self) -> bool {
+        self.newer_table().is_some_and(|table| table.is_requested)
+    }
+
+    fn newer_table(&self) -> Option<&abi::Host> {
+        // SAFETY: the table of every release begins with its size.
+        (unsafe { (*self.0).size } > offset_of!(abi::Host, is_requested)).then(|| self.table())
     }
 
     pub fn my_name(&self) -> Name {
@@ -149,10 +165,34 @@ impl Sink {
     /// old for this call ends the job instead.
     pub fn peer_failed(&mut self, peer: u32, message: &str) {
         // SAFETY: the sink of every release begins with its size.
-        if unsafe { (*self.0).size } <= std::mem::offset_of!(abi::Sink, peer_failed) {
+        if unsafe { (*self.0).size } <= offset_of!(abi::Sink, peer_failed) {
             return self.failed(message);
         }
         call!(self.peer_failed(peer, c_text(message).as_ptr()))
+    }
+
+    /// Gives back a frame that may not have arrived, right before [`Sink::route_lost`] or
+    /// [`Sink::peer_failed`]. It is for a transport that [can reset](crate::Transport::CAN_RESET).
+    pub fn undelivered(&mut self, to: u32, header: &Header, payload: &[u8]) {
+        if self.knows_lost_routes() {
+            call!(self.undelivered(to, header, payload.as_ptr(), payload.len()))
+        }
+    }
+
+    /// Reports that a connection has ended, and that the next frame begins a new one. There is no
+    /// `message` if one of the two ends has chosen to close it. A host that is too old for this call
+    /// fails the peer instead.
+    pub fn route_lost(&mut self, peer: u32, message: Option<&str>) {
+        if !self.knows_lost_routes() {
+            return self.peer_failed(peer, message.unwrap_or("a connection was closed"));
+        }
+        let message = message.map(c_text);
+        call!(self.route_lost(peer, message.as_deref().map_or(ptr::null(), CStr::as_ptr)))
+    }
+
+    fn knows_lost_routes(&self) -> bool {
+        // SAFETY: the sink of every release begins with its size.
+        unsafe { (*self.0).size > offset_of!(abi::Sink, route_lost) }
     }
 
     /// Reports that the transport cannot go on, which ends the job.
@@ -175,6 +215,6 @@ fn parameter(name: &CStr, level: u32, help: &CStr) -> abi::Parameter {
     }
 }
 
-fn c_text(text: &str) -> CString {
+pub(crate) fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }

@@ -53,6 +53,11 @@ pub struct Remote {
 pub trait Transport: Sized {
     const HELP: &CStr;
     const PRIORITY: i32;
+    /// The transport has [`Transport::forget`], and so serves the processes of other jobs.
+    const CAN_FORGET: bool = false;
+    /// The transport has [`Transport::reset`] and [`Transport::probe`], and gives back the frames of
+    /// a lost connection.
+    const CAN_RESET: bool = false;
 
     /// Asks `host` for every parameter and counter that `open` will ask for.
     fn declare(_host: &Host) {}
@@ -112,6 +117,20 @@ pub trait Transport: Sized {
     fn lasting(&mut self, _region: Region) {}
     /// Hints that a region that was passed to [`Transport::lasting`] may now be unmapped.
     fn leaving(&mut self, _region: Region) {}
+    fn path(&mut self, _peer: u32) -> Option<String> {
+        None
+    }
+    fn disconnect(&mut self, _peer: u32) {}
+    fn is_disconnecting(&mut self, _peer: u32) -> bool {
+        false
+    }
+    fn forget(&mut self, _peer: u32) -> bool {
+        true
+    }
+    fn reset(&mut self, _peer: u32) {}
+    fn probe(&mut self, _peer: u32) -> bool {
+        false
+    }
 }
 
 /// Exports a [`Transport`] as the library's plugin.

@@ -1,14 +1,18 @@
 //! Turns a [`Transport`] into the table of C functions that Convoy, the plugin's host, calls.
 
+use std::ffi::{CStr, CString, c_char};
 use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
 
 use crate::abi::{self, Btl, Table};
+use crate::host::c_text;
 use crate::{Atomic, Header, Host, Key, Limits, Outcome, Region, Remote, Sink, Transport};
 
 struct Instance<T> {
     transport: T,
     host: Host,
+    /// The text that the last call of `path` returned.
+    path: Option<CString>,
 }
 
 impl<T> Instance<T> {
@@ -43,7 +47,7 @@ unsafe extern "C" fn declare<T: Transport>(host: *const abi::Host) {
 unsafe extern "C" fn open<T: Transport>(host: *const abi::Host) -> Btl {
     let host = Host(host);
     match T::open(host.clone()) {
-        Ok(transport) => Box::into_raw(Box::new(Instance { transport, host })).cast(),
+        Ok(transport) => Box::into_raw(Box::new(Instance { transport, host, path: None })).cast(),
         Err(reason) => {
             host.explain(&reason);
             ptr::null_mut()
@@ -127,5 +131,20 @@ pub const fn table<T: Transport>() -> Table {
                 _ => {}
             }
         }),
+        path: entry!(|it, peer: u32| -> *const c_char {
+            it.path = it.transport.path(peer).as_deref().map(c_text);
+            it.path.as_deref().map_or(ptr::null(), CStr::as_ptr)
+        }),
+        disconnect: entry!(|it, peer: u32| -> () { it.transport.disconnect(peer) }),
+        is_disconnecting: entry!(|it, peer: u32| -> bool { it.transport.is_disconnecting(peer) }),
+        forget: match T::CAN_FORGET {
+            true => entry!(|it, peer: u32| -> bool { it.transport.forget(peer) }),
+            false => None,
+        },
+        reset: match T::CAN_RESET {
+            true => entry!(|it, peer: u32| -> () { it.transport.reset(peer) }),
+            false => None,
+        },
+        probe: entry!(|it, peer: u32| -> bool { it.transport.probe(peer) }),
     }
 }

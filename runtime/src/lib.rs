@@ -16,6 +16,7 @@ mod io_thread;
 mod lifecycle;
 pub mod lock;
 mod modex;
+mod network;
 mod plugins;
 mod process;
 mod progress_thread;
@@ -39,7 +40,7 @@ pub use dynamic::{SpawnCommand, Spawned};
 pub use io_thread::IoThread;
 pub use lifecycle::{OnFailure, ProcessHandle, abort_outside_job};
 
-pub use plugins::{declare_plugins, plugin_error};
+pub use plugins::{declare_plugins, try_plugin};
 pub use process::{Process, ThreadLevel, is_param_check_enabled};
 pub use stall::{DeadlockInhibitor, Owner};
 pub use {convoy_io as io, convoy_osc as osc, convoy_tool as tool, convoy_topology as topology};

@@ -1,9 +1,12 @@
 //! The loadable BTLs. Each is loaded at most once, and only when it is needed.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
 
 use convoy_core::Result;
+use convoy_core::bootstrap::RankInfo;
 use convoy_core::mca::Registry;
 use convoy_loader::{LoadError, Plugin, UnloadedPlugin};
 
@@ -52,12 +55,27 @@ pub fn declare_plugins(registry: &Registry) -> Result<Vec<String>> {
     Ok(loaded?.into_iter().filter_map(|it| Some(it.err()?.to_string())).collect())
 }
 
-/// Returns the reason why the plugin `name` cannot be loaded, if there is one.
-pub fn plugin_error(registry: &Registry, name: &str) -> Result<Option<String>> {
-    Ok(match discover(registry).iter().find(|it| it.name() == name) {
-        Some(plugin) => plugin.load(registry)?.err().map(|why| why.to_string()),
-        None => Some(format!("this installation has no lib/convoy/mca_btl_{name}.so")),
-    })
+/// Opens the plugin `name` and closes it again. Returns its warnings, or the reason why it cannot be
+/// used.
+pub fn try_plugin(
+    registry: &Arc<Registry>,
+    rank_info: &RankInfo,
+    name: &str,
+) -> Result<Result<Vec<String>, String>> {
+    let Some(file) = discover(registry).iter().find(|it| it.name() == name) else {
+        return Ok(Err(not_installed(name)));
+    };
+    let warnings = Rc::new(RefCell::new(Vec::new()));
+    let collected = warnings.clone();
+    let warn = Box::new(move |_: &str, message: &str| collected.borrow_mut().push(message.into()));
+    let plugin = file.load(registry)?.map_err(|why| why.to_string());
+    let opened =
+        plugin.and_then(|it| it.open(registry, rank_info, warn).map_err(|why| why.to_string()));
+    Ok(opened.map(|_| warnings.take()))
+}
+
+pub fn not_installed(name: &str) -> String {
+    format!("this installation has no lib/convoy/mca_btl_{name}.so")
 }
 
 /// Returns the registry's warnings, except for those about names that may belong to a plugin that

@@ -15,7 +15,6 @@ pub struct Completion {
     pub id: u64,
     pub queue_pair: u32,
     pub len: usize,
-    pub immediate: u32,
     status: u32,
     vendor_error: u32,
 }
@@ -82,15 +81,12 @@ impl CompletionQueue {
                     queue_pair: (*entry).qp_num,
                     status: (*entry).status,
                     len: 0,
-                    immediate: 0,
                     vendor_error: 0,
                 };
                 if !completion.succeeded() {
                     completion.vendor_error = (*entry).vendor_err;
                 } else if (*entry).opcode == ibv_wc_opcode::IBV_WC_RECV {
                     completion.len = (*entry).byte_len as usize;
-                    completion.immediate =
-                        u32::from_be((*entry).imm_data_invalidated_rkey_union.imm_data);
                 }
                 into.push(completion);
             }

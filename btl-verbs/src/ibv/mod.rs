@@ -13,7 +13,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 pub use completion::{Completion, CompletionQueue};
-pub use queue::{AddressHandle, PostError, QueuePair, RnrRetry, SharedReceiveQueue};
+pub use queue::{AddressHandle, QueuePair, SharedReceiveQueue};
 use rdma_sys::*;
 pub use work::{RdmaDirection, WorkRequest};
 
@@ -27,6 +27,15 @@ unsafe extern "C" {
         flags: u32,
         size: usize,
     ) -> c_int;
+
+    /// The function behind the macro `ibv_reg_mr`, when that is given optional flags.
+    fn ibv_reg_mr_iova2(
+        domain: *mut ibv_pd,
+        start: usize,
+        len: usize,
+        iova: u64,
+        access: u32,
+    ) -> *mut ibv_mr;
 }
 
 /// Marks types as `Send` and `Sync`, since libibverbs locks its objects itself.
@@ -94,7 +103,7 @@ pub struct Gid {
 /// An asynchronous event that reports an error.
 pub struct AsyncError {
     pub description: String,
-    /// The queue pair that has failed, or `None` if the whole port or device has.
+    /// The queue pair that has failed, or `None` if the whole device has.
     pub queue_pair: Option<u32>,
 }
 
@@ -136,11 +145,10 @@ impl Device {
         if SOFT_ROCE_VENDORS.contains(&self.attributes.vendor_id) { 6 } else { 7 }
     }
 
-    pub fn is_iwarp(&self) -> bool {
+    /// RoCE has it too. iWARP and EFA do not.
+    pub fn has_infiniband_transport(&self) -> bool {
         // SAFETY: a context keeps its device.
-        unsafe {
-            (*(*self.context).device).transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP
-        }
+        unsafe { (*(*self.context).device).transport_type == ibv_transport_type::IBV_TRANSPORT_IB }
     }
 
     pub fn has_atomics(&self) -> bool {
@@ -167,14 +175,21 @@ impl Device {
         }
     }
 
+    pub fn query_pkey(&self, port: u8, index: u16) -> Option<u16> {
+        let mut pkey = 0;
+        // SAFETY: the context is open.
+        let code = unsafe { ibv_query_pkey(self.context, port, index.into(), &mut pkey) };
+        (code == 0).then(|| u16::from_be(pkey))
+    }
+
     pub fn async_event_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the context keeps it open.
         unsafe { BorrowedFd::borrow_raw((*self.context).async_fd) }
     }
 
-    /// Acknowledges pending asynchronous events until it finds an error that concerns `port`, and
-    /// returns that error.
-    pub fn next_async_error(&self, port: u8) -> Option<AsyncError> {
+    /// Acknowledges pending asynchronous events until it finds an error, and returns that. A port
+    /// that goes down is no error, since it may be back before any queue pair has given up.
+    pub fn next_async_error(&self) -> Option<AsyncError> {
         use ibv_event_type::*;
         let mut storage = MaybeUninit::<ibv_async_event>::zeroed();
         let event = storage.as_mut_ptr();
@@ -192,13 +207,9 @@ impl Device {
                 ]);
                 let device_error =
                     find_code_in([IBV_EVENT_DEVICE_FATAL, IBV_EVENT_CQ_ERR, IBV_EVENT_SRQ_ERR]);
-                let is_port_down =
-                    code == IBV_EVENT_PORT_ERR as u32 && (*event).element.port_num == port.into();
                 let queue_pair = queue_pair_error.map(|_| (*(*event).element.qp).qp_num);
                 ibv_ack_async_event(event);
-                if let Some(kind) =
-                    queue_pair_error.or(device_error).or(is_port_down.then_some(IBV_EVENT_PORT_ERR))
-                {
+                if let Some(kind) = queue_pair_error.or(device_error) {
                     return Some(AsyncError {
                         description: string_from_c(ibv_event_type_str(kind)),
                         queue_pair,
@@ -229,6 +240,8 @@ pub mod access {
     pub const REMOTE_READ: u32 = flags::IBV_ACCESS_REMOTE_READ.0;
     pub const REMOTE_WRITE: u32 = flags::IBV_ACCESS_REMOTE_WRITE.0;
     pub const REMOTE_ATOMIC: u32 = flags::IBV_ACCESS_REMOTE_ATOMIC.0;
+    /// A kernel or a device that lacks this ignores it. rdma-sys does not name it.
+    pub const RELAXED_ORDERING: u32 = 1 << 20;
 }
 
 /// A memory region, which pins its pages.
@@ -243,8 +256,8 @@ impl Registration {
     pub fn new(device: &Arc<Device>, range: Range<usize>, access: u32) -> io::Result<Self> {
         // SAFETY: the kernel checks the range, and no byte of it is touched.
         unsafe {
-            let raw =
-                non_null(ibv_reg_mr(device.domain, range.start as _, range.len(), access as _))?;
+            let (start, len) = (range.start, range.len());
+            let raw = non_null(ibv_reg_mr_iova2(device.domain, start, len, start as u64, access))?;
             Ok(Self {
                 raw,
                 local_key: (*raw).lkey,

@@ -35,19 +35,14 @@ impl SharedReceiveQueue {
     }
 
     /// Posts receives, each with its id and its buffer, in as few calls as it can.
-    #[inline]
-    pub fn post(
-        &self,
-        mut receives: impl Iterator<Item = (u64, Option<ibv_sge>)>,
-    ) -> io::Result<()> {
-        let mut batch = [const { MaybeUninit::<(ibv_recv_wr, Option<ibv_sge>)>::uninit() }; 16];
+    pub fn post(&self, mut receives: impl Iterator<Item = (u64, ibv_sge)>) -> io::Result<()> {
+        let mut batch = [const { MaybeUninit::<(ibv_recv_wr, ibv_sge)>::uninit() }; 16];
         loop {
             let mut next = null_mut();
             for (entry, (wr_id, sge)) in batch.iter_mut().zip(&mut receives) {
-                let num_sge = sge.is_some().into();
-                let (request, sge) =
-                    entry.write((ibv_recv_wr { wr_id, next, sg_list: null_mut(), num_sge }, sge));
-                request.sg_list = sge.as_mut().map_or(request.sg_list, |sge| sge);
+                let (request, sge) = entry
+                    .write((ibv_recv_wr { wr_id, next, sg_list: null_mut(), num_sge: 1 }, sge));
+                request.sg_list = sge;
                 next = request;
             }
             if next.is_null() {
@@ -66,13 +61,8 @@ impl Drop for SharedReceiveQueue {
     }
 }
 
-/// What a queue pair does when the peer has no receive posted, and answers "receiver not ready".
-#[derive(Clone, Copy)]
-pub enum RnrRetry {
-    /// The send fails after six retries.
-    Limited = 6,
-    Unlimited = 7,
-}
+/// A send that finds no receive is repeated without limit, since the peer may be computing.
+const UNLIMITED_RNR_RETRIES: u8 = 7;
 
 /// The device has refused a work request.
 pub struct PostError {
@@ -85,15 +75,11 @@ pub struct QueuePair {
     raw: *mut ibv_qp,
     pub number: u32,
     pub depth: u32,
-    /// The most bytes that an inline send can carry.
-    pub max_inline_data: usize,
-    completions: Arc<CompletionQueue>,
+    _completions: Arc<CompletionQueue>,
     _receives: Arc<SharedReceiveQueue>,
 }
 
 impl QueuePair {
-    /// Creates a queue pair. No device attribute gives the limit on inline data, so this halves
-    /// `max_inline_data` until the device accepts it.
     fn new(
         kind: ibv_qp_type::Type,
         completions: &Arc<CompletionQueue>,
@@ -110,19 +96,13 @@ impl QueuePair {
             (init_attr.srq, init_attr.qp_type) = (receives.raw, kind);
             let cap = &mut init_attr.cap;
             (cap.max_send_wr, cap.max_send_sge, cap.max_inline_data) = (depth, 1, max_inline_data);
-            match non_null(ibv_create_qp(device.domain, &mut init_attr)) {
-                Err(_) if max_inline_data > 0 => {
-                    Self::new(kind, completions, receives, depth, max_inline_data / 2)
-                }
-                raw => raw.map(|raw| Self {
-                    raw,
-                    number: (*raw).qp_num,
-                    depth,
-                    max_inline_data: init_attr.cap.max_inline_data.min(max_inline_data) as usize,
-                    completions: completions.clone(),
-                    _receives: receives.clone(),
-                }),
-            }
+            non_null(ibv_create_qp(device.domain, &mut init_attr)).map(|raw| Self {
+                raw,
+                number: (*raw).qp_num,
+                depth,
+                _completions: completions.clone(),
+                _receives: receives.clone(),
+            })
         }
     }
 
@@ -140,7 +120,7 @@ impl QueuePair {
             IBV_QPS_INIT,
             mask!(IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
             |it| {
-                it.port_num = local_port.number;
+                (it.port_num, it.pkey_index) = (local_port.number, local_port.pkey_index);
                 it.qp_access_flags = access::REMOTE_READ | access::REMOTE_WRITE | atomics;
             },
         )?;
@@ -155,20 +135,23 @@ impl QueuePair {
     ) -> io::Result<Self> {
         let pair = Self::new(ibv_qp_type::IBV_QPT_UD, completions, receives, depth, 0)?;
         pair.modify(IBV_QPS_INIT, mask!(IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY), |it| {
-            (it.port_num, it.qkey) = (local_port.number, QKEY);
+            (it.port_num, it.pkey_index, it.qkey) =
+                (local_port.number, local_port.pkey_index, QKEY);
         })?;
         pair.modify(IBV_QPS_RTR, 0, |_| {})?;
         pair.modify(IBV_QPS_RTS, mask!(IBV_QP_SQ_PSN), |_| {})?;
         Ok(pair)
     }
 
-    /// Connects to a peer's queue pair, by moving this one through RTR to RTS.
+    /// Connects to a peer's queue pair, by moving this one through RTR to RTS. Both ends give the
+    /// same `first_psn`. It differs between connections, so that a packet of an old one is not taken
+    /// by a new queue pair with the same number.
     pub fn connect(
         &self,
         local_port: &LocalPort,
         to: &PortAddress,
         remote_qp_number: u32,
-        rnr_retry: RnrRetry,
+        first_psn: u32,
         settings: &Settings,
     ) -> io::Result<()> {
         let max_rd_atomic = local_port.address.max_rd_atomic.min(to.max_rd_atomic);
@@ -180,14 +163,16 @@ impl QueuePair {
                 local_port.address.path_to(to).mtu.into(),
             );
             (it.dest_qp_num, it.max_dest_rd_atomic, it.min_rnr_timer) =
-                (remote_qp_number, max_rd_atomic, 20);
+                (remote_qp_number, max_rd_atomic, settings.ib_min_rnr_timer);
+            it.rq_psn = first_psn;
         })?;
         let sending = mask!(IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN)
             | mask!(IBV_QP_MAX_QP_RD_ATOMIC);
         self.modify(IBV_QPS_RTS, sending, |it| {
             it.timeout = settings.ib_timeout;
             it.retry_cnt = settings.ib_retry_count.min(local_port.device.max_retry_count());
-            (it.rnr_retry, it.max_rd_atomic) = (rnr_retry as u8, max_rd_atomic);
+            (it.rnr_retry, it.max_rd_atomic, it.sq_psn) =
+                (UNLIMITED_RNR_RETRIES, max_rd_atomic, first_psn);
         })
     }
 
@@ -225,20 +210,12 @@ impl QueuePair {
     /// Posts a datagram. The caller must keep the address handle until the send has completed.
     pub fn post_datagram(
         &self,
-        local_port: &LocalPort,
-        to: &PortAddress,
-        settings: &Settings,
+        to: &AddressHandle,
+        remote_qpn: u32,
         mut work: WorkRequest,
-    ) -> io::Result<AddressHandle> {
-        let device = self.completions.device.clone();
-        // SAFETY: the domain is live.
-        let ah = non_null(unsafe {
-            ibv_create_ah(device.domain, &mut address_vector(local_port, to, settings))
-        })?;
-        let handle = AddressHandle { raw: ah, _device: device };
-        work.request.wr.ud = ud_t { ah, remote_qpn: to.connection_qp, remote_qkey: QKEY };
-        self.post(&mut [work]).map_err(|error| error.cause)?;
-        Ok(handle)
+    ) -> io::Result<()> {
+        work.request.wr.ud = ud_t { ah: to.raw, remote_qpn, remote_qkey: QKEY };
+        self.post(&mut [work]).map_err(|error| error.cause)
     }
 }
 
@@ -252,6 +229,17 @@ impl Drop for QueuePair {
 pub struct AddressHandle {
     raw: *mut ibv_ah,
     _device: Arc<Device>,
+}
+
+impl AddressHandle {
+    /// On RoCE this waits for the neighbour's link address, for a second if it does not answer.
+    pub fn new(local_port: &LocalPort, to: &PortAddress, settings: &Settings) -> io::Result<Self> {
+        let (device, mut vector) =
+            (local_port.device.clone(), address_vector(local_port, to, settings));
+        // SAFETY: the domain is live.
+        let raw = non_null(unsafe { ibv_create_ah(device.domain, &mut vector) })?;
+        Ok(Self { raw, _device: device })
+    }
 }
 
 impl Drop for AddressHandle {
@@ -269,7 +257,7 @@ fn address_vector(local_port: &LocalPort, to: &PortAddress, settings: &Settings)
             flow_label: 0,
             sgid_index: local_port.gid_index,
             hop_limit: 64,
-            traffic_class: settings.traffic_class,
+            traffic_class: local_port.traffic_class,
         },
         dlid: path.lid,
         sl: settings.ib_service_level,

@@ -28,18 +28,16 @@ impl WorkRequest {
     }
 
     #[inline]
-    pub fn send(sge: Option<ibv_sge>, immediate: u32) -> Self {
-        let mut work = Self::new(IBV_WR_SEND_WITH_IMM, sge);
-        work.request.imm_data_invalidated_rkey_union.imm_data = immediate.to_be();
-        work
+    pub fn send(sge: Option<ibv_sge>) -> Self {
+        Self::new(IBV_WR_SEND, sge)
     }
 
     /// Makes an inline send. The bytes are copied when the request is posted, and need no
     /// registration.
     #[inline]
-    pub fn send_inline(bytes: &[u8], immediate: u32) -> Self {
+    pub fn send_inline(bytes: &[u8]) -> Self {
         let sge = ibv_sge { addr: bytes.as_ptr() as u64, length: bytes.len() as u32, lkey: 0 };
-        let mut work = Self::send(Some(sge), immediate);
+        let mut work = Self::send(Some(sge));
         work.request.send_flags = ibv_send_flags::IBV_SEND_INLINE.0;
         work
     }
@@ -70,10 +68,6 @@ impl WorkRequest {
         work
     }
 
-    pub fn id(&self) -> u64 {
-        self.request.wr_id
-    }
-
     /// Sets the id, under which a failure is reported even if the request is not signalled.
     #[inline]
     pub fn set_id(&mut self, id: u64) {
@@ -84,5 +78,12 @@ impl WorkRequest {
     #[inline]
     pub fn set_signalled(&mut self) {
         self.request.send_flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
+    }
+}
+
+impl Clone for WorkRequest {
+    fn clone(&self) -> Self {
+        // SAFETY: both structures are plain data, whose pointers are set anew for each post.
+        unsafe { std::ptr::read(self) }
     }
 }

@@ -3,7 +3,7 @@ use std::net::Ipv6Addr;
 use rdma_sys::{IBV_GID_TYPE_IB, IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2, ibv_port_attr};
 
 use crate::address::{Address, Path, PortAddress};
-use crate::discovery::{choose_gid, mtu_code};
+use crate::discovery::{choose_gid, choose_pkey, mtu_code, roce_traffic_class};
 use crate::ibv::Gid;
 
 fn choose(
@@ -20,7 +20,8 @@ fn choose(
         kind,
         bytes: text.parse::<Ipv6Addr>().unwrap().octets(),
     };
-    choose_gid(&attributes, (0..).zip(table).map(gid), wanted)
+    let (index, port) = choose_gid(&attributes, (0..).zip(table).map(gid), wanted)?;
+    Some((index, PortAddress { pkey: 0xffff, ..port }))
 }
 
 fn infiniband(gid: &str, flags: u8) -> PortAddress {
@@ -83,6 +84,36 @@ fn roce_crosses_subnets_only_if_both_ends_say_that_it_is_routed() {
     };
     assert!(pairs(1, 0).unwrap_err().contains("RoCE v2 198.51.100.1"));
     assert_eq!(pairs(1, 1), Ok(vec![(0, 0)]));
+}
+
+#[test]
+fn every_pair_that_may_be_joined_is_listed_with_the_likeliest_first() {
+    let port = |speed, is_near| PortAddress { speed, is_near, ..infiniband("fe80::1", 0) };
+    let two = process(0, &[port(1000, 0), port(1000, 0)]);
+    assert_eq!(two.port_pairs_with(&two), Ok(vec![(0, 0), (1, 1), (0, 1), (1, 0)]));
+    let one = process(1, &[port(2000, 0)]);
+    let mixed = process(0, &[port(1000, 1), port(2000, 0), port(2000, 1)]);
+    assert_eq!(mixed.port_pairs_with(&one), Ok(vec![(2, 0), (1, 0), (0, 0)]));
+}
+
+#[test]
+fn the_partition_is_the_first_with_full_membership_unless_one_is_named() {
+    let choose = |wanted| choose_pkey([0x7fff, 0, 0x8005, 0x8006].into_iter(), wanted);
+    let expected = [Some((2, 0x8005)), Some((3, 0x8006)), Some((0, 0x7fff)), None];
+    assert_eq!([0, 6, 0xffff, 7].map(choose), expected);
+    assert_eq!(choose_pkey([0, 0x7fff].into_iter(), 0), Some((1, 0x7fff)));
+    let member = |pkey| process(0, &[PortAddress { pkey, ..infiniband("fe80::1", 0) }]);
+    let joins = |(one, other)| member(one).port_pairs_with(&member(other)).is_ok();
+    assert_eq!(
+        [(0xffff, 0x7fff), (0x7fff, 0x7fff), (0x8005, 0xffff)].map(joins),
+        [true, false, false]
+    );
+}
+
+#[test]
+fn roce_takes_the_sites_traffic_class_or_the_lossless_one() {
+    let shown = ["Global tclass=160\n", "", "src_ip=1.1.1.2,tclass=16\n"];
+    assert_eq!(shown.map(roce_traffic_class), [160, 106, 106]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
 //! The tests that need no device.
 
 mod addresses;
-mod credits;
+mod selection;

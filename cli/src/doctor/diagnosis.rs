@@ -29,15 +29,15 @@ pub struct Finding {
     fix: Option<String>,
 }
 
-fn fine(what: String) -> Finding {
+pub fn fine(what: String) -> Finding {
     Finding { severity: Severity::Fine, what, fix: None }
 }
 
-fn note(what: String, fix: impl Into<String>) -> Finding {
+pub fn note(what: String, fix: impl Into<String>) -> Finding {
     Finding { severity: Severity::Note, what, fix: Some(fix.into()) }
 }
 
-fn problem(what: String, fix: impl Into<String>) -> Finding {
+pub fn problem(what: String, fix: impl Into<String>) -> Finding {
     Finding { severity: Severity::Problem, what, fix: Some(fix.into()) }
 }
 
@@ -127,7 +127,7 @@ pub fn check_hosts(all: &[HostFacts]) -> Vec<Finding> {
     findings
 }
 
-fn describe_interface(Interface { name, address, mtu }: &Interface) -> String {
+fn describe_interface(Interface { name, address, mtu, .. }: &Interface) -> String {
     format!("{name} {address}{}", mtu.map(|mtu| format!(" (MTU {mtu})")).unwrap_or_default())
 }
 
@@ -197,23 +197,25 @@ fn differing_mtus(all: &[HostFacts]) -> Vec<Finding> {
 }
 
 pub fn check_rdma(all: &[HostFacts]) -> Vec<Finding> {
-    if all.iter().all(|facts| facts.ports.is_empty()) {
+    if all.iter().all(|facts| facts.ports.is_empty() && facts.ofi.is_err()) {
         return vec![fine("no host has an RDMA port, so jobs use TCP between hosts".into())];
     }
     all.iter().flat_map(check_host_rdma).collect()
 }
 
 fn check_host_rdma(
-    HostFacts { host, ports, locked_bytes, verbs_error, .. }: &HostFacts,
+    HostFacts { host, ports, locked_bytes, verbs, ofi, .. }: &HostFacts,
 ) -> Vec<Finding> {
+    if ofi.is_ok() {
+        return vec![fine(format!("{host} has a fast network that libfabric serves"))];
+    }
     if ports.is_empty() {
         let what = format!("{host} has no RDMA port, so its messages go over TCP");
         return vec![note(what, "if it has an adapter, load the driver")];
     }
-    let is_active = |port: &RdmaPort| port.state == "ACTIVE";
-    let has_active = ports.iter().any(is_active);
+    let has_active = ports.iter().any(RdmaPort::is_active);
     let check_port = |port @ RdmaPort { name, state, link_layer, rate }: &RdmaPort| {
-        if is_active(port) {
+        if port.is_active() {
             return fine(format!("{host} {name} is active: {link_layer}, {rate}"));
         }
         let fix = match state.as_str() {
@@ -225,12 +227,21 @@ fn check_host_rdma(
         Finding { severity, ..note(format!("{host} {name} is {state}"), fix) }
     };
     let mut findings: Vec<_> = ports.iter().map(check_port).collect();
-    findings.extend(verbs_error.as_ref().map(|why| {
-        problem(
+    match verbs {
+        Ok(warnings) => findings.extend(warnings.iter().map(|warning| {
+            note(
+                format!("{host}: {warning}"),
+                "mend that, or name the port in btl_verbs_if_exclude",
+            )
+        })),
+        Err(why) if has_active => findings.push(problem(
             format!("{host} cannot use its RDMA ports: {why}"),
-            "install rdma-core there, and build Convoy where libibverbs-dev, librdmacm-dev and libclang-dev are",
-        )
-    }));
+            "install rdma-core there, and build Convoy where libibverbs-dev, librdmacm-dev, \
+             libfabric-dev and libclang-dev are; EFA, iWARP and Omni-Path also need libfabric",
+        )),
+        // Each port has its own finding.
+        Err(_) => {}
+    }
     findings.push(match *locked_bytes {
         Some(bytes) if bytes < ENOUGH_LOCKED_BYTES => problem(
             format!("{host} lets a process lock only {} KiB of memory", bytes >> 10),
@@ -251,7 +262,7 @@ pub fn check_speeds(speeds: &[Speed]) -> Vec<Finding> {
     };
     let (usual_latency, usual_bandwidth) =
         (median(|it| it.latency), median(|it| it.bytes_a_second));
-    let judge = |Speed { from, to, transport, latency, bytes_a_second }: &Speed| {
+    let judge = |Speed { from, to, transport, latency, bytes_a_second, .. }: &Speed| {
         let what = format!(
             "{from} to {to}: {:.2} µs, {:.1} MB/s, by {transport}",
             latency * 1e6,

@@ -32,8 +32,10 @@ pub struct HostFacts {
     /// The interfaces that a rank listens on, or why it cannot listen.
     pub interfaces: Result<Vec<Interface>, String>,
     pub ports: Vec<RdmaPort>,
-    /// Why the verbs plugin cannot be used, if it cannot.
-    pub verbs_error: Option<String>,
+    /// What the verbs plugin warns of, or why it cannot be used.
+    pub verbs: Result<Vec<String>, String>,
+    /// Whether libfabric serves the host's fast network, or why not.
+    pub ofi: Result<(), String>,
     pub failures: Vec<ConnectFailure>,
 }
 
@@ -42,6 +44,8 @@ pub struct Interface {
     pub name: String,
     pub address: IpAddr,
     pub mtu: Option<u32>,
+    /// The link's speed in Mbit/s, if its driver knows it.
+    pub speed: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +64,17 @@ pub struct ConnectFailure {
     pub reached: bool,
     /// Each address, with its error.
     pub errors: Vec<(IpAddr, String)>,
+}
+
+impl RdmaPort {
+    pub fn is_active(&self) -> bool {
+        self.state == "ACTIVE"
+    }
+
+    /// Returns the speed in Mbit/s. The rate reads like `100 Gb/sec (4X EDR)`.
+    pub fn speed(&self) -> Option<u32> {
+        Some((self.rate.split(' ').next()?.parse::<f64>().ok()? * 1000.0) as u32)
+    }
 }
 
 impl HostFacts {
@@ -107,7 +122,8 @@ fn examine(bootstrap: &dyn Bootstrap) -> Result<()> {
             .map(|_| interfaces(&endpoints_by_rank[rank]))
             .map_err(|e| e.to_string()),
         ports: rdma_ports(),
-        verbs_error: convoy_runtime::plugin_error(registry, "verbs")?,
+        verbs: convoy_runtime::try_plugin(registry, rank_info, "verbs")?,
+        ofi: convoy_runtime::try_plugin(registry, rank_info, "ofi")?.map(drop),
         failures: connect_to_others(&endpoints_by_rank, rank),
     };
     bootstrap.put(serde_json::json!(facts).to_string().as_bytes())?;
@@ -128,9 +144,13 @@ fn get_all_modex_entries(bootstrap: &dyn Bootstrap) -> Result<Vec<Vec<u8>>> {
 
 fn interfaces(endpoints: &[SocketAddr]) -> Vec<Interface> {
     let all = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
+    let number = |name: &str, attribute| {
+        read_sysfs_attribute(&Path::new("/sys/class/net").join(name), attribute).parse().ok()
+    };
     let describe = |it: if_addrs::Interface| Interface {
         address: it.ip(),
-        mtu: read_sysfs_attribute(&Path::new("/sys/class/net").join(&it.name), "mtu").parse().ok(),
+        mtu: number(&it.name, "mtu"),
+        speed: number(&it.name, "speed"),
         name: it.name,
     };
     all.filter(|it| endpoints.iter().any(|at| at.ip() == it.ip())).map(describe).collect()

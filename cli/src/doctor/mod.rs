@@ -8,6 +8,7 @@
 mod diagnosis;
 mod examine;
 mod measure;
+mod routes;
 
 use std::ffi::OsString;
 
@@ -24,14 +25,16 @@ use crate::arguments::{ParseStop, Parser, parse_and_run, unexpected};
 use crate::output::print_line;
 
 const USAGE: &str = "\
-Usage: convoy doctor [--host A,B | --hostfile FILE] [--mca NAME VALUE] [--prefix DIR]
+Usage: convoy doctor [--host A,B | --hostfile FILE] [--fabric] [--mca NAME VALUE] [--prefix DIR]
 
 Checks the hosts that mpiexec would use with the same options: that it can start there, the versions,
 the interfaces and which of them reach each other, the RDMA ports and the limit on locked memory. It
 measures latency and bandwidth, and says how to fix what it finds. The status is 1 if there is a problem.
 
   convoy doctor                  This host, or inside a batch job its allocation
-  convoy doctor --host a,b,c     Those hosts";
+  convoy doctor --host a,b,c     Those hosts
+  convoy doctor -H a,b --fabric  Also each route by itself: latency, bandwidth and message rate, against
+                                 the link's speed";
 
 /// The flags that make this program a rank of the examining job or of the measuring job.
 const EXAMINER_FLAG: &str = "--as-examiner";
@@ -45,7 +48,10 @@ const STARTS_AT_ONCE: usize = 32;
 /// What this process is to do.
 enum Mode {
     /// Check the hosts that these options of mpiexec's select.
-    Check(Vec<OsString>),
+    Check {
+        options: Vec<OsString>,
+        times_each_route: bool,
+    },
     ExaminingRank,
     MeasuringRank,
 }
@@ -53,19 +59,22 @@ enum Mode {
 pub fn run(arguments: &[OsString]) -> Result<u8> {
     let as_rank = |ended: convoy_core::Result<()>| ended.map(|()| 0).map_err(|e| e.to_string());
     parse_and_run(arguments, USAGE, parse, |mode| match mode {
-        Mode::Check(options) => Doctor::new(&options)?.check(),
+        Mode::Check { options, times_each_route } => Doctor::new(&options)?.check(times_each_route),
         Mode::ExaminingRank => as_rank(examine::run()),
         Mode::MeasuringRank => as_rank(measure::run()),
     })
 }
 
 fn parse(parser: &mut Parser) -> Result<Mode, ParseStop> {
-    let mut options = Vec::new();
-    match parser.next_own_option(&[EXAMINER_FLAG, MEASURER_FLAG], &mut options)? {
-        None => Ok(Mode::Check(options)),
-        Some(Long("as-examiner")) => Ok(Mode::ExaminingRank),
-        Some(Long("as-measurer")) => Ok(Mode::MeasuringRank),
-        Some(other) => Err(unexpected(other)),
+    let (mut options, mut times_each_route) = (Vec::new(), false);
+    loop {
+        match parser.next_own_option(&["--fabric", EXAMINER_FLAG, MEASURER_FLAG], &mut options)? {
+            None => return Ok(Mode::Check { options, times_each_route }),
+            Some(Long("fabric")) => times_each_route = true,
+            Some(Long("as-examiner")) => return Ok(Mode::ExaminingRank),
+            Some(Long("as-measurer")) => return Ok(Mode::MeasuringRank),
+            Some(other) => return Err(unexpected(other)),
+        }
     }
 }
 
@@ -93,19 +102,23 @@ impl Doctor {
         Ok(Self { targets: TargetHosts::from_options(arguments)?, options, problems: 0 })
     }
 
-    fn check(mut self) -> Result<u8> {
+    fn check(mut self, times_each_route: bool) -> Result<u8> {
         let hosts = self.try_start_on_each_host()?;
         if let Some(facts) = self.collect_records::<HostFacts>(&hosts, EXAMINER_FLAG, "Hosts")? {
             self.print_findings("Hosts", diagnosis::check_hosts(&facts))?;
             self.print_findings("Network", diagnosis::check_network(&facts))?;
             self.print_findings("RDMA", diagnosis::check_rdma(&facts))?;
             let joined = facts.iter().filter(|it| it.is_connected_to(&facts[0]));
-            let mut hosts: Vec<_> = joined.map(|it| hosts[it.rank].clone()).collect();
+            let joined = Vec::from_iter(joined);
+            let mut hosts: Vec<_> = joined.iter().map(|it| hosts[it.rank].clone()).collect();
             if let [only] = &hosts[..] {
                 hosts.push(only.clone());
             }
             if let Some(speeds) = self.collect_records::<Speed>(&hosts, MEASURER_FLAG, "Speed")? {
                 self.print_findings("Speed", diagnosis::check_speeds(&speeds))?;
+            }
+            if times_each_route {
+                self.time_each_route(&hosts, &joined)?;
             }
         }
         print_line(match self.problems {
@@ -116,11 +129,28 @@ impl Doctor {
         Ok(u8::from(self.problems > 0))
     }
 
+    /// Times each route from the first host to the others that have it, with a job of its own.
+    fn time_each_route(&mut self, hosts: &[Host], facts: &[&HostFacts]) -> Result<()> {
+        let mut findings = Vec::new();
+        for route in routes::shared_with_first(facts) {
+            let hosts = Vec::from_iter(route.ends.iter().map(|end| hosts[end.host].clone()));
+            match self.run_for_records::<Speed>(&hosts, MEASURER_FLAG, &route.options) {
+                Ok(speeds) => findings.extend(route.judge(&speeds)),
+                Err(message) => findings.push(route.failure(&message)),
+            }
+        }
+        if findings.is_empty() {
+            findings.push(routes::none_found());
+        }
+        self.print_findings("Routes", findings)
+    }
+
     /// Runs a separate job on each host, so that one host's failure does not hide another's.
     /// Returns the hosts on which the job ran.
     fn try_start_on_each_host(&mut self) -> Result<Vec<Host>> {
-        let start =
-            |host| self.run_job(std::slice::from_ref(host), &["--version"], START_TIMEOUT_SECONDS);
+        let start = |host| {
+            self.run_job(std::slice::from_ref(host), &[], &["--version"], START_TIMEOUT_SECONDS)
+        };
         let mut outcomes = Vec::new();
         for batch in self.targets.hosts.chunks(STARTS_AT_ONCE) {
             std::thread::scope(|scope| {
@@ -148,15 +178,7 @@ impl Doctor {
         if hosts.is_empty() {
             return Ok(None);
         }
-        let printed =
-            self.run_job(hosts, &["doctor", flag], 2 * START_TIMEOUT_SECONDS + hosts.len());
-        let records = printed.and_then(|text| {
-            // An option such as --tag-output puts a prefix before the JSON.
-            let records =
-                text.find("[{").and_then(|start| serde_json::from_str(&text[start..]).ok());
-            records.ok_or_else(|| format!("its ranks printed {text:.200}"))
-        });
-        match records {
+        match self.run_for_records(hosts, flag, &[]) {
             Ok(records) => Ok(Some(records)),
             Err(message) => {
                 self.print_findings(title, vec![diagnosis::job_failure(&message)]).map(|()| None)
@@ -164,12 +186,31 @@ impl Doctor {
         }
     }
 
+    fn run_for_records<T: DeserializeOwned>(
+        &self,
+        hosts: &[Host],
+        flag: &str,
+        options: &[String],
+    ) -> Result<Vec<T>> {
+        let seconds = 2 * START_TIMEOUT_SECONDS + hosts.len();
+        let text = self.run_job(hosts, options, &["doctor", flag], seconds)?;
+        // An option such as --tag-output puts a prefix before the JSON.
+        let records = text.find("[{").and_then(|start| serde_json::from_str(&text[start..]).ok());
+        records.ok_or_else(|| format!("its ranks printed {text:.200}"))
+    }
+
     /// Runs this program with one rank for each entry of `hosts`. Returns the job's standard output
     /// if it succeeds, and its standard error if it fails.
-    fn run_job(&self, hosts: &[Host], arguments: &[&str], seconds: usize) -> Result<String> {
+    fn run_job(
+        &self,
+        hosts: &[Host],
+        options: &[String],
+        arguments: &[&str],
+        seconds: usize,
+    ) -> Result<String> {
         let own_path = own_path()?;
         let mut command = crate::mpiexec::command(&self.options)?;
-        command.args(["--timeout", &seconds.to_string()]);
+        command.args(options).args(["--timeout", &seconds.to_string()]);
         let list: Vec<_> = hosts.iter().map(host_list_entry).collect();
         command.args(["--host", &list.join(","), "-n", &hosts.len().to_string()]);
         // With --prefix, the path that the other hosts use may not exist on this host.

@@ -121,3 +121,23 @@ fn a_slow_link_stands_out() {
     let Some(outcome) = cluster(3, script) else { return };
     finds(&outcome, 0, &["note     node0 to node2: ", "node2 is much slower than the rest"]);
 }
+
+#[test]
+fn each_route_is_timed_against_its_link() {
+    let script = r#"ip -n node0 link add eth1 up type veth peer name eth1 netns node1; ip -n node1 link set eth1 up
+        for host in 0 1; do
+            ip -n node$host address add 10.77.1.$((host + 1))/24 dev eth1
+            tc -n node$host qdisc add dev eth1 root tbf rate 200mbit burst 64k latency 1s
+        done
+        echo 10 >speed; for host in node0 node1; do ssh $host "mount --bind $PWD/speed /sys/class/net/eth0/speed"; done
+        convoy doctor -H node0,node1 --fabric --mca btl self,tcp"#;
+    let Some(outcome) = cluster(2, script) else { return };
+    let findings = [
+        "Routes\n  ok       tcp over eth0, node0 to node1: ",
+        "thousand messages a second",
+        "PROBLEM  tcp over eth1, node0 to node1: ",
+        "% of the link's 10 Gbit/s\n           fix: ",
+        "1 problem was found.",
+    ];
+    finds(&outcome, 1, &findings);
+}

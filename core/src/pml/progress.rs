@@ -87,9 +87,9 @@ impl Pml {
         self.btls.push((name.into(), btl));
     }
 
-    /// Returns the address of the BTL that has this name, if it is open.
-    pub fn address(&self, name: &str) -> Option<Vec<u8>> {
-        self.btls.iter().find(|(other, _)| other == name).map(|(_, btl)| btl.address())
+    /// Returns the name and the address of each BTL.
+    pub fn addresses(&self) -> Vec<(String, Vec<u8>)> {
+        self.btls.iter().map(|(name, btl)| (name.clone(), btl.address())).collect()
     }
 
     /// Whether the BTLs have taken every frame that was queued.

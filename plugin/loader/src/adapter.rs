@@ -120,8 +120,9 @@ impl Btl for Adapter {
     }
 
     fn reaches(&mut self, peer: Peer) -> Result<(), String> {
-        if self.host.proc_table.get().is_some_and(|proc_table| proc_table.is_foreign(peer)) {
-            return Err("a plugin serves only the ranks of its own job".into());
+        let is_foreign = self.host.proc_table.get().is_some_and(|table| table.is_foreign(peer));
+        if is_foreign && self.table.forget.is_none() {
+            return Err("this plugin serves only the ranks of its own job".into());
         }
         if call!(self.reaches(peer.0)) == Some(true) {
             Ok(())
@@ -236,6 +237,36 @@ impl Btl for Adapter {
 
     fn disarm(&mut self) {
         call!(self.disarm());
+    }
+
+    fn path(&mut self, peer: Peer) -> Option<String> {
+        let path = call!(self.path(peer.0)).filter(|path| !path.is_null())?;
+        // SAFETY: the plugin returned text that lasts until the next call.
+        Some(unsafe { crate::host::text(path) })
+    }
+
+    fn can_reset(&self) -> bool {
+        self.table.reset.is_some() && self.table.probe.is_some()
+    }
+
+    fn reset(&mut self, peer: Peer) {
+        call!(self.reset(peer.0));
+    }
+
+    fn probe(&mut self, peer: Peer) -> bool {
+        call!(self.probe(peer.0)) == Some(true)
+    }
+
+    fn disconnect(&mut self, peer: Peer) {
+        call!(self.disconnect(peer.0));
+    }
+
+    fn is_disconnecting(&mut self, peer: Peer) -> bool {
+        call!(self.is_disconnecting(peer.0)) == Some(true)
+    }
+
+    fn forget(&mut self, peer: Peer) -> Result<(), Refused> {
+        Refused::unless(call!(self.forget(peer.0)) != Some(false))
     }
 
     fn close(&mut self) -> Poll<()> {

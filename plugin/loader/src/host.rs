@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use convoy_core::bootstrap::{JobId, RankInfo};
-use convoy_core::mca::{PvarCell, Registry, Value};
+use convoy_core::mca::{ComponentList, PvarCell, Registry, Value};
 use convoy_core::peer::{Name, Peer, ProcTable};
 use convoy_plugin::abi;
 
@@ -51,6 +51,8 @@ impl Host {
                 address_of,
                 describe,
                 find,
+                ranks_on_host: 0,
+                is_requested: false,
             },
             plugin,
             registry: None,
@@ -70,9 +72,12 @@ impl Host {
         RankInfo { job, rank, .. }: &RankInfo,
         warn: Warn,
     ) -> Rc<Self> {
+        let is_requested = registry.get("btl").is_some_and(|it: ComponentList| it.requests(plugin));
         let mut host = Self { registry: Some(registry), warn, ..Self::for_declaration(plugin) };
         (host.table.me, host.table.ranks) = (*rank, job.size());
         host.table.my_name = abi::Name { job: job.id.0, rank: (*rank).into() };
+        host.table.ranks_on_host = job.ranks_on_host_of(*rank).count() as u32;
+        host.table.is_requested = is_requested;
         Rc::new(host)
     }
 

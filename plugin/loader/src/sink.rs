@@ -20,7 +20,17 @@ impl<'a> SinkAdapter<'a> {
     #[inline]
     pub fn new(sink: &'a mut dyn Sink) -> Self {
         let size = size_of::<abi::Sink>();
-        Self { table: abi::Sink { size, deliver, lend, finished, failed, peer_failed }, sink }
+        let table = abi::Sink {
+            size,
+            deliver,
+            lend,
+            finished,
+            failed,
+            peer_failed,
+            undelivered,
+            route_lost,
+        };
+        Self { table, sink }
     }
 
     #[inline]
@@ -62,6 +72,16 @@ entries! {
 
     fn failed(sink, message: *const c_char) {
         sink.failed(error!(Other, "{}", crate::host::text(message)))
+    }
+
+    fn undelivered(sink, to: u32, header: &Header, payload: *const u8, len: usize) {
+        let payload = if len == 0 { &[] } else { slice::from_raw_parts(payload, len) };
+        sink.undelivered(Peer(to), header, payload)
+    }
+
+    fn route_lost(sink, peer: u32, message: *const c_char) {
+        let cause = (!message.is_null()).then(|| error!(Other, "{}", crate::host::text(message)));
+        sink.route_lost(Peer(peer), cause)
     }
 
     fn peer_failed(sink, peer: u32, message: *const c_char) {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Process;
 use crate::create::cid::LeaderBridge;
-use crate::internal_coll;
+use crate::{internal_coll, transports};
 
 /// What a process tells the processes of another job about itself.
 #[derive(Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub(super) struct ProcInfo {
     host: u32,
     /// An id that is equal for processes that share their network interfaces.
     network: [u8; 8],
-    /// The modex entry, which holds the TCP address.
+    /// The modex entry, which holds the address on each network.
     entry: Vec<u8>,
 }
 
@@ -55,7 +55,9 @@ impl Process {
     fn proc_info(&self) -> Result<ProcInfo> {
         let proc_table = self.engine().proc_table();
         let (me, mut entry) = (proc_table.me(), ModexEntry::default());
-        entry.insert(convoy_btl_tcp::NAME, &self.tcp_address()?)?;
+        for (name, address) in self.network_addresses()? {
+            entry.insert(&name, &address)?;
+        }
         if let Some(value) = proc_table.modex_value(me, OVERSUBSCRIBED) {
             entry.insert(OVERSUBSCRIBED, &value)?;
         }
@@ -79,19 +81,24 @@ impl Process {
         Ok(self.dpm.secret.get_or_init(|| Secret(fresh)).0)
     }
 
-    /// Returns this process's TCP address, and first opens TCP if the job has done without it so
-    /// far.
-    fn tcp_address(&self) -> Result<Vec<u8>> {
+    /// Returns this process's address on each network, and first opens those that the job has done
+    /// without so far. TCP is always among them, since the other job may have no other.
+    fn network_addresses(&self) -> Result<Vec<(String, Vec<u8>)>> {
         let engine = self.engine();
-        if let Some(address) = engine.pml().address(convoy_btl_tcp::NAME) {
-            return Ok(address);
+        let addresses = || {
+            let mut all = engine.pml().addresses();
+            all.retain(|(name, _)| !transports::WITHIN_HOST.contains(&name.as_str()));
+            all
+        };
+        let open = Vec::from_iter(addresses().into_iter().map(|(name, _)| name));
+        for (name, mut btl) in
+            transports::open_for_other_jobs(crate::registry()?, engine.shared_bootstrap(), &open)?
+        {
+            btl.start(engine.proc_table().clone())?;
+            engine.pml().add_btl(&name, btl);
+            self.wait_state.refresh_descriptors(engine);
         }
-        let mut tcp = convoy_btl_tcp::open(self.registry(), self.rank_info())?;
-        tcp.start(engine.proc_table().clone())?;
-        let address = tcp.address();
-        engine.pml().add_btl(convoy_btl_tcp::NAME, tcp);
-        self.wait_state.refresh_descriptors(engine);
-        Ok(address)
+        Ok(addresses())
     }
 
     /// Adds processes to the proc table, unless they are known already, and returns their group.

@@ -216,10 +216,11 @@ impl Btl for Primary {
     fn close(&mut self) -> Poll<()> {
         let mut shared = self.0.shared.borrow_mut();
         shared.is_closing = true;
-        shared.is_primary_closed |= shared.state.sessions.scheduled.is_empty()
+        let is_closed = shared.state.sessions.scheduled.is_empty()
             && shared.state.to_reset.is_empty()
             && shared.primary.close().is_ready();
-        if shared.is_primary_closed { Poll::Ready(()) } else { Poll::Pending }
+        shared.is_primary_closed |= is_closed;
+        if is_closed { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 

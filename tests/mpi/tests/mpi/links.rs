@@ -1,6 +1,6 @@
 //! Two hosts with several TCP links, which differ in speed or fail.
 
-use crate::harness::{Outcome, Script};
+use crate::harness::Script;
 
 /// `eth0` is left to ssh. `job` starts a case of `links.c` in the background, and `finish` ends it.
 const PRELUDE: &str = r#"source "$REPOSITORY/ci/links.sh"; add_link 1; add_link 2
@@ -15,14 +15,10 @@ const PRELUDE: &str = r#"source "$REPOSITORY/ci/links.sh"; add_link 1; add_link 
     }
     "#;
 
-fn run(script: &str) -> Outcome {
-    Script::new(format!("{PRELUDE}{script}")).program("links").run_on_cluster(2)
-}
-
 #[track_caller]
 fn passes(script: &str) {
     require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
-    run(script).passes(2);
+    Script::new(format!("{PRELUDE}{script}")).program("links").run_on_cluster(2).passes(2);
 }
 
 #[test]

@@ -32,9 +32,9 @@ fn with_an_outage_at_every_step(seed: u64, program: impl AsyncFn(&Rank)) -> usiz
     conditions.limits.get = [50, 0, 1 << 20][seed as usize % 3];
     let run = |first: u64| {
         let (steps, has_backup) = match seed % 4 {
-            0 => (vec![first..u64::MAX], true),
+            0 => (Vec::from_iter(Some(first..u64::MAX)), true),
             1 => (vec![first..first + 8, first + 16..first + 24], true),
-            2 => (vec![first..first + 8], false),
+            2 => (Vec::from_iter(Some(first..first + 8)), false),
             _ => (vec![first..first + 3, first + 6..first + 30], true),
         };
         let close_chance = if seed % 5 == 4 { 0.02 } else { 0.0 };

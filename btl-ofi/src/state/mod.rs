@@ -1,0 +1,316 @@
+//! The BTL's state, which the program's threads and the progress thread share under one lock.
+
+mod messages;
+mod reads;
+
+use std::ptr::NonNull;
+
+use convoy_plugin::{Host, Name, Region, Sink};
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub use self::messages::OVERHEAD;
+pub use self::reads::MAX_READS;
+use self::reads::Read;
+use crate::fi::sys::{FI_RECV, FI_SEND};
+use crate::fi::{Completion, Context, Endpoint, Registration};
+use crate::link::{Destination, Link};
+use crate::settings::Counters;
+
+/// What a process publishes, before the name of its endpoint.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Address {
+    pub password: u64,
+    /// A hash of the provider's name and of its address format.
+    pub provider: u64,
+    pub slot_len: u64,
+}
+
+/// Buffers of one size. Those for receives come first, and a slot's index is its context's id.
+struct Pool {
+    registration: Option<Registration>,
+    memory: NonNull<[u8]>,
+    contexts: Box<[Context]>,
+    slot_len: usize,
+    receives: usize,
+}
+
+impl Pool {
+    #[inline]
+    fn slot(&self, index: usize, len: usize) -> Region {
+        assert!(index < self.contexts.len() && len <= self.slot_len);
+        // SAFETY: the slot lies in the memory.
+        Region::slice_from_raw_parts(unsafe { self.memory.cast().add(index * self.slot_len) }, len)
+    }
+}
+
+pub struct State {
+    pool: Pool,
+    free_send_slots: Vec<usize>,
+    /// The peer that each slot was last sent to.
+    slot_owners: Vec<u32>,
+    /// The slots for which no receive is posted.
+    idle_receive_slots: Vec<usize>,
+    /// Only the peers that this process has talked to have one.
+    links: FxHashMap<u32, Link>,
+    /// The peers that have something to post or to report.
+    scheduled: Vec<u32>,
+    /// The messages from processes of other jobs that Convoy does not know yet.
+    strangers: Vec<Vec<u8>>,
+    reads: Slab<Box<Read>>,
+    /// The keys of the reads that the provider has not taken yet.
+    unposted_reads: Vec<usize>,
+    /// The regions that peers may read.
+    regions: Slab<Registration>,
+    /// The completions that have been polled and not yet handled.
+    polled: Vec<Completion>,
+    generations: u32,
+    is_closing: bool,
+    /// Something has been posted since the progress thread last looked.
+    pub has_posted: bool,
+    name: Name,
+    pub address: Address,
+    counters: Counters,
+    pub endpoint: Endpoint,
+}
+
+// SAFETY: libfabric's objects, Convoy's counters and the program's buffers may be used by any thread
+// that holds the lock.
+unsafe impl Send for State {}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        if !self.endpoint.binds_regions() {
+            self.endpoint.stop();
+        }
+        self.pool.registration = None;
+        self.regions.clear();
+        self.reads.iter_mut().for_each(|(_, read)| read.deregister());
+        self.endpoint.stop();
+        // SAFETY: the memory came from a box, and the provider no longer uses it.
+        drop(unsafe { Box::from_raw(self.pool.memory.as_ptr()) });
+    }
+}
+
+/// Splits what a peer has published, which may cost a request to the launcher.
+pub fn published_address_of(host: &Host, peer: u32) -> Result<(Address, Vec<u8>), String> {
+    let bytes = host
+        .address_of(peer)
+        .ok_or("it does not use libfabric (`--mca btl_base_verbose 10` tells why)")?;
+    let (address, name) =
+        Address::read_from_prefix(&bytes).map_err(|_| "it has another version of the plugin")?;
+    Ok((address, name.into()))
+}
+
+impl State {
+    pub fn new(
+        host: &Host,
+        mut endpoint: Endpoint,
+        address: Address,
+        buffers: usize,
+    ) -> Result<Self, String> {
+        let (receives, slot_len) = (buffers.min(endpoint.max_receives), address.slot_len as usize);
+        let slots = receives + buffers;
+        let memory = NonNull::from(vec![0; slots * slot_len].leak());
+        let registration = endpoint.register_if_needed(memory, FI_SEND | FI_RECV)?;
+        let contexts = (0..slots as u64).map(Context::new).collect();
+        let mut state = Self {
+            pool: Pool { registration, memory, contexts, slot_len, receives },
+            free_send_slots: (receives..slots).rev().collect(),
+            slot_owners: vec![0; slots],
+            idle_receive_slots: (0..receives).collect(),
+            links: FxHashMap::default(),
+            scheduled: Vec::new(),
+            strangers: Vec::new(),
+            reads: Slab::new(),
+            unposted_reads: Vec::new(),
+            regions: Slab::new(),
+            polled: Vec::new(),
+            generations: 0,
+            is_closing: false,
+            has_posted: false,
+            name: host.my_name(),
+            address,
+            counters: Counters::attach(host),
+            endpoint,
+        };
+        state.post_receives().map(|()| state)
+    }
+
+    /// Returns where a peer's messages go, unless it has failed.
+    #[inline]
+    fn destination(&mut self, host: &Host, peer: u32) -> Option<Destination> {
+        match self.links.get(&peer) {
+            Some(Link { failure: Some(_), .. }) => None,
+            Some(&Link { destination: Some(destination), .. }) => Some(destination),
+            _ => self.resolve(host, peer),
+        }
+    }
+
+    #[cold]
+    fn resolve(&mut self, host: &Host, peer: u32) -> Option<Destination> {
+        let resolved =
+            published_address_of(host, peer).and_then(|(Address { password, .. }, name)| {
+                Ok(Destination { address: self.endpoint.insert_address(&name)?, password })
+            });
+        let destination = resolved.inspect_err(|cause| self.fail(peer, cause)).ok();
+        self.links.entry(peer).or_default().destination = destination;
+        destination
+    }
+
+    /// Only the first cause counts, because the others follow from it.
+    #[cold]
+    fn fail(&mut self, peer: u32, cause: &str) {
+        let link = self.links.entry(peer).or_default();
+        link.failure.get_or_insert((cause.into(), false));
+        link.slots_held -= link.unposted.len();
+        self.free_send_slots.extend(link.unposted.drain(..).map(|(slot, _)| slot));
+        self.schedule(peer);
+    }
+
+    fn schedule(&mut self, peer: u32) {
+        if !self.scheduled.contains(&peer) {
+            self.scheduled.push(peer);
+        }
+    }
+
+    /// Whether the provider has work that only a call into it will advance.
+    pub fn is_busy(&self) -> bool {
+        self.free_send_slots.len() + self.pool.receives < self.pool.contexts.len()
+            || !(self.reads.is_empty() && self.regions.is_empty())
+    }
+
+    /// Advances the provider with no sink, and returns whether a poll would have something to do.
+    pub fn progress(&mut self) -> bool {
+        self.endpoint.poll(&mut self.polled);
+        let has_posted = self.post_waiting();
+        has_posted || !self.polled.is_empty()
+    }
+
+    /// Offers the provider again what it has not taken, and returns whether it has taken any.
+    fn post_waiting(&mut self) -> bool {
+        let mut has_posted = self.post_reads();
+        for position in 0..self.scheduled.len() {
+            has_posted |= self.post_messages(self.scheduled[position]);
+        }
+        has_posted
+    }
+
+    #[inline]
+    pub fn poll(&mut self, host: &Host, sink: &mut Sink) -> bool {
+        if self.polled.is_empty() {
+            self.endpoint.poll(&mut self.polled);
+        }
+        let mut made_progress = !self.polled.is_empty();
+        if made_progress {
+            let mut batch = std::mem::take(&mut self.polled);
+            batch.drain(..).for_each(|completion| self.handle(completion, host, sink));
+            self.polled = batch;
+        }
+        if let Err(cause) = self.post_receives() {
+            sink.failed(&format!("libfabric has refused a receive buffer: {cause}"));
+        }
+        if self.scheduled.len() + self.unposted_reads.len() + self.strangers.len() > 0 {
+            made_progress |= self.serve_scheduled(host, sink);
+        }
+        made_progress
+    }
+
+    #[inline]
+    fn handle(&mut self, Completion { id, outcome }: Completion, host: &Host, sink: &mut Sink) {
+        match (id.map(|id| id as usize), outcome) {
+            (Some(slot), outcome) if slot < self.pool.receives => {
+                // A message that has failed is its sender's to report.
+                if let Ok(len) = outcome {
+                    // SAFETY: the receive has completed, and is posted again only later.
+                    self.receive(unsafe { self.pool.slot(slot, len).as_ref() }, host, sink);
+                }
+                self.idle_receive_slots.push(slot);
+            }
+            (Some(slot), outcome) if slot < self.pool.contexts.len() => {
+                let peer = self.slot_owners[slot];
+                self.free_send_slots.push(slot);
+                if let Some(link) = self.links.get_mut(&peer) {
+                    link.slots_held = link.slots_held.saturating_sub(1);
+                    outcome.err().inspect(|cause| self.fail(peer, cause));
+                }
+            }
+            (Some(id), outcome) => self.finish_read(id - self.pool.contexts.len(), outcome, sink),
+            (None, Err(cause)) if !self.is_closing => sink.failed(&format!(
+                "a send over libfabric has failed: {cause}. Check that every rank is still running."
+            )),
+            (None, _) => {}
+        }
+    }
+
+    #[inline(never)]
+    fn serve_scheduled(&mut self, host: &Host, sink: &mut Sink) -> bool {
+        let strangers = self.strangers.len();
+        for message in std::mem::take(&mut self.strangers) {
+            self.receive(&message, host, sink);
+        }
+        let mut made_progress = self.post_waiting() || self.strangers.len() < strangers;
+        for peer in std::mem::take(&mut self.scheduled) {
+            made_progress |= self.send_bye_if_due(host, peer);
+            let Some(link) = self.links.get_mut(&peer) else { continue };
+            let has_work = !link.unposted.is_empty() || link.is_bye_due();
+            match &mut link.failure {
+                Some((cause, is_reported @ false)) if link.reads == 0 => {
+                    (*is_reported, made_progress) = (true, true);
+                    // A peer that has had all that it needs is free to exit.
+                    if !link.is_leaving {
+                        let name = host.describe(peer);
+                        let advice = "Check that it is still running; FI_LOG_LEVEL=warn shows more";
+                        sink.peer_failed(
+                            peer,
+                            &format!("libfabric has lost {name}: {cause}. {advice}."),
+                        );
+                    }
+                }
+                Some((_, true)) => {}
+                Some(_) => self.schedule(peer),
+                None if has_work => self.schedule(peer),
+                None => {}
+            }
+        }
+        made_progress
+    }
+
+    pub fn disconnect(&mut self, host: &Host, peer: u32) {
+        if let Some(link) = self.links.get_mut(&peer) {
+            link.is_leaving = true;
+            self.send_bye_if_due(host, peer);
+        }
+    }
+
+    pub fn is_disconnecting(&mut self, host: &Host, peer: u32) -> bool {
+        self.send_bye_if_due(host, peer);
+        let Some(link) = self.links.get_mut(&peer) else { return false };
+        link.is_leaving &= self.is_closing || !link.has_left();
+        link.is_leaving && !link.has_left()
+    }
+
+    pub fn forget(&mut self, host: &Host, peer: u32) -> bool {
+        self.disconnect(host, peer);
+        let has_left = !self.is_disconnecting(host, peer);
+        if has_left {
+            self.links.remove(&peer);
+            self.scheduled.retain(|&other| other != peer);
+        }
+        has_left
+    }
+
+    pub fn close(&mut self, host: &Host) -> bool {
+        self.is_closing = true;
+        let peers = Vec::from_iter(self.links.keys().copied());
+        peers.iter().for_each(|&peer| self.disconnect(host, peer));
+        self.links.values().all(Link::has_left)
+    }
+
+    /// Whether a link waits for a time limit, which no event announces.
+    pub fn is_leaving_any(&self) -> bool {
+        self.is_closing || self.links.values().any(|link| link.is_leaving)
+    }
+}

@@ -1,0 +1,144 @@
+/* A stand-in for a provider with every registration mode, as cxi and efa have between them.
+ *
+ * It is built as libfabric.so.1, and passes the work on to the tcp provider of the library REAL. It
+ * ends the process when one of these rules is broken:
+ *
+ * FI_MR_LOCAL      Each buffer comes with the descriptor of a region that holds it.
+ * FI_MR_ENDPOINT   A region is bound and enabled before it is used, and closed before its endpoint.
+ * FI_MR_PROV_KEY   The provider chooses a region's key, when the region is enabled.
+ * FI_MR_VIRT_ADDR  A read names an address, and not an offset. */
+#include <dlfcn.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_rma.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MODES = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT };
+/* A key holds its region's address in these low bits, and a serial number above them. */
+enum { ADDRESS_BITS = 48 };
+
+#define REQUIRE(rule) ((rule) ? (void)0 : (fprintf(stderr, "strict provider: broken: %s\n", #rule), abort()))
+#define REAL_FUNCTION(name) ((__typeof__(&name))dlsym(dlopen(REAL, RTLD_NOW | RTLD_DEEPBIND), #name))
+/* Points a table of the provider's at a copy, and keeps the original in `real`. */
+#define INTERPOSE(table, name) (real.name = *(table), copy.name = real.name, (table) = &copy.name)
+
+static struct {
+    struct fi_ops_fabric fabric;
+    struct fi_ops_domain domain;
+    struct fi_ops_mr mr;
+    struct fi_ops endpoint;
+    struct fi_ops_msg msg;
+    struct fi_ops_rma rma;
+} real, copy;
+
+struct region {
+    struct fid_mr mr, *real;
+    const char *start;
+    size_t len;
+    uint64_t access;
+    enum { REGISTERED, BOUND, ENABLED } state;
+};
+static int bound_regions;
+
+static int bind_region(struct fid *fid, struct fid *endpoint, uint64_t flags) {
+    struct region *region = (struct region *)fid;
+    REQUIRE(region->state == REGISTERED && endpoint->fclass == FI_CLASS_EP && flags == 0);
+    region->state = BOUND, bound_regions++;
+    return 0;
+}
+
+static int enable_region(struct fid *fid, int command, void *argument) {
+    struct region *region = (struct region *)fid;
+    REQUIRE(region->state == BOUND && command == FI_ENABLE);
+    region->state = ENABLED, region->mr.key = region->real->key;
+    return 0;
+}
+
+static int close_region(struct fid *fid) {
+    struct region *region = (struct region *)fid;
+    bound_regions -= region->state != REGISTERED;
+    int code = fi_close(&region->real->fid);
+    free(region);
+    return code;
+}
+
+static int register_region(struct fid *domain, const void *start, size_t len, uint64_t access, uint64_t offset,
+                           uint64_t requested_key, uint64_t flags, struct fid_mr **mr, void *context) {
+    static struct fi_ops ops = {.size = sizeof ops, .close = close_region, .bind = bind_region, .control = enable_region};
+    static uint16_t serial;
+    struct region *region = malloc(sizeof *region);
+    *region = (struct region){{{FI_CLASS_MR, context, &ops}, region, FI_KEY_NOTAVAIL}, NULL, start, len, access};
+    *mr = &region->mr;
+    uint64_t key = (uint64_t)serial++ << ADDRESS_BITS | (uintptr_t)start;
+    return real.mr.reg(domain, start, len, access, offset, key, flags, &region->real, context);
+}
+
+static void check_buffer(const char *start, size_t len, const struct region *region, uint64_t access) {
+    REQUIRE(region && region->state == ENABLED && (region->access & access));
+    REQUIRE(start >= region->start && start + len <= region->start + region->len);
+}
+
+static ssize_t send_message(struct fid_ep *ep, const void *start, size_t len, void *region, fi_addr_t to, void *context) {
+    check_buffer(start, len, region, FI_SEND);
+    return real.msg.send(ep, start, len, NULL, to, context);
+}
+
+static ssize_t receive_message(struct fid_ep *ep, void *start, size_t len, void *region, fi_addr_t from, void *context) {
+    check_buffer(start, len, region, FI_RECV);
+    return real.msg.recv(ep, start, len, NULL, from, context);
+}
+
+static ssize_t read_memory(struct fid_ep *ep, void *start, size_t len, void *region, fi_addr_t from, uint64_t address,
+                           uint64_t key, void *context) {
+    uint64_t base = key & ((1ull << ADDRESS_BITS) - 1);
+    check_buffer(start, len, region, FI_READ);
+    REQUIRE(key != FI_KEY_NOTAVAIL && address >= base);
+    return real.rma.read(ep, start, len, NULL, from, address - base, key, context);
+}
+
+static int close_endpoint(struct fid *endpoint) {
+    REQUIRE(bound_regions == 0);
+    return real.endpoint.close(endpoint);
+}
+
+static struct fi_info *without_modes(const struct fi_info *info) {
+    struct fi_info *plain = fi_dupinfo(info);
+    plain->domain_attr->mr_mode = 0;
+    return plain;
+}
+
+static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context) {
+    REQUIRE(real.domain.endpoint(domain, without_modes(info), ep, context) == 0);
+    INTERPOSE((*ep)->fid.ops, endpoint)->close = close_endpoint;
+    INTERPOSE((*ep)->rma, rma)->read = read_memory;
+    INTERPOSE((*ep)->msg, msg)->send = send_message;
+    copy.msg.recv = receive_message;
+    return 0;
+}
+
+static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain, void *context) {
+    REQUIRE(real.fabric.domain(fabric, without_modes(info), domain, context) == 0);
+    INTERPOSE((*domain)->ops, domain)->endpoint = open_endpoint;
+    INTERPOSE((*domain)->mr, mr)->reg = register_region;
+    return 0;
+}
+
+int fi_fabric(struct fi_fabric_attr *attributes, struct fid_fabric **fabric, void *context) {
+    REQUIRE(REAL_FUNCTION(fi_fabric)(attributes, fabric, context) == 0);
+    INTERPOSE((*fabric)->ops, fabric)->domain = open_domain;
+    return 0;
+}
+
+int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags, const struct fi_info *hints,
+               struct fi_info **infos) {
+    REQUIRE((hints->domain_attr->mr_mode & MODES) == MODES);
+    int code = REAL_FUNCTION(fi_getinfo)(version, node, service, flags, without_modes(hints), infos);
+    for (struct fi_info *info = code == 0 ? *infos : NULL; info; info = info->next) info->domain_attr->mr_mode = MODES;
+    return code;
+}
+
+struct fi_info *fi_dupinfo(const struct fi_info *info) { return REAL_FUNCTION(fi_dupinfo)(info); }
+void fi_freeinfo(struct fi_info *info) { REAL_FUNCTION(fi_freeinfo)(info); }
+uint32_t fi_version(void) { return REAL_FUNCTION(fi_version)(); }
+const char *fi_strerror(int code) { return REAL_FUNCTION(fi_strerror)(code); }
