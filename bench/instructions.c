@@ -6,10 +6,13 @@
  * for each other outside MPI, so no call ever polls in vain. With `watched`, a tool has started
  * every counter.
  */
+#include <fcntl.h>
 #include <mpi.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum { MESSAGES = 64, ROUNDS = 50, WARMING_ROUNDS = 3 };
@@ -79,22 +82,23 @@ static void start_every_counter(void) {
 }
 
 int main(int argc, char **argv) {
-    MPI_Aint size;
-    int unit;
+    long *word;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
     if (argc > 2) start_every_counter();
-    MPI_Win_allocate_shared(sizeof(long), 1, MPI_INFO_NULL, WORLD, &turn, &win);
-    *turn = 0;
-    MPI_Win_shared_query(win, 0, &size, &unit, &turn);
-    MPI_Win_lock_all(0, win);
+    int file = open("turn", O_RDWR | O_CREAT, 0600);
+    if (ftruncate(file, sizeof *turn)) MPI_Abort(WORLD, 1);
+    turn = mmap(NULL, sizeof *turn, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    MPI_Win_allocate(sizeof *word, 1, MPI_INFO_NULL, WORLD, &word, &win);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, win);
     MPI_Barrier(WORLD);
     for (int step = 0; step < (WARMING_ROUNDS + ROUNDS) * PHASE_COUNT; step++) {
         const struct phase *phase = &PHASES[step % PHASE_COUNT];
         if (phase->rank != rank) continue;
         while (*turn != step) usleep(200);
         int counts = step >= WARMING_ROUNDS * PHASE_COUNT && !strcmp(phase->name, argv[1]);
-        counts ? measured(phase->run) : phase->run();
+        /* On a network, a target must be inside MPI to serve its window. */
+        if (!(getenv("NO_WINDOW") && (phase->run == put || phase->run == fetch_and_op))) counts ? measured(phase->run) : phase->run();
         ++*turn;
     }
     while (*turn != (WARMING_ROUNDS + ROUNDS) * PHASE_COUNT) usleep(200);

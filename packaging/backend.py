@@ -33,7 +33,7 @@ PLAIN, EXECUTABLE = 0o644, 0o755
 
 
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
-    """Builds with make, which takes PROFILE, ABIS and VERBS from the environment."""
+    """Builds with make, which takes PROFILE, ABIS, VERBS and OFI from the environment."""
     with tempfile.TemporaryDirectory() as tree:
         subprocess.run(["make", "-C", str(SOURCE), "all", f"TREE={tree}"], check=True)
         return pack(Path(tree), Path(wheel_directory))

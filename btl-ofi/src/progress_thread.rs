@@ -17,6 +17,8 @@ use crate::state::State;
 /// The time between two polls while sends are unfinished. It is one tick of a kernel at 250 Hz, so
 /// the thread takes little time from the program.
 const PERIOD: Duration = Duration::from_millis(4);
+/// The same while a peer may be reading this process's memory, of which each poll moves only a part.
+const READ_PERIOD: Duration = Duration::from_micros(500);
 /// The thread goes on polling for this many periods, since a short send has no completion.
 const TRAILING_PERIODS: u32 = 8;
 /// While the program sleeps, the time between two polls is this share of its sleep so far, within
@@ -105,7 +107,12 @@ fn run(shared: &Shared) {
         let while_asleep = |since: Instant| {
             (since.elapsed() / SLEEP_DIVISOR).clamp(SLEEP_PERIODS.0, SLEEP_PERIODS.1)
         };
-        let period = locked.armed_since.map(while_asleep).or((periods_left > 0).then_some(PERIOD));
+        let periods = [
+            locked.armed_since.map(while_asleep),
+            (periods_left > 0).then_some(PERIOD),
+            locked.state.has_readers().then_some(READ_PERIOD),
+        ];
+        let period = periods.into_iter().flatten().min();
         locked.is_idle = period.is_none();
         match period {
             Some(period) => drop(shared.wake_thread.wait_for(&mut locked, period)),

@@ -8,6 +8,7 @@
  * FI_MR_PROV_KEY   The provider chooses a region's key, when the region is enabled.
  * FI_MR_VIRT_ADDR  A read names an address, and not an offset. */
 #include <dlfcn.h>
+#include <pthread.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_rma.h>
@@ -21,7 +22,9 @@ enum { ADDRESS_BITS = 48 };
 #define REQUIRE(rule) ((rule) ? (void)0 : (fprintf(stderr, "strict provider: broken: %s\n", #rule), abort()))
 #define REAL_FUNCTION(name) ((__typeof__(&name))dlsym(dlopen(REAL, RTLD_NOW | RTLD_DEEPBIND), #name))
 /* Points a table of the provider's at a copy, and keeps the original in `real`. */
-#define INTERPOSE(table, name) (real.name = *(table), copy.name = real.name, (table) = &copy.name)
+#define INTERPOSE(table, name) \
+    (pthread_mutex_lock(&lock), real.name.size ? copy.name : (copy.name = real.name = *(table)), \
+     pthread_mutex_unlock(&lock), (table) = &copy.name)
 
 static struct {
     struct fi_ops_fabric fabric;
@@ -31,6 +34,7 @@ static struct {
     struct fi_ops_msg msg;
     struct fi_ops_rma rma;
 } real, copy;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 struct region {
     struct fid_mr mr, *real;
@@ -38,13 +42,15 @@ struct region {
     size_t len;
     uint64_t access;
     enum { REGISTERED, BOUND, ENABLED } state;
+    /* An endpoint's context is the count of the regions that are bound to it. */
+    int *bound_regions;
 };
-static int bound_regions;
 
 static int bind_region(struct fid *fid, struct fid *endpoint, uint64_t flags) {
     struct region *region = (struct region *)fid;
     REQUIRE(region->state == REGISTERED && endpoint->fclass == FI_CLASS_EP && flags == 0);
-    region->state = BOUND, bound_regions++;
+    region->state = BOUND, region->bound_regions = endpoint->context;
+    ++*region->bound_regions;
     return 0;
 }
 
@@ -57,7 +63,7 @@ static int enable_region(struct fid *fid, int command, void *argument) {
 
 static int close_region(struct fid *fid) {
     struct region *region = (struct region *)fid;
-    bound_regions -= region->state != REGISTERED;
+    if (region->bound_regions) --*region->bound_regions;
     int code = fi_close(&region->real->fid);
     free(region);
     return code;
@@ -66,7 +72,7 @@ static int close_region(struct fid *fid) {
 static int register_region(struct fid *domain, const void *start, size_t len, uint64_t access, uint64_t offset,
                            uint64_t requested_key, uint64_t flags, struct fid_mr **mr, void *context) {
     static struct fi_ops ops = {.size = sizeof ops, .close = close_region, .bind = bind_region, .control = enable_region};
-    static uint16_t serial;
+    static _Atomic uint16_t serial;
     struct region *region = malloc(sizeof *region);
     *region = (struct region){{{FI_CLASS_MR, context, &ops}, region, FI_KEY_NOTAVAIL}, NULL, start, len, access};
     *mr = &region->mr;
@@ -98,7 +104,8 @@ static ssize_t read_memory(struct fid_ep *ep, void *start, size_t len, void *reg
 }
 
 static int close_endpoint(struct fid *endpoint) {
-    REQUIRE(bound_regions == 0);
+    int *bound_regions = endpoint->context;
+    REQUIRE(*bound_regions == 0);
     return real.endpoint.close(endpoint);
 }
 
@@ -109,7 +116,7 @@ static struct fi_info *without_modes(const struct fi_info *info) {
 }
 
 static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context) {
-    REQUIRE(real.domain.endpoint(domain, without_modes(info), ep, context) == 0);
+    REQUIRE(real.domain.endpoint(domain, without_modes(info), ep, calloc(1, sizeof(int))) == 0);
     INTERPOSE((*ep)->fid.ops, endpoint)->close = close_endpoint;
     INTERPOSE((*ep)->rma, rma)->read = read_memory;
     INTERPOSE((*ep)->msg, msg)->send = send_message;

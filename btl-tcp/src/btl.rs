@@ -90,20 +90,6 @@ impl Tcp {
         })
     }
 
-    /// Runs `work` with the key of the endpoint that is to take `len` bytes of bulk data. Returns
-    /// `None` if the frame must wait.
-    fn with_lane_for_bulk<T>(
-        &mut self,
-        peer: Peer,
-        len: usize,
-        work: impl FnOnce(&mut TcpState, usize) -> T,
-    ) -> Option<T> {
-        self.with_endpoint(peer, |state, first| {
-            let key = state.lane_for_bulk(first, len)?;
-            Some(work(state, key))
-        })
-    }
-
     #[inline]
     fn send_copied(
         &mut self,
@@ -113,11 +99,15 @@ impl Tcp {
         urgency: Urgency,
         append: impl FnOnce(&mut SendStream, &mut BufferPool),
     ) -> bool {
-        let send = |state: &mut TcpState, key| state.send(key, header, len, urgency, append);
-        let accepted = match urgency {
-            Urgency::Bulk => self.with_lane_for_bulk(to, len, send).unwrap_or(false),
-            Urgency::Now | Urgency::Burst => self.with_endpoint(to, send),
-        };
+        let accepted = self.with_endpoint(to, |state, first| {
+            let key = if urgency == Urgency::Bulk {
+                state.lane_for_bulk(first, len)
+            } else {
+                Some(first)
+            };
+            let Some(key) = key else { return false };
+            state.send(key, header, len, urgency, append)
+        });
         if !accepted {
             self.epoll_schedule.make_due_now();
         }
@@ -240,16 +230,16 @@ impl Btl for Tcp {
         token: Token,
         release: BufferRelease,
     ) -> Outcome {
-        // SAFETY: this function's caller makes the same promise.
-        let send = |state: &mut TcpState, key| unsafe {
-            state.send_zero_copy(key, header, payload, token, release)
-        };
-        match release {
-            BufferRelease::Bulk => {
-                self.with_lane_for_bulk(to, payload.len(), send).unwrap_or(Outcome::Refused)
-            }
-            BufferRelease::Soon | BufferRelease::OnReceive => self.with_endpoint(to, send),
-        }
+        self.with_endpoint(to, |state, first| {
+            let key = match release {
+                BufferRelease::Bulk => state.lane_for_bulk(first, payload.len()),
+                BufferRelease::Soon | BufferRelease::OnReceive => Some(first),
+            };
+            // SAFETY: this function's caller makes the same promise.
+            key.map_or(Outcome::Refused, |key| unsafe {
+                state.send_zero_copy(key, header, payload, token, release)
+            })
+        })
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> Progress {

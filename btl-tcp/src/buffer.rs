@@ -61,16 +61,21 @@ impl PayloadBuffer {
 }
 
 impl CopyBuffer {
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, more: usize, pool: &mut BufferPool) {
         if !self.is_large && self.bytes.len() + more > IDLE_CAPACITY {
-            self.is_large = true;
-            if let Some(mut spare) = pool.buffers.pop() {
-                spare.extend_from_slice(&self.bytes);
-                self.bytes = spare;
-            }
+            self.make_large(pool);
         }
         self.bytes.reserve(more);
+    }
+
+    #[inline(never)]
+    fn make_large(&mut self, pool: &mut BufferPool) {
+        self.is_large = true;
+        if let Some(mut spare) = pool.buffers.pop() {
+            spare.extend_from_slice(&self.bytes);
+            self.bytes = spare;
+        }
     }
 
     /// Returns a large allocation to the pool once it holds few bytes.

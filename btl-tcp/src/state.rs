@@ -155,7 +155,7 @@ impl TcpState {
 
     /// Leaves an endpoint's remaining work to the next poll and to the flush thread. It must follow
     /// every change to an endpoint.
-    #[inline]
+    #[inline(always)]
     pub fn schedule_remaining_work(&mut self, key: usize) {
         let endpoint = &mut self.endpoints[key];
         if endpoint.has_refused_frame && endpoint.can_accept_frame(&self.resources) {

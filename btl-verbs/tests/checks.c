@@ -218,7 +218,7 @@ static void huge_pages(void) {
 /* More buffers than a small cache would hold are all found again. */
 static void many_buffers(void) {
     enum { COUNT = 3000, LEN = 16 * KIB };
-    char *buffers = map(NULL, COUNT * LEN);
+    char *buffers = memset(map(NULL, COUNT * LEN), 0, COUNT * LEN);
     for (int round = 0; round < 2; round++) {
         reset_counters();
         for (int i = 0; i < COUNT; i++) pass(buffers + i * LEN, LEN, i);

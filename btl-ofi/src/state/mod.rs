@@ -182,6 +182,10 @@ impl State {
             || !(self.reads.is_empty() && self.regions.is_empty())
     }
 
+    pub fn has_readers(&self) -> bool {
+        !self.regions.is_empty()
+    }
+
     /// Advances the provider with no sink, and returns whether a poll would have something to do.
     pub fn progress(&mut self) -> bool {
         self.endpoint.poll(&mut self.polled);

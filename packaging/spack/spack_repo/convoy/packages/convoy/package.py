@@ -23,6 +23,7 @@ class Convoy(MakefilePackage):
 
     variant("abis", default=True, description="Libraries for binaries built with MPICH or Open MPI")
     variant("fortran", default=True, description="The Fortran bindings, which need gfortran")
+    variant("ofi", default=False, description="The plugin for EFA, Slingshot and Omni-Path")
     variant("verbs", default=False, description="The plugin for InfiniBand and RoCE")
 
     provides("mpi@:5.0")
@@ -33,8 +34,10 @@ class Convoy(MakefilePackage):
     depends_on("c", type="build")
     depends_on("fortran", type="build", when="+fortran")
     depends_on("rust@1.89:", type="build")
-    depends_on("llvm+clang", type="build", when="+verbs")
-    depends_on("pkgconfig", type="build", when="+verbs")
+    for plugin in ("+ofi", "+verbs"):
+        depends_on("llvm+clang", type="build", when=plugin)
+        depends_on("pkgconfig", type="build", when=plugin)
+    depends_on("libfabric", when="+ofi")
     depends_on("rdma-core", when="+verbs")
 
     @property
@@ -43,7 +46,7 @@ class Convoy(MakefilePackage):
             return "yes" if self.spec.satisfies(f"+{name}") else "no"
 
         abis = "standard mpich openmpi" if self.spec.satisfies("+abis") else "standard"
-        return [f"ABIS={abis}", f"FORTRAN={answer('fortran')}", f"VERBS={answer('verbs')}"]
+        return [f"ABIS={abis}", *(f"{name.upper()}={answer(name)}" for name in ("fortran", "ofi", "verbs"))]
 
     @property
     def install_targets(self):
