@@ -73,6 +73,8 @@ pub struct Link {
     /// When the last `Bye` left or came.
     last_bye: Option<Instant>,
     pub is_leaving: bool,
+    /// The link is in the list of those that have something to post or to report.
+    pub is_scheduled: bool,
     /// Why the peer has failed, and whether that has been reported.
     pub failure: Option<(String, bool)>,
 }

@@ -1,7 +1,7 @@
 //! The thread that drives the provider while the program computes or sleeps.
 //!
 //! Most providers move data and make connections only inside a call, and not all have a descriptor
-//! to sleep on. So the thread polls, at intervals, for as long as something may need it.
+//! to sleep on. So the thread polls, at intervals that suit what may need it.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -19,6 +19,9 @@ use crate::state::State;
 const PERIOD: Duration = Duration::from_millis(4);
 /// The same while a peer may be reading this process's memory, of which each poll moves only a part.
 const READ_PERIOD: Duration = Duration::from_micros(500);
+/// The same with nothing to do. A peer's sends may need this process's provider to answer, and that
+/// peer may be waiting to exit.
+const IDLE_PERIOD: Duration = Duration::from_millis(250);
 /// The thread goes on polling for this many periods, since a short send has no completion.
 const TRAILING_PERIODS: u32 = 8;
 /// While the program sleeps, the time between two polls is this share of its sleep so far, within
@@ -30,7 +33,7 @@ struct Locked {
     state: State,
     /// Since when the program has been asleep on the eventfd.
     armed_since: Option<Instant>,
-    /// The thread sleeps with no time limit.
+    /// The thread is asleep for an [`IDLE_PERIOD`].
     is_idle: bool,
     should_exit: bool,
 }
@@ -114,10 +117,7 @@ fn run(shared: &Shared) {
         ];
         let period = periods.into_iter().flatten().min();
         locked.is_idle = period.is_none();
-        match period {
-            Some(period) => drop(shared.wake_thread.wait_for(&mut locked, period)),
-            None => shared.wake_thread.wait(&mut locked),
-        }
+        shared.wake_thread.wait_for(&mut locked, period.unwrap_or(IDLE_PERIOD));
         if locked.state.progress() && locked.armed_since.is_some() {
             shared.wake_program.notify();
         }

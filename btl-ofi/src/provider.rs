@@ -82,6 +82,8 @@ pub fn default_sizes(provider: &str) -> (usize, usize) {
     match provider {
         "tcp" | "net" => (65 << 10, 256 << 10),
         "tcp;ofi_rxm" | "udp;ofi_rxd" | "psm3" => (16 << 10, 128 << 10),
+        // EFA does not cache the registrations that a program asks for.
+        "efa" => (64 << 10, 1 << 20),
         _ => (16 << 10, (16 << 10) - 64),
     }
 }

@@ -63,8 +63,9 @@ impl Hello {
 
 /// The length of the global route header, which precedes every datagram in a receive buffer.
 const GRH_LEN: usize = 40;
-/// The depth of each queue. A hello that is dropped at a full queue is sent again.
-const DEPTH: u32 = 96;
+/// The least and the greatest depth of each queue. A hello that is dropped at a full queue is sent
+/// again.
+const DEPTHS: (u32, u32) = (96, 2048);
 /// How long a port whose link address could not be found is left alone, at first and at most.
 /// Looking for it blocks the thread for a second.
 const UNRESOLVED_PAUSES: (Duration, Duration) = (Duration::from_secs(4), Duration::from_secs(128));
@@ -81,6 +82,7 @@ pub struct ConnectionQp {
     receives: Arc<SharedReceiveQueue>,
     /// The slots for receives, followed by those for sends.
     pool: BufferPool,
+    depth: u32,
     free_send_slots: Vec<u32>,
     neighbours: FxHashMap<([u8; 16], u16), Neighbour>,
     pub port: LocalPort,
@@ -88,19 +90,31 @@ pub struct ConnectionQp {
 
 impl ConnectionQp {
     const SLOT_LEN: usize = GRH_LEN + size_of::<Hello>();
-    pub const PINNED_BYTES: usize = 2 * DEPTH as usize * Self::SLOT_LEN;
 
-    pub fn new(port: &LocalPort) -> io::Result<Self> {
-        let completions = CompletionQueue::new(&port.device, 2 * DEPTH)?;
-        let receives = SharedReceiveQueue::new(&port.device, DEPTH)?;
-        let pool = BufferPool::new(slice::from_ref(&port.device), 2 * DEPTH, Self::SLOT_LEN)?;
-        receives.post((0..DEPTH).map(|slot| (slot.into(), pool.whole_slot_sge(slot))))?;
+    /// Returns the depth for a job all of whose ranks may call at once. The buffers take at most a
+    /// hundredth of the memory that may be locked.
+    pub fn depth_for(ranks: u32, lockable_bytes: usize) -> u32 {
+        let affordable =
+            (lockable_bytes / 100 / Self::pinned_bytes(1)).try_into().unwrap_or(u32::MAX);
+        ranks.min(affordable).clamp(DEPTHS.0, DEPTHS.1)
+    }
+
+    pub fn pinned_bytes(depth: u32) -> usize {
+        2 * depth as usize * Self::SLOT_LEN
+    }
+
+    pub fn new(port: &LocalPort, depth: u32) -> io::Result<Self> {
+        let completions = CompletionQueue::new(&port.device, 2 * depth)?;
+        let receives = SharedReceiveQueue::new(&port.device, depth)?;
+        let pool = BufferPool::new(slice::from_ref(&port.device), 2 * depth, Self::SLOT_LEN)?;
+        receives.post((0..depth).map(|slot| (slot.into(), pool.whole_slot_sge(slot))))?;
         Ok(Self {
-            queue_pair: QueuePair::new_datagram(port, &completions, &receives, DEPTH)?,
+            queue_pair: QueuePair::new_datagram(port, &completions, &receives, depth)?,
             completions,
             receives,
             pool,
-            free_send_slots: (DEPTH..2 * DEPTH).collect(),
+            depth,
+            free_send_slots: (depth..2 * depth).collect(),
             neighbours: FxHashMap::default(),
             port: port.clone(),
         })
@@ -154,7 +168,7 @@ impl ConnectionQp {
             }
             for completion in completions.drain(..) {
                 let slot = completion.id as u32;
-                if slot >= DEPTH {
+                if slot >= self.depth {
                     self.free_send_slots.push(slot);
                     continue;
                 }

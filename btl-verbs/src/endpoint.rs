@@ -80,6 +80,8 @@ pub struct Endpoint {
     pub last_request_id: u64,
     /// Since when requests for a connection have failed.
     pub unreachable_since: Option<Instant>,
+    /// The connections in a row that have failed before they had carried anything.
+    pub fruitless_connections: u32,
     /// Convoy wants to send, and so must hear of it if no connection can be made.
     pub is_wanted: bool,
     /// Convoy wants a connection to be made as soon as one can be.
@@ -109,6 +111,7 @@ impl Endpoint {
             next_rail_request: None,
             last_request_id: 0,
             unreachable_since: None,
+            fruitless_connections: 0,
             is_wanted: false,
             is_probing: false,
             is_leaving: false,

@@ -13,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::connection_qp::ConnectionQp;
-use crate::ibv::AsyncError;
+use crate::ibv::AsyncEvent;
 use crate::settings::Settings;
 use crate::state::{Datagram, State};
 
@@ -86,24 +86,26 @@ struct Worker {
 
 impl Worker {
     /// Past this many, the oldest are dropped. Their senders' timers have run out by then.
-    const MAX_UNSENT: usize = 1024;
+    const MAX_UNSENT: usize = 4096;
 
     fn run(mut self) {
         let mut should_exit = false;
         while !should_exit {
             self.shared.wake_manager.clear();
+            // The lock may take long to get, and the answers that come meanwhile have not been read.
+            let now = Instant::now();
             let hellos = Vec::from_iter(self.connection_qps.iter_mut().map(ConnectionQp::receive));
             let mut state = self.shared.state.lock();
-            let now = Instant::now();
             for (rail, hellos) in hellos.into_iter().enumerate() {
-                while let Some(error) = self.connection_qps[rail].port.device.next_async_error() {
-                    state.handle_device_error(rail, error);
+                while let Some(event) = self.connection_qps[rail].port.device.next_async_event() {
+                    state.handle_event(rail, event);
                 }
                 match hellos {
                     Ok(hellos) => state.handle_hellos(rail, &hellos, now),
                     Err(error) => {
-                        let error = AsyncError { description: error.to_string(), queue_pair: None };
-                        state.handle_device_error(rail, error);
+                        let error =
+                            AsyncEvent::Error { description: error.to_string(), queue_pair: None };
+                        state.handle_event(rail, error);
                     }
                 }
             }

@@ -124,6 +124,7 @@ impl RegistrationCache {
             settings.relaxed_ordering == 1 || settings.relaxed_ordering < 0 && system::is_amd();
         Self {
             max_idle: devices.iter().map(share).fold(MAX_IDLE_ENTRIES, usize::min),
+            max_pinned_bytes: settings.max_pinned.saturating_mul(devices.len()).min(lockable_bytes),
             devices: devices.into_iter().map(Some).collect(),
             entries: Slab::new(),
             reusable: BTreeSet::new(),
@@ -133,7 +134,6 @@ impl RegistrationCache {
             is_denied: matches!(monitor, Monitor::Denied(_)),
             monitor,
             pinned_bytes: 0,
-            max_pinned_bytes: settings.max_pinned.min(lockable_bytes),
             message_bytes: 0,
             message_share: PINNED_BYTES_PER_HOST / ranks,
             should_warn: lockable_bytes < settings.max_pinned,
@@ -180,7 +180,7 @@ impl RegistrationCache {
             self.counters.registrations_reused.add(1);
             return Some(id);
         }
-        self.make_room(host, pages.len(), is_window)?;
+        self.make_room(host, pages.len(), purpose)?;
         let (per_device, access) = self.register_with_all(host, &bytes, &pages, purpose)?;
         let is_reusable = access == Access::Writable && !is_window;
         // If part of a page is promised to stay mapped, then the whole page stays mapped.
@@ -207,8 +207,10 @@ impl RegistrationCache {
         Some(id)
     }
 
-    /// Drops idle entries until `len` more bytes fit. One message may exceed the rank's share.
-    fn make_room(&mut self, host: &Host, len: usize, is_window: bool) -> Option<()> {
+    /// Drops idle entries until `len` more bytes fit. One message that is being sent may exceed the
+    /// rank's share, and so may the few pieces that are being read.
+    fn make_room(&mut self, host: &Host, len: usize, purpose: RegistrationPurpose) -> Option<()> {
+        let is_window = purpose == RegistrationPurpose::Window;
         let bytes_to_pin = len * self.devices.len();
         let is_over_limit = |it: &Self| it.pinned_bytes + bytes_to_pin > it.max_pinned_bytes;
         while bytes_to_pin <= self.max_pinned_bytes
@@ -221,7 +223,8 @@ impl RegistrationCache {
             self.warn_of_limit(host);
             return None;
         }
-        (is_window || self.message_bytes < self.message_share).then_some(())
+        (purpose != RegistrationPurpose::Source || self.message_bytes < self.message_share)
+            .then_some(())
     }
 
     pub fn release(&mut self, id: usize) {
@@ -232,6 +235,7 @@ impl RegistrationCache {
         } else if entry.reference_count == 0 {
             self.idle.insert(entry.last_used, id);
         }
+        while self.message_bytes > self.message_share && self.evict_oldest_idle().is_some() {}
     }
 
     /// Notes a promise that `bytes` stay mapped, so that their registration can be reused without

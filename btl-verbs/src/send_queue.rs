@@ -35,6 +35,8 @@ pub struct SendQueue {
     pub contact: Contact,
     /// It is on a further rail and the peer has asked for it, so only the peer posts requests.
     pub is_passive: bool,
+    /// The queue pair is in the error state, and has completed the last receive that it had begun.
+    pub has_had_last_receive: bool,
     /// The requests other than frames that wait for room.
     pub queued: VecDeque<(WorkRequest, Purpose)>,
     /// For each outstanding signalled request, the unsignalled frames before it, and its purpose.
@@ -51,6 +53,7 @@ impl SendQueue {
             id,
             contact,
             is_passive,
+            has_had_last_receive: false,
             queued: VecDeque::new(),
             signalled: VecDeque::with_capacity(4),
             entries_in_use: 0,

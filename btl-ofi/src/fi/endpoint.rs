@@ -44,6 +44,8 @@ pub struct Completion {
     pub id: Option<u64>,
     /// The length of a received message, or why the operation has failed.
     pub outcome: Result<usize, String>,
+    /// The operation was cancelled, or its message was longer than any that a peer sends.
+    pub is_void: bool,
 }
 
 pub enum Posted {
@@ -318,7 +320,11 @@ impl Endpoint {
         unsafe {
             let count = op!(self.completions.0, ops.read(batch.cast(), MAX_COMPLETIONS_PER_POLL));
             for entry in (0..count).map(|index| batch.offset(index)) {
-                into.push(Completion { id: id_of((*entry).op_context), outcome: Ok((*entry).len) });
+                into.push(Completion {
+                    id: id_of((*entry).op_context),
+                    outcome: Ok((*entry).len),
+                    is_void: false,
+                });
             }
             if count == -(FI_EAVAIL as isize) {
                 into.extend(self.next_failure());
@@ -336,7 +342,8 @@ impl Endpoint {
             let fi_cq_err_entry { op_context, err, prov_errno, .. } = entries[0];
             let cause =
                 format!("{} (the provider's code is {prov_errno})", self.library.describe(err));
-            (count > 0).then(|| Completion { id: id_of(op_context), outcome: Err(cause) })
+            let is_void = err == libc::ECANCELED || err == FI_ETRUNC as c_int;
+            (count > 0).then(|| Completion { id: id_of(op_context), outcome: Err(cause), is_void })
         }
     }
 }

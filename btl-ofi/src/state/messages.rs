@@ -45,8 +45,14 @@ impl State {
     ) -> bool {
         let Some(destination) = self.destination(host, to) else { return false };
         let link = self.links.get_mut(&to).expect("a peer with a destination has a link");
-        // A peer that computes keeps its slots, so it gets only a share of those that are left.
-        if link.slots_held >= self.free_send_slots.len() {
+        // A peer that computes keeps its slots, so it gets only a share of those that are left. The last
+        // quarter is for peers that have none.
+        let reserve = if link.slots_held == 0 {
+            0
+        } else {
+            (self.pool.contexts.len() - self.pool.receives) / 4
+        };
+        if link.slots_held + reserve >= self.free_send_slots.len() {
             return false;
         }
         let slot = self.free_send_slots.pop().expect("more are free than the peer holds");
@@ -66,7 +72,7 @@ impl State {
         link.next_to_send.number = link.next_to_send.number.wrapping_add(1);
         link.slots_held += 1;
         link.unposted.push_back((slot, len));
-        self.slot_owners[slot] = to;
+        self.slot_owners[slot] = Some(to);
         self.has_posted = true;
         self.post_messages(to);
         true

@@ -49,8 +49,8 @@ impl Pool {
 pub struct State {
     pool: Pool,
     free_send_slots: Vec<usize>,
-    /// The peer that each slot was last sent to.
-    slot_owners: Vec<u32>,
+    /// The peer that each slot was last sent to, unless that has been forgotten.
+    slot_owners: Vec<Option<u32>>,
     /// The slots for which no receive is posted.
     idle_receive_slots: Vec<usize>,
     /// Only the peers that this process has talked to have one.
@@ -119,7 +119,7 @@ impl State {
         let mut state = Self {
             pool: Pool { registration, memory, contexts, slot_len, receives },
             free_send_slots: (receives..slots).rev().collect(),
-            slot_owners: vec![0; slots],
+            slot_owners: vec![None; slots],
             idle_receive_slots: (0..receives).collect(),
             links: FxHashMap::default(),
             scheduled: Vec::new(),
@@ -171,7 +171,9 @@ impl State {
     }
 
     fn schedule(&mut self, peer: u32) {
-        if !self.scheduled.contains(&peer) {
+        if let Some(link) = self.links.get_mut(&peer)
+            && !std::mem::replace(&mut link.is_scheduled, true)
+        {
             self.scheduled.push(peer);
         }
     }
@@ -223,21 +225,31 @@ impl State {
     }
 
     #[inline]
-    fn handle(&mut self, Completion { id, outcome }: Completion, host: &Host, sink: &mut Sink) {
+    fn handle(
+        &mut self,
+        Completion { id, outcome, is_void }: Completion,
+        host: &Host,
+        sink: &mut Sink,
+    ) {
         match (id.map(|id| id as usize), outcome) {
             (Some(slot), outcome) if slot < self.pool.receives => {
-                // A message that has failed is its sender's to report.
-                if let Ok(len) = outcome {
+                match outcome {
                     // SAFETY: the receive has completed, and is posted again only later.
-                    self.receive(unsafe { self.pool.slot(slot, len).as_ref() }, host, sink);
+                    Ok(len) => self.receive(unsafe { self.pool.slot(slot, len).as_ref() }, host, sink),
+                    Err(_) if is_void || self.is_closing => {}
+                    // Nothing tells whose message is lost.
+                    Err(cause) => sink.failed(&format!(
+                        "a receive over libfabric has failed: {cause}. Check that every rank is still running."
+                    )),
                 }
                 self.idle_receive_slots.push(slot);
             }
             (Some(slot), outcome) if slot < self.pool.contexts.len() => {
-                let peer = self.slot_owners[slot];
                 self.free_send_slots.push(slot);
-                if let Some(link) = self.links.get_mut(&peer) {
-                    link.slots_held = link.slots_held.saturating_sub(1);
+                if let Some(peer) = self.slot_owners[slot]
+                    && let Some(link) = self.links.get_mut(&peer)
+                {
+                    link.slots_held -= 1;
                     outcome.err().inspect(|cause| self.fail(peer, cause));
                 }
             }
@@ -259,6 +271,7 @@ impl State {
         for peer in std::mem::take(&mut self.scheduled) {
             made_progress |= self.send_bye_if_due(host, peer);
             let Some(link) = self.links.get_mut(&peer) else { continue };
+            link.is_scheduled = false;
             let has_work = !link.unposted.is_empty() || link.is_bye_due();
             match &mut link.failure {
                 Some((cause, is_reported @ false)) if link.reads == 0 => {
@@ -299,8 +312,12 @@ impl State {
     pub fn forget(&mut self, host: &Host, peer: u32) -> bool {
         self.disconnect(host, peer);
         let has_left = !self.is_disconnecting(host, peer);
-        if has_left {
-            self.links.remove(&peer);
+        if has_left && let Some(link) = self.links.remove(&peer) {
+            self.free_send_slots.extend(link.unposted.into_iter().map(|(slot, _)| slot));
+            self.slot_owners
+                .iter_mut()
+                .filter(|owner| **owner == Some(peer))
+                .for_each(|owner| *owner = None);
             self.scheduled.retain(|&other| other != peer);
         }
         has_left

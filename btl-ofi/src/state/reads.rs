@@ -39,7 +39,7 @@ impl Read {
 }
 
 impl State {
-    /// The providers for which registering is slow keep a cache of their own.
+    /// Nothing is cached here. Most providers for which registering is slow keep a cache of their own.
     pub fn register(&mut self, memory: Region) -> Option<Key> {
         let registration = self.endpoint.register(memory, FI_REMOTE_READ).ok()?;
         let (base, key, len) = (registration.base, registration.key(), memory.len() as u64);
@@ -84,30 +84,34 @@ impl State {
 
     /// Returns whether the provider has taken any of the reads that wait.
     pub(super) fn post_reads(&mut self) -> bool {
-        let mut taken = 0;
-        while let Some(&key) = self.unposted_reads.get(taken)
-            && self.reads.len() - (self.unposted_reads.len() - taken) < MAX_READS
-        {
+        let mut unposted = std::mem::take(&mut self.unposted_reads);
+        let (before, mut refusing) = (unposted.len(), Vec::new());
+        let mut under_way = self.reads.len() - before;
+        unposted.retain(|&key| {
             let Read { context, peer, from, remote, into, local, .. } = &*self.reads[key];
             let posted = match &self.links[peer].failure {
                 Some((cause, _)) => Posted::Failed(cause.clone()),
+                None if under_way >= MAX_READS || refusing.contains(peer) => return true,
                 // SAFETY: the caller of `get` keeps the memory, and the box keeps the context.
                 None => unsafe {
                     self.endpoint.read(*into, local.as_ref(), *from, *remote, context)
                 },
             };
             match posted {
-                Posted::Yes => {}
-                Posted::Later => break,
+                Posted::Yes => under_way += 1,
+                Posted::Later => {
+                    refusing.push(*peer);
+                    return true;
+                }
                 Posted::Failed(cause) => {
                     let (peer, _) = self.remove_read(key);
                     self.fail(peer, &cause);
                 }
             }
-            taken += 1;
-        }
-        self.unposted_reads.drain(..taken);
-        taken > 0
+            false
+        });
+        self.unposted_reads = unposted;
+        self.unposted_reads.len() < before
     }
 
     pub(super) fn finish_read(

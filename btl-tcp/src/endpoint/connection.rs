@@ -131,10 +131,18 @@ impl Endpoint {
             {
                 self.finish_closing(resources);
             }
-            ConnectProgress::PeerDisconnected | ConnectProgress::Failed(_)
+            progress @ (ConnectProgress::PeerDisconnected | ConnectProgress::Failed(_))
                 if self.is_expendable() =>
             {
-                self.reset(self.contact.clone(), self.peer());
+                // The peer may still hold the lane, and resume it over another link with data.
+                let may_resume = matches!(progress, ConnectProgress::Failed(_))
+                    && self.peer_generation != 0
+                    && self.end_position.is_none();
+                if may_resume {
+                    self.set_state(State::Unused);
+                } else {
+                    self.reset(self.contact.clone(), self.peer());
+                }
                 self.unreachable_since = Some(Instant::now());
                 resources.pending_reports.should_retry = true;
             }

@@ -100,11 +100,11 @@ pub struct Gid {
     pub kind: u32,
 }
 
-/// An asynchronous event that reports an error.
-pub struct AsyncError {
-    pub description: String,
-    /// The queue pair that has failed, or `None` if the whole device has.
-    pub queue_pair: Option<u32>,
+pub enum AsyncEvent {
+    /// An error of one queue pair, or else of the whole device.
+    Error { description: String, queue_pair: Option<u32> },
+    /// A queue pair in the error state will take no more from its shared receive queue.
+    LastReceive { queue_pair: u32 },
 }
 
 /// A device context and its protection domain.
@@ -187,9 +187,9 @@ impl Device {
         unsafe { BorrowedFd::borrow_raw((*self.context).async_fd) }
     }
 
-    /// Acknowledges pending asynchronous events until it finds an error, and returns that. A port
+    /// Acknowledges pending asynchronous events until one matters, and returns that. A port
     /// that goes down is no error, since it may be back before any queue pair has given up.
-    pub fn next_async_error(&self) -> Option<AsyncError> {
+    pub fn next_async_event(&self) -> Option<AsyncEvent> {
         use ibv_event_type::*;
         let mut storage = MaybeUninit::<ibv_async_event>::zeroed();
         let event = storage.as_mut_ptr();
@@ -207,10 +207,15 @@ impl Device {
                 ]);
                 let device_error =
                     find_code_in([IBV_EVENT_DEVICE_FATAL, IBV_EVENT_CQ_ERR, IBV_EVENT_SRQ_ERR]);
-                let queue_pair = queue_pair_error.map(|_| (*(*event).element.qp).qp_num);
+                let is_last_receive = code == IBV_EVENT_QP_LAST_WQE_REACHED as u32;
+                let queue_pair = (is_last_receive || queue_pair_error.is_some())
+                    .then(|| (*(*event).element.qp).qp_num);
                 ibv_ack_async_event(event);
+                if let Some(queue_pair) = queue_pair.filter(|_| is_last_receive) {
+                    return Some(AsyncEvent::LastReceive { queue_pair });
+                }
                 if let Some(kind) = queue_pair_error.or(device_error) {
-                    return Some(AsyncError {
+                    return Some(AsyncEvent::Error {
                         description: string_from_c(ibv_event_type_str(kind)),
                         queue_pair,
                     });

@@ -15,6 +15,8 @@ use crate::settings::Settings;
 const DEFAULT_LIMIT: usize = 1536;
 /// The fewest with which a request and a connection can exist together.
 const LEAST_LIMIT: usize = 2;
+/// A limit that has been lowered doubles again after this long.
+const RECOVERY_INTERVAL: Duration = Duration::from_secs(5);
 /// A connection lasts at least this long, so that it can carry what it was made for.
 const LEAST_AGE: Duration = Duration::from_millis(10);
 /// The most connections that are closed at a time, and the least time between two such batches.
@@ -23,6 +25,9 @@ const BATCH_INTERVAL: Duration = Duration::from_millis(1);
 
 pub struct ConnectionCache {
     pub limit: usize,
+    /// The limit unless the device has refused a queue pair, and when it was last changed for that.
+    full_limit: usize,
+    changed_at: Instant,
     /// The queue pairs that exist for peers, and that have ever been made.
     in_use: usize,
     pub made: usize,
@@ -45,12 +50,18 @@ impl ConnectionCache {
         };
         Self {
             limit: limit.max(LEAST_LIMIT),
+            full_limit: limit.max(LEAST_LIMIT),
+            changed_at: Instant::now(),
             in_use: 0,
             made: 0,
             open: FxHashSet::default(),
             is_room_wanted: false,
             last_batch: None,
         }
+    }
+
+    pub fn has_room_for(&self, count: usize) -> bool {
+        self.in_use + count <= self.limit
     }
 
     pub fn is_half_free(&self) -> bool {
@@ -61,7 +72,12 @@ impl ConnectionCache {
 impl State {
     /// Returns whether a queue pair may be made. If not, a poll will close some connections.
     pub(super) fn ask_for_room(&mut self) -> bool {
-        let is_full = self.cache.in_use >= self.cache.limit;
+        let cache = &mut self.cache;
+        if cache.limit < cache.full_limit && cache.changed_at.elapsed() >= RECOVERY_INTERVAL {
+            (cache.limit, cache.changed_at) =
+                (cache.full_limit.min(2 * cache.limit), Instant::now());
+        }
+        let is_full = !cache.has_room_for(1);
         self.needs_poll |= is_full && !self.cache.is_room_wanted;
         self.cache.is_room_wanted |= is_full;
         !is_full
@@ -85,6 +101,7 @@ impl State {
             self.counters.queue_pairs.set(self.cache.in_use as u64);
         } else if self.has_connection_to_close() {
             self.cache.limit = self.cache.limit.min(self.cache.in_use / 2).max(LEAST_LIMIT);
+            self.cache.changed_at = Instant::now();
             self.ask_for_room();
         }
         result

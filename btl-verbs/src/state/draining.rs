@@ -16,12 +16,20 @@ use super::State;
 use super::requesting::next_repeat;
 use crate::connection_qp::{Hello, Kind};
 use crate::endpoint::{CloseProgress, Ending, Endpoint, Phase};
-use crate::ibv::AsyncError;
+use crate::ibv::AsyncEvent;
+use crate::rail::Owner;
 use crate::send_queue::{Contact, Purpose, SendQueue};
 
 /// How long the device may take to flush an endpoint. A flush involves no other host, so a device
 /// that takes this long is broken, and the job ends.
 const FLUSH_TIME_LIMIT: Duration = Duration::from_secs(10);
+/// How long to wait for the device to say that a queue pair will complete no more receives. An adapter
+/// takes microseconds, and some versions of Soft-RoCE never say it.
+const LAST_RECEIVE_TIME_LIMIT: Duration = Duration::from_millis(20);
+/// A peer has failed after so many connections in a row have failed young, having carried nothing
+/// but their marker. That is how a path looks that passes hellos and drops long packets.
+const MAX_FRUITLESS_CONNECTIONS: u32 = 5;
+const YOUNG: Duration = Duration::from_secs(60);
 /// How long a `Bye` is repeated. A peer that misses it finds out by its next send.
 const FAREWELL_TIME_LIMIT: Duration = Duration::from_millis(500);
 
@@ -53,7 +61,12 @@ impl State {
     /// Ends a connection one of whose queue pairs has failed.
     #[cold]
     pub(super) fn lose(&mut self, index: usize, queue: usize, cause: &str) {
-        let (endpoint, now) = (&self.endpoints[index], Instant::now());
+        let (endpoint, now) = (&mut self.endpoints[index], Instant::now());
+        if let Phase::Open { since } = endpoint.phase {
+            let is_fruitless = now - since < YOUNG && endpoint.frames.confirmed <= 1;
+            endpoint.fruitless_connections =
+                if is_fruitless { endpoint.fruitless_connections + 1 } else { 0 };
+        }
         let Contact { rail, port, .. } = endpoint.queues[queue].contact;
         // A peer that has sent its `Close` needs nothing more, and may have exited.
         let is_harmless = endpoint.close.is_received && self.is_closing;
@@ -103,6 +116,11 @@ impl State {
     /// Takes each ending endpoint as far as it can go, and returns whether any has ended.
     pub(super) fn advance_endings(&mut self, host: &Host, sink: &mut Sink) -> bool {
         let (now, mut flushed) = (Instant::now(), Vec::new());
+        // A program that has been computing may have left the flush's completions unread.
+        let is_overdue = |&index: &usize| matches!(&self.endpoints[index].phase, Phase::Draining(it) if now - it.since >= FLUSH_TIME_LIMIT);
+        if self.ending.iter().any(is_overdue) {
+            self.poll_until_empty(sink);
+        }
         for index in mem::take(&mut self.ending) {
             let endpoint = &self.endpoints[index];
             if endpoint.is_idle() {
@@ -114,7 +132,13 @@ impl State {
             let is_flushing = |queue: &SendQueue| {
                 queue.awaits_completion() && !self.rails[queue.contact.rail].is_dead
             };
+            let may_receive = endpoint.queues.first().is_some_and(|it| !it.has_had_last_receive);
             match &endpoint.phase {
+                Phase::Draining(ending)
+                    if may_receive && now - ending.since < LAST_RECEIVE_TIME_LIMIT =>
+                {
+                    self.ending.push(index)
+                }
                 Phase::Draining(_) if !endpoint.queues.iter().any(is_flushing) => {
                     flushed.push(index)
                 }
@@ -149,8 +173,11 @@ impl State {
         (endpoint.is_leaving, endpoint.is_wanted, endpoint.next_rail_request) =
             (false, false, None);
         let time_limit = Duration::from_secs(self.settings.connect_timeout);
+        // Nobody has called the peer while this end waited for a poll.
+        endpoint.unreachable_since = endpoint.unreachable_since.map(|it| it + (now - ending.since));
         let is_final = ending.cause.is_some()
-            && endpoint.unreachable_since.is_some_and(|it| now - it >= time_limit);
+            && (endpoint.unreachable_since.is_some_and(|it| now - it >= time_limit)
+                || endpoint.fruitless_connections >= MAX_FRUITLESS_CONNECTIONS);
         endpoint.has_failed |= is_final;
 
         if let (Some(&SendQueue { contact, id, .. }), None) =
@@ -229,16 +256,27 @@ impl State {
     }
 
     /// `rail` is any of the device's rails.
-    pub fn handle_device_error(
-        &mut self,
-        rail: usize,
-        AsyncError { description, queue_pair }: AsyncError,
-    ) {
-        let cause = format!("the device reports \"{description}\". Check the kernel's log");
-        let Some(number) = queue_pair else { return self.give_up_device(rail, &cause) };
-        let rails = self.rails.iter().filter(|it| it.device_index == self.rails[rail].device_index);
-        if let Some(&owner) = { rails }.find_map(|rail| rail.owners.get(&number)) {
-            self.lose(owner.endpoint, owner.queue, &cause);
+    pub fn handle_event(&mut self, rail: usize, event: AsyncEvent) {
+        let owner_of = |number| {
+            let rails =
+                self.rails.iter().filter(|it| it.device_index == self.rails[rail].device_index);
+            { rails }.find_map(|rail| rail.owners.get(&number)).copied()
+        };
+        match event {
+            AsyncEvent::LastReceive { queue_pair } => {
+                if let Some(Owner { endpoint, queue }) = owner_of(queue_pair) {
+                    self.endpoints[endpoint].queues[queue].has_had_last_receive = true;
+                    self.needs_poll = true;
+                }
+            }
+            AsyncEvent::Error { description, queue_pair } => {
+                let cause = format!("the device reports \"{description}\". Check the kernel's log");
+                match queue_pair.map(owner_of) {
+                    None => self.give_up_device(rail, &cause),
+                    Some(Some(owner)) => self.lose(owner.endpoint, owner.queue, &cause),
+                    Some(None) => {}
+                }
+            }
         }
     }
 

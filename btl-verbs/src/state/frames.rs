@@ -75,7 +75,9 @@ impl State {
         if matches!(endpoint.phase, Phase::Unconnected) {
             self.wait_to_request(index);
         }
-        Some(index)
+        // Only a poll makes room, so a frame that was taken now might wait for the program's next call.
+        let is_waiting = matches!(self.endpoints[index].phase, Phase::Waiting);
+        (!is_waiting || self.cache.has_room_for(self.waiting.len())).then_some(index)
     }
 
     /// A peer that computes or does not answer keeps its slots for long. So the last quarter of the

@@ -138,11 +138,12 @@ impl State {
         let lockable = system::lockable_bytes().unwrap_or(usize::MAX);
         let sizes = PoolSizes::new(&settings, lockable / 2 / ports.len());
         let pools_len = (sizes.sends + sizes.receives) as usize * sizes.slot_len;
-        let pinned = ports.len() * (pools_len + ConnectionQp::PINNED_BYTES);
+        let depth = ConnectionQp::depth_for(host.ranks(), lockable / ports.len());
+        let pinned = ports.len() * (pools_len + ConnectionQp::pinned_bytes(depth));
 
         let (mut devices, mut rails, mut connection_qps) = (Vec::new(), Vec::new(), Vec::new());
         for (port, published) in ports.into_iter().zip(&mut address.ports) {
-            let connection_qp = ConnectionQp::new(&port)?;
+            let connection_qp = ConnectionQp::new(&port, depth)?;
             *published = PortAddress { connection_qp: connection_qp.number(), ..port.address };
             connection_qps.push(connection_qp);
             let known = devices.iter().position(|it: &Arc<Device>| Arc::ptr_eq(it, &port.device));

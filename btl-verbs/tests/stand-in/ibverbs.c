@@ -210,6 +210,11 @@ static void run_stalled(void) {
     }
 }
 
+/* An event is the number of a queue pair that has had its last receive, or 0 for the adapter's death. */
+static void raise_event(struct ibv_context *context, uint32_t event) {
+    REQUIRE(write(OF(context, context)->events, &event, sizeof event) == sizeof event);
+}
+
 /* The adapter's own work: it repeats requests, and reports its death. */
 static void *tick(void *unused) {
     for (int count = 0;; count++, usleep(stalled ? 200 : 2000)) {
@@ -217,7 +222,7 @@ static void *tick(void *unused) {
         lock();
         run_stalled();
         for (struct context *it = contexts; it && count % 50 == 0; it = it->next)
-            if (adapter(&it->public)->is_dead && !it->has_died++) REQUIRE(write(it->events, "", 1) == 1);
+            if (adapter(&it->public)->is_dead && !it->has_died++) raise_event(&it->public, 0);
         unlock();
     }
     return unused;
@@ -382,8 +387,10 @@ int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 
 }
 
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event) {
-    event->event_type = IBV_EVENT_DEVICE_FATAL;
-    return read(context->async_fd, &(char){0}, 1) == 1 ? 0 : -1;
+    static _Thread_local struct ibv_qp pair;
+    if (read(context->async_fd, &pair.qp_num, sizeof pair.qp_num) <= 0) return -1;
+    *event = (struct ibv_async_event){{.qp = &pair}, pair.qp_num ? IBV_EVENT_QP_LAST_WQE_REACHED : IBV_EVENT_DEVICE_FATAL};
+    return 0;
 }
 
 void ibv_ack_async_event(struct ibv_async_event *event) { (void)event; }
@@ -503,6 +510,7 @@ int ibv_modify_qp(struct ibv_qp *public, struct ibv_qp_attr *wanted, int mask) {
     if (mask & IBV_QP_TIMEOUT) OF(queue_pair, public)->timeout = 4.096e-6 * (1L << wanted->timeout) * (wanted->retry_cnt + 1);
     run(OF(queue_pair, public));
     unlock();
+    if (wanted->qp_state == IBV_QPS_ERR) raise_event(public->context, public->qp_num);
     return 0;
 }
 

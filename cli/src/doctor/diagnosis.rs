@@ -206,10 +206,7 @@ pub fn check_rdma(all: &[HostFacts]) -> Vec<Finding> {
 fn check_host_rdma(
     HostFacts { host, ports, locked_bytes, verbs, ofi, .. }: &HostFacts,
 ) -> Vec<Finding> {
-    if ofi.is_ok() {
-        return vec![fine(format!("{host} has a fast network that libfabric serves"))];
-    }
-    if ports.is_empty() {
+    if ports.is_empty() && ofi.is_err() {
         let what = format!("{host} has no RDMA port, so its messages go over TCP");
         return vec![note(what, "if it has an adapter, load the driver")];
     }
@@ -228,6 +225,9 @@ fn check_host_rdma(
     };
     let mut findings: Vec<_> = ports.iter().map(check_port).collect();
     match verbs {
+        _ if ofi.is_ok() => {
+            findings.push(fine(format!("{host} has a fast network that libfabric serves")))
+        }
         Ok(warnings) => findings.extend(warnings.iter().map(|warning| {
             note(
                 format!("{host}: {warning}"),
