@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use convoy_plugin::{Header, Host, Key, Limits, Outcome, Region, Remote, Sink, Transport};
 use convoy_plugin_support::system::keeping_signals_and_affinity;
+use convoy_plugin_support::warn_of_unreached;
 use rustc_hash::FxBuildHasher;
 use rustix::rand::{GetRandomFlags, getrandom};
 use zerocopy::IntoBytes;
@@ -126,12 +127,7 @@ impl Transport for OfiBtl {
             }
             Ok(_) => return Ok(()),
         };
-        // Another job may have had no use for a network.
-        if peer < self.host.ranks() {
-            let (me, peer) = (self.host.describe(self.host.me()), self.host.describe(peer));
-            self.host
-                .warn("unreached", &format!("{me} does not use libfabric with {peer}: {reason}"));
-        }
+        warn_of_unreached(&self.host, "libfabric", peer, &reason);
         Err(reason)
     }
 

@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 use convoy_plugin::{Atomic, Header, Host, Key, Limits, Outcome, Region, Remote, Sink, Transport};
+use convoy_plugin_support::warn_of_unreached;
 use rustix::event::epoll;
 use zerocopy::IntoBytes;
 
@@ -123,11 +124,7 @@ impl Transport for VerbsBtl {
         let Err(reason) = theirs.and_then(|it| self.address.port_pairs_with(&it)) else {
             return Ok(());
         };
-        // Another job may have had no use for a network.
-        if peer < self.host.ranks() {
-            let (me, peer) = (self.host.describe(self.host.me()), self.host.describe(peer));
-            self.host.warn("unreached", &format!("{me} does not use verbs with {peer}: {reason}"));
-        }
+        warn_of_unreached(&self.host, "verbs", peer, &reason);
         Err(reason)
     }
 

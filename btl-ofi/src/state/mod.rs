@@ -181,7 +181,8 @@ impl State {
     /// Whether the provider has work that only a call into it will advance.
     pub fn is_busy(&self) -> bool {
         self.free_send_slots.len() + self.pool.receives < self.pool.contexts.len()
-            || !(self.reads.is_empty() && self.regions.is_empty())
+            || !self.reads.is_empty()
+            || self.has_readers()
     }
 
     pub fn has_readers(&self) -> bool {

@@ -5,6 +5,15 @@ pub mod system;
 #[doc(hidden)]
 pub use convoy_plugin::{Counter, Host};
 
+/// Warns that `network` does not reach a peer. A process of another job draws no warning, since that
+/// job may have had no use for a network.
+pub fn warn_of_unreached(host: &Host, network: &str, peer: u32, reason: &str) {
+    if peer < host.ranks() {
+        let (me, peer) = (host.describe(host.me()), host.describe(peer));
+        host.warn("unreached", &format!("{me} does not use {network} with {peer}: {reason}"));
+    }
+}
+
 /// Declares a plugin's parameters as the fields of `Settings`. The `lists` are texts.
 #[macro_export]
 macro_rules! settings {
