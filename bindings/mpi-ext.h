@@ -4,6 +4,9 @@
 
 #include "mpi.h"
 
+/* Fault tolerance, whose functions are in mpi.h. */
+#define OMPI_HAVE_MPI_EXT_FTMPI 1
+
 #define MPIX_CUDA_AWARE_SUPPORT 0
 #define MPIX_ROCM_AWARE_SUPPORT 0
 

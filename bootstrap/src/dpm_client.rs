@@ -94,8 +94,10 @@ impl DpmClient {
             (Backend::Agent(address), request) => launched::send_dpm_request(address, request),
             (Backend::Local(local), DpmRequest::Name(request)) => lock(&local.names).serve(request),
             // There is nothing to record. Each spawned job's launcher learns of connections from
-            // its own ranks.
-            (Backend::Local(_), DpmRequest::Connections { .. }) => Ok(DpmReply::Done),
+            // its own ranks. Only a job that mpiexec has started can be fault tolerant.
+            (Backend::Local(_), DpmRequest::Connections { .. } | DpmRequest::Abandon(_)) => {
+                Ok(DpmReply::Done)
+            }
             (Backend::Local(_), DpmRequest::ProfileSnapshot(_)) => {
                 Err("there is no mpiexec to keep it".into())
             }
@@ -136,9 +138,9 @@ impl Local {
         let (decoder, number) = (Decoder::new(MAX_REQUEST), request.family_position.number);
         let mut job = ChildJob { process, control, decoder, number, used_slots: UsedSlots::new() };
         match job.next_report() {
-            Some(ToParent::Started { counts, used_slots }) => {
+            Some(ToParent::Started { job: id, counts, used_slots }) => {
                 lock(&self.child_jobs).running.push(ChildJob { used_slots, ..job });
-                Ok(DpmReply::Spawned(counts))
+                Ok(DpmReply::Spawned(id, counts))
             }
             last_report => {
                 job.wait();
@@ -159,7 +161,7 @@ impl ChildJob {
 
     fn wait(mut self) {
         while let Some(report) = self.next_report() {
-            if let ToParent::Ended { status: status @ 1.. } = report {
+            if let ToParent::Ended { status: status @ 1.., .. } = report {
                 stdio::say(&format!("spawned job {} ended with status {status}", self.number));
             }
         }

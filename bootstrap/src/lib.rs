@@ -27,7 +27,7 @@ use convoy_core::{Result, ensure, error};
 pub use dpm_client::{DpmClient, start_failure_reason, start_launcher};
 pub use names::Names;
 pub use settings::{
-    DEFAULT_REMOTE_SHELL, DESCRIPTORS, LocalSettings, MappingSettings, RemoteSettings,
+    DEFAULT_REMOTE_SHELL, DESCRIPTORS, FtSettings, LocalSettings, MappingSettings, RemoteSettings,
     SlurmSettings,
 };
 pub use stdio::say;

@@ -20,7 +20,7 @@ convoy_core::parameters! {
         no_tree_spawn: bool = false, level 3, scope Readonly, synonyms ["plm_ssh_no_tree_spawn"];
         /// How many hosts each host logs in to. Those reach the rest, as a tree.
         radix: u32 = 32, level 5, scope Readonly, name "routed_radix", range 1..=1 << 16;
-        /// For how many seconds a host may be silent before the job is ended. 0 is for ever.
+        /// For how many seconds a host may be silent before it counts as lost. 0 is for ever.
         heartbeat_timeout: u32 = 20, level 3, scope Readonly, name "plm_heartbeat_timeout";
     }
 }
@@ -56,8 +56,19 @@ convoy_core::parameters! {
     }
 }
 
+convoy_core::parameters! {
+    pub struct FtSettings: "mpi_ft" {
+        /// Whether the job goes on when ranks or hosts die. `mpiexec --with-ft ulfm` sets it.
+        enable: bool = false, level 2, scope Readonly;
+        /// For how many milliseconds after a member's failure a collective that does not need that
+        /// member may still finish. Then it fails.
+        grace_milliseconds: u32 = 200, level 5, scope Readonly;
+    }
+}
+
 /// For every registry, the library's as well as the launcher's.
 pub const DESCRIPTORS: &[Component] = &[
+    Component::new("mpi", "ft", "Fault tolerance (ULFM).").parameters(FtSettings::DECLARED),
     Component::framework("odls", "Starts, signals and ends the ranks of a host.")
         .parameters(LocalSettings::DECLARED),
     Component::new("plm", "rsh", "Starts ranks on other hosts, over ssh.")

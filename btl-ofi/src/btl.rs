@@ -42,9 +42,7 @@ impl OfiBtl {
         let (library, mut reasons) = (Libfabric::get()?, Vec::new());
         for &name in providers {
             let offer = provider::choose(library.offers(name), name, settings, host.me() as usize);
-            let missing = || {
-                format!("libfabric offers no provider {} (see `fi_info`)", name.unwrap_or("at all"))
-            };
+            let missing = || provider::why_none_suits(&library.offers(name), name, settings);
             match offer.ok_or_else(missing).and_then(|offer| Self::new(host, settings, &offer)) {
                 Ok(btl) => return Ok(btl),
                 Err(reason) => reasons.push(reason),
@@ -55,6 +53,9 @@ impl OfiBtl {
 
     fn new(host: &Host, settings: &Settings, offer: &Offer) -> Result<Self, String> {
         let path = format!("{} on {}", offer.provider(), offer.domain());
+        if provider::serves_one_host(offer) && host.ranks_on_host() < host.ranks() {
+            return Err(format!("{path} reaches no other host"));
+        }
         let with_path = |cause: String| format!("cannot set up {path}: {cause}");
         let (default_slot_len, default_eager) = provider::default_sizes(&offer.provider());
         let or_default = |value, default| if value == 0 { default } else { value };
@@ -71,7 +72,8 @@ impl OfiBtl {
         let limits = Limits {
             eager: or_default(settings.eager_limit, default_eager),
             copied_frame: slot_len - OVERHEAD,
-            get: endpoint.max_read_len,
+            // A read cannot be taken back, and some providers wait for a dead peer without end.
+            get: if host.is_fault_tolerant() { 0 } else { endpoint.max_read_len },
             ..Limits::default()
         };
         let state = State::new(host, endpoint, address, settings.buffers).map_err(with_path)?;
@@ -84,6 +86,7 @@ impl Transport for OfiBtl {
     const HELP: &CStr = c"Messages over libfabric: EFA, Slingshot, Omni-Path and others.";
     const PRIORITY: i32 = 60;
     const CAN_FORGET: bool = true;
+    const CAN_EVICT: bool = true;
 
     fn declare(host: &Host) {
         Settings::read(host);
@@ -193,5 +196,9 @@ impl Transport for OfiBtl {
 
     fn forget(&mut self, peer: u32) -> bool {
         self.thread.with_state(|state| state.forget(&self.host, peer))
+    }
+
+    fn evict(&mut self, peer: u32) -> bool {
+        self.thread.with_state(|state| state.evict(peer))
     }
 }

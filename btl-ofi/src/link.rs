@@ -16,6 +16,8 @@ const ANSWER_TIME_LIMIT: Duration = Duration::from_secs(10);
 /// How long it waits for a send to complete after the exchange. The acknowledgement may have been
 /// lost when the peer exited.
 const LINGER: Duration = Duration::from_millis(500);
+/// How long a provider may refuse a peer's first message, as most do until they have a connection.
+pub const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(30);
 
 pub mod kind {
     pub const FRAME: u32 = 0;
@@ -64,6 +66,8 @@ pub struct Link {
     pub reads: usize,
     /// The messages that have been sent with no completion since the last that had one.
     pub injected: u32,
+    /// When the provider first refused the peer's first message.
+    refused_since: Option<Instant>,
     /// There is none between two generations.
     expected: Option<Position>,
     early: FxHashMap<Position, Vec<u8>>,
@@ -94,6 +98,14 @@ impl Link {
             self.must_answer_now = prefix.kind == kind::BYE;
         }
         true
+    }
+
+    /// Notes that the provider has refused a message, and returns whether to give the peer up.
+    pub fn has_timed_out_connecting(&mut self) -> bool {
+        let is_first = self.next_to_send.number as usize == self.unposted.len();
+        let since = self.refused_since.filter(|_| is_first).unwrap_or_else(Instant::now);
+        self.refused_since = Some(since).filter(|_| is_first && self.last_bye.is_none());
+        since.elapsed() >= CONNECT_TIME_LIMIT
     }
 
     pub fn hold(&mut self, position: Position, message: &[u8]) {

@@ -82,7 +82,7 @@ impl ProgressThread {
         }
         locked.armed_since = Some(Instant::now());
         self.shared.wake_thread.notify_one();
-        locked.state.is_leaving_any().then_some(PERIOD)
+        locked.state.awaits_time_limit().then_some(PERIOD)
     }
 
     pub fn disarm(&self) {

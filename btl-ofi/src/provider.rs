@@ -1,5 +1,6 @@
 //! Chooses a provider, and one of its adapters or interfaces.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -50,9 +51,9 @@ pub fn choose(
             && (name.is_some() || !NOT_FOR_JOBS.contains(&&*offer.provider()))
     });
     // A name such as `tcp` also brings the providers that are layered on that one.
-    let best = offers
-        .iter()
-        .min_by_key(|offer| (offer.domain() == "lo", Some(&*offer.provider()) != name))?;
+    let best = offers.iter().min_by_key(|offer| {
+        (offer.domain() == "lo", is_bridge(&offer.domain()), Some(&*offer.provider()) != name)
+    })?;
     let (provider, format, domain) = (best.provider(), best.address_format(), best.domain());
     offers.retain(|offer| offer.provider() == provider && offer.address_format() == format);
     // Interfaces may be on different networks, while the adapters of a fast one are all joined.
@@ -70,6 +71,28 @@ pub fn choose(
     }
     offers.dedup_by_key(|offer| offer.domain());
     Some(offers.swap_remove(turn % offers.len()))
+}
+
+/// Says why [`choose`] has found nothing among these offers.
+pub fn why_none_suits(offers: &[Offer], name: Option<&str>, settings: &Settings) -> String {
+    let domains = Vec::from_iter(BTreeSet::from_iter(offers.iter().map(Offer::domain)));
+    if domains.is_empty() || settings.domain_include.is_empty() {
+        return format!(
+            "libfabric offers no provider {} (see `fi_info`)",
+            name.unwrap_or("at all")
+        );
+    }
+    let (wanted, domains) = (&settings.domain_include, domains.join(", "));
+    format!("btl_ofi_domain_include = {wanted} names none of the domains here, which are {domains}")
+}
+
+pub fn serves_one_host(offer: &Offer) -> bool {
+    offer.domain() == "lo" || ["shm", "sm2"].contains(&&*offer.provider())
+}
+
+/// A bridge such as `docker0` mostly joins containers, and has the same address on every host.
+fn is_bridge(interface: &str) -> bool {
+    Path::new("/sys/class/net").join(interface).join("bridge").exists()
 }
 
 fn runs_on_ip(provider: &str) -> bool {

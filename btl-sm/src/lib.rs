@@ -278,6 +278,15 @@ impl Btl for Sm {
         }
     }
 
+    /// Nothing here borrows memory beyond a call. A lock that the peer holds is taken over by the
+    /// first rank that needs it.
+    fn evict(&mut self, peer: Peer, sink: &mut dyn Sink) -> Poll<()> {
+        if let Some(module) = self.module.as_mut().filter(|it| it.local_rank_of(peer).is_some()) {
+            module.drain_all(sink);
+        }
+        Poll::Ready(())
+    }
+
     /// There is nothing to flush: an accepted frame is in memory that lasts as long as its
     /// receiver.
     fn close(&mut self) -> Poll<()> {

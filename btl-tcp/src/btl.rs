@@ -278,6 +278,14 @@ impl Btl for Tcp {
         Refused::unless(self.flush_thread.with_state(|state| state.endpoints.forget(peer)))
     }
 
+    fn evict(&mut self, peer: Peer, sink: &mut dyn Sink) -> task::Poll<()> {
+        if let Some(proc_table) = self.proc_table.as_deref() {
+            self.is_idle = false;
+            self.flush_thread.with_state(|state| state.evict(peer, proc_table, sink));
+        }
+        task::Poll::Ready(())
+    }
+
     fn close(&mut self) -> task::Poll<()> {
         self.is_idle = false;
         let is_closed = self.flush_thread.with_state(TcpState::close);

@@ -264,6 +264,19 @@ impl TcpState {
         sink.peer_failed(peer, causes.into_iter().next().expect("this lane is failing"));
     }
 
+    /// Delivers what a dead peer has sent, and gives up all its lanes. The failed endpoint stays, so
+    /// that a connection which the peer had begun is refused.
+    pub fn evict(&mut self, peer: Peer, proc_table: &ProcTable, sink: &mut dyn Sink) {
+        self.endpoints.find_or_add(peer, 0, proc_table);
+        for key in self.endpoints.lanes(peer).keys() {
+            let endpoint = &mut self.endpoints[key];
+            endpoint.assume_readable();
+            while endpoint.receive(&mut self.read_ahead, &mut self.resources, sink) > 0 {}
+            endpoint.abandon();
+        }
+        self.resources.pending_reports.deliver(sink);
+    }
+
     /// Checks the link of each endpoint that has been active. The flush thread calls this once in
     /// each [`CHECK_INTERVAL`](crate::flush_thread::CHECK_INTERVAL).
     pub fn check_links(&mut self) {

@@ -56,6 +56,10 @@ impl VerbsBtl {
             let has_adapter = faulty.len() + unplugged.len() > 0;
             return Err(match [faulty, unplugged, excluded].concat().join("; ") {
                 reasons if has_adapter => expected(reasons),
+                _ if !settings.if_include.is_empty() => expected(format!(
+                    "btl_verbs_if_include = {} leaves no port here (see `ibv_devices`)",
+                    settings.if_include
+                )),
                 reasons if !reasons.is_empty() => (reasons, Expectation::Nothing),
                 _ => {
                     let reason = "this host has no RDMA device (`ibv_devices` lists none)";

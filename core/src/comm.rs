@@ -5,19 +5,21 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::Poll;
 
+use serde::{Deserialize, Serialize};
+
 use crate::buffer::{Buffer, Payload};
 use crate::coll::{Call, Component, Form, Table, Team};
 use crate::engine::Engine;
 use crate::group::Group;
 use crate::info::Info;
 use crate::peer::Peer;
-use crate::pml::{Context, EagerSendId, Envelope, Event, Mode, Pattern, Queue, RequestId};
+use crate::pml::{Context, EagerSendId, Envelope, Event, Members, Mode, Pattern, Queue, RequestId};
 use crate::task::Task;
 use crate::topology::Topology;
 use crate::{Error, Result, ensure};
 
 /// Identifies a communicator. No member of it has ever had another communicator with that id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CommId(pub u64);
 
 impl CommId {
@@ -53,6 +55,11 @@ impl CommId {
         engine.next_comm_id_count.set(engine.next_comm_id_count.get().max(count.saturating_add(1)));
         self
     }
+
+    #[inline]
+    pub(crate) fn context(self, kind: ContextKind) -> Context {
+        Context(self.0 << ContextKind::BITS | kind as u64)
+    }
 }
 
 /// A communicator has a context for each of these uses, so that their tags cannot collide.
@@ -68,11 +75,13 @@ pub(crate) enum ContextKind {
     Partitioned,
     /// The messages with which a coll module sets itself up.
     SetUp,
+    /// See [`Context::RUNTIME`].
+    Runtime,
 }
 
 impl ContextKind {
     const BITS: u32 = 3;
-    const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::PointToPoint,
         Self::Collective,
         Self::Persistent,
@@ -80,10 +89,26 @@ impl ContextKind {
         Self::PartitionedSetUp,
         Self::Partitioned,
         Self::SetUp,
+        Self::Runtime,
     ];
+
+    /// Whether every member of the communicator takes part in the context's operations.
+    pub fn is_collective(self) -> bool {
+        matches!(self, Self::Collective | Self::Persistent | Self::SetUp)
+    }
+
+    /// Whether the context is revoked with its communicator.
+    pub fn is_revocable(self) -> bool {
+        self != Self::Runtime
+    }
 }
 
 impl Context {
+    /// The context of the runtime's messages that belong to no communicator, or must outlast one
+    /// that is revoked. It is the same in every job.
+    pub const RUNTIME: Self =
+        Self(CommId::WORLD.0 << ContextKind::BITS | ContextKind::Runtime as u64);
+
     pub fn comm(self) -> CommId {
         CommId(self.0 >> ContextKind::BITS)
     }
@@ -169,7 +194,8 @@ impl Comm {
     /// Gives a communicator that was made with [`CommId::PENDING`] its id.
     pub fn set_id(&self, id: CommId) {
         self.id.set(id);
-        self.engine.pml().add_comm(id, self.targets.clone());
+        let members = Members { local: self.group().clone(), sources: self.targets.clone() };
+        self.engine.pml().add_comm(id, members);
         self.engine.pml().emit(Event::CommCreated { id, size: self.size(), rank: self.rank() });
     }
 
@@ -215,7 +241,7 @@ impl Comm {
 
     #[inline]
     pub(crate) fn context(&self, kind: ContextKind) -> Context {
-        Context(self.id.get().0 << ContextKind::BITS | kind as u64)
+        self.id.get().context(kind)
     }
 
     /// Starts a send to one of the targets, with a tag that is not negative. Returns its id unless
@@ -314,6 +340,12 @@ impl Comm {
         Team::new(self, ContextKind::Subset, tag, Form::Blocking)
     }
 
+    /// Returns a team in [`Context::RUNTIME`], for `MPI_COMM_WORLD` to lend. `tag` tells it from
+    /// other such teams.
+    pub fn runtime_team(self: &Rc<Self>, tag: i32) -> Team {
+        Team::new(self, ContextKind::Runtime, tag, Form::Blocking)
+    }
+
     /// Returns the task of the next collective, from the module in its slot.
     #[inline(always)]
     pub fn collective(self: &Rc<Self>, form: Form, call: &Call) -> Result<Task> {
@@ -331,24 +363,39 @@ impl Comm {
         self.group().peers().chain(self.spec.remote.iter().flat_map(|remote| remote.peers()))
     }
 
-    fn contexts(&self) -> impl Iterator<Item = Context> {
-        ContextKind::ALL.into_iter().map(|kind| self.context(kind))
-    }
-
     /// Fails every unmatched operation on this communicator, now and later, on all its ranks.
     #[cold]
     pub fn revoke(&self, cause: &Error) {
-        for context in self.contexts() {
-            self.engine.pml().revoke(context, Pattern::ANY_TAG, cause, self.all_peers());
-        }
+        self.engine.pml().revoke_comm(self.id(), cause, self.all_peers());
+    }
+
+    /// Fails if the communicator is revoked.
+    #[inline]
+    pub fn check_revoked(&self) -> Result<()> {
+        self.engine.pml().check_comm_revoked(self.id())
     }
 
     /// Fails if the communicator is revoked, or if one of its targets has failed.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        let pml = self.engine.pml();
-        pml.check_group(&self.targets)?;
-        pml.check_revoked(self.context(ContextKind::PointToPoint), Pattern::ANY_TAG)
+        self.engine.pml().check_group(&self.targets)?;
+        self.check_revoked()
+    }
+
+    /// Returns the members of both groups that are known to have failed, in the order in which that
+    /// became known here.
+    pub fn failed(&self) -> Group {
+        self.engine.pml().failed_members(self.id()).iter().copied().collect()
+    }
+
+    /// Acknowledges up to `count` of the first members of [`Comm::failed`], and returns how many are
+    /// acknowledged now. Those no longer fail a receive from any source, or an agreement.
+    pub fn acknowledge(&self, count: usize) -> usize {
+        self.engine.pml().acknowledge(self.id(), count)
+    }
+
+    pub fn acknowledged(&self) -> Group {
+        self.failed().peers().take(self.acknowledge(0)).collect()
     }
 
     /// Waits as [`Engine::until`] does, but gives up when [`Comm::check`] fails.
@@ -381,6 +428,6 @@ impl Comm {
 
 impl Drop for Comm {
     fn drop(&mut self) {
-        self.engine.pml().remove_comm(self.id(), self.contexts());
+        self.engine.pml().remove_comm(self.id());
     }
 }

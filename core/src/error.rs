@@ -83,7 +83,7 @@ macro_rules! ensure {
 macro_rules! classes {
     ($($class:ident $name:literal $meaning:literal,)+) => {
         /// MPI's error classes. Each ABI gives them its own numbers.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         pub enum Class {
             $($class,)+
         }
@@ -171,4 +171,23 @@ classes! {
     Session "MPI_ERR_SESSION" "invalid session",
     Errhandler "MPI_ERR_ERRHANDLER" "invalid error handler",
     Abi "MPI_ERR_ABI" "wrong use of the ABI",
+    ProcFailed "MPIX_ERR_PROC_FAILED" "a process has failed",
+    ProcFailedPending "MPIX_ERR_PROC_FAILED_PENDING" "a possible sender has failed, and the receive is still pending",
+    Revoked "MPIX_ERR_REVOKED" "the communicator is revoked",
+}
+
+impl Class {
+    /// Whether the cause is the loss of a process, or a revocation.
+    pub fn is_process_failure(self) -> bool {
+        matches!(
+            self,
+            Self::ProcAborted | Self::ProcFailed | Self::ProcFailedPending | Self::Revoked
+        )
+    }
+
+    /// Whether a collective may have failed so on only some of its ranks, and half-way. An error of
+    /// another class comes from wrong arguments, and is raised after the rank has done its part.
+    pub fn may_differ_between_ranks(self) -> bool {
+        self == Self::NoMem || self.is_process_failure()
+    }
 }

@@ -18,6 +18,7 @@ pub mod engine;
 pub mod error;
 pub mod fairness;
 pub mod float;
+pub mod ft;
 pub mod group;
 pub mod info;
 pub mod locality;

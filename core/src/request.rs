@@ -114,9 +114,15 @@ impl ActiveRequest {
             Self::NothingToReceive => (Status::ProcNull, Ok(())),
             Self::Send(id) => Status::of_send(completion(id), engine),
             Self::CancellingEager(both) => Status::of_send(completion(&both.1), engine),
-            Self::Receive(id) => Status::of_receive(completion(id), engine),
+            Self::Receive(id) => {
+                let (status, result) = Status::of_receive(completion(id), engine);
+                (status, engine.pml().check_not_interrupted(id).and(result))
+            }
             Self::Exchange(both) => {
-                let [(_, sent), (status, received)] = both.each_ref().map(|half| half.peek(engine));
+                let [(_, sent), (status, received)] = both.each_ref().map(|half| match half {
+                    Self::Receive(id) => Status::of_receive(completion(id), engine),
+                    other => other.peek(engine),
+                });
                 (status, received.and(sent))
             }
             Self::Task(task) => (Status::Empty, result_of(task)),
@@ -126,15 +132,22 @@ impl ActiveRequest {
 
     /// Frees an operation that is over, and returns how it ended.
     pub fn finish(self, engine: &Engine) -> (Status, Result<()>) {
-        let mut status = Status::Empty;
-        match Self::try_finish(&mut Some(self), engine, |ending| status = *ending) {
-            Poll::Ready(result) => (status, result),
-            Poll::Pending => unreachable!("the operation is over"),
+        let (mut slot, mut status) = (Some(self), Status::Empty);
+        match (Self::try_finish(&mut slot, engine, |ending| status = *ending), slot) {
+            (Poll::Ready(result), None) => (status, result),
+            // The caller cannot wait again for a receive that was interrupted, so that fails.
+            (Poll::Ready(_), Some(Self::Receive(id))) => {
+                let completion = engine.pml().finish(id).expect("the receive is over");
+                Status::of_receive(completion, engine)
+            }
+            _ => unreachable!("the operation is over"),
         }
     }
 
     /// Finishes the operation in `slot` if it is over, gives its status to `report`, and returns
     /// its result. A send or a receive that has succeeded is finished in line.
+    ///
+    /// A receive that gives `MPIX_ERR_PROC_FAILED_PENDING` stays in `slot`.
     #[inline(always)]
     pub fn try_finish(
         slot: &mut Option<Self>,
@@ -181,6 +194,11 @@ impl ActiveRequest {
                     Poll::Pending
                 }
             };
+        }
+        if let Some(Self::Receive(id)) = slot
+            && let interrupted @ Err(_) = engine.pml().check_not_interrupted(id)
+        {
+            return Poll::Ready(interrupted);
         }
         let Some(active) = slot.take_if(|active| active.is_over(engine)) else {
             return Poll::Pending;

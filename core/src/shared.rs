@@ -21,8 +21,8 @@ use std::task::{Context, Poll};
 
 use crate::Result;
 use crate::btl::{Region, WordId};
+use crate::coll::Team;
 use crate::engine::Engine;
-use crate::group::Group;
 use crate::peer::Peer;
 use crate::task::TaskId;
 
@@ -135,22 +135,22 @@ pub fn wait_until_at_least<'a>(
     WaitUntilAtLeast { engine, word, id: None, value, watch_key: None }
 }
 
-/// Waits as [`wait_until_at_least`] does for the word at `offset` of a block. It fails if one of
-/// `writers` fails first.
+/// Waits as [`wait_until_at_least`] does for the word at `offset` of a block. It fails if
+/// [`Team::check_usable`] does first.
 pub fn wait_until_at_least_or_fail<'a>(
-    engine: &'a Engine,
-    writers: &'a Group,
+    writers: &'a Team,
     block: &'a SharedBlock,
     offset: usize,
     value: u64,
 ) -> impl Future<Output = Result<()>> {
     let (word, id) = (block.word(offset), Some(block.word_id(offset)));
+    let engine = writers.comm().engine();
     let mut wait = WaitUntilAtLeast { engine, word, id, value, watch_key: None };
     poll_fn(move |context| {
         if Pin::new(&mut wait).poll(context).is_ready() {
             return Poll::Ready(Ok(()));
         }
-        engine.pml().check_group(writers)?;
+        writers.check_usable()?;
         Poll::Pending
     })
 }

@@ -1,9 +1,9 @@
 //! Small collectives for the steps of a call on a file. They need no memory, and work in any order
 //! among other calls.
 
+use convoy_core::Result;
 use convoy_core::buffer::Plain;
 use convoy_core::coll::Team;
-use convoy_core::{Class, Error, Result};
 use zerocopy::IntoBytes;
 
 pub async fn barrier(team: &Team) -> Result<()> {
@@ -20,10 +20,4 @@ pub async fn bcast_from_root<T: Plain>(team: &Team, value: T) -> Result<T> {
         ours
     };
     team.allreduce_value(if team.rank() == 0 { value } else { T::new_zeroed() }, or).await
-}
-
-/// Whether an error may have occurred on only some of a collective's ranks. The ranks agree on all
-/// other errors before they return them.
-pub fn may_differ_between_ranks(error: &Error) -> bool {
-    matches!(error.class(), Class::NoMem | Class::ProcAborted)
 }

@@ -14,7 +14,6 @@ use convoy_core::info::Info;
 use convoy_core::mca::Registry;
 use rustix::fs::OFlags;
 
-use crate::agreement::may_differ_between_ranks;
 use crate::atomic::AtomicMode;
 use crate::driver::lustre::{self, Striping};
 use crate::driver::{Driver, JobSpan};
@@ -149,7 +148,7 @@ impl File {
         };
         opened.await.inspect_err(|error| {
             // The other ranks may be waiting for this one, or may already be using the file.
-            if may_differ_between_ranks(error) {
+            if error.class().may_differ_between_ranks() {
                 comm.revoke(error);
             }
         })

@@ -15,7 +15,7 @@ use convoy_core::pml::Mode;
 use convoy_core::shared::SharedBlock;
 use convoy_core::task::{Task, TaskHandle};
 
-use crate::agreement::{bcast_from_root, may_differ_between_ranks};
+use crate::agreement::bcast_from_root;
 
 /// A request holds the distance to move the pointer, and its reply the old value. An empty request
 /// stops the server.
@@ -105,7 +105,7 @@ impl SharedPointer {
         let Location::Local { server, .. } = &self.location else { return };
         let Some(server) = server.take() else { return };
         match agreement {
-            Err(error) if may_differ_between_ranks(error) => self.comm.revoke(error),
+            Err(error) if error.class().may_differ_between_ranks() => self.comm.revoke(error),
             _ if self.comm.check().is_err() => {}
             _ => self.comm.send_detached(&Buffer::EMPTY, 0, REQUEST_TAG, Mode::Standard),
         }

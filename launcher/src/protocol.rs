@@ -11,6 +11,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use convoy_bootstrap::wire::{DpmRequest, DpmResult};
+use convoy_core::ft::{Notice, Revocation};
+use convoy_core::peer::Name;
 use convoy_core::stall::Stall;
 use convoy_topology::{MemoryPolicy, Topology};
 use serde::{Deserialize, Serialize};
@@ -118,6 +120,13 @@ pub enum DownMessage {
         to: Requester,
         answer: DpmResult,
     },
+    /// For every rank of a fault-tolerant job, even one that joins later.
+    Notice(Notice),
+    /// Answers every [`RankEvent::Leaving`].
+    MayLeave,
+    Kill {
+        rank: u32,
+    },
     Signal(i32),
     /// Ends the ranks: with `signal` at first, and after `grace` with SIGKILL.
     End {
@@ -162,6 +171,7 @@ pub struct Launch {
     /// An install tree to put on remote ranks' search paths.
     pub prefix: Option<OsString>,
     pub memory: Option<MemoryPolicy>,
+    pub is_fault_tolerant: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -230,6 +240,11 @@ pub enum UpMessage {
         status: u8,
         message: String,
     },
+    /// The link to these hosts has broken, and their agents will kill their ranks.
+    HostsLost {
+        hosts: Vec<HostId>,
+        message: String,
+    },
     Heartbeat,
     /// An agent's last message: everything at and below it has ended and been reported.
     Done,
@@ -259,6 +274,14 @@ pub enum RankEvent {
     StallWithdrawn,
     /// The rank has closed its last session, or has opened one again.
     Idle(bool),
+    /// The rank of a fault-tolerant job cannot reach a process, and waits for a notice of that.
+    Unreachable {
+        process: Name,
+        cause: String,
+    },
+    Revoked(Revocation),
+    /// The rank of a fault-tolerant job waits in `MPI_Finalize`.
+    Leaving,
     Finalized,
     Aborted {
         status: i32,

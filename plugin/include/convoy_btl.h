@@ -86,6 +86,7 @@ struct convoy_btl_host {
     /* From `open` on. The table of an older host ends before these fields. */
     uint32_t ranks_on_host; /* the ranks of the job that share this host's adapters */
     bool is_requested;      /* the parameter `btl` names this plugin */
+    bool is_fault_tolerant; /* the job goes on when a peer dies, and `evict` is then called */
 };
 
 /* The callbacks to which a BTL reports frames and completions. Valid during one `poll`. */
@@ -171,6 +172,10 @@ typedef struct {
     /* Whether a working connection exists. If not, keep trying to make one, even to a peer that was
      * reported as failed, and report no try that fails. The poll after a success returns true. */
     bool (*probe)(void *btl, uint32_t peer);
+    /* Gives up a peer that is dead. It is called between polls until it returns true. The plugin then
+     * uses no memory that it borrowed for that peer, reports none of those tokens, and closes without
+     * waiting for that peer. A fault-tolerant job uses only plugins that have this, or `reset`. */
+    bool (*evict)(void *btl, uint32_t peer);
 } convoy_btl_table;
 
 /* The one symbol that mca_btl_<plugin>.so exports. `version` is the newest that the host knows. */

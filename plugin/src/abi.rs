@@ -78,6 +78,7 @@ pub struct Host {
     /// The table of an older host ends before these fields.
     pub ranks_on_host: u32,
     pub is_requested: bool,
+    pub is_fault_tolerant: bool,
 }
 
 #[repr(C)]
@@ -136,4 +137,5 @@ pub struct Table {
     pub forget: Option<unsafe extern "C" fn(Btl, u32) -> bool>,
     pub reset: Option<unsafe extern "C" fn(Btl, u32)>,
     pub probe: Option<unsafe extern "C" fn(Btl, u32) -> bool>,
+    pub evict: Option<unsafe extern "C" fn(Btl, u32) -> bool>,
 }

@@ -88,6 +88,11 @@ impl Host {
         self.newer_table().is_some_and(|table| table.is_requested)
     }
 
+    /// Whether the job goes on when a peer dies.
+    pub fn is_fault_tolerant(&self) -> bool {
+        self.newer_table().is_some_and(|table| table.is_fault_tolerant)
+    }
+
     fn newer_table(&self) -> Option<&abi::Host> {
         // SAFETY: the table of every release begins with its size.
         (unsafe { (*self.0).size } > offset_of!(abi::Host, is_requested)).then(|| self.table())

@@ -58,6 +58,8 @@ pub trait Transport: Sized {
     /// The transport has [`Transport::reset`] and [`Transport::probe`], and gives back the frames of
     /// a lost connection.
     const CAN_RESET: bool = false;
+    /// Whether [`Transport::evict`] is implemented.
+    const CAN_EVICT: bool = false;
 
     /// Asks `host` for every parameter and counter that `open` will ask for.
     fn declare(_host: &Host) {}
@@ -130,6 +132,9 @@ pub trait Transport: Sized {
     fn reset(&mut self, _peer: u32) {}
     fn probe(&mut self, _peer: u32) -> bool {
         false
+    }
+    fn evict(&mut self, _peer: u32) -> bool {
+        true
     }
 }
 

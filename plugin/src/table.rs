@@ -146,5 +146,9 @@ pub const fn table<T: Transport>() -> Table {
             false => None,
         },
         probe: entry!(|it, peer: u32| -> bool { it.transport.probe(peer) }),
+        evict: match T::CAN_EVICT {
+            true => entry!(|it, peer: u32| -> bool { it.transport.evict(peer) }),
+            false => None,
+        },
     }
 }

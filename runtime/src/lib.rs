@@ -10,6 +10,7 @@ mod bsend;
 mod components;
 pub mod create;
 mod dynamic;
+pub mod ft;
 pub mod instrument;
 mod internal_coll;
 mod io_thread;

@@ -64,17 +64,35 @@ impl Process {
     /// Does the part of [`Process::finalize`] that is collective over the world.
     pub fn finalize_world(&self) -> Result<()> {
         without_side_effects(|| {
-            self.finish_instruments()?;
-            if BtlSettings::read(self.registry()).base_report {
-                self.report_transports()?;
+            let reports = self.finish_instruments().and_then(|()| {
+                let is_wanted = BtlSettings::read(self.registry()).base_report;
+                if is_wanted { self.report_transports() } else { Ok(()) }
+            });
+            let detector = self.engine().pml().failure_detector().cloned();
+            match (detector, reports) {
+                (None, Ok(())) => self.final_barrier(),
+                (Some(_), Err(error)) if !error.class().is_process_failure() => Err(error),
+                (Some(detector), reports) => {
+                    if reports.is_err() {
+                        let message = "the reports of MPI_Finalize are not made, since a rank has \
+                                       failed or MPI_COMM_WORLD is revoked";
+                        self.engine().bootstrap().warn("final_reports", message);
+                    }
+                    self.wait_until(|| detector.may_leave());
+                    Ok(())
+                }
+                (None, failed) => failed,
             }
-            // The world's next collective would match a barrier that the program has called by
-            // mistake, so this barrier has a tag of its own.
-            let team = self.world().subset_team(i32::MAX);
-            // A rank gets here only when its receives are over, so after the barrier every message
-            // that anyone waits for has been delivered, buffered and abandoned sends too.
-            self.block_on(team.clean_up_on_error(barrier::dissemination(&team)))
         })
+    }
+
+    /// A rank gets here only when its receives are over, so after the barrier every message that
+    /// anyone waits for has been delivered, buffered and abandoned sends too.
+    fn final_barrier(&self) -> Result<()> {
+        // The world's next collective would match a barrier that the program has called by mistake,
+        // and the world may be revoked, so this barrier has a context of its own.
+        let team = self.world().runtime_team(i32::MAX);
+        self.block_on(team.clean_up_on_error(barrier::dissemination(&team)))
     }
 
     /// Whether the user has asked for a report that [`Process::finalize_world`] makes.
@@ -131,8 +149,8 @@ pub struct ProcessHandle<'a> {
     bootstrap: &'a dyn Bootstrap,
 }
 
-// SAFETY: only `Bootstrap::abort` is called, which the trait lets any thread call. The other fields
-// are `Sync`.
+// SAFETY: only `Bootstrap::abort` and `abort_alone` are called, which the trait lets any thread
+// call. The other fields are `Sync`.
 unsafe impl Sync for ProcessHandle<'_> {}
 
 // SAFETY: as for `Sync`, since the handle only borrows.
@@ -151,6 +169,13 @@ impl ProcessHandle<'_> {
     pub fn abort(&self, code: i32, cause: impl Display) -> ! {
         abort_with_text(format_args!("{}: {cause}", self.name), |message| {
             self.bootstrap.abort(code, message)
+        })
+    }
+
+    /// Works as [`ProcessHandle::abort`] does, but a fault-tolerant job goes on without this process.
+    pub fn abort_alone(&self, code: i32, cause: impl Display) -> ! {
+        abort_with_text(format_args!("{}: {cause}", self.name), |message| {
+            self.bootstrap.abort_alone(code, message)
         })
     }
 }
@@ -176,7 +201,10 @@ fn handle_start_failure(bootstrap: &dyn Bootstrap, error: Error, on_failure: OnF
     // the same error.
     let host = &bootstrap.rank_info().job.local_host_name;
     let error = error.context(format_args!("MPI cannot start on {host}"));
-    if on_failure == OnFailure::EndJob {
+    // The parents of a spawned job may outlive it, and try again.
+    if on_failure == OnFailure::EndJob && bootstrap.parent_port().is_some() {
+        bootstrap.abort_alone(1, &error.to_string());
+    } else if on_failure == OnFailure::EndJob {
         bootstrap.abort(1, &error.to_string());
     }
     bootstrap.finalize();

@@ -112,6 +112,12 @@ impl Network {
             bootstrap.warn(&topic, &message);
         }
         match opened {
+            Ok(btl) if !btl.can_evict() && bootstrap.clone().failure_detector().is_some() => {
+                let reason = "it has no `evict`, which a fault-tolerant job needs";
+                let name = plugin.name();
+                bootstrap.warn(name, &format!("the plugin {name} is not used: {reason}"));
+                self.pass_over(name, reason);
+            }
             Ok(btl) => {
                 self.btls.push(OpenBtl { priority: plugin.priority(), name: plugin.name(), btl })
             }

@@ -3,10 +3,12 @@
 //! The engine is the one value that holds a process's pml, its BTLs and its tasks (the collectives
 //! in progress).
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
+use convoy_bootstrap::FtSettings;
 use convoy_core::bootstrap::{Bootstrap, RankInfo, Startup};
 use convoy_core::coll::{Component, Preference};
 use convoy_core::comm::{Comm, CommId, CommSpec};
@@ -20,6 +22,7 @@ use convoy_core::{Result, ensure};
 use convoy_topology::{Binding, Confinement, Level};
 
 use crate::dynamic::DpmState;
+use crate::ft::Agreements;
 use crate::instrument::Instruments;
 use crate::lock::Held;
 use crate::modex::Modex;
@@ -58,6 +61,7 @@ pub struct Process {
     pub(crate) window_thread: WindowThread,
     pub(crate) stall_state: StallState,
     pub(crate) dpm: DpmState,
+    pub(crate) agreements: OnceCell<Rc<Agreements>>,
 }
 
 /// The coll components, set up from the parameters, from which a new communicator selects its
@@ -124,6 +128,13 @@ impl Process {
         if rank == 0 {
             show_parameters(registry);
         }
+        let (ft, detector) = (FtSettings::read(registry), bootstrap.clone().failure_detector());
+        ensure!(
+            !ft.enable || detector.is_some() || size == 1,
+            Other,
+            "mpi_ft_enable is set, but only Convoy's launcher can tell the ranks who has failed; \
+             start the job with `mpiexec --with-ft ulfm`"
+        );
 
         // The profiler begins with a barrier of the world.
         let startup = if is_profiled(registry) { Startup::Collective } else { startup };
@@ -142,6 +153,10 @@ impl Process {
 
         let name = proc_table.describe(proc_table.me()).to_string();
         let engine = Engine::new(btls, proc_table, bootstrap.clone(), registry);
+        if let Some(detector) = detector {
+            let grace_period = Duration::from_millis(ft.grace_milliseconds.into());
+            engine.pml().tolerate_failures(detector, grace_period);
+        }
         engine.locate_cpus_with(cpu_location);
         let spec =
             |first, size, rank| CommSpec::new(Rc::new(Group::range(Peer(first), size)), rank);
@@ -160,6 +175,7 @@ impl Process {
             stall_state: StallState::new(Settings::read(registry).abort_on_deadlock),
             instruments: Rc::default(),
             dpm: DpmState::default(),
+            agreements: OnceCell::new(),
             coll_selector: RefCell::new(coll_selector),
             name,
             modex,

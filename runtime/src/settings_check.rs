@@ -35,10 +35,11 @@ pub fn modex_value(registry: &Registry, fingerprint: u64) -> String {
     entry
 }
 
-/// Compares this rank's settings with those of the rank that `other` names.
+/// Compares this rank's settings with those of the rank that `other` names. A rank of a
+/// fault-tolerant job that died before it started has none.
 pub fn ensure_equal(ours: &str, theirs: &[u8], other: impl Display) -> Result<()> {
     let theirs = String::from_utf8_lossy(theirs);
-    if ours.split('\0').next() == theirs.split('\0').next() {
+    if theirs.is_empty() || ours.split('\0').next() == theirs.split('\0').next() {
         return Ok(());
     }
     let [ours, theirs] = [ours, &theirs].map(|entry| {

@@ -18,6 +18,7 @@ use convoy_core::comm::CommId;
 use convoy_core::pml::Pattern;
 use convoy_core::stall::{Action, DeadlockDetector, Stall, Wait};
 
+use crate::ft::Agreements;
 use crate::lock::{self, Held};
 use crate::{Process, progress_thread};
 
@@ -167,7 +168,8 @@ impl Process {
         let mut unfinished = (probes.iter().map(|&wanted| (Action::Probe, wanted)))
             .chain(partitioned)
             .chain(operations)
-            .filter(|(_, pattern)| !self.is_window_listener(pattern));
+            .filter(|(_, pattern)| !self.is_window_listener(pattern))
+            .filter(|(_, pattern)| *pattern != Agreements::LISTENER);
         let reported: Vec<_> = unfinished.by_ref().take(MAX_WAITS_REPORTED).collect();
         let is_near_miss = |unexpected: &Pattern| {
             reported.iter().any(|(action, wanted)| {

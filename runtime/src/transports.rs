@@ -72,6 +72,9 @@ pub fn open(
         btls.extend(found);
     }
     if uses_sm(&allowed) {
+        // A collective start has the host's ranks wait for each other, and one may die meanwhile.
+        let is_tolerant = bootstrap.clone().failure_detector().is_some();
+        let startup = if is_tolerant { Startup::Local } else { startup };
         let btl = convoy_btl_sm::open(registry, rank_info, startup)?;
         btls.insert(1, OpenBtl { priority: SM_PRIORITY, name: "sm", btl });
     }

@@ -62,10 +62,16 @@ pub const BOUND_MARKERS: Option<[Handle; 2]> = Some([LB, UB]);
 pub const EXTRA_DATATYPES: &[ExtraDatatype<Handle>] =
     &[ExtraDatatype { handle: 0x4c00_0246, name: "MPIX_C_FLOAT16", equivalent: REAL2 }];
 
+/// The constants of fault tolerance. MPICH has no key `MPI_FT`.
+pub mod ulfm {
+    crate::constants! {
+        "int" as i32 {
+            ERR_PROC_FAILED = 101, ERR_PROC_FAILED_PENDING = 102, ERR_REVOKED = 103, FT = 0x6440_000f,
+        }
+    }
+}
+
 pub const EXTRA_ERROR_CLASSES: &[(i32, &str)] = &[
-    (101, "MPIX_ERR_PROC_FAILED"),
-    (102, "MPIX_ERR_PROC_FAILED_PENDING"),
-    (103, "MPIX_ERR_REVOKED"),
     (104, "MPIX_ERR_EAGAIN"),
     (105, "MPIX_ERR_NOREQ"),
     (106, "MPIX_ERR_STREAM"),

@@ -63,6 +63,16 @@ pub const BOUND_MARKERS: Option<[Handle; 2]> = Some([LB, UB]);
 
 pub const EXTRA_DATATYPES: &[ExtraDatatype<Handle>] = &[];
 
+/// The constants of fault tolerance, which the standard ABI lacks. The classes have MPICH's
+/// numbers.
+pub mod ulfm {
+    crate::constants! {
+        "int" as i32 {
+            ERR_PROC_FAILED = 101, ERR_PROC_FAILED_PENDING = 102, ERR_REVOKED = 103, FT = 599,
+        }
+    }
+}
+
 /// The error classes of MPICH's or Open MPI's extensions, with their names. Programs may ask about
 /// them, but Convoy never raises them.
 pub const EXTRA_ERROR_CLASSES: &[(i32, &str)] = &[];

@@ -386,3 +386,11 @@ pub fn abort(code: c_int, cause: impl Display) -> ! {
         None => convoy_runtime::abort_outside_job(code, cause),
     }
 }
+
+/// Works as [`abort`] does, but in a fault-tolerant job it ends only this process.
+pub fn abort_alone(code: c_int, cause: impl Display) -> ! {
+    match shared() {
+        Some(shared) => shared.process.abort_alone(code, cause),
+        None => convoy_runtime::abort_outside_job(code, cause),
+    }
+}

@@ -57,7 +57,7 @@ fn entry_points(item: &ItemFn, style: Style, function: &Function) -> TokenStream
         }
     };
     // Neither symbol calls the other, so a tool that replaces one sees only the program's calls.
-    let mut symbols = Vec::from(["MPI_", "PMPI_"].map(|prefix| symbol(prefix, quote!())));
+    let mut symbols = Vec::from(function.prefixes().map(|prefix| symbol(prefix, quote!())));
     if function.is_open_mpi_extension() {
         symbols.extend(["MPIX_", "PMPIX_"].map(|it| symbol(it, quote!(#[cfg(abi = "openmpi")]))));
     }
@@ -81,7 +81,7 @@ fn entry_points(item: &ItemFn, style: Style, function: &Function) -> TokenStream
 fn guarded_body(item: &ItemFn, style: Style, function: &Function) -> TokenStream {
     let conversions =
         function.parameters.iter().map(|parameter| conversion(parameter, style, function));
-    let (body, name) = (&item.sig.ident, format!("MPI_{}", function.name));
+    let (body, name) = (&item.sig.ident, function.public_name());
     let locals: Vec<_> = function.parameters.iter().map(local_name).collect();
     let (own, added) = locals.split_at(item.sig.inputs.len());
     let call = match function
@@ -110,7 +110,7 @@ fn guarded_body(item: &ItemFn, style: Style, function: &Function) -> TokenStream
     };
     let action = quote!({ #(#conversions)* #call });
     match style {
-        Style::Running | Style::Collective => {
+        Style::Running | Style::Collective | Style::Extension => {
             quote!(crate::entry::running(&#name, #target, #[inline(always)] move |_mpi| #action))
         }
         Style::Anytime => quote!(crate::entry::anytime(#name, #[inline(always)] move || #action)),
@@ -150,7 +150,9 @@ fn conversion(parameter: &Parameter, style: Style, function: &Function) -> Token
     // The `Mpi` token proves that the lock is held. A function that runs without the lock has no
     // token, so a parameter that needs one is a compile error.
     let access = match style {
-        Style::Running | Style::Collective => quote!(crate::args::Access::from_mpi(_mpi)),
+        Style::Running | Style::Collective | Style::Extension => {
+            quote!(crate::args::Access::from_mpi(_mpi))
+        }
         Style::Anytime | Style::Tool => quote!(()),
     };
     let convert = match &parameter.c {

@@ -27,6 +27,7 @@ mod message;
 mod op;
 mod request;
 mod settings;
+mod ulfm;
 mod view;
 
 pub use bytemuck::Pod;

@@ -236,3 +236,27 @@ fn a_deadlock_is_reported() {
         Ok(())
     });
 }
+
+#[test]
+fn survivors_recover() {
+    let (status, errors) = job("-n 4 --with-ft ulfm", |world| {
+        if world.rank() == 1 {
+            std::process::abort();
+        }
+        assert!(
+            ["MPIX_ERR_PROC_FAILED", "MPIX_ERR_REVOKED"]
+                .contains(&world.barrier().unwrap_err().class())
+        );
+        world.revoke();
+        let mut flag = !(1 << world.rank());
+        assert_eq!(world.agree(&mut flag).unwrap_err().class(), "MPIX_ERR_PROC_FAILED");
+        assert!(flag == !0b1101 && world.is_revoked());
+        assert_eq!((world.failed(), world.acknowledge(4)), (vec![1], vec![1]));
+        world.agree(&mut flag)?;
+        let mut sum = [1];
+        world.shrink()?.allreduce(&mut sum, Op::SUM)?;
+        assert_eq!(sum, [3]);
+        Ok(())
+    });
+    assert_eq!((status, errors.matches("passed").count()), (0, 3), "{errors}");
+}

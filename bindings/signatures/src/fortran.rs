@@ -148,13 +148,14 @@ impl<'a> Routine<'a> {
         self.passed_arguments().any(|argument| matches!(argument.role, Role::Buffer(_)))
     }
 
-    /// Whether an argument is a buffer whose address is still in use after the call has returned.
+    /// Whether an argument is one whose address is still in use after the call has returned.
     pub fn keeps_address(&self, argument: &Argument) -> bool {
         match argument.role {
             Role::Buffer(Section::Staged) => {
                 self.has_argument("request") || self.function.name.contains("_begin")
             }
             Role::Buffer(_) => true,
+            Role::Integer(_) => self.function.name == "Comm_iagree",
             _ => false,
         }
     }
@@ -163,7 +164,8 @@ impl<'a> Routine<'a> {
     /// descriptors. Routines that keep a buffer need one: through any other interface, gfortran
     /// passes `a%x` or `s(:)(2:3)` as a copy that is freed when the call returns.
     pub fn binding_label(&self) -> Option<String> {
-        let keeps_buffer = self.passed_arguments().any(|argument| self.keeps_address(argument));
+        let keeps_buffer = self.has_buffer()
+            && self.passed_arguments().any(|argument| self.keeps_address(argument));
         self.f08_name().filter(|_| keeps_buffer).map(|_| format!("{}_cfi", self.function.name))
     }
 

@@ -25,6 +25,9 @@ pub enum Style {
     /// `collective`: the function builds a `Call` from its arguments, and implements the blocking,
     /// nonblocking and persistent forms.
     Collective,
+    /// `extension`: as with no argument, but the standard lacks the function, so its name begins
+    /// with `MPIX_`.
+    Extension,
 }
 
 impl Style {
@@ -34,7 +37,11 @@ impl Style {
             "anytime" => Ok(Self::Anytime),
             "tool" => Ok(Self::Tool),
             "collective" => Ok(Self::Collective),
-            _ => Err(Error::new(words.span(), "expected `anytime`, `tool` or `collective`")),
+            "extension" => Ok(Self::Extension),
+            _ => Err(Error::new(
+                words.span(),
+                "expected `anytime`, `tool`, `collective` or `extension`",
+            )),
         }
     }
 }
@@ -74,9 +81,10 @@ impl Parameter {
     }
 }
 
-/// One C function, which has an `MPI_` and a `PMPI_` name.
+/// One C function, which has a public name and a profiling name.
 #[derive(Clone)]
 pub struct Function {
+    pub is_extension: bool,
     /// The name without its prefix, such as `Send_c`.
     pub name: String,
     pub parameters: Vec<Parameter>,
@@ -89,6 +97,15 @@ pub struct Function {
 }
 
 impl Function {
+    /// Returns the prefixes of the public name and of the profiling name.
+    pub fn prefixes(&self) -> [&'static str; 2] {
+        if self.is_extension { ["MPIX_", "PMPIX_"] } else { ["MPI_", "PMPI_"] }
+    }
+
+    pub fn public_name(&self) -> String {
+        format!("{}{}", self.prefixes()[0], self.name)
+    }
+
     fn takes_language(&self) -> bool {
         self.parameters.iter().any(Parameter::is_language)
     }
@@ -124,6 +141,7 @@ pub fn functions(item: &ItemFn, style: Style) -> Result<Vec<Function>> {
     let form = |name: String, extra: &[Parameter], collective_runner| Function {
         name: name[..1].to_uppercase() + &name[1..],
         parameters: [&parameters, extra].concat(),
+        is_extension: style == Style::Extension,
         large: false,
         return_type: return_type.clone(),
         collective_runner,

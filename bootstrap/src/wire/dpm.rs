@@ -10,6 +10,9 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use convoy_core::bootstrap::JobId;
+use convoy_core::ft::Notice;
+use convoy_core::peer::Name;
 use serde::{Deserialize, Serialize};
 
 /// The flag that makes `convoy` the launcher of a spawned job. The next argument is
@@ -29,6 +32,9 @@ pub enum DpmRequest {
     /// The rank's profiling data so far (`--profile`), which mpiexec writes out if the job ends
     /// early. It is `None` once rank 0 has written the profile itself.
     ProfileSnapshot(Option<Snapshot>),
+    /// In a fault-tolerant job, a parent has failed to connect to this job that it has spawned. The
+    /// job is killed, since it would wait for that parent for ever.
+    Abandon(JobId),
 }
 
 /// What a rank's profiler has so far.
@@ -53,8 +59,8 @@ pub type DpmResult = Result<DpmReply, String>;
 
 #[derive(Serialize, Deserialize)]
 pub enum DpmReply {
-    /// How many ranks run each program.
-    Spawned(Vec<u32>),
+    /// The new job, and how many of its ranks run each program.
+    Spawned(JobId, Vec<u32>),
     /// The port that was published, withdrawn or found.
     Port(String),
     /// The request has succeeded, and has no result.
@@ -137,6 +143,24 @@ pub enum ToChild {
         grace: Duration,
     },
     Failed(Failure),
+    Event(FamilyEvent),
+}
+
+/// What every launcher of a fault-tolerant family hears of.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum FamilyEvent {
+    Notice(Notice),
+    /// No further job is to be placed on the host with this name.
+    HostLost(String),
+    /// A rank cannot reach this process of another job, whose launcher must announce its failure.
+    Unreachable {
+        process: Name,
+        report: String,
+    },
+    /// Whether the job has a rank that is neither finalizing nor gone.
+    Active(JobId, bool),
+    /// See [`DpmRequest::Abandon`].
+    Abandoned(JobId),
 }
 
 /// A job is being ended. Every launcher of the family hears of it, and ends its own job if the two
@@ -164,15 +188,19 @@ pub struct FailureCause {
 pub enum ToParent {
     /// Every rank has called `MPI_Init`.
     Started {
+        job: JobId,
         counts: Vec<u32>,
         used_slots: UsedSlots,
     },
     Failed(Failure),
     /// A signal has come from outside, which the first job's mpiexec acts on for the family.
     Caught(i32),
+    Event(FamilyEvent),
     /// The last report about a job that started.
     Ended {
         status: u8,
+        /// Some rank of the job, or of one that it spawned, has ended in good order.
+        has_survivor: bool,
     },
     /// The last report about a job that did not start, with the reason.
     Refused(String),

@@ -19,12 +19,14 @@ mod frame;
 use std::ffi::OsStr;
 
 use convoy_core::bootstrap::HostMap;
+use convoy_core::ft::{Notice, Revocation};
+use convoy_core::peer::Name;
 use convoy_core::stall::Stall;
 pub use dpm::*;
 pub use frame::{Decoder, encode};
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// The source of these messages, some of which mpiexec and its agents pass on to each other.
 pub const DEFINITIONS: &str = concat!(include_str!("mod.rs"), include_str!("dpm.rs"));
@@ -88,6 +90,15 @@ pub enum Request {
     Get {
         rank: u32,
     },
+    /// The rank of a fault-tolerant job has lost a peer. It waits for a [`Reply::Notice`] of that
+    /// peer's failure, or for [`Reply::MayLeave`].
+    Unreachable {
+        process: Name,
+        cause: String,
+    },
+    Revoke(Revocation),
+    /// The rank of a fault-tolerant job is in `MPI_Finalize`. Answered by [`Reply::MayLeave`].
+    Leave,
 }
 
 /// Writes the frame of a [`Request::Abort`] up to its message, without allocating, and returns the
@@ -114,6 +125,9 @@ pub enum Reply {
         query_id: u64,
     },
     Dpm(DpmResult),
+    Notice(Notice),
+    /// Every connected process is finalizing or gone.
+    MayLeave,
 }
 
 /// A [`convoy_core::bootstrap::RankInfo`], on the wire.
@@ -128,6 +142,7 @@ pub struct Welcome {
     pub universe_size: u32,
     pub oversubscribed: bool,
     pub parent_port: Option<String>,
+    pub is_fault_tolerant: bool,
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::State;
 use crate::fi::Posted;
-use crate::link::{Prefix, kind};
+use crate::link::{CONNECT_TIME_LIMIT, Prefix, kind};
 
 pub const OVERHEAD: usize = size_of::<Prefix>() + size_of::<Header>();
 /// The longest message that the provider is asked to copy. A longer one is sent from its slot.
@@ -104,6 +104,14 @@ impl State {
                     self.free_send_slots.push(slot);
                 }
                 Posted::Yes => link.injected = 0,
+                Posted::Later if link.has_timed_out_connecting() => {
+                    let seconds = CONNECT_TIME_LIMIT.as_secs();
+                    let cause = format!(
+                        "no connection after {seconds} s (btl_ofi_domain_include chooses the network)"
+                    );
+                    self.fail(peer, &cause);
+                    return true;
+                }
                 Posted::Later => {
                     let has_posted = link.unposted.len() < before;
                     self.schedule(peer);

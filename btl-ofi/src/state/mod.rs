@@ -4,6 +4,7 @@ mod messages;
 mod reads;
 
 use std::ptr::NonNull;
+use std::time::{Duration, Instant};
 
 use convoy_plugin::{Host, Name, Region, Sink};
 use rustc_hash::FxHashMap;
@@ -17,6 +18,9 @@ use crate::fi::sys::{FI_RECV, FI_SEND};
 use crate::fi::{Completion, Context, Endpoint, Registration};
 use crate::link::{Destination, Link};
 use crate::settings::Counters;
+
+/// In a fault-tolerant job, a peer's death is announced within this time of the error that it causes.
+const NOTICE_TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// What a process publishes, before the name of its endpoint.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -68,6 +72,9 @@ pub struct State {
     polled: Vec<Completion>,
     generations: u32,
     is_closing: bool,
+    has_evicted: bool,
+    /// An error that names no peer, and when it came.
+    loss: Option<(Instant, String)>,
     /// Something has been posted since the progress thread last looked.
     pub has_posted: bool,
     name: Name,
@@ -130,6 +137,8 @@ impl State {
             polled: Vec::new(),
             generations: 0,
             is_closing: false,
+            has_evicted: false,
+            loss: None,
             has_posted: false,
             name: host.my_name(),
             address,
@@ -216,6 +225,9 @@ impl State {
             batch.drain(..).for_each(|completion| self.handle(completion, host, sink));
             self.polled = batch;
         }
+        if self.loss.is_some() {
+            self.report_loss(host, sink);
+        }
         if let Err(cause) = self.post_receives() {
             sink.failed(&format!("libfabric has refused a receive buffer: {cause}"));
         }
@@ -236,12 +248,11 @@ impl State {
             (Some(slot), outcome) if slot < self.pool.receives => {
                 match outcome {
                     // SAFETY: the receive has completed, and is posted again only later.
-                    Ok(len) => self.receive(unsafe { self.pool.slot(slot, len).as_ref() }, host, sink),
-                    Err(_) if is_void || self.is_closing => {}
-                    // Nothing tells whose message is lost.
-                    Err(cause) => sink.failed(&format!(
-                        "a receive over libfabric has failed: {cause}. Check that every rank is still running."
-                    )),
+                    Ok(len) => {
+                        self.receive(unsafe { self.pool.slot(slot, len).as_ref() }, host, sink)
+                    }
+                    Err(_) if is_void => {}
+                    Err(cause) => self.note_loss("receive", &cause),
                 }
                 self.idle_receive_slots.push(slot);
             }
@@ -255,11 +266,40 @@ impl State {
                 }
             }
             (Some(id), outcome) => self.finish_read(id - self.pool.contexts.len(), outcome, sink),
-            (None, Err(cause)) if !self.is_closing => sink.failed(&format!(
-                "a send over libfabric has failed: {cause}. Check that every rank is still running."
-            )),
-            (None, _) => {}
+            (None, Err(cause)) => self.note_loss("send", &cause),
+            (None, Ok(_)) => {}
         }
+    }
+
+    /// Notes an error that names no peer. It ends the job, unless a peer's death explains it.
+    #[cold]
+    fn note_loss(&mut self, operation: &str, cause: &str) {
+        if !self.is_closing && !self.has_evicted {
+            let advice = "Check that every rank is still running";
+            let message = format!("a {operation} over libfabric has failed: {cause}. {advice}.");
+            self.loss.get_or_insert((Instant::now(), message));
+        }
+    }
+
+    #[cold]
+    fn report_loss(&mut self, host: &Host, sink: &mut Sink) {
+        let is_due = |(at, _): &mut (Instant, _)| {
+            !host.is_fault_tolerant() || at.elapsed() >= NOTICE_TIME_LIMIT
+        };
+        if let Some((_, message)) = self.loss.take_if(is_due) {
+            sink.failed(&message);
+        }
+    }
+
+    /// A fault-tolerant job makes no reads, so the provider has none of the program's memory.
+    pub fn evict(&mut self, peer: u32) -> bool {
+        (self.has_evicted, self.loss) = (true, None);
+        // The frames that have been polled are delivered first.
+        if self.polled.is_empty() {
+            self.fail(peer, "it is dead");
+            self.links.entry(peer).or_default().failure = Some((String::new(), true));
+        }
+        self.polled.is_empty()
     }
 
     #[inline(never)]
@@ -331,8 +371,8 @@ impl State {
         self.links.values().all(Link::has_left)
     }
 
-    /// Whether a link waits for a time limit, which no event announces.
-    pub fn is_leaving_any(&self) -> bool {
-        self.is_closing || self.links.values().any(|link| link.is_leaving)
+    /// Whether something waits for a time limit, which no event announces.
+    pub fn awaits_time_limit(&self) -> bool {
+        self.is_closing || self.loss.is_some() || self.links.values().any(|link| link.is_leaving)
     }
 }

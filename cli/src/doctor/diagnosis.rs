@@ -197,15 +197,19 @@ fn differing_mtus(all: &[HostFacts]) -> Vec<Finding> {
 }
 
 pub fn check_rdma(all: &[HostFacts]) -> Vec<Finding> {
-    if all.iter().all(|facts| facts.ports.is_empty() && facts.ofi.is_err()) {
+    if all.iter().all(|facts| facts.ports.is_empty() && facts.ofi.is_err() && !facts.wants_ofi) {
         return vec![fine("no host has an RDMA port, so jobs use TCP between hosts".into())];
     }
     all.iter().flat_map(check_host_rdma).collect()
 }
 
 fn check_host_rdma(
-    HostFacts { host, ports, locked_bytes, verbs, ofi, .. }: &HostFacts,
+    HostFacts { host, ports, locked_bytes, verbs, ofi, wants_ofi, .. }: &HostFacts,
 ) -> Vec<Finding> {
+    if let (Err(why), true) = (ofi, wants_ofi) {
+        let fix = "check btl_ofi_provider_include and btl_ofi_domain_include";
+        return vec![problem(format!("{host} cannot use libfabric: {why}"), fix)];
+    }
     if ports.is_empty() && ofi.is_err() {
         let what = format!("{host} has no RDMA port, so its messages go over TCP");
         return vec![note(what, "if it has an adapter, load the driver")];
@@ -225,9 +229,7 @@ fn check_host_rdma(
     };
     let mut findings: Vec<_> = ports.iter().map(check_port).collect();
     match verbs {
-        _ if ofi.is_ok() => {
-            findings.push(fine(format!("{host} has a fast network that libfabric serves")))
-        }
+        _ if ofi.is_ok() => findings.push(fine(format!("{host} uses libfabric"))),
         Ok(warnings) => findings.extend(warnings.iter().map(|warning| {
             note(
                 format!("{host}: {warning}"),

@@ -36,6 +36,8 @@ pub struct HostFacts {
     pub verbs: Result<Vec<String>, String>,
     /// Whether libfabric serves the host's fast network, or why not.
     pub ofi: Result<(), String>,
+    /// Whether a parameter names a provider of libfabric.
+    pub wants_ofi: bool,
     pub failures: Vec<ConnectFailure>,
 }
 
@@ -124,6 +126,9 @@ fn examine(bootstrap: &dyn Bootstrap) -> Result<()> {
         ports: rdma_ports(),
         verbs: convoy_runtime::try_plugin(registry, rank_info, "verbs")?,
         ofi: convoy_runtime::try_plugin(registry, rank_info, "ofi")?.map(drop),
+        wants_ofi: registry
+            .get("btl_ofi_provider_include")
+            .is_some_and(|it: String| !it.is_empty()),
         failures: connect_to_others(&endpoints_by_rank, rank),
     };
     bootstrap.put(serde_json::json!(facts).to_string().as_bytes())?;

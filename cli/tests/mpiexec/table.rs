@@ -244,12 +244,9 @@ const STREAMS: &[Case] = &[
     ),
     ("printf '%s\\n' '-genv V c \\' -l '-n 1 printenv V' >app; mpiexec --app app", "[0] c"),
     ("out --runtime-options 'exec-agent=echo b,show-progress,recoverable=false'", "b echo a"),
-    (
-        "out --runtime-options donotlaunch | cut -d: -f1; out --rtos recover | grep -c checkpoint",
-        "rank 0 on me 1",
-    ),
+    ("out --runtime-options donotlaunch | cut -d: -f1; out --rtos recover", "rank 0 on me a"),
     ("out --forward-signals SIGUSR1,alrm; out --forward-signals WINCH | grep -c 'no other'", "a 1"),
-    ("out --with-ft no; out --with-ft ulfm | grep -c ULFM", "a 1"),
+    ("out --with-ft no; out --with-ft ulfm; out --with-ft x | grep -c ulfm", "a a 1"),
     ("mpiexec -V | cut -d' ' -f2; mpiexec -h | grep -c ^Usage", "(Convoy) 1"),
 ];
 

@@ -3,16 +3,27 @@
 mod host_map;
 
 use std::fmt;
+use std::rc::Rc;
 use std::task::Poll;
 
 pub use host_map::{Block, HostMap};
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::ft::FailureDetector;
 use crate::stall::DeadlockDetector;
 
 /// A number that tells jobs apart. It is not secret.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
+
+impl JobId {
+    /// Whether one launch has started both jobs. The programs that a script runs one after another
+    /// are jobs whose ids count up from the launch's, which is random.
+    pub fn has_same_launch(self, other: Self) -> bool {
+        self.0.wrapping_sub(other.0).min(other.0.wrapping_sub(self.0)) <= u32::MAX.into()
+    }
+}
 
 /// A key that a process must prove that it knows before a peer accepts its connection.
 #[derive(Clone)]
@@ -138,5 +149,16 @@ pub trait Bootstrap {
     /// Returns the launcher's deadlock detector, if it has one.
     fn deadlock_detector(&self) -> Option<&dyn DeadlockDetector> {
         None
+    }
+
+    /// Returns the launcher's failure detector, if the job is fault tolerant.
+    fn failure_detector(self: Rc<Self>) -> Option<Rc<dyn FailureDetector>> {
+        None
+    }
+
+    /// Shows `message`, and ends only this process if the job is fault tolerant. The others then
+    /// see it as failed. In any other job this is [`Bootstrap::abort`].
+    fn abort_alone(&self, status: i32, message: &str) -> ! {
+        self.abort(status, message)
     }
 }

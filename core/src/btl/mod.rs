@@ -408,6 +408,18 @@ pub trait Btl {
         Ok(())
     }
 
+    /// Whether the BTL has [`Btl::evict`], without which a fault-tolerant job cannot use it.
+    fn can_evict(&self) -> bool {
+        true
+    }
+
+    /// Gives up a peer that is dead, and delivers the frames of its that have arrived. The call is
+    /// repeated between polls until it returns `Ready`. The BTL then uses no memory that it borrowed
+    /// for that peer, will report none of those tokens, and closes without waiting for that peer.
+    fn evict(&mut self, _peer: Peer, _sink: &mut dyn Sink) -> Poll<()> {
+        Poll::Ready(())
+    }
+
     /// Advances the shutdown without blocking, and returns `Ready` when it is complete. Every frame
     /// that the BTL has accepted is still delivered.
     ///

@@ -8,7 +8,7 @@ use crate::comm::CommSpec;
 use crate::group::Group;
 use crate::peer::ProcTable;
 use crate::task::Task;
-use crate::{Result, error};
+use crate::{Error, Result, error};
 
 /// Which of a collective's three functions is called, as in `MPI_Bcast`, `MPI_Ibcast` and
 /// `MPI_Bcast_init`.
@@ -154,6 +154,9 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn start(&self, team: Team, call: &Call) -> Result<Task> {
+        if let Err(revoked) = team.comm().check_revoked() {
+            return Ok(failed_task(team, revoked));
+        }
         let slot = Slot(call.collective(), team.form());
         let first = usize::from(self.chosen[slot.index()]);
         let Some((_, offer)) = self.offers.get(first) else { return Err(no_module_error(slot)) };
@@ -185,8 +188,15 @@ impl Table {
     }
 }
 
+/// A nonblocking call reports a revocation when it completes, and not when it starts.
 #[cold]
-fn no_module_error(slot: Slot) -> crate::Error {
+#[inline(never)]
+fn failed_task(team: Team, error: Error) -> Task {
+    team.task(async |_| Err(error))
+}
+
+#[cold]
+fn no_module_error(slot: Slot) -> Error {
     error!(
         UnsupportedOperation,
         "no collective component offers {slot} on this communicator; leave the parameter `coll` \

@@ -1,6 +1,8 @@
 //! A *team* is the ranks, the context and the tag with which one collective call sends and
 //! receives.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::Rc;
 
 use super::{Call, Form, Subgroup, Table, Transfer};
@@ -10,7 +12,7 @@ use crate::group::Group;
 use crate::op::Reducer;
 use crate::pml::{Context, Envelope, Mode, Pattern, Reduction, RequestId};
 use crate::task::Task;
-use crate::{Class, Error, Result, error};
+use crate::{Error, Result, error};
 
 /// All of a team's messages carry one tag, so between two ranks they match in the order posted.
 /// One algorithm may therefore follow another on the same team, or on a part of it.
@@ -121,20 +123,35 @@ impl Team {
 
     /// Runs steps that use this team outside any task, and cleans up as a task does if they fail.
     pub async fn clean_up_on_error<T>(&self, steps: impl Future<Output = Result<T>>) -> Result<T> {
-        let result = steps.await;
+        let mut steps = pin!(steps);
+        let watched = poll_fn(|context| {
+            let polled = steps.as_mut().poll(context);
+            if polled.is_pending() && !self.context.kind().is_collective() {
+                self.revoke_if_member_has_failed();
+            }
+            polled
+        });
+        let result = watched.await;
         if let Err(error) = &result {
             self.fail(error).await;
         }
         result
     }
 
+    /// The pml ends the collectives of a communicator that has lost a member. It does not know the
+    /// members of any other team, which only blocking calls use.
+    fn revoke_if_member_has_failed(&self) {
+        let mut pml = self.comm.engine().pml();
+        if let Err(cause) = pml.check_group_past_grace(&self.members) {
+            pml.revoke(self.context, self.tag, &cause, std::iter::empty());
+        }
+    }
+
     /// Revokes the operation if other ranks may be waiting for this one. The failed steps have
     /// dropped their transfers, and the future waits until those no longer use their buffers.
     #[cold]
     fn fail(&self, error: &Error) -> impl Future<Output = ()> + use<'_> {
-        // An error of another class comes from wrong arguments, and is raised after the rank has
-        // done its part, so no rank waits for this one.
-        if matches!(error.class(), Class::NoMem | Class::ProcAborted) {
+        if error.class().may_differ_between_ranks() {
             self.revoke_operation(error);
         }
         self.comm.engine().drain()
@@ -145,7 +162,7 @@ impl Team {
     pub fn revoke_operation(&self, cause: &Error) {
         let mut pml = self.comm.engine().pml();
         match self.context.kind() {
-            ContextKind::Subset | ContextKind::SetUp => {
+            ContextKind::Subset | ContextKind::SetUp | ContextKind::Runtime => {
                 pml.revoke(self.context, self.tag, cause, self.members.peers());
             }
             _ => pml.revoke(self.context, self.tag, cause, self.comm.all_peers()),
@@ -155,6 +172,15 @@ impl Team {
     #[inline]
     pub fn check_revoked(&self) -> Result<()> {
         self.comm.engine().pml().check_revoked(self.context, self.tag)
+    }
+
+    /// Fails if the team's operation can never end, whatever its live members do. One that is only
+    /// revoked by itself may still go through all its steps.
+    #[inline]
+    pub fn check_usable(&self) -> Result<()> {
+        let pml = self.comm.engine().pml();
+        pml.check_revoked(self.context, Pattern::ANY_TAG)
+            .and_then(|()| pml.check_group(&self.members))
     }
 
     /// Runs a whole collective, by the module in the team's table, as one step of an operation.

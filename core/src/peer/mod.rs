@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 pub use modex::ModexEntry;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::bootstrap::{Bootstrap, Job, JobId, Secret};
 
@@ -24,7 +25,7 @@ impl Peer {
 }
 
 /// A process's name, which means the same in every process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Name {
     pub job: JobId,
     pub rank: u32,

@@ -24,6 +24,9 @@ impl Pml {
     #[inline(always)]
     pub fn finish(&mut self, request: RequestId) -> Result<Completion, RequestId> {
         let Some(completion) = self.peek(&request) else { return Err(request) };
+        if let Some(failure) = completion.failure {
+            self.state.end_if_interrupted(request.0, Stage::Failed(failure));
+        }
         self.state.operations.remove(request.0);
         Ok(completion)
     }
@@ -133,13 +136,21 @@ impl Pml {
 }
 
 impl State {
+    #[cold]
+    #[inline(never)]
+    fn end_if_interrupted(&mut self, id: u32, stage: Stage) {
+        if matches!(self.operations[id].stage, Stage::Interrupted(_)) {
+            self.end_if_unmatched(id, stage);
+        }
+    }
+
     /// Ends an operation at `stage` if it is not matched. For a send whose RTS has left, only the
     /// receiver knows that, so the operation ends later.
     pub(super) fn end_if_unmatched(&mut self, id: u32, stage: Stage) {
         let operation = &mut self.operations[id];
         let peer = operation.peer;
         match operation.stage {
-            Stage::Posted => {
+            Stage::Posted | Stage::Interrupted(_) => {
                 self.posted.cancel(&operation.pattern(), id);
                 self.operations.end(id, stage);
             }

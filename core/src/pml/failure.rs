@@ -1,33 +1,28 @@
 //! How operations fail.
 //!
 //! When a peer fails, every operation with it ends in an error, and so does every later one. A
-//! receive from any source fails if the peer could have matched it.
+//! receive from any source fails if the peer could have matched it, until the program has
+//! *acknowledged* that failure on the communicator.
 //!
 //! A rank that cannot finish a collective would leave the others waiting for its messages. So it
 //! *revokes* that collective's context and tag, which fails their unmatched operations on all
-//! ranks.
+//! ranks. A whole communicator can be revoked too.
 
-use std::num::NonZeroU32;
-use std::rc::Rc;
-
-use rustc_hash::FxHashMap;
-use slab::Slab;
+use std::task;
 
 use super::endpoint::SendState;
-use super::operation::Stage;
+use super::failures::{Failure, Members};
+use super::operation::{Stage, Waiter};
 use super::wire::Frame;
-use super::{Context, Pattern, Pml, State};
+use super::{Context, Pattern, Pml, RequestId, State};
 use crate::btl::Header;
-use crate::comm::CommId;
+use crate::comm::{CommId, ContextKind};
 use crate::group::Group;
 use crate::peer::Peer;
+use crate::task::TaskId;
 use crate::{Class, Error, Result, error};
 
-/// The index of the recorded error with which an operation ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Failure(NonZeroU32);
-
-/// What the failure of a peer leads to.
+/// What the failure of a peer leads to, in a job that is not [fault tolerant](super::tolerance).
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OnPeerFailure {
     EndJob,
@@ -37,6 +32,7 @@ pub enum OnPeerFailure {
 /// Something that went wrong during a BTL's poll, and that is handled after that poll.
 pub(super) enum Fault {
     Peer(Peer, Error),
+    /// [`Pattern::ANY_TAG`] stands for the context's whole communicator.
     Revoked {
         by: Peer,
         context: Context,
@@ -50,84 +46,6 @@ pub(super) enum Fault {
         topic: &'static str,
         message: String,
     },
-}
-
-#[derive(Default)]
-pub(super) struct Failures {
-    errors: Slab<Error>,
-    peers: FxHashMap<Peer, Failure>,
-    /// [`Pattern::ANY_TAG`] stands for a whole context.
-    revoked: FxHashMap<(Context, i32), Failure>,
-    /// For each communicator, the processes that a receive from any source could match.
-    sources: FxHashMap<CommId, Rc<Group>>,
-}
-
-impl Failures {
-    #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.errors.is_empty()
-    }
-
-    /// Returns the failure that ends an unmatched operation with this pattern.
-    #[inline]
-    pub fn for_pattern(&self, pattern: &Pattern) -> Option<Failure> {
-        if self.is_empty() {
-            return None;
-        }
-        let source_failure = match pattern.source {
-            Pattern::ANY_SOURCE => self.for_group(self.sources.get(&pattern.context.comm())?),
-            peer => self.for_peer(peer),
-        };
-        source_failure.or_else(|| self.for_revoked(pattern))
-    }
-
-    #[inline]
-    pub fn for_peer(&self, peer: Peer) -> Option<Failure> {
-        if self.is_empty() { None } else { self.peers.get(&peer).copied() }
-    }
-
-    fn for_group(&self, group: &Group) -> Option<Failure> {
-        self.peers.iter().find(|(peer, _)| group.contains(**peer)).map(|(_, &failure)| failure)
-    }
-
-    #[inline]
-    pub fn for_revoked(&self, &Pattern { context, tag, .. }: &Pattern) -> Option<Failure> {
-        if self.is_empty() {
-            return None;
-        }
-        [tag, Pattern::ANY_TAG].iter().find_map(|&tag| self.revoked.get(&(context, tag)).copied())
-    }
-
-    pub fn has_failed_peers(&self) -> bool {
-        !self.peers.is_empty()
-    }
-
-    pub fn describe_revoked(&self, context: Context, tag: i32) -> String {
-        let failure = self.revoked.get(&(context, tag));
-        failure.map(|&failure| self.error(failure).to_string()).unwrap_or_default()
-    }
-
-    pub fn forget_peer(&mut self, peer: Peer) {
-        if let Some(failure) = self.peers.remove(&peer) {
-            self.errors.remove(failure.index());
-        }
-    }
-
-    fn record(&mut self, error: Error) -> Failure {
-        Failure(NonZeroU32::MIN.saturating_add(self.errors.insert(error) as u32))
-    }
-
-    fn error(&self, failure: Failure) -> Error {
-        let recorded = self.errors.get(failure.index()).cloned();
-        recorded
-            .unwrap_or_else(|| error!(Other, "the operation failed, and its communicator is freed"))
-    }
-}
-
-impl Failure {
-    fn index(self) -> usize {
-        self.0.get() as usize - 1
-    }
 }
 
 impl Pml {
@@ -146,21 +64,43 @@ impl Pml {
         self.state.failures.error(failure)
     }
 
+    #[inline]
+    pub(super) fn check(&self, failure: Option<Failure>) -> Result<()> {
+        failure.map_or(Ok(()), |failure| Err(self.error(failure)))
+    }
+
+    /// A count that grows with each failure and each revocation. It is 0 until the first.
+    #[inline]
+    pub fn failure_events(&self) -> u64 {
+        self.state.failures.events
+    }
+
+    /// Wakes the calling task when [`Pml::failure_events`] next grows.
+    pub fn wake_on_failure(&mut self, context: &task::Context<'_>) {
+        let watchers = &mut self.state.failures.watchers;
+        watchers.extend(TaskId::of(context).filter(|task| !watchers.contains(task)));
+    }
+
+    pub fn check_peer(&self, peer: Peer) -> Result<()> {
+        self.check(self.state.failures.for_peer(peer))
+    }
+
     /// Fails if a member of `group` has failed.
     #[inline]
     pub fn check_group(&self, group: &Group) -> Result<()> {
-        let failures = &self.state.failures;
-        if failures.is_empty() {
-            return Ok(());
-        }
-        failures.for_group(group).map_or(Ok(()), |failure| Err(self.error(failure)))
+        self.check(self.state.failures.for_group(group))
     }
 
     /// Fails if this context and tag are revoked.
     #[inline]
     pub(crate) fn check_revoked(&self, context: Context, tag: i32) -> Result<()> {
-        let pattern = Pattern { context, source: Pattern::ANY_SOURCE, tag };
-        self.state.failures.for_revoked(&pattern).map_or(Ok(()), |failure| Err(self.error(failure)))
+        self.check(self.state.failures.for_revoked(context, tag))
+    }
+
+    /// Fails if the whole communicator is revoked.
+    #[inline]
+    pub(crate) fn check_comm_revoked(&self, id: CommId) -> Result<()> {
+        self.check(self.state.failures.for_revoked_comm(id))
     }
 
     /// Fails the unmatched operations with this context and tag, now and later, here and at
@@ -177,7 +117,46 @@ impl Pml {
             return;
         }
         self.revoke_locally(context, tag, cause.clone());
-        let (me, class) = (self.proc_table.me(), cause.class());
+        // The frames would number N², and each member learns of the failure anyway.
+        let is_known_to_all = self.tolerance.is_some()
+            && context.kind().is_collective()
+            && !self.failed_members(context.comm()).is_empty();
+        if !is_known_to_all {
+            self.send_revocation(context, tag, cause.class(), peers);
+        }
+    }
+
+    /// Fails every unmatched operation on a communicator, now and later, on all its members.
+    #[cold]
+    pub(crate) fn revoke_comm(
+        &mut self,
+        id: CommId,
+        cause: &Error,
+        members: impl Iterator<Item = Peer>,
+    ) {
+        if self.check_comm_revoked(id).is_err() {
+            return;
+        }
+        let context = id.context(ContextKind::PointToPoint);
+        self.revoke_locally(context, Pattern::ANY_TAG, cause.clone());
+        if self.tolerance.is_some() {
+            let me = self.proc_table.describe(self.proc_table.me());
+            self.announce_revocation(id, &cause.clone().context(me));
+            let beyond_launcher = self.one_of_each_other_job(members).into_iter();
+            self.send_revocation(context, Pattern::ANY_TAG, cause.class(), beyond_launcher);
+        } else {
+            self.send_revocation(context, Pattern::ANY_TAG, cause.class(), members);
+        }
+    }
+
+    fn send_revocation(
+        &mut self,
+        context: Context,
+        tag: i32,
+        class: Class,
+        peers: impl Iterator<Item = Peer>,
+    ) {
+        let me = self.proc_table.me();
         for peer in peers.filter(|&peer| peer != me) {
             self.state.endpoints.queue_control(peer, Frame::Revoke { context, tag, class });
             self.state.never_received -= 1;
@@ -185,33 +164,70 @@ impl Pml {
         self.flush();
     }
 
-    fn revoke_locally(&mut self, context: Context, tag: i32, cause: Error) {
-        let failure = self.state.failures.record(cause);
-        self.state.failures.revoked.insert((context, tag), failure);
-        self.state.fail_unmatched();
-        self.discard_matching(Pattern { context, source: Pattern::ANY_SOURCE, tag });
-        self.deregister_unused_keys();
-        self.wake_word_waiters();
+    /// [`Pattern::ANY_TAG`] stands for the context's whole communicator.
+    pub(super) fn revoke_locally(&mut self, context: Context, tag: i32, cause: Error) {
+        if tag == Pattern::ANY_TAG {
+            self.state.failures.add_revoked_comm(context.comm(), cause);
+            self.discard_messages_of(context.comm(), ContextKind::is_revocable);
+        } else {
+            self.state.failures.add_revoked(context, tag, cause);
+            self.discard_matching(Pattern { context, source: Pattern::ANY_SOURCE, tag });
+        }
+        self.fail_unmatched();
     }
 
-    pub(crate) fn add_comm(&mut self, id: CommId, sources: Rc<Group>) {
-        self.state.failures.sources.insert(id, sources);
+    pub(super) fn discard_messages_of(&mut self, id: CommId, kinds: fn(ContextKind) -> bool) {
+        for kind in ContextKind::ALL.into_iter().filter(|&kind| kinds(kind)) {
+            let (source, tag) = (Pattern::ANY_SOURCE, Pattern::ANY_TAG);
+            self.discard_matching(Pattern { context: id.context(kind), source, tag });
+        }
+    }
+
+    pub(crate) fn add_comm(&mut self, id: CommId, members: Members) {
+        self.state.failures.add_comm(id, members);
+        self.apply_early_revocation(id);
+    }
+
+    /// Whether this process has a communicator with this id that is not freed.
+    pub fn has_comm(&self, id: CommId) -> bool {
+        self.state.failures.comm(id).is_some()
     }
 
     /// Drops all that is kept for a communicator that has been freed.
-    pub(crate) fn remove_comm(&mut self, id: CommId, contexts: impl Iterator<Item = Context>) {
-        for context in contexts {
-            self.discard_matching(Pattern {
-                context,
-                source: Pattern::ANY_SOURCE,
-                tag: Pattern::ANY_TAG,
-            });
+    pub(crate) fn remove_comm(&mut self, id: CommId) {
+        self.discard_messages_of(id, |_| true);
+        self.state.failures.remove_comm(id);
+    }
+
+    /// Lists a communicator's failed members, in the order in which they became known here.
+    pub(crate) fn failed_members(&self, id: CommId) -> &[Peer] {
+        self.state.failures.comm(id).map_or(&[], |comm| &comm.failed)
+    }
+
+    /// Acknowledges up to `count` of the first [`Pml::failed_members`], and returns how many are
+    /// acknowledged now. An [interrupted](Stage::Interrupted) receive may then wait again.
+    pub(crate) fn acknowledge(&mut self, id: CommId, count: usize) -> usize {
+        let State { failures, operations, .. } = &mut self.state;
+        let acknowledged = failures.acknowledge(id, count);
+        let resumed = operations.in_progress().filter(|(_, it)| {
+            matches!(it.stage, Stage::Interrupted(_))
+                && failures.for_pattern(&it.pattern()).is_none()
+        });
+        for id in Vec::from_iter(resumed.map(|(id, _)| id)) {
+            operations[id].stage = Stage::Posted;
         }
-        let Failures { errors, revoked, sources, .. } = &mut self.state.failures;
-        sources.remove(&id);
-        for (_, failure) in revoked.extract_if(|(context, _), _| context.comm() == id) {
-            errors.remove(failure.index());
-        }
+        acknowledged
+    }
+
+    /// Fails if a receive is [interrupted](Stage::Interrupted).
+    pub(crate) fn check_not_interrupted(&self, &RequestId(id): &RequestId) -> Result<()> {
+        let Stage::Interrupted(failure) = self.state.operations[id].stage else { return Ok(()) };
+        Err(error!(
+            ProcFailedPending,
+            "{}, and may have been the sender. The receive is still pending: acknowledge the \
+             failure with MPIX_Comm_ack_failed, and wait again",
+            self.error(failure)
+        ))
     }
 
     #[inline(always)]
@@ -225,13 +241,13 @@ impl Pml {
     fn handle_each_fault(&mut self) {
         for fault in std::mem::take(&mut self.state.faults) {
             match fault {
-                Fault::Peer(peer, cause) => self.fail_peer(peer, &cause),
+                Fault::Peer(peer, _) if self.state.failures.for_peer(peer).is_some() => {}
+                Fault::Peer(peer, cause) if self.tolerance.is_some() => {
+                    self.confirm_and_fail(peer, &cause)
+                }
+                Fault::Peer(peer, cause) => self.fail_peer_or_end_job(peer, &cause),
                 Fault::Revoked { by, context, tag, cause } => {
-                    if self.check_revoked(context, tag).is_ok() {
-                        let by = self.proc_table.describe(by);
-                        let cause = cause.context(format_args!("the call failed on {by}"));
-                        self.revoke_locally(context, tag, cause);
-                    }
+                    self.on_revocation(by, context, tag, cause)
                 }
                 Fault::Warning { topic, message } => {
                     let me = self.proc_table.describe(self.proc_table.me());
@@ -248,21 +264,69 @@ impl Pml {
         }
     }
 
-    fn fail_peer(&mut self, peer: Peer, cause: &Error) {
-        if self.state.failures.for_peer(peer).is_some() {
+    fn on_revocation(&mut self, by: Peer, context: Context, tag: i32, cause: Error) {
+        if self.check_revoked(context, tag).is_err() {
             return;
         }
+        let by = self.proc_table.describe(by);
+        let cause = match cause.class() {
+            Class::Revoked => cause.context(by),
+            _ => cause.context(format_args!("the call failed on {by}")),
+        };
+        if tag == Pattern::ANY_TAG {
+            self.announce_revocation(context.comm(), &cause);
+        }
+        self.revoke_locally(context, tag, cause);
+    }
+
+    fn fail_peer_or_end_job(&mut self, peer: Peer, cause: &Error) {
         if (self.on_peer_failure)() == OnPeerFailure::EndJob {
             self.abort(&cause.to_string());
         }
         let me = self.proc_table.describe(self.proc_table.me());
         self.bootstrap.warn("pml_peer_failed", &format!("{me}: {cause}"));
-        let failure = self.state.failures.record(Error::new(Class::ProcAborted, cause));
-        self.state.failures.peers.insert(peer, failure);
-        self.state.fail_unmatched();
+        self.fail_peer(peer, Error::new(Class::ProcAborted, cause));
+    }
+
+    /// Fails every operation with a peer, whose BTL uses none of their buffers any more.
+    pub(super) fn fail_peer(&mut self, peer: Peer, cause: Error) {
+        let failure = self.state.failures.add_peer(peer, cause);
+        self.fail_unmatched();
         self.state.close_endpoint(peer, failure);
         self.deregister_unused_keys();
+    }
+
+    /// Ends the unmatched operations that the recorded failures doom, and wakes whoever waits for
+    /// something other than an operation.
+    pub(super) fn fail_unmatched(&mut self) {
+        let State { operations, failures, .. } = &self.state;
+        let failing = (operations.in_progress())
+            .filter_map(|(id, it)| Some((id, failures.for_pattern(&it.pattern())?)));
+        for (id, failure) in failing.collect::<Vec<_>>() {
+            self.fail_if_unmatched(id, failure);
+        }
+        self.deregister_unused_keys();
+        let State { operations, failures, .. } = &mut self.state;
+        operations.wake(None);
+        failures.watchers.drain(..).for_each(|task| operations.wake(Some(task)));
         self.wake_word_waiters();
+    }
+
+    /// Fails an unmatched operation. In a fault-tolerant job, the program's receive from any source
+    /// is only interrupted.
+    pub(super) fn fail_if_unmatched(&mut self, id: u32, failure: Failure) {
+        let State { operations, failures, .. } = &mut self.state;
+        let operation = &mut operations[id];
+        let Pattern { context, source, tag } = operation.pattern();
+        if self.tolerance.is_some()
+            && source == Pattern::ANY_SOURCE
+            && matches!(operation.waiter, Waiter::Holder)
+            && failures.for_revoked(context, tag).is_none()
+        {
+            operation.stage = Stage::Interrupted(failure);
+        } else {
+            self.state.end_if_unmatched(id, Stage::Failed(failure));
+        }
     }
 
     fn abort(&self, cause: &str) -> ! {
@@ -272,18 +336,6 @@ impl Pml {
 }
 
 impl State {
-    fn fail_unmatched(&mut self) {
-        let operations = self.operations.in_progress();
-        let failing =
-            operations.filter_map(|(id, it)| Some((id, self.failures.for_pattern(&it.pattern())?)));
-        for (id, failure) in failing.collect::<Vec<_>>() {
-            self.end_if_unmatched(id, Stage::Failed(failure));
-        }
-        // A blocking call may wait for something other than an operation.
-        self.operations.wake(None);
-    }
-
-    /// Fails every operation with a peer, whose BTL uses none of their buffers any more.
     fn close_endpoint(&mut self, peer: Peer, failure: Failure) {
         let endpoint = self.endpoints.get_or_create(peer);
         endpoint.state = SendState::Failed;

@@ -8,7 +8,7 @@ use super::failure::Fault;
 use super::operation::{Operation, Stage, parse_token, token};
 use super::unexpected::{Message, SendName};
 use super::wire::{Frame, MatchHeader, Protocol};
-use super::{Direction, Event, State};
+use super::{Direction, Envelope, Event, State};
 use crate::btl::{Header, Key, Region, Sink, Token};
 use crate::memory::Limit;
 use crate::peer::Peer;
@@ -238,7 +238,8 @@ impl State {
         self.emit_queue_event(|| Event::Queued(header.info(from)));
         let bytes = self.unexpected.message(id).footprint();
         self.flow_control.on_queued(from, bytes, self.unexpected.bytes(), &mut self.endpoints);
-        if !header.needs_cts() && self.failures.for_revoked(&header.pattern(from)).is_some() {
+        let Envelope { context, tag, .. } = header.envelope();
+        if !header.needs_cts() && self.failures.for_revoked(context, tag).is_some() {
             self.discard_unexpected(id);
         }
     }

@@ -8,6 +8,7 @@ mod counts;
 mod eager_id;
 mod endpoint;
 mod failure;
+mod failures;
 mod flow_control;
 mod incoming;
 mod observer;
@@ -23,6 +24,7 @@ mod send_queue;
 mod settings;
 mod stall;
 mod timer;
+mod tolerance;
 mod unexpected;
 mod watch;
 mod wire;
@@ -31,7 +33,9 @@ use std::rc::Rc;
 
 pub use counts::{AllCounts, Direction, PeerCounts};
 pub use eager_id::EagerSendId;
-pub use failure::{Failure, OnPeerFailure};
+pub use failure::OnPeerFailure;
+pub use failures::Failure;
+pub(crate) use failures::Members;
 pub use observer::{Event, MessageInfo, Observer};
 pub(crate) use operation::Reduction;
 pub use operation::{Completion, RequestId};
@@ -43,7 +47,8 @@ pub use settings::{COMPONENT, Queue};
 pub use wire::{Context, Envelope, MAX_EAGER, MAX_RANKS};
 
 use self::endpoint::Endpoints;
-use self::failure::{Failures, Fault};
+use self::failure::Fault;
+use self::failures::Failures;
 use self::flow_control::FlowControl;
 use self::operation::Operations;
 use self::posted::Posted;
@@ -68,6 +73,8 @@ pub struct Pml {
     bootstrap: Rc<dyn Bootstrap>,
     settings: Settings,
     on_peer_failure: Box<dyn Fn() -> OnPeerFailure>,
+    /// This is set in a fault-tolerant job.
+    tolerance: Option<Box<tolerance::Tolerance>>,
     /// The BTLs are shutting down, and take no more frames.
     is_closing: bool,
     /// Some thread has called [`Pml::arm`], and has yet to call [`Pml::disarm`].
@@ -135,6 +142,7 @@ impl Pml {
             bootstrap,
             settings,
             on_peer_failure: Box::new(|| OnPeerFailure::EndJob),
+            tolerance: None,
             is_closing: false,
             is_armed: false,
             has_warned_of_limit: false,

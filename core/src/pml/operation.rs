@@ -62,6 +62,9 @@ pub(super) enum Stage {
     Complete,
     Cancelled,
     Failed(Failure),
+    /// A receive from any source that is still posted, although a possible sender has failed. It
+    /// counts as over, so that a wait returns. Its holder may let it fail, or wait for it again.
+    Interrupted(Failure),
     /// No operation has this id now.
     Vacant,
 }
@@ -152,11 +155,12 @@ impl Operation {
 
     #[inline]
     pub fn is_over(&self) -> bool {
-        matches!(self.stage, Stage::Complete | Stage::Cancelled | Stage::Failed(_))
+        use Stage::*;
+        matches!(self.stage, Complete | Cancelled | Failed(_) | Interrupted(_))
     }
 
     pub fn is_in_progress(&self) -> bool {
-        !self.is_over() && self.stage != Stage::Vacant
+        !matches!(self.stage, Stage::Complete | Stage::Cancelled | Stage::Failed(_) | Stage::Vacant)
     }
 
     /// The `source` of a send's pattern is its destination.
@@ -173,7 +177,7 @@ impl Operation {
     pub fn completion(&self) -> Option<Completion> {
         match self.stage {
             Stage::Cancelled => Some(Completion { cancelled: true, ..self.empty_completion() }),
-            Stage::Failed(why) => {
+            Stage::Failed(why) | Stage::Interrupted(why) => {
                 Some(Completion { failure: Some(why), ..self.empty_completion() })
             }
             _ => self.success(),

@@ -3,7 +3,7 @@
 use zerocopy::IntoBytes;
 
 use super::endpoint::{Endpoint, Route, SendState};
-use super::failure::Failures;
+use super::failures::Failures;
 use super::operation::{Operations, RendezvousState, Stage, token};
 use super::wire::{Frame, MatchHeader, Protocol};
 use super::{EagerSendId, Pml};

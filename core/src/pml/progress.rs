@@ -20,6 +20,9 @@ impl Pml {
         for (_, btl) in &mut self.btls {
             progress |= btl.poll(&mut self.state);
         }
+        if self.tolerance.is_some() {
+            progress |= self.poll_detector();
+        }
         if !self.state.faults.is_empty() {
             self.handle_faults();
             progress = Progress::Made;
@@ -57,7 +60,8 @@ impl Pml {
 
     /// The descriptors to sleep on.
     pub fn descriptors(&self) -> Vec<RawFd> {
-        self.btls.iter().filter_map(|(_, btl)| Some(btl.descriptor()?.as_raw_fd())).collect()
+        let of_btls = self.btls.iter().filter_map(|(_, btl)| Some(btl.descriptor()?.as_raw_fd()));
+        of_btls.chain(self.detector_descriptor()).collect()
     }
 
     /// Prepares the descriptors for a sleep, after a poll that found nothing.
@@ -65,6 +69,7 @@ impl Pml {
         self.is_armed = true;
         self.publish_awaited_words();
         let own = self.check_paused_before_sleep().min(self.timers.longest_sleep());
+        let own = own.min(self.arm_detector());
         let sleep = self.btls.iter_mut().map(|(_, btl)| btl.arm()).fold(own, Sleep::min);
         // The watched words are read after the BTLs are armed. A peer that writes one later then
         // wakes this process, so no write is missed.
@@ -80,6 +85,8 @@ impl Pml {
         for (_, btl) in &mut self.btls {
             btl.disarm();
         }
+        // A notice may have ended the sleep, and the next poll must see it.
+        self.failure_detector().map(|detector| detector.refresh());
     }
 
     /// Adds a started BTL, as the least preferred.
@@ -191,8 +198,8 @@ impl Pml {
         }
         let cause = error!(
             ProcAborted,
-            "no transport reaches {}:{reasons}\nThe parameter `btl` lists the transports that may be \
-             used: add one that reaches it, or leave the parameter unset.",
+            "no transport reaches {}:{reasons}\nMend one of these, or if the parameter `btl` is set, \
+             add a transport to it that reaches that rank.",
             self.proc_table.describe(peer)
         );
         self.state.faults.push(Fault::Peer(peer, cause));

@@ -62,14 +62,21 @@ impl Pml {
     #[inline(never)]
     fn match_or_post(&mut self, id: u32) {
         let wanted = self.state.operations[id].pattern();
-        if let Some(message) = self.state.unexpected.find(&wanted) {
-            self.receive_unexpected(message, id);
-        } else if let Some(failure) = self.state.failures.for_pattern(&wanted) {
-            self.state.operations.end(id, Stage::Failed(failure));
-        } else {
-            self.state.flow_control.note_probe(None);
-            self.state.posted.push(wanted, id);
+        if let Some(message) = self.find_unexpected(&wanted) {
+            return self.receive_unexpected(message, id);
         }
+        self.state.flow_control.note_probe(None);
+        self.state.posted.push(wanted, id);
+        if let Some(failure) = self.state.failures.for_pattern(&wanted) {
+            self.fail_if_unmatched(id, failure);
+        }
+    }
+
+    /// A revoked rendezvous stays in the queue until its sender cancels it, and matches nothing.
+    #[inline]
+    fn find_unexpected(&mut self, wanted: &Pattern) -> Option<u32> {
+        let is_revoked = self.state.failures.for_revoked(wanted.context, wanted.tag).is_some();
+        if is_revoked { None } else { self.state.unexpected.find(wanted) }
     }
 
     /// Describes the message that a receive of `wanted` would match now, or the failure that
@@ -84,7 +91,7 @@ impl Pml {
 
     #[inline]
     fn find_for_probe(&mut self, wanted: &Pattern) -> Option<u32> {
-        let found = self.state.unexpected.find(wanted);
+        let found = self.find_unexpected(wanted);
         self.state.flow_control.note_probe(found.is_none().then_some(wanted));
         found
     }

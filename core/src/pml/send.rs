@@ -46,6 +46,7 @@ impl Pml {
             self.emit_send(data, to, transmute_ref!(header));
         }
         if mode != Mode::Synchronous
+            && self.state.failures.for_revoked(envelope.context, envelope.tag).is_none()
             && self.send_immediate(data, to, header, envelope, mode).is_ok()
         {
             return None;
@@ -105,7 +106,9 @@ impl Pml {
         header: &MatchHeader,
         mode: Mode,
     ) -> Option<RequestId> {
-        let (route, envelope) = (self.route(to), header.envelope());
+        let envelope = header.envelope();
+        let is_revoked = self.state.failures.for_revoked(envelope.context, envelope.tag).is_some();
+        let route = if is_revoked { None } else { self.route(to) };
         self.handle_faults();
         if let Some(failure) = self.state.failures.for_pattern(&header.pattern(to)) {
             let stage = Stage::Failed(failure);

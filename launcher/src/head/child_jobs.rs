@@ -6,7 +6,9 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use convoy_bootstrap::wire::{DpmReply, Failure, LaunchRequest, ToChild, ToParent, UsedSlots};
+use convoy_bootstrap::wire::{
+    DpmReply, Failure, FamilyEvent, LaunchRequest, ToChild, ToParent, UsedSlots,
+};
 use convoy_bootstrap::{start_failure_reason, start_launcher};
 use mio::Registry;
 
@@ -29,7 +31,8 @@ pub struct ChildJobs {
 pub enum ChildJobEvent {
     Failed(Failure),
     Caught(i32),
-    Ended(u8),
+    Family(FamilyEvent),
+    Ended { status: u8, has_survivor: bool },
 }
 
 #[derive(PartialEq)]
@@ -60,14 +63,16 @@ impl ChildJobs {
         registry: &Registry,
         request: LaunchRequest,
         spawner: Requester,
+        past_events: impl Iterator<Item = FamilyEvent>,
     ) -> Result<()> {
         let mut convoy = Command::new(own_path()?);
         // A terminal's signals must reach the launcher only through its control socket. The node
         // reaps it.
         convoy.process_group(0);
         let (_, control) = start_launcher(convoy, &request)?;
-        let control = Channel::new_registered(registry, control, EventSource::MainLoop)
+        let mut control = Channel::new_registered(registry, control, EventSource::MainLoop)
             .map_err(|it| limits::describe_error(&it))?;
+        past_events.for_each(|event| control.send(encode_frame(&ToChild::Event(event))));
         let number = request.family_position.number;
         self.running.push(ChildJob {
             control,
@@ -117,9 +122,9 @@ impl ChildJob {
             let report: io::Result<_> = self.control.receive();
             match report {
                 Ok(None) => return State::Running,
-                Ok(Some(ToParent::Started { counts, used_slots })) => {
+                Ok(Some(ToParent::Started { job, counts, used_slots })) => {
                     self.used_slots = used_slots;
-                    let answer = Ok(DpmReply::Spawned(counts));
+                    let answer = Ok(DpmReply::Spawned(job, counts));
                     if let Some(to) = self.requester.take() {
                         node.handle_down(DownMessage::Dpm { to, answer });
                     }
@@ -130,6 +135,9 @@ impl ChildJob {
                 Ok(Some(ToParent::Caught(signal))) => {
                     events.push((self.number.clone(), ChildJobEvent::Caught(signal)));
                 }
+                Ok(Some(ToParent::Event(event))) => {
+                    events.push((self.number.clone(), ChildJobEvent::Family(event)));
+                }
                 last_report => break last_report.ok().flatten(),
             }
         };
@@ -138,8 +146,8 @@ impl ChildJob {
                 to,
                 answer: Err(start_failure_reason(last_report)),
             }),
-            (None, Some(ToParent::Ended { status })) => {
-                events.push((self.number.clone(), ChildJobEvent::Ended(status)));
+            (None, Some(ToParent::Ended { status, has_survivor })) => {
+                events.push((self.number.clone(), ChildJobEvent::Ended { status, has_survivor }));
             }
             (None, _) => {
                 rank_states.fail(1, format!("the launcher of spawned job {} died", self.number))

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use convoy_bootstrap::wire::{Failure, FailureCause};
+use convoy_core::bootstrap::JobId;
 
 #[derive(Default)]
 pub struct Connections {
@@ -24,6 +25,18 @@ impl Connections {
         if ranks.is_empty() {
             self.ranks.remove(&job);
         }
+    }
+
+    /// Drops the connections of a rank that has died.
+    pub fn remove_rank(&mut self, rank: u32) {
+        self.ranks.retain(|_, ranks| {
+            ranks.remove(&rank);
+            !ranks.is_empty()
+        });
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = JobId> {
+        self.ranks.keys().map(|&job| JobId(job))
     }
 
     /// Whether this job is connected to the failed one. Either job's record suffices, since one may
@@ -47,8 +60,6 @@ impl Connections {
     }
 }
 
-/// Whether `job` is part of `launch`. The programs that a script runs one after another are jobs
-/// whose ids count up from the launch's.
 fn belongs_to_launch(job: u64, launch: Option<u64>) -> bool {
-    launch.is_some_and(|first| job.wrapping_sub(first) <= u32::MAX.into())
+    launch.is_some_and(|launch| JobId(job).has_same_launch(JobId(launch)))
 }

@@ -31,8 +31,9 @@ pub struct DeadlockDetector {
     stalls: BTreeMap<u32, Stall>,
     /// The ranks that have no session open.
     idle: BTreeSet<u32>,
-    /// The idle ranks that have exited.
+    /// The idle ranks that have exited, and the ranks that a fault-tolerant job has lost.
     exited: BTreeSet<u32>,
+    has_lost_ranks: bool,
     /// A number that grows with each change to `stalls`, so that confirmations of earlier stalls
     /// are ignored.
     query_id: u64,
@@ -78,10 +79,21 @@ impl DeadlockDetector {
             RankEvent::Exited { .. } if self.idle.contains(&rank) => self.exited.insert(rank),
             _ => false,
         };
+        self.begin_next_query();
+        None
+    }
+
+    pub fn note_failure(&mut self, rank: u32) {
+        self.stalls.remove(&rank);
+        self.exited.insert(rank);
+        self.has_lost_ranks = true;
+        self.begin_next_query();
+    }
+
+    fn begin_next_query(&mut self) {
         self.query_id += 1;
         self.confirmed.clear();
         self.confirm_at = self.confirmation_delay().map(|delay| Instant::now() + delay);
-        None
     }
 
     /// Returns how long to wait before asking for confirmation, or `None` if some rank may still
@@ -100,6 +112,7 @@ impl DeadlockDetector {
         // received cannot be compared.
         let mut peers = stalls().flat_map(|stall| &stall.waits).filter_map(|wait| wait.peer);
         let delay = match self.exited.is_empty() {
+            _ if self.has_lost_ranks => SUSPECTED_DEADLOCK_DELAY,
             true => nothing_in_flight(stalls()).then_some(Duration::ZERO)?,
             false => peers.any(|peer| self.exited.contains(&peer)).then_some(WAIT_FOR_EXITED)?,
         };
@@ -108,6 +121,8 @@ impl DeadlockDetector {
 
     /// Returns a reason that some rank has given why its stall may not be final.
     fn reason_for_doubt(&self) -> Option<String> {
-        self.stalls.values().find_map(|stall| stall.inconclusive_reason.clone())
+        let after_failure = "nothing tells how many messages were lost with the ranks that failed";
+        (self.stalls.values().find_map(|stall| stall.inconclusive_reason.clone()))
+            .or_else(|| self.has_lost_ranks.then(|| after_failure.into()))
     }
 }

@@ -3,11 +3,11 @@
 //!
 //! A family is a launched job with all the jobs that it has spawned, directly or not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use convoy_bootstrap::wire::{
-    DpmReply, DpmRequest, FamilyPosition, LaunchRequest, Spawn, UsedSlots,
+    DpmReply, DpmRequest, FamilyEvent, FamilyPosition, LaunchRequest, Spawn, UsedSlots,
 };
 use convoy_bootstrap::{Names, system};
 
@@ -28,6 +28,8 @@ pub struct DpmServer {
     pub ranks_per_program: Vec<u32>,
     /// How many of this job's ranks run on each host.
     pub used_slots: UsedSlots,
+    /// The hosts that a fault-tolerant family has lost, which get no further job.
+    pub lost_hosts: BTreeSet<String>,
     family_position: FamilyPosition,
     names: Names,
 }
@@ -51,6 +53,7 @@ impl DpmServer {
             snapshots: Snapshots::default(),
             ranks_per_program,
             used_slots: UsedSlots::new(),
+            lost_hosts: BTreeSet::new(),
             family_position,
             names,
         })
@@ -68,8 +71,25 @@ impl DpmServer {
         self.connections.launch_id = Some(launch.id);
     }
 
-    pub fn serve(&mut self, job: &Job, node: &mut Node, from: Requester, request: DpmRequest) {
+    /// Frees the slot of a rank that has died, for its replacement.
+    pub fn note_failure(&mut self, rank: u32, host: &str) {
+        self.connections.remove_rank(rank);
+        if let Some((_, used)) = self.used_slots.iter_mut().find(|(name, _)| name == host) {
+            *used = used.saturating_sub(1);
+        }
+    }
+
+    /// Answers a request. A new job's launcher is told of `past_events`.
+    pub fn serve(
+        &mut self,
+        job: &Job,
+        node: &mut Node,
+        (from, request): (Requester, DpmRequest),
+        past_events: impl Iterator<Item = FamilyEvent>,
+    ) {
         let answer = match request {
+            // The head has passed it on to the family.
+            DpmRequest::Abandon(_) => Ok(DpmReply::Done),
             DpmRequest::Name(request) => self.names.serve(request),
             DpmRequest::Connections { rank, jobs, connected } => {
                 for job in jobs {
@@ -83,8 +103,9 @@ impl DpmServer {
             }
             DpmRequest::Spawn(spawn) => {
                 let launch = self.launch_request(job, spawn);
-                let started =
-                    launch.and_then(|launch| self.child_jobs.start(node.registry(), launch, from));
+                let started = launch.and_then(|launch| {
+                    self.child_jobs.start(node.registry(), launch, from, past_events)
+                });
                 // If the launcher starts, the reply follows its first report.
                 let Err(reason) = started else { return };
                 Err(reason)
@@ -95,8 +116,10 @@ impl DpmServer {
 
     fn launch_request(&self, job: &Job, spawn: Spawn) -> Result<LaunchRequest> {
         let ancestors = job.options.spawn_info.iter().flat_map(|spawn_info| &spawn_info.used_slots);
-        let inherited_options = postcard::to_stdvec(&InheritedOptions::from_job(job))
-            .map_err(|_| "a path among mpiexec's options is not UTF-8, and cannot be passed on")?;
+        let inherited_options =
+            postcard::to_stdvec(&InheritedOptions::from_job(job, &self.lost_hosts)).map_err(
+                |_| "a path among mpiexec's options is not UTF-8, and cannot be passed on",
+            )?;
         Ok(LaunchRequest {
             spawn,
             family_position: self.family_position.child(self.child_jobs.spawn_count + 1),

@@ -21,13 +21,16 @@ mod signal_copies;
 pub mod spawned;
 mod stream_writer;
 mod termination;
+mod tolerance;
 
 use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::time::{Duration, Instant};
 
 use convoy_bootstrap::report::{DEADLOCK, DEADLOCK_STATUS};
-use convoy_bootstrap::wire::DpmRequest;
+use convoy_bootstrap::wire::{DpmRequest, FamilyEvent};
+use convoy_core::bootstrap::JobId;
+use convoy_core::ft::Notice;
 use libc::SIGTERM;
 
 use self::console::Console;
@@ -36,8 +39,9 @@ use self::display::ExitCodes;
 use self::dpm_server::DpmServer;
 use self::input::StdinForwarder;
 use self::parent::Parent;
-use self::rank_states::{Action, RankStates};
+use self::rank_states::{Action, OnDeath, RankStates};
 use self::signal_copies::{DuplicateSignalFilter, SignalReceiver};
+use self::tolerance::{Origin, Tolerance};
 use crate::job::Job;
 use crate::job::options::Options;
 use crate::node::channel::Channel;
@@ -90,6 +94,7 @@ struct Head {
     signal_relay: SignalRelay,
     dpm_server: DpmServer,
     parent: Option<Parent>,
+    tolerance: Tolerance,
 }
 
 impl Head {
@@ -133,6 +138,7 @@ impl Head {
             remind_at: None,
             running_ranks: 0,
             exit_codes: None,
+            tolerance: Tolerance::default(),
             duplicate_signals: DuplicateSignalFilter::default(),
             signal_relay: if needs_relay {
                 SignalRelay::after_delay()
@@ -155,6 +161,9 @@ impl Head {
                 self.on_timeout();
             }
             self.track_grace_period(now);
+            if self.job.is_fault_tolerant {
+                self.advance_tolerance(now);
+            }
             if let Some(query_id) = self.deadlock_detector.query_to_send(now) {
                 self.node.handle_down(DownMessage::ConfirmStall { query_id });
             }
@@ -187,9 +196,9 @@ impl Head {
             if finished || self.exit_deadline.is_some_and(|due| due <= now) {
                 drop(self.dpm_server);
                 if let Some(parent) = self.parent {
-                    parent.report_ended(self.rank_states.status());
+                    parent.report_ended(self.rank_states.status(), self.rank_states.has_survivor);
                 }
-                return Ok(self.rank_states.status());
+                return Ok(self.rank_states.family_status());
             }
             let deadlines = [
                 self.timeout_at,
@@ -197,6 +206,7 @@ impl Head {
                 self.remind_at,
                 self.deadlock_detector.confirm_at,
                 self.signal_relay.deadline(),
+                self.tolerance.deadline(),
             ];
             self.node
                 .poll_once(self.console.output_capacity(), deadlines.into_iter().flatten().min())?;
@@ -215,12 +225,15 @@ impl Head {
                         self.parent.as_mut().filter(|_| !self.rank_states.is_ending())
                     {
                         parent.report_started(
+                            JobId(self.dpm_server.connections.launch_id.unwrap_or_default()),
                             self.dpm_server.ranks_per_program.clone(),
                             self.dpm_server.used_slots.clone(),
                         );
                     }
                     self.node.handle_down(DownMessage::Fenced { round });
                 }
+                Action::Warn(message) => self.console.print_message(&format!("warning: {message}")),
+                Action::AnnounceFailure { ranks, cause } => self.announce_failure(ranks, cause),
                 Action::End => self.end_with_connected_jobs(),
             }
         }
@@ -259,6 +272,13 @@ impl Head {
                         self.input.note_chunk_consumed(rank, false);
                         self.running_ranks = self.running_ranks.saturating_sub(1);
                     }
+                    RankEvent::Unreachable { process, ref cause } => {
+                        self.on_unreachable(rank, process, cause)
+                    }
+                    RankEvent::Revoked(ref revocation) => {
+                        let notice = Notice::Revoked(revocation.clone());
+                        self.on_family_event(FamilyEvent::Notice(notice), Origin::Here);
+                    }
                     _ => {}
                 }
                 let verdict = self.deadlock_detector.record(rank, &event);
@@ -285,8 +305,13 @@ impl Head {
                 });
             }
             UpMessage::Dpm(from, request) => {
-                self.dpm_server.serve(&self.job, &mut self.node, from, request)
+                if let DpmRequest::Abandon(job) = request {
+                    self.on_family_event(FamilyEvent::Abandoned(job), Origin::Here);
+                }
+                let past_events = self.tolerance.events_so_far();
+                self.dpm_server.serve(&self.job, &mut self.node, (from, request), past_events)
             }
+            UpMessage::HostsLost { hosts, message } => self.on_hosts_lost(&hosts, message),
             UpMessage::Failure { status, message } => self.rank_states.fail(status, message),
             UpMessage::Heartbeat | UpMessage::Done => {}
         }
@@ -314,12 +339,19 @@ impl Head {
         if let Err(message) = self.console.create_output_files(&launch) {
             return self.rank_states.fail(1, message);
         }
-        self.rank_states.note_launch(&launch);
+        let on_death = match (self.job.is_fault_tolerant, self.job.options.failed_ranks_set_status)
+        {
+            (false, _) => OnDeath::EndJob,
+            (true, false) => OnDeath::GoOn,
+            (true, true) => OnDeath::GoOnAndFail,
+        };
+        self.rank_states.note_launch(&launch, on_death);
         self.dpm_server.note_launch(&launch);
         self.running_ranks = launch.ranks.len();
         self.deadlock_detector = DeadlockDetector::new(launch.ranks.len());
         self.input = StdinForwarder::new(&self.node, &launch);
         self.node.handle_down(DownMessage::Launch(launch));
+        self.replay_failures();
     }
 
     fn on_deadlock(&mut self, verdict: DeadlockVerdict) {

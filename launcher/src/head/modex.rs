@@ -68,6 +68,16 @@ impl ModexStore {
         }
     }
 
+    /// Lists the entries that ranks which have failed will never put, in the rounds that have begun.
+    pub fn missing_entries(&self, failed: &[u32]) -> Vec<EntryKey> {
+        let latest = self.entry_counts.keys().next_back().copied().unwrap_or(0);
+        let rounds = |rank: u32| self.latest_rounds[rank as usize] + 1..=latest;
+        failed
+            .iter()
+            .flat_map(|&rank| rounds(rank).map(move |round| EntryKey { round, rank }))
+            .collect()
+    }
+
     /// Returns an entry, or else notes that `waiting_rank` waits for it.
     pub fn get(&mut self, waiting_rank: u32, key: EntryKey) -> Option<Bytes> {
         let entry = self.entries.get(&key).cloned();

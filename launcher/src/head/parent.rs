@@ -5,7 +5,8 @@
 use std::io;
 use std::os::unix::net::UnixStream;
 
-use convoy_bootstrap::wire::{Failure, ToChild, ToParent, UsedSlots};
+use convoy_bootstrap::wire::{Failure, FamilyEvent, ToChild, ToParent, UsedSlots};
+use convoy_core::bootstrap::JobId;
 use mio::Registry;
 use rustix::process::{Pid, Signal, getppid, kill_process};
 
@@ -80,10 +81,14 @@ impl Parent {
         None
     }
 
-    pub fn report_started(&mut self, counts: Vec<u32>, used_slots: UsedSlots) {
+    pub fn report_started(&mut self, job: JobId, counts: Vec<u32>, used_slots: UsedSlots) {
         if self.startup_errors.take().is_some() {
-            self.send(&ToParent::Started { counts, used_slots });
+            self.send(&ToParent::Started { job, counts, used_slots });
         }
+    }
+
+    pub fn report_event(&mut self, event: FamilyEvent) {
+        self.send(&ToParent::Event(event));
     }
 
     pub fn report_failed(&mut self, failure: &Failure) {
@@ -105,9 +110,9 @@ impl Parent {
         }
     }
 
-    pub fn report_ended(mut self, status: u8) {
+    pub fn report_ended(mut self, status: u8, has_survivor: bool) {
         let last_report = match self.startup_errors.take().as_deref() {
-            None => ToParent::Ended { status },
+            None => ToParent::Ended { status, has_survivor },
             Some([]) => {
                 ToParent::Refused("the new processes ended without calling MPI_Init".into())
             }

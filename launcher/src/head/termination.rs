@@ -9,6 +9,7 @@ use super::Head;
 use super::child_jobs::ChildJobEvent;
 use super::parent::Parent;
 use super::signal_copies::SignalReceiver;
+use super::tolerance::Origin;
 use crate::node::signals::{self, FAILURE_GRACE_PERIOD};
 use crate::protocol::{DownMessage, MPIEXEC_HOST};
 
@@ -129,6 +130,7 @@ impl Head {
         while let Some(message) = self.parent.as_mut().and_then(Parent::receive) {
             match message {
                 ToChild::Signal(signal) => self.forward_signal(signal),
+                ToChild::Event(event) => self.on_family_event(event, Origin::Parent),
                 ToChild::End { signal, grace } => {
                     self.rank_states.mark_ending_with_other_job();
                     self.end_family(signal, grace);
@@ -146,7 +148,10 @@ impl Head {
                 ChildJobEvent::Caught(signal) => {
                     self.on_signal(signal, SignalReceiver::Spawned(number))
                 }
-                ChildJobEvent::Ended(status) => self.rank_states.on_child_job_ended(status),
+                ChildJobEvent::Family(event) => self.on_family_event(event, Origin::Child(&number)),
+                ChildJobEvent::Ended { status, has_survivor } => {
+                    self.rank_states.on_child_job_ended(status, has_survivor)
+                }
                 ChildJobEvent::Failed(failure) => {
                     if let Some(parent) = &mut self.parent {
                         parent.report_failed(&failure);

@@ -95,6 +95,7 @@ impl Job {
             interactive: std::io::stdout().is_terminal(),
             prefix: self.options.prefix.clone().map(Into::into),
             memory: self.options.memory.clone(),
+            is_fault_tolerant: self.is_fault_tolerant,
         })
     }
 

@@ -17,7 +17,7 @@ use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use convoy_bootstrap::MappingSettings;
+use convoy_bootstrap::{FtSettings, MappingSettings};
 use convoy_core::mca::{self, COMMAND_LINE_VARIABLE, Sources, TUNE_VARIABLE};
 
 use self::environment::{Export, Inheritance, Variables};
@@ -40,6 +40,7 @@ pub struct Job {
     pub timeout: Option<u32>,
     /// How many seconds the ranks have to act on a signal from outside before they are killed.
     pub sigkill_timeout: u32,
+    pub is_fault_tolerant: bool,
     pub warnings: Vec<String>,
 }
 
@@ -97,7 +98,10 @@ impl Job {
         let describe =
             |app| describe_program(app, &job_variables, &options, shell.shell_kind, &mut warnings);
         let programs = options.apps.iter().map(describe).collect::<Result<_>>()?;
+        // A spawning process that no mpiexec has started would hear of no failure.
+        let has_lone_parent = options.spawn_info.as_ref().is_some_and(|it| it.pool.is_none());
         Ok(Self {
+            is_fault_tolerant: FtSettings::read(&registry).enable && !has_lone_parent,
             timeout: options.timeout.filter(|&seconds| seconds > 0),
             sigkill_timeout: convoy_bootstrap::LocalSettings::read(&registry).sigkill_timeout,
             allocation,

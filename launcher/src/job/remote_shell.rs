@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use convoy_bootstrap::{DEFAULT_REMOTE_SHELL, RemoteSettings, SlurmSettings};
+use convoy_bootstrap::{DEFAULT_REMOTE_SHELL, FtSettings, RemoteSettings, SlurmSettings};
 use convoy_core::mca::Registry;
 use serde::{Deserialize, Serialize};
 
@@ -108,8 +108,10 @@ impl RemoteShellOptions {
             command.extend(self.arguments(default, kind, registry)?);
         }
         // Only the job's first host may call these systems' launchers, or name the components of a
-        // heterogeneous job, so the agents cannot form a tree.
+        // heterogeneous job, so the agents cannot form a tree. In a tree, a host that dies would
+        // also take the hosts below it from a fault-tolerant job.
         let is_flat = settings.no_tree_spawn
+            || FtSettings::read(registry).enable
             || matches!(kind, Launcher::GridEngine | Launcher::Lsf)
             || (shell_kind == ShellKind::Slurm && !batch.het_groups.is_empty());
         Ok(RemoteShell {

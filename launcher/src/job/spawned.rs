@@ -2,6 +2,7 @@
 //!
 //! A family is a launched job with all the jobs that it has spawned, directly or not.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -56,7 +57,10 @@ pub struct InheritedOptions {
 }
 
 impl InheritedOptions {
-    pub fn from_job(Job { options, allocation, policies, .. }: &Job) -> Self {
+    pub fn from_job(
+        Job { options, allocation, policies, .. }: &Job,
+        lost_hosts: &BTreeSet<String>,
+    ) -> Self {
         let policy = &policies[0];
         let is_inherited = policy.is_inherited && !policy.has_line_per_rank();
         let entry = |host_slots: &crate::plan::hosts::HostSlots| {
@@ -73,7 +77,12 @@ impl InheritedOptions {
             }
         };
         Self {
-            pool: allocation.pool.iter().map(entry).collect(),
+            pool: allocation
+                .pool
+                .iter()
+                .map(entry)
+                .filter(|it| !lost_hosts.contains(&it.name))
+                .collect(),
             environment: options.environment.clone(),
             remote_shell_options: options.remote_shell_options.clone(),
             ignore_batch_allocation: options.ignore_batch_allocation,

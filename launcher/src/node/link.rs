@@ -301,7 +301,12 @@ impl AgentLink {
         {
             message += &format!("\n  {} said: {}", self.shell_name, line.trim_end());
         }
-        reports.push(UpMessage::Failure { status: 1, message });
+        reports.push(match self.state {
+            State::Open => {
+                UpMessage::HostsLost { hosts: self.hosts.iter().map(|it| it.id).collect(), message }
+            }
+            _ => UpMessage::Failure { status: 1, message },
+        });
         self.kill_remote_shell();
     }
 

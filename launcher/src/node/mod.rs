@@ -138,6 +138,9 @@ impl Node {
                 ranks.queue_input(rank, bytes, &mut self.reports)
             }
             (DownMessage::Dpm { to, answer }, Some(ranks)) => ranks.send_dpm_reply(to, answer),
+            (DownMessage::Notice(notice), Some(ranks)) => ranks.notify(notice),
+            (DownMessage::MayLeave, Some(ranks)) => ranks.send_to_all(&Reply::MayLeave),
+            (DownMessage::Kill { rank }, Some(ranks)) => ranks.kill(rank),
             (DownMessage::Signal(signal), Some(ranks)) => ranks.forward_signal(signal),
             (DownMessage::End { signal, grace }, Some(ranks)) => {
                 ranks.end(signal, grace, &mut self.reports)

@@ -25,6 +25,8 @@ pub const VERSION: u32 = 3;
 /// The error for a version 3 rank in a spawned job. It cannot communicate with its parents.
 pub const CANNOT_BE_SPAWNED: &str = "this program contains an older release of Convoy (protocol 3), \
     so it cannot communicate with the job that spawned it: build it again";
+pub const CANNOT_TOLERATE_FAILURES: &str = "this program contains an older release of Convoy \
+    (protocol 3), which has no fault tolerance: build it again";
 const CANNOT_SPAWN: &str = "this program uses an older release of Convoy (protocol 3), for which \
     this mpiexec neither spawns processes nor publishes names: build it again";
 
@@ -136,7 +138,7 @@ pub fn encode(reply: &wire::Reply, host_names: &[String]) -> Option<Bytes> {
         }),
         &wire::Reply::ConfirmStall { query_id } => Reply::ConfirmStall { query_id },
         wire::Reply::Refused(reason) => Reply::Refused(reason),
-        wire::Reply::Fenced | wire::Reply::Entry { .. } | wire::Reply::Dpm(_) => return None,
+        _ => return None,
     };
     Some(encode_frame(&reply))
 }

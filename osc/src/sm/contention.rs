@@ -21,8 +21,9 @@ const CHECK_OWNER_EVERY: Duration = Duration::from_millis(100);
 const WARN_AFTER: Duration = Duration::from_secs(5);
 
 impl Sm {
-    /// Takes a mutex. If its owner has died, this frees it and fails, since the owner may have left
-    /// the data half updated.
+    /// Takes a mutex. If its owner has died, this fails, since the owner may have left the data half
+    /// updated. It also frees the mutex, unless the job is fault tolerant: there every survivor must
+    /// get the error.
     pub(super) async fn lock_mutex<'a>(&self, mutex: &'a Mutex) -> Result<Guard<'a>> {
         for _ in 0..YIELDS {
             for _ in 0..SPINS {
@@ -51,13 +52,17 @@ impl Sm {
             if let Some(guard) = self.try_if_free(mutex) {
                 return Ok(guard);
             }
+            if self.is_fault_tolerant() {
+                self.comm.check()?;
+            }
             self.comm.engine().delay(pause).await;
             pause = LONGEST_PAUSE.min(2 * pause);
             let waited = began.elapsed();
             let owner = mutex.owner().filter(|&owner| owner < self.comm.size());
             let Some(owner) = owner.filter(|_| waited >= next_check) else { continue };
             next_check = waited + CHECK_OWNER_EVERY;
-            if self.target_locks(owner).process.has_ended()
+            if !self.is_fault_tolerant()
+                && self.target_locks(owner).process.has_ended()
                 && mutex.take_over(owner, self.rank).is_some()
             {
                 return Err(error!(
@@ -72,6 +77,10 @@ impl Sm {
                 self.warn_of_wait(owner);
             }
         }
+    }
+
+    fn is_fault_tolerant(&self) -> bool {
+        self.comm.engine().pml().failure_detector().is_some()
     }
 
     fn warn_of_wait(&self, owner: usize) {

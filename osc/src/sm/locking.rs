@@ -40,6 +40,7 @@ impl Sm {
             if self.lock_queue(target).await?.try_overtake(kind) == Attempt::Succeeded {
                 break;
             }
+            self.comm.check()?;
             self.comm.engine().delay(RETRY_EVERY).await;
         }
         Ok(())

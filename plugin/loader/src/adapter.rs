@@ -269,6 +269,14 @@ impl Btl for Adapter {
         Refused::unless(call!(self.forget(peer.0)) != Some(false))
     }
 
+    fn can_evict(&self) -> bool {
+        self.table.evict.is_some() || self.can_reset()
+    }
+
+    fn evict(&mut self, peer: Peer, _: &mut dyn Sink) -> Poll<()> {
+        if call!(self.evict(peer.0)) == Some(false) { Poll::Pending } else { Poll::Ready(()) }
+    }
+
     fn close(&mut self) -> Poll<()> {
         let is_closed = call!(self.close()) == Some(true);
         if is_closed { Poll::Ready(()) } else { Poll::Pending }

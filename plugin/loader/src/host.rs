@@ -53,6 +53,7 @@ impl Host {
                 find,
                 ranks_on_host: 0,
                 is_requested: false,
+                is_fault_tolerant: false,
             },
             plugin,
             registry: None,
@@ -73,11 +74,13 @@ impl Host {
         warn: Warn,
     ) -> Rc<Self> {
         let is_requested = registry.get("btl").is_some_and(|it: ComponentList| it.requests(plugin));
+        let is_fault_tolerant = registry.get("mpi_ft_enable").unwrap_or(false);
         let mut host = Self { registry: Some(registry), warn, ..Self::for_declaration(plugin) };
         (host.table.me, host.table.ranks) = (*rank, job.size());
         host.table.my_name = abi::Name { job: job.id.0, rank: (*rank).into() };
         host.table.ranks_on_host = job.ranks_on_host_of(*rank).count() as u32;
         host.table.is_requested = is_requested;
+        host.table.is_fault_tolerant = is_fault_tolerant;
         Rc::new(host)
     }
 

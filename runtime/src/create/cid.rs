@@ -9,8 +9,10 @@ use convoy_coll::algorithms::bcast;
 use convoy_core::buffer::{Buffer, Plain};
 use convoy_core::coll::{Preference, Team};
 use convoy_core::comm::CommId;
+use convoy_core::engine::Engine;
 use convoy_core::info::Info;
 use convoy_core::{Result, ensure};
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// The path between two groups, as in `MPI_Intercomm_create`: the leaders exchange messages, and
@@ -40,7 +42,8 @@ impl LeaderBridge {
         self.clean_up_on_error(async {
             let theirs = Buffer::scratch(count * size_of::<T>())?;
             if let Some((team, other)) = &self.remote_leader {
-                team.exchange(&Buffer::encode(ours)?, *other, &theirs, *other).await?;
+                let ours = Buffer::encode(ours)?;
+                team.clean_up_on_error(team.exchange(&ours, *other, &theirs, *other)).await?;
             }
             bcast::binomial(&self.local, &theirs, self.leader).await?;
             Ok(theirs.decode())
@@ -68,7 +71,7 @@ impl LeaderBridge {
 ///
 /// The greatest id becomes the CID. Each hash travels with its bitwise complement, which shows
 /// whether the members agree: `max(hash) == !max(!hash)` only if all the hashes are equal.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct CidProposal {
     id: u64,
@@ -93,21 +96,28 @@ impl CidProposal {
         if team.comm().is_inter() {
             return self.allreduce_with_remote_group(&LeaderBridge::for_intercomm(team)).await;
         }
-        team.allreduce_value(self, Self::max).await?.agreed_cid(team)
+        team.allreduce_value(self, Self::max).await?.agreed_cid(team.comm().engine())
     }
 
     pub async fn allreduce_with_remote_group(self, bridge: &LeaderBridge) -> Result<CommId> {
         let ours = bridge.clean_up_on_error(bridge.local.allreduce_value(self, Self::max)).await?;
         let theirs = bridge.exchange_with_remote_group(&[ours], 1).await?;
-        ours.max(theirs[0]).agreed_cid(&bridge.local)
+        ours.max(theirs[0]).agreed_cid(bridge.local.comm().engine())
     }
 
     /// Agrees with a team whose proposals have all been gathered.
     pub fn agree_among(all: impl Iterator<Item = Self>, team: &Team) -> Result<CommId> {
-        all.fold(Self::new_zeroed(), Self::max).agreed_cid(team)
+        all.fold(Self::new_zeroed(), Self::max).agreed_cid(team.comm().engine())
     }
 
-    fn max(self, other: Self) -> Self {
+    /// Replaces the id by a greater one of this process's own. Two roots that decide in turn, when
+    /// the first has died, thus never give different communicators the same id.
+    pub fn with_new_id(self, engine: &Engine) -> Self {
+        let greatest = CommId(self.id).adopt(engine);
+        Self { id: CommId::propose(engine).unwrap_or(greatest).0, ..self }
+    }
+
+    pub fn max(self, other: Self) -> Self {
         let both = |[a, b]: [u32; 2], [c, d]: [u32; 2]| [a.max(c), b.max(d)];
         Self {
             id: self.id.max(other.id),
@@ -116,7 +126,7 @@ impl CidProposal {
         }
     }
 
-    fn agreed_cid(self, team: &Team) -> Result<CommId> {
+    pub fn agreed_cid(self, engine: &Engine) -> Result<CommId> {
         let are_equal =
             |[greatest, greatest_complement]: [u32; 2]| greatest == !greatest_complement;
         ensure!(
@@ -131,7 +141,7 @@ impl CidProposal {
             "the ranks passed different values for the info key {}; pass the same on every rank",
             Preference::KEYS[0]
         );
-        Ok(CommId(self.id).adopt(team.comm().engine()))
+        Ok(CommId(self.id).adopt(engine))
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A `Team` is the set of ranks, and the tag, with which one collective call sends and receives.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::rc::Rc;
 
 use convoy_core::coll::Team;
@@ -56,7 +56,8 @@ impl Process {
         self.wait_until_members_started(&local)?;
         let locate_remote_leader = |theirs: GroupWithLeader| {
             self.wait_until_peer_started(theirs.group.peer(theirs.leader))?;
-            Ok((local.with_members(theirs.group, local.rank()), theirs.leader))
+            let between_groups = self.team_without_comm(hash_of(stringtag));
+            Ok((between_groups.with_members(theirs.group, local.rank()), theirs.leader))
         };
         let remote_leader =
             (local.rank() == ours.leader).then(|| theirs().and_then(locate_remote_leader));
@@ -69,15 +70,27 @@ impl Process {
     fn team_for_group(&self, group: &Rc<Group>, stringtag: &str) -> Result<Team> {
         let rank = group.rank_of(self.engine().proc_table().me());
         let rank = rank.ok_or_else(|| error!(Group, "this process is not in the group"))?;
-        let mut hasher = DefaultHasher::new();
-        stringtag.hash(&mut hasher);
-        Ok(self.team_without_comm(hasher.finish()).with_members(group.clone(), rank))
+        let seed = self.tag_for_group(hash_of(stringtag) as i32 & i32::MAX, group);
+        Ok(self.team_without_comm(seed as u64).with_members(group.clone(), rank))
     }
 
-    /// Returns a team for processes that share no communicator. It uses the context of
-    /// `MPI_COMM_WORLD`, which is the same in every job, and a tag made from `seed`. That tag lies
-    /// far above those that programs pass to `MPI_Comm_create_group`, which shares the context.
-    pub(crate) fn team_without_comm(&self, seed: u64) -> Team {
-        self.world().subset_team(i32::MAX - (seed % (1 << 30)) as i32)
+    /// Returns the tag for a call by the members of `group`. A failure revokes that tag, and a
+    /// program then passes the same one again with the survivors, so it must depend on the group.
+    pub(super) fn tag_for_group(&self, tag: i32, group: &Group) -> i32 {
+        if !self.is_fault_tolerant() {
+            return tag;
+        }
+        let names = Vec::from_iter(group.peers().map(|peer| self.engine().proc_table().name(peer)));
+        hash_of((tag, names)) as i32 & i32::MAX
     }
+
+    /// Returns a team for processes that share no communicator, with a tag made from `seed`. That
+    /// tag lies above those of agreements, and below that of `MPI_Finalize`.
+    pub(crate) fn team_without_comm(&self, seed: u64) -> Team {
+        self.world().runtime_team(i32::MAX - 1 - (seed % (1 << 30)) as i32)
+    }
+}
+
+fn hash_of(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }

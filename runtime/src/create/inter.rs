@@ -31,8 +31,11 @@ pub struct Leaders<'a> {
 impl Process {
     /// Implements `MPI_Intercomm_create`.
     pub fn create_intercomm(&self, comm: &Rc<Comm>, leaders: Leaders<'_>) -> Result<Rc<Comm>> {
-        let locate_remote_leader =
-            |(common, rank): (&Rc<Comm>, _)| (common.subset_team(leaders.tag), rank);
+        // The team has only that leader, since the peer communicator's other members may have failed.
+        let locate_remote_leader = |(common, rank): (&Rc<Comm>, _)| {
+            let leader = Rc::new(Group::range(common.targets().peer(rank), 1));
+            (common.subset_team(leaders.tag).with_members(leader, 0), 0)
+        };
         let remote_leader = leaders.remote.map(|remote| remote.map(locate_remote_leader));
         let bridge =
             self.build_leader_bridge(comm.next_team(Form::Blocking), leaders.local, remote_leader)?;

@@ -54,7 +54,7 @@ impl CommFactory for Process {
     }
 }
 
-fn propose_cid(factory: &dyn CommFactory, engine: &Engine) -> Result<CidProposal> {
+pub(crate) fn propose_cid(factory: &dyn CommFactory, engine: &Engine) -> Result<CidProposal> {
     Ok(CidProposal::new(CommId::propose(engine)?, factory.fingerprint()?))
 }
 
@@ -123,7 +123,8 @@ impl Process {
         tag: i32,
     ) -> Result<Option<Rc<Comm>>> {
         let Some(spec) = subgroup_spec(comm, group)? else { return Ok(None) };
-        let team = comm.subset_team(tag).with_members(group.clone(), spec.rank);
+        let team = comm.subset_team(self.tag_for_group(tag, group));
+        let team = team.with_members(group.clone(), spec.rank);
         self.block_on(make_if_member(self, &team, Some(spec)))
     }
 }

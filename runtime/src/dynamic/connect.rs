@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use convoy_btl_tcp::port::{self, Port};
+use convoy_core::bootstrap::JobId;
 use convoy_core::coll::Form;
 use convoy_core::comm::Comm;
 use convoy_core::float::with_traps_disabled;
@@ -69,6 +70,27 @@ impl Process {
             let (name, hints) = arguments()?;
             let (port, timeout) = (self.find_open_port(&name)?, timeout_from_hints(&hints, 0)?);
             self.in_helper_thread(|| port.accept(ours, timeout))?
+        })
+    }
+
+    /// Accepts the connection of a job that `root` has spawned, unless one of its ranks fails first.
+    pub(super) fn accept_children(
+        &self,
+        comm: &Rc<Comm>,
+        root: usize,
+        port_name: &str,
+        children: JobId,
+    ) -> Result<Rc<Comm>> {
+        self.connect_groups(comm, root, |ours| {
+            let failure = || {
+                let pml = self.engine().pml();
+                let mut failures = pml.foreign_failures();
+                failures.find(|(it, _)| it.job.has_same_launch(children)).map(|(_, it)| it.clone())
+            };
+            let port = self.find_open_port(port_name)?;
+            let (accept, has_failed) = (|| port.accept(ours, None), || failure().is_some());
+            let accepted = self.in_helper_thread_unless(accept, has_failed, || port.close())?;
+            accepted.map_err(|error| failure().unwrap_or(error))
         })
     }
 

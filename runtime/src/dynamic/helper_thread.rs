@@ -10,6 +10,16 @@ use crate::Process;
 
 impl Process {
     pub(super) fn in_helper_thread<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
+        self.in_helper_thread_unless(work, || false, || {})
+    }
+
+    /// Calls `interrupt`, which must make `work` return, if `is_futile` comes to hold.
+    pub(super) fn in_helper_thread_unless<T: Send>(
+        &self,
+        work: impl FnOnce() -> T + Send,
+        is_futile: impl Fn() -> bool,
+        interrupt: impl FnOnce(),
+    ) -> Result<T> {
         let (done, wakeup) = (AtomicBool::new(false), self.wait_state.wakeup());
         let work_and_notify = || {
             let outcome = panic::catch_unwind(panic::AssertUnwindSafe(work));
@@ -25,7 +35,12 @@ impl Process {
                 })?;
             let helper_thread_waiters = &self.dpm.helper_thread_waiters;
             helper_thread_waiters.set(helper_thread_waiters.get() + 1);
-            self.wait_until(|| done.load(Ordering::Acquire));
+            let is_done = || done.load(Ordering::Acquire);
+            self.wait_until(|| is_done() || is_futile());
+            if !is_done() {
+                interrupt();
+                self.wait_until(is_done);
+            }
             helper_thread_waiters.set(helper_thread_waiters.get() - 1);
             Ok(thread.join().flatten().unwrap_or_else(|cause| panic::resume_unwind(cause)))
         })

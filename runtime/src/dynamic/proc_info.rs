@@ -114,6 +114,8 @@ impl Process {
                 entry: entry.into(),
             })
         };
-        Ok(members.into_iter().map(add).collect())
+        let group: Group = members.into_iter().map(add).collect();
+        group.peers().for_each(|peer| self.engine().pml().note_new_peer(peer));
+        Ok(group)
     }
 }

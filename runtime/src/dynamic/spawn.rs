@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 pub use convoy_bootstrap::wire::SpawnCommand;
 use convoy_bootstrap::wire::{DpmReply, DpmRequest, Spawn, UsedSlots, is_forwarded};
+use convoy_core::bootstrap::JobId;
 use convoy_core::coll::Form;
 use convoy_core::comm::Comm;
 use convoy_core::info::Info;
@@ -36,13 +37,22 @@ impl Process {
             Ok(commands.iter().map(|spawn_command| spawn_command.ranks).collect())
         };
         let requested: Vec<u32> = self.block_on(internal_coll::bcast_result(&team, root, count))?;
-        let launch = || self.launch(commands, port.insert(self.open_port()?));
+        let mut children = None;
+        let launch = || {
+            let launched = self.launch(commands, port.insert(self.open_port()?));
+            launched.inspect(|&(job, _)| children = Some(job))
+        };
         let started = self.block_on(internal_coll::bcast_result(&team, root, launch));
-        let connected = started.and_then(|started| {
-            let comm =
-                self.accept(comm, root, || Ok((port.clone().unwrap_or_default(), Info::new())))?;
-            Ok((comm, started))
+        let connected = started.and_then(|(job, started)| {
+            children = Some(job);
+            let port = port.as_deref().unwrap_or_default();
+            Ok((self.accept_children(comm, root, port, job)?, started))
         });
+        if let Some(job) = children.filter(|_| connected.is_err() && self.is_fault_tolerant()) {
+            let client = self.dpm_client();
+            // Without mpiexec there is no job left to end.
+            let _ = self.in_helper_thread(|| client.run(DpmRequest::Abandon(job)));
+        }
         if let Some(port) = port {
             self.close_port(&port)?;
         }
@@ -53,8 +63,9 @@ impl Process {
         Ok(Spawned { comm, counts: requested.into_iter().zip(started).collect() })
     }
 
-    /// Waits until the new ranks have all called `MPI_Init`, and returns how many run each program.
-    fn launch(&self, programs: Vec<SpawnCommand>, port: &str) -> Result<Vec<u32>> {
+    /// Waits until the new ranks have all called `MPI_Init`, and returns their job and how many run
+    /// each program.
+    fn launch(&self, programs: Vec<SpawnCommand>, port: &str) -> Result<(JobId, Vec<u32>)> {
         let directory = std::env::current_dir()
             .map_err(|cause| error!(Spawn, "cannot find the working directory: {cause}"))?;
         let variables = std::env::vars_os().filter(|(name, _)| is_forwarded(name));
@@ -63,7 +74,7 @@ impl Process {
         let client = self.dpm_client();
         client.record_used_slots(|| self.used_slots());
         match self.in_helper_thread(|| client.run(DpmRequest::Spawn(spawn)))? {
-            Ok(DpmReply::Spawned(counts)) => Ok(counts),
+            Ok(DpmReply::Spawned(job, counts)) => Ok((job, counts)),
             Ok(_) => Err(error!(Intern, "mpiexec answered another question")),
             Err(reason) => Err(Error::new(Class::Spawn, reason)),
         }

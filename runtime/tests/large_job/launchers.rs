@@ -60,6 +60,7 @@ pub fn agent(job: Job) -> Requests {
             let reply = match request {
                 Request::Join { .. } => Reply::Welcome(Welcome {
                     id: 1,
+                    is_fault_tolerant: false,
                     secret: [2; 32],
                     hosts: HostMap::from_hosts((0..job.size).map(|rank| rank / RANKS_PER_HOST)),
                     host_name: "here".into(),

@@ -25,6 +25,7 @@ pub const FRAMES: Parser = Parser {
         let warning = Request::Warn { topic: "é".into(), message: "two\nlines".into() };
         let (key, entry) = (EntryKey { round: 1, rank: 9 }, || vec![7; 200]);
         let welcome = Welcome {
+            is_fault_tolerant: false,
             id: 1,
             secret: [2; 32],
             hosts: HostMap::from_hosts([0, 0, 1, 0, 2]),

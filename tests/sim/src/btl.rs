@@ -172,8 +172,10 @@ impl Btl for Simulated {
         let (network, me) = (&mut *self.network.borrow_mut(), self.me);
         network.nics[me.index()].refused = false;
         let mut busy = finish_pending(network, me, sink);
-        if network.nics[me.index()].unreported_death.is_some() && !network.is_delayed() {
-            let victim = network.nics[me.index()].unreported_death.take().expect("it is there");
+        let nic = &network.nics[me.index()];
+        let silent = nic.unreported_deaths.last().copied().filter(|it| !nic.inbox.contains_key(it));
+        if let Some(victim) = silent.filter(|_| !network.is_delayed()) {
+            network.nics[me.index()].unreported_deaths.pop();
             sink.peer_failed(victim, convoy_core::error!(Other, "rank {} has died", victim.0));
             busy = true;
         }
@@ -211,6 +213,12 @@ impl Btl for Simulated {
     }
 
     fn disarm(&mut self) {}
+
+    fn evict(&mut self, peer: Peer, _: &mut dyn Sink) -> Poll<()> {
+        let nic = &self.network.borrow().nics[self.me.index()];
+        let has_frames = nic.inbox.contains_key(&peer) || nic.loans.contains_key(&peer);
+        if has_frames { Poll::Pending } else { Poll::Ready(()) }
+    }
 
     fn close(&mut self) -> Poll<()> {
         Poll::Ready(())

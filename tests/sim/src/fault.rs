@@ -32,18 +32,22 @@ fn refuses_allocation(len: usize) -> bool {
     left == Some(0)
 }
 
-/// A fault that has yet to strike.
+/// A fault that has yet to strike, and further ranks that die before the given steps.
 #[derive(Default)]
-pub(crate) struct PendingFault(Cell<Option<Fault>>);
+pub(crate) struct PendingFault(Cell<Option<Fault>>, Vec<(usize, u64)>);
 
 impl PendingFault {
-    /// Returns the rank that dies before `step`.
-    pub fn victim_at(&self, now: u64) -> Option<usize> {
-        let Some(Fault::Kill { rank, step }) = self.0.get() else { return None };
-        (step == now).then(|| {
-            self.0.set(None);
-            rank
-        })
+    pub fn of_kills(kills: &[(usize, u64)]) -> Self {
+        Self(Cell::new(None), kills.into())
+    }
+
+    /// Lists the ranks that die before the step `now`.
+    pub fn victims_at(&self, now: u64) -> impl Iterator<Item = usize> {
+        let first = match self.0.get() {
+            Some(Fault::Kill { rank, step }) if step == now => self.0.take().map(|_| rank),
+            _ => None,
+        };
+        self.1.iter().filter(move |&&(_, step)| step == now).map(|&(rank, _)| rank).chain(first)
     }
 
     pub fn during_turn_of(&self, current: usize, turn: impl FnOnce()) {
@@ -71,7 +75,7 @@ impl Job {
     ) -> [usize; 2] {
         watch_scratch_memory();
         let strikes = |fault| {
-            let (job, pending) = (new(), PendingFault(Cell::new(Some(fault))));
+            let (job, pending) = (new(), PendingFault(Cell::new(Some(fault)), Vec::new()));
             for rank in job.ranks() {
                 rank.engine().pml().on_peer_failure(|| OnPeerFailure::FailOperations);
             }

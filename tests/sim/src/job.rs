@@ -142,7 +142,7 @@ impl Job {
         for step in 0..STEP_LIMIT {
             self.network.borrow_mut().step += 1;
             self.fabric.iter().for_each(|fabric| fabric.borrow_mut().step = step);
-            if let Some(victim) = fault.victim_at(step) {
+            for victim in fault.victims_at(step) {
                 self.network.borrow_mut().kill(Peer(victim as u32));
                 running -= usize::from(programs[victim].take().is_some());
                 flags[victim].0.store(false, Relaxed);

@@ -8,6 +8,7 @@
 
 mod bootstrap;
 mod btl;
+mod detector;
 mod fabric;
 mod fault;
 mod job;

@@ -1,10 +1,12 @@
 //! What is on its way between the ranks.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
+use convoy_core::bootstrap::JobId;
 use convoy_core::btl::{AwaitedWords, Header, Limits, Region, Token};
+use convoy_core::ft::Notice;
 use convoy_core::peer::Peer;
 use fastrand::Rng;
 use slab::Slab;
@@ -112,8 +114,12 @@ pub struct Nic {
     pub awaited_words: AwaitedWords,
     /// A peer has notified this rank since the last poll.
     pub is_notified: bool,
-    /// A peer whose death this rank has yet to learn of.
-    pub unreported_death: Option<Peer>,
+    /// The dead peers that the BTL has yet to report.
+    pub unreported_deaths: Vec<Peer>,
+    /// What the failure detector has yet to tell this rank, and whether the rank waits for that.
+    pub notices: Vec<Notice>,
+    pub awaits_notice: bool,
+    pub frames_sent: usize,
     /// The rank's shared area, which is made on first use.
     pub area: OnceCell<Box<[Lines]>>,
 }
@@ -121,7 +127,7 @@ pub struct Nic {
 impl Nic {
     pub fn has_work(&self) -> bool {
         self.refused
-            || self.unreported_death.is_some()
+            || !(self.unreported_deaths.is_empty() && self.notices.is_empty())
             || self.is_notified
             || !(self.inbox.is_empty() && self.loans.is_empty() && self.pending.is_empty())
     }
@@ -133,7 +139,8 @@ pub struct Network {
     pub nics: Vec<Nic>,
     /// Each registered region, with its owner.
     pub registered: Slab<(Peer, Region)>,
-    dead: Option<Peer>,
+    dead: BTreeSet<Peer>,
+    pub is_fault_tolerant: bool,
     /// The ranks that are simulated. A frame to any other comes back from it.
     running: Range<u32>,
     pub step: u64,
@@ -143,25 +150,49 @@ impl Network {
     pub fn new(size: usize, running: Range<u32>, conditions: Conditions) -> Self {
         let nics = (0..size).map(|_| Nic::default()).collect();
         let rng = Rng::with_seed(!conditions.seed);
-        Self { conditions, rng, nics, registered: Slab::new(), dead: None, running, step: 0 }
+        Self {
+            conditions,
+            rng,
+            nics,
+            registered: Slab::new(),
+            dead: BTreeSet::new(),
+            is_fault_tolerant: false,
+            running,
+            step: 0,
+        }
     }
 
-    /// Stops a rank. The frames on their way to and from it are lost, and so is its memory.
+    /// Stops a rank. Its memory is lost, and so are the frames on their way to and from it. In a
+    /// fault-tolerant job some of its first frames still arrive, and a BTL may never notice its death.
     pub fn kill(&mut self, victim: Peer) {
-        self.dead = Some(victim);
+        self.dead.insert(victim);
         self.registered.retain(|_, (owner, _)| *owner != victim);
         let area = std::mem::take(&mut self.nics[victim.index()].area);
         self.nics[victim.index()] = Nic { area, ..Nic::default() };
         for nic in &mut self.nics {
-            nic.inbox.remove(&victim);
-            nic.loans.remove(&victim);
+            let may_arrive = nic.loans.remove(&victim).is_none() && self.is_fault_tolerant;
+            let frames = nic.inbox.remove(&victim).into_iter().flatten();
+            let arrives = |frame: &Frame| {
+                may_arrive && matches!(frame.payload, Payload::Copied(_)) && self.rng.bool()
+            };
+            let arriving = VecDeque::from_iter(frames.take_while(arrives));
+            nic.inbox.extend((!arriving.is_empty()).then_some((victim, arriving)));
             nic.pending.retain(|operation| operation.peer() != victim);
-            nic.unreported_death = Some(victim);
+            let notices = !self.is_fault_tolerant || self.rng.bool();
+            nic.unreported_deaths.extend(notices.then_some(victim));
+        }
+        let cause = format!("rank {} has died", victim.0);
+        self.announce(&Notice::Failed { job: JobId(1), ranks: vec![victim.0], cause });
+    }
+
+    pub fn announce(&mut self, notice: &Notice) {
+        for nic in self.nics.iter_mut().filter(|_| self.is_fault_tolerant) {
+            nic.notices.push(notice.clone());
         }
     }
 
     pub fn is_dead(&self, rank: Peer) -> bool {
-        self.dead == Some(rank)
+        self.dead.contains(&rank)
     }
 
     /// Lists the memory of `rank` that the network may still read or write.
@@ -204,6 +235,7 @@ impl Network {
         if !self.running.contains(&to.0) {
             return self.post(to, from, as_sent_by(to, header), payload, is_bulk);
         }
+        self.nics[from.index()].frames_sent += 1;
         let may_overtake = self.is_delayed();
         let queue = self.nics[to.index()].inbox.entry(from).or_default();
         let passable = queue.iter().rev().take_while(|it| may_overtake && (is_bulk || it.is_bulk));

@@ -20,8 +20,16 @@ pub const ABI: Abi = Abi {
     aliases: &[],
 };
 
-pub const EXTRA_ERROR_CLASSES: &[(i32, &str)] =
-    &[(75, "MPI_ERR_PROC_FAILED"), (76, "MPI_ERR_PROC_FAILED_PENDING"), (77, "MPI_ERR_REVOKED")];
+/// The constants of fault tolerance.
+pub mod ulfm {
+    crate::constants! {
+        "int" as i32 {
+            ERR_PROC_FAILED = 75, ERR_PROC_FAILED_PENDING = 76, ERR_REVOKED = 77, FT = 12,
+        }
+    }
+}
+
+pub const EXTRA_ERROR_CLASSES: &[(i32, &str)] = &[];
 
 pub const UNSUPPORTED_FORTRAN_TYPES: &[&str] = &["logical16", "integer16", "real2", "complex4"];
 

@@ -14,7 +14,7 @@ type TypeDeleteFunction = DeleteFunction;
 /// Returns the value of a predefined attribute (MPI 5.0, "Environmental Inquiries"). C reads its
 /// address, so each has static storage.
 fn predefined_attribute(mpi: Mpi, key: c_int) -> Option<AttributeValue> {
-    static STORAGE: [AtomicI32; 7] = [const { AtomicI32::new(0) }; 7];
+    static STORAGE: [AtomicI32; 8] = [const { AtomicI32::new(0) }; 8];
     let (index, value) = match key {
         abi::TAG_UB => (0, c_int::MAX),
         abi::IO => (1, abi::ANY_SOURCE),
@@ -23,6 +23,7 @@ fn predefined_attribute(mpi: Mpi, key: c_int) -> Option<AttributeValue> {
         abi::APPNUM => (4, mpi.rank_info().app_number as c_int),
         abi::UNIVERSE_SIZE => (5, mpi.rank_info().universe_size as c_int),
         abi::LASTUSEDCODE => (6, ERROR_CODES.lock().last_class()),
+        abi::ulfm::FT => (7, mpi.is_fault_tolerant().into()),
         _ => return None,
     };
     STORAGE[index].store(value, Ordering::Relaxed);

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::task::Poll;
 
 use super::prelude::*;
-use super::request_set::{CallKind, RequestSet, WhenFinished};
+use super::request_set::{CallKind, RequestSet, WhenFinished, is_still_pending};
 use crate::abi::Handle;
 
 type Requests = ArrayMut<Request>;
@@ -23,8 +23,8 @@ fn test_one(
     status: StatusOut,
 ) -> Result<()> {
     let over = mpi.test_with_progress(|| !mpi.requests.is_pending(variable.get()));
-    flag.set(over)?;
-    if over { when_finished.apply(mpi, variable, status) } else { Ok(()) }
+    let result = if over { when_finished.apply(mpi, variable, status) } else { Ok(()) };
+    flag.set(over && !is_still_pending(&result)).and(result)
 }
 
 #[inline(always)]
@@ -74,6 +74,9 @@ fn waitall(
 ) -> Result<()> {
     let set = RequestSet::new(count, &array_of_requests)?;
     set.check()?;
+    if mpi.is_fault_tolerant() {
+        return set.wait_for_all_or_failure(array_of_statuses);
+    }
     // Each request is completed as soon as it can be, while later ones are still pending.
     set.finish_each(
         0..set.variables.len(),

@@ -92,9 +92,12 @@ fn is_thread_main(flag: Option<Out<bool>>) -> Result<()> {
     flag.set(rustix::thread::gettid() == main_thread)
 }
 
-/// Ends the whole job, whatever the communicator.
+/// Ends the whole job. Only a fault-tolerant job outlives a call on a communicator of one.
 #[mpi(anytime)]
-fn abort(_comm: Opaque<Comm>, errorcode: i32) -> Result<()> {
+fn abort(comm: Opaque<Comm>, errorcode: i32) -> Result<()> {
+    if comm.0 != abi::COMM_WORLD && Comm::rank_and_size(comm.0).is_some_and(|it| it.size == 1) {
+        state::abort_alone(errorcode, format_args!("called MPI_Abort with error code {errorcode}"));
+    }
     let who = if state::is_running() { "" } else { "the program " };
     state::abort(errorcode, format_args!("{who}called MPI_Abort with error code {errorcode}"))
 }

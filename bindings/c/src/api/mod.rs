@@ -6,7 +6,7 @@
 //! The types of the parameters are in `args` and `objects`, and they check the arguments before the
 //! body runs. The parameters `mpi`, `language` and `form` are supplied by `#[mpi]`, and are not in
 //! the C signature. `#[mpi(anytime)]` marks a function that may be called while MPI is not running,
-//! and that does not take the global lock on entry.
+//! and that does not take the global lock on entry. `#[mpi(extension)]` marks an `MPIX_` function.
 //!
 //! A `Raw<T>` parameter is a handle that is looked up only when the body needs the object. An
 //! `Opaque<T>` is a handle in a function that does not hold the lock. `Memory` is a `void *`, and
@@ -40,6 +40,7 @@ mod session;
 mod status;
 pub mod tool;
 mod topology;
+mod ulfm;
 mod window;
 
 /// The imports that nearly every file of functions needs.

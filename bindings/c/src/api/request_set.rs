@@ -5,6 +5,7 @@
 //! `MPI_Request` variable, which holds a handle.
 
 use std::cell::Cell;
+use std::task::Poll;
 
 use convoy_core::{Class, Error};
 
@@ -35,6 +36,10 @@ impl WhenFinished {
             Self::Inspect => mpi.requests.inspect(variable.get(), status),
         }
     }
+}
+
+pub fn is_still_pending(result: &Result<()>) -> bool {
+    matches!(result, Err(error) if error.class() == Class::ProcFailedPending)
 }
 
 /// The program's array of request handles.
@@ -102,7 +107,9 @@ impl<'a> RequestSet<'a> {
             status: StatusOut,
         ) {
             status.set_error(error_code(&error));
-            first.get_or_insert((index, error));
+            if first.as_ref().is_none_or(|(_, earlier)| earlier.class() == Class::Pending) {
+                *first = Some((index, error));
+            }
         }
         let mut first_error = None;
         for (position, index) in indices.enumerate() {
@@ -117,6 +124,25 @@ impl<'a> RequestSet<'a> {
                 Class::InStatus,
                 format_args!("request {index}: {}: {error}", error.class().name()),
             ))
+        })
+    }
+
+    /// Implements `MPI_Waitall` in a fault-tolerant job. It returns as soon as one request meets a
+    /// failure, since the others may wait for ranks that have given up.
+    #[inline(never)]
+    pub fn wait_for_all_or_failure(self, statuses: StatusesOut) -> Result<()> {
+        let (mpi, mut none_is_pending) = (self.mpi, self.none_is_pending());
+        let has_met_failure =
+            |variable: &Cell<Handle>| mpi.requests.has_met_failure(variable.get());
+        mpi.wait_until(|| {
+            let has_seen_failure = mpi.engine().pml().failure_events() > 0;
+            none_is_pending() || has_seen_failure && self.variables.iter().any(has_met_failure)
+        });
+        self.finish_each(0..self.variables.len(), statuses, |variable, status| {
+            match mpi.requests.try_complete(variable, status) {
+                Poll::Ready(result) => result,
+                Poll::Pending => Err(error!(Pending, "another request has failed; wait again")),
+            }
         })
     }
 
@@ -163,7 +189,7 @@ impl<'a> RequestSet<'a> {
         };
         match kind {
             CallKind::Wait => result,
-            CallKind::Test(flag) => flag.set(is_found).and(result),
+            CallKind::Test(flag) => flag.set(is_found && !is_still_pending(&result)).and(result),
         }
     }
 

@@ -1,8 +1,5 @@
 //! Extensions of MPICH and Open MPI, whose symbols a program may need in order to load.
 //! `docs/binaries.md` lists them.
-//!
-//! The symbols that programs probe for at run time, such as those of fault tolerance, are left out
-//! on purpose.
 
 use std::ffi::c_int;
 

@@ -95,11 +95,11 @@ pub struct Keyvals {
 }
 
 #[rustfmt::skip]
-const PREDEFINED: [c_int; 12] = {
+const PREDEFINED: [c_int; 13] = {
     use abi::*;
     [
         TAG_UB, IO, HOST, WTIME_IS_GLOBAL, APPNUM, LASTUSEDCODE, UNIVERSE_SIZE, WIN_BASE,
-        WIN_DISP_UNIT, WIN_SIZE, WIN_CREATE_FLAVOR, WIN_MODEL,
+        WIN_DISP_UNIT, WIN_SIZE, WIN_CREATE_FLAVOR, WIN_MODEL, ulfm::FT,
     ]
 };
 

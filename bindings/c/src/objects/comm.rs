@@ -129,6 +129,17 @@ impl Comm {
         Ok(child)
     }
 
+    /// Makes this placeholder's handle refer to `core`, unless the program has freed it.
+    pub fn give_handle_to(&self, core: Rc<comm::Comm>) {
+        let successor =
+            Self::new(self.mpi, core, self.errhandler.borrow().clone(), self.session.clone());
+        let mut table = self.mpi.comms.table.borrow_mut();
+        if let Some(entry) = table.get(self.handle()).filter(|it| Rc::ptr_eq(&it.0, &self.0)) {
+            successor.set_handle(self.handle());
+            *entry = successor;
+        }
+    }
+
     fn set_handle(&self, handle: Handle) {
         self.0.handle.set(handle);
         if Kind::Comm.is_table_handle(handle) {

@@ -26,17 +26,18 @@ pub fn entry_points(function: &Function, c_signature: TokenStream) -> TokenStrea
     let is_detached = |argument: &Argument| argument.role == Role::DetachedAddress;
     let f08_differs = routine.has_buffer() || routine.passed_arguments().any(is_detached);
     let (mut items, mut shim) = (quote!(), format_ident!("from_mpif"));
+    let [prefix, _] = function.prefixes();
     if routine.is_in_mpif() {
         items.extend(Shim::new(&routine, Module::Mpi).define(&shim));
         for name in routine.mpif_names() {
-            items.extend(symbols(&routine, &format!("mpi_{name}"), &shim, quote!()));
+            items.extend(symbols(&routine, &format!("{prefix}{name}"), &shim, quote!()));
         }
     }
     if function.is_open_mpi_extension() {
         let name = format!("mpix_{}", function.name);
         items.extend(symbols(&routine, &name, &shim, quote!(#[cfg(abi = "openmpi")])));
     }
-    if let Some(name) = routine.f08_name().map(|name| format!("mpi_{name}")) {
+    if let Some(name) = routine.f08_name().map(|name| format!("{prefix}{name}")) {
         if f08_differs || !routine.is_in_mpif() {
             shim = format_ident!("from_f08");
             items.extend(Shim::new(&routine, Module::F08).define(&shim));
@@ -47,7 +48,7 @@ pub fn entry_points(function: &Function, c_signature: TokenStream) -> TokenStrea
     if items.is_empty() {
         return items;
     }
-    let c_symbol = replaceable(&format!("MPI_{}", function.name));
+    let c_symbol = replaceable(&function.public_name());
     quote! {
         #[cfg(feature = "fortran")]
         const _: () = {

@@ -166,22 +166,16 @@ impl SharedSlots {
 
     /// Repeats a step until it succeeds, and waits in between. It fails if a member does.
     pub async fn wait<T>(&self, team: &Team, mut step: impl FnMut() -> StepResult<T>) -> Result<T> {
-        let SharedBlocks { engine, blocks, failure, .. } = &self.memory;
+        let SharedBlocks { blocks, failure, .. } = &self.memory;
         loop {
             let WouldBlock { word, value } = match step() {
                 Ok(result) => return Ok(result),
                 Err(blocked) => blocked,
             };
             let (rank, offset) = word.place();
-            shared::wait_until_at_least_or_fail(
-                engine,
-                team.members(),
-                &blocks[rank],
-                offset,
-                value,
-            )
-            .await
-            .map_err(|error| failure.get_or_init(|| error).clone())?;
+            shared::wait_until_at_least_or_fail(team, &blocks[rank], offset, value)
+                .await
+                .map_err(|error| failure.get_or_init(|| error).clone())?;
         }
     }
 

@@ -5,8 +5,9 @@ use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 use std::task::Poll;
 
-use super::Handle;
+use super::receiving::Receiver;
 use super::session::Route;
+use super::{Failover, Handle};
 use crate::Result;
 use crate::btl::{
     Btl, BufferRelease, Header, Limits, Outcome, Refused, Region, Sink, Sleep, Token, Urgency,
@@ -108,6 +109,12 @@ impl Btl for Backup {
 
     fn forget(&mut self, peer: Peer) -> Result<(), Refused> {
         self.btl().forget(peer)
+    }
+
+    fn evict(&mut self, peer: Peer, sink: &mut dyn Sink) -> Poll<()> {
+        let Failover { backup, state, .. } = &mut *self.0.shared.borrow_mut();
+        let receiver = &mut Receiver { route: Route::Backup, state, sink };
+        backup.as_mut().map_or(Poll::Ready(()), |backup| backup.evict(peer, receiver))
     }
 
     /// The backup stays open for as long as the primary may give frames back.

@@ -8,12 +8,12 @@ use std::task::Poll;
 use super::Handle;
 use super::session::Route;
 use super::transfers::{Kind, Transfer};
-use crate::Result;
 use crate::btl::{
     Atomic, Btl, Header, Hint, Key, Limits, Outcome, Refused, Region, Sink, Sleep, Token, Urgency,
 };
 use crate::engine::Progress;
 use crate::peer::{Peer, ProcTable};
+use crate::{Result, error};
 
 pub struct Primary(pub(super) Handle);
 
@@ -211,6 +211,12 @@ impl Btl for Primary {
         shared.primary.forget(peer)?;
         shared.state.sessions.remove(peer);
         Ok(())
+    }
+
+    fn evict(&mut self, peer: Peer, _: &mut dyn Sink) -> Poll<()> {
+        let state = &mut self.0.shared.borrow_mut().state;
+        state.doom(peer, error!(ProcFailed, "a process has failed"));
+        if state.session(peer).has_reported_failure { Poll::Ready(()) } else { Poll::Pending }
     }
 
     fn close(&mut self) -> Poll<()> {

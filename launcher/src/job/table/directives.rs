@@ -69,16 +69,14 @@ pub fn apply_runtime_directives(options: &mut Options, list: &str) -> Result<()>
         let outcome = match name {
             "timeout" | "exec-agent" => apply_option(options, name, value),
             "error-nonzero-status" | "abort-nonzero-status" if !is_on => {
-                Err("a rank that fails always ends the job; have a wrapper script exit with 0"
-                    .into())
+                Err("use --with-ft ulfm, or have a wrapper script exit with 0".into())
             }
             "error-nonzero-status" | "abort-nonzero-status" | "aggregate-help-messages" => Ok(()),
             _ if !is_on => Ok(()),
             "default-exec-agent" => apply_option(options, "--exec-agent", ""),
             "donotlaunch" => apply_flag(options, "--do-not-launch"),
-            "notifyerrors" | "recoverable" | "autorestart" => {
-                apply_flag(options, "--enable-recovery")
-            }
+            "notifyerrors" | "recoverable" => apply_flag(options, "--enable-recovery"),
+            "autorestart" => apply_flag(options, "--continuous"),
             _ => apply_flag(options, name),
         };
         outcome.map_err(|problem| format!("{name}: {problem}"))?;

@@ -12,7 +12,6 @@ pub const IGNORED: &[Row] = rows! { Ignored:
     "--pmix-prefix --app-pmix-prefix" "DIR" "Mpiexec uses no PMIx.";
     "--novm --hetero-nodes --do-not-resolve --use-regexp --fwd-mpirun-port --set-sid" ""
         "These tune Open MPI's daemons. Each of Convoy's agents reads its own host, and opens no port.";
-    "--disable-recovery | -enable-auto-cleanup" "" "A failed rank always ends the job.";
     "--personality" "NAME" "Mpiexec takes every launcher's options.";
     "--tmpdir" "DIR" "A job has no session directory.";
     "--stream-buffering" "MODE" "It changes only when output shows.";
@@ -50,8 +49,8 @@ pub const REFUSED: &[Row] = rows! { Refused:
         "Have a wrapper script print its process id, and wait for the debugger.";
     "| -gtool -gtoolfile" "" "Put the tool's command before the program, with `:` between the ranks that differ.";
     "| -aps -mps -trace-imbalance -trace-collectives -trace-pt2pt" "" "Use `--profile FILE.html` or `--trace FILE.json`.";
-    "--enable-recovery --continuous --max-restarts | -disable-auto-cleanup -dac" ""
-        "A failed rank ends the job. Run mpiexec again, from the program's own checkpoint.";
+    "--continuous --max-restarts" ""
+        "No rank is restarted alone. Use `--with-ft ulfm`, or `--checkpoint-dir` with `--restarts`.";
     "--report-child-jobs-separately" "" "Have the spawned program exit with 0 if its failure is not to count.";
     "--spawn-timeout" "" "Use `--timeout`, or ssh's `ConnectTimeout` in `plm_rsh_args`.";
     "--launch-agent | -hybrid-hosts" "" "Say where Convoy is on other hosts with `--prefix`.";

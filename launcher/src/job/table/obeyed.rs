@@ -228,8 +228,17 @@ pub const JOB: &[Row] = obeyed! {
         |o, v| directives::apply_runtime_directives(o, as_utf8(&v[0])?)?;
     "--forward-signals" "LIST" "Check that mpiexec passes these signals on to the ranks."
         |_, v| directives::check_forward_signals(as_utf8(&v[0])?)?;
-    "--with-ft" "no" "Run without fault tolerance, which is the only way."
-        |_, v| refuse_fault_tolerance(&v[0])?;
+    "--with-ft" "ulfm" "With `ulfm` or `mpi`, go on when ranks or hosts die. `no` is the default."
+        |o, v| set_fault_tolerance(o, as_utf8(&v[0])?)?;
+    "--enable-recovery" "" "`--with-ft ulfm`."
+        |o, _| set_fault_tolerance(o, "ulfm")?;
+    "| -disable-auto-cleanup -dac" "" "The same, but the first rank to die sets the exit status."
+        |o, _| {
+            set_fault_tolerance(o, "ulfm")?;
+            o.failed_ranks_set_status = true;
+        };
+    "--disable-recovery | -enable-auto-cleanup" "" "`--with-ft no`."
+        |o, _| set_fault_tolerance(o, "no")?;
     "-V --version | -info" "" "Show the version."
         |o, _| o.info_option = Some(InfoOption::Version);
     "-h --help" "" "Show this help."

@@ -256,9 +256,9 @@ pub fn parse_universe_size(value: &OsStr) -> Result<Option<u32>> {
     }
 }
 
-pub fn refuse_fault_tolerance(value: &OsStr) -> Result<()> {
-    if parse_bool(as_utf8(value)?) == Ok(false) {
-        return Ok(());
-    }
-    Err("Convoy has no ULFM. A failed rank ends the job; run it again from a checkpoint".into())
+pub fn set_fault_tolerance(options: &mut Options, kind: &str) -> Result<()> {
+    let is_on = parse_bool(kind)
+        .or_else(|_| Ok::<_, String>(match_keyword(kind, "ulfm mpi no")? != "no"))?;
+    set_mca_parameter(options, "mpi_ft_enable", if is_on { "1" } else { "0" });
+    Ok(())
 }

@@ -58,6 +58,8 @@ const VARIABLES: &[Row] = obeyed! {
         |o, v| if v[0] != "-1" { apply_option(o, "--timeout", &v[0])? };
     "MPIEXEC_UNIVERSE_SIZE" "" "`-usize`."
         |o, v| apply_option(o, "-usize", &v[0])?;
+    "I_MPI_FAULT_CONTINUE" "" "`--with-ft`."
+        |o, v| apply_option(o, "--with-ft", &v[0])?;
     "HYDRA_MAPPING" "" "`--map-by`."
         |o, v| apply_option(o, "--map-by", &v[0])?;
     "HYDRA_BINDING" "" "`--bind-to`."
@@ -89,6 +91,8 @@ const PARAMETERS: &[Row] = obeyed! {
         |o, v| set_default_slots(o, &v[0])?;
     "orte_allocation_required prte_allocation_required" "" "Refuse to run outside a batch system's allocation."
         |o, v| o.needs_batch_allocation = parse_mca_bool(&v[0])?;
+    "orte_enable_recovery prte_enable_recovery" "" "`--enable-recovery`."
+        |o, v| apply_flag_if_true(o, "--enable-recovery", &v[0])?;
     "mapby" "" "`--map-by`."
         |o, v| apply_option(o, "--map-by", &v[0])?;
     "rankby" "" "`--rank-by`."
@@ -187,7 +191,6 @@ const REFUSED: &[Row] = rows! { Refused:
     "I_MPI_GTOOL" "" "Put the tool's command before the program.";
     "I_MPI_BIND_NUMA I_MPI_BIND_ORDER I_MPI_HBW_POLICY" "" "Use `-membind`, or run each rank under `numactl`.";
     "hwloc_base_mem_alloc_policy hwloc_default_mem_alloc_policy" "" "Use `-membind`, or run each rank under `numactl --localalloc`.";
-    "orte_enable_recovery prte_enable_recovery I_MPI_FAULT_CONTINUE" "" "A failed rank ends the job. Run mpiexec again, from the program's own checkpoint.";
     "I_MPI_PIN_* rmaps_* ras_* hwloc_base_* hwloc_default_*" "" "Unset it, and place the ranks with `--map-by`, `--bind-to` or `--rankfile`.";
 };
 

@@ -5,12 +5,14 @@
 
 mod requests;
 
+use std::collections::HashSet;
 use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use convoy_bootstrap::wire::Welcome;
 use convoy_core::bootstrap::HostMap;
+use convoy_core::ft::{CommName, Notice};
 use mio::{Interest, Registry};
 use rustix::process::Rlimit;
 
@@ -40,6 +42,10 @@ pub struct LocalRanks {
     host_names: Vec<String>,
     modex: ModexCache,
     gather: Option<FullModex>,
+    /// The failures that have been announced, for the ranks that join later.
+    failures: Vec<Notice>,
+    /// The revocations that mpiexec has had. Most members of a communicator revoke it at once.
+    revoked: HashSet<CommName>,
     oom_kills: OomKills,
     /// This host, and the id that was given to its latest `DpmRequest`.
     last_requester: Requester,
@@ -66,6 +72,8 @@ impl LocalRanks {
             modex: ModexCache::new(launch.ranks.iter().filter(|plan| plan.host == host.id).count()),
             host_names: version3::host_names(launch),
             gather: None,
+            failures: Vec::new(),
+            revoked: HashSet::new(),
             oom_kills: OomKills::at_job_start(&host.name),
             last_requester: Requester { host: host.id, request_id: 0 },
             ending: false,
@@ -215,6 +223,12 @@ impl LocalRanks {
         }
     }
 
+    pub fn kill(&mut self, rank: u32) {
+        if let Some(index) = self.index_of(rank) {
+            self.processes[index].signal(libc::SIGKILL);
+        }
+    }
+
     pub fn note_signal_sent_by_slurm(&mut self, signal: i32) {
         self.signal_sent_by_slurm = Some((signal, Instant::now()));
     }
@@ -272,5 +286,6 @@ fn welcome(launch: &Launch, host: &Host) -> Welcome {
         universe_size: launch.universe_size,
         oversubscribed: launch.oversubscribed[host.id as usize],
         parent_port: launch.parent_port.clone(),
+        is_fault_tolerant: launch.is_fault_tolerant,
     }
 }

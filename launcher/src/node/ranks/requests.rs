@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use convoy_bootstrap::wire::{self, DpmResult, Reply, Request, Welcome};
+use convoy_core::ft::Notice;
 
 use super::LocalRanks;
 use crate::node::channel::Channel;
@@ -17,10 +18,20 @@ use crate::protocol::{EntryKey, RankEvent, Requester, UpMessage};
 
 /// How long a wrapper has to pass on the exit status of an MPI process that died.
 const WRAPPER_GRACE: Duration = Duration::from_secs(2);
+/// The same in a fault-tolerant job, whose other ranks wait to hear of the death.
+const SHORT_WRAPPER_GRACE: Duration = Duration::from_millis(300);
 
 impl LocalRanks {
     pub fn send_to_all(&mut self, reply: &Reply) {
         self.send(0..self.processes.len(), reply);
+    }
+
+    pub fn notify(&mut self, notice: Notice) {
+        match &notice {
+            Notice::Failed { .. } => self.failures.push(notice.clone()),
+            Notice::Revoked(revocation) => _ = self.revoked.insert(revocation.comm),
+        }
+        self.send_to_all(&Reply::Notice(notice));
     }
 
     fn send(&mut self, indices: impl IntoIterator<Item = usize>, reply: &Reply) {
@@ -133,6 +144,9 @@ impl LocalRanks {
                 let app_number = process.app_number;
                 let welcome = Welcome { id, app_number, parent_port, ..self.welcome.clone() };
                 self.send([index], &Reply::Welcome(welcome));
+                for notice in self.failures.clone() {
+                    self.send([index], &Reply::Notice(notice));
+                }
             }
         }
     }
@@ -157,6 +171,9 @@ impl LocalRanks {
             self.welcome.parent_port.is_some() && self.processes[index].join_count == 0;
         if version == version3::VERSION && has_parents {
             return Err(version3::CANNOT_BE_SPAWNED.into());
+        }
+        if version == version3::VERSION && self.welcome.is_fault_tolerant {
+            return Err(version3::CANNOT_TOLERATE_FAILURES.into());
         }
         self.drain_requests(index, reports);
         match self.processes[index].mpi_process {
@@ -226,7 +243,17 @@ impl LocalRanks {
                 process.is_idle = idle;
                 RankEvent::Idle(idle)
             }
+            Request::Unreachable { process, cause } if is_joined => {
+                RankEvent::Unreachable { process, cause }
+            }
+            Request::Revoke(revocation) if self.revoked.insert(revocation.comm) => {
+                RankEvent::Revoked(revocation)
+            }
+            Request::Leave if is_joined => RankEvent::Leaving,
             Request::Finalize
+            | Request::Unreachable { .. }
+            | Request::Revoke(_)
+            | Request::Leave
             | Request::Idle(_)
             | Request::Stalled(_)
             | Request::StallConfirmed { .. }
@@ -252,7 +279,8 @@ impl LocalRanks {
                 self.processes[index].mpi_process = MpiProcess::Absent;
                 return;
             }
-            let due = Instant::now() + WRAPPER_GRACE;
+            let is_urgent = self.welcome.is_fault_tolerant;
+            let due = Instant::now() + if is_urgent { SHORT_WRAPPER_GRACE } else { WRAPPER_GRACE };
             self.processes[index].mpi_process = MpiProcess::Lost(Some(due));
             self.next_exit_status_deadline.get_or_insert(due);
         }

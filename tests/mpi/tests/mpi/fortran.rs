@@ -10,7 +10,7 @@ pub fn has_fortran() -> bool {
 
 /// `$ABIS` are those that the installation has, and `$INTERFACES` the flags that `interface.h`
 /// takes.
-fn script(text: &str) -> Script {
+pub fn script(text: &str) -> Script {
     let prelude = r#"ABIS=standard INTERFACES='-DHEADER -DMODULE -DF08' SOURCES=$REPOSITORY/tests/fortran
         for abi in mpich openmpi; do [[ ! -e $PREFIX/lib/convoy/$abi ]] || ABIS+=" $abi"; done
         "#;

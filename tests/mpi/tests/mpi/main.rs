@@ -38,5 +38,6 @@ mod sessions;
 mod stuck;
 mod threads;
 mod tools;
+mod ulfm;
 mod windows;
 mod wrappers;

@@ -48,7 +48,7 @@ fn under_every_fault(new: impl Fn() -> Job, victim: usize, cases: &[Case]) -> [u
 }
 
 /// Cases that are short enough to run once for each of their steps.
-fn short_cases(size: usize, seed: u64) -> Vec<Case> {
+pub fn short_cases(size: usize, seed: u64) -> Vec<Case> {
     let shorten = |case: Case| Case { words: case.words % 24, ..case };
     cases(size, seed, 1).into_iter().map(shorten).collect()
 }

@@ -15,4 +15,5 @@ mod remote;
 mod rounds;
 mod selection;
 mod shared;
+mod tolerance;
 mod windows;

@@ -39,13 +39,16 @@ fn synchronize(mpi: Mpi, call: impl Future<Output = Result<()>>) -> Result<()> {
     Ok(())
 }
 
+/// A flush of shared memory waits for nobody. It still fails once a member has, since the program
+/// may be polling for a word that the dead rank would have written.
 #[inline(always)]
-fn finish_flush(mpi: Mpi, flush: Pending<'_>) -> Result<()> {
+fn finish_flush(mpi: Mpi, win: &Win, flush: Pending<'_>) -> Result<()> {
     match flush.unfinished() {
         Some(rest) => synchronize(mpi, rest),
         None => {
             progress_for_pollers(mpi);
-            Ok(())
+            let has_seen_failure = mpi.engine().pml().failure_events() > 0;
+            if has_seen_failure { out_of_line(|| win.core.comm().check()) } else { Ok(()) }
         }
     }
 }
@@ -132,23 +135,23 @@ fn win_unlock_all(mpi: Mpi, win: Win) -> Result<()> {
 #[inline(always)]
 fn win_flush(mpi: Mpi, rank: i32, win: Win) -> Result<()> {
     let Some(rank) = win.checked_peer_rank(rank)? else { return Ok(()) };
-    finish_flush(mpi, win.core.flush(Targets::One(rank))?)
+    finish_flush(mpi, &win, win.core.flush(Targets::One(rank))?)
 }
 
 #[mpi]
 fn win_flush_all(mpi: Mpi, win: Win) -> Result<()> {
-    finish_flush(mpi, win.core.flush(Targets::All)?)
+    finish_flush(mpi, &win, win.core.flush(Targets::All)?)
 }
 
 #[mpi]
 fn win_flush_local(mpi: Mpi, rank: i32, win: Win) -> Result<()> {
     let Some(rank) = win.checked_peer_rank(rank)? else { return Ok(()) };
-    finish_flush(mpi, win.core.flush_local(Targets::One(rank))?)
+    finish_flush(mpi, &win, win.core.flush_local(Targets::One(rank))?)
 }
 
 #[mpi]
 fn win_flush_local_all(mpi: Mpi, win: Win) -> Result<()> {
-    finish_flush(mpi, win.core.flush_local(Targets::All)?)
+    finish_flush(mpi, &win, win.core.flush_local(Targets::All)?)
 }
 
 #[mpi]

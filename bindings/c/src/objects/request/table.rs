@@ -161,6 +161,15 @@ impl RequestTable {
         matches!(self.state(handle), Ok(RequestState::Pending))
     }
 
+    /// Whether the failure of a process, or a revocation, has ended or interrupted the operation.
+    pub fn has_met_failure(&self, handle: Handle) -> bool {
+        let engine = self.mpi.engine();
+        let error = |request: &mut Request| {
+            request.active.as_ref().filter(|it| it.is_over(engine))?.peek(engine).1.err()
+        };
+        matches!(self.with(handle, error), Ok(Some(error)) if error.class().is_process_failure())
+    }
+
     /// Checks that each handle is null or refers to a request.
     #[inline]
     pub fn check(&self, variables: &[Cell<Handle>]) -> Result<()> {
@@ -247,6 +256,11 @@ impl RequestTable {
         result: Result<()>,
     ) -> Result<()> {
         let handle = variable.get();
+        // A receive that a failure has only interrupted is still active.
+        if self.with(handle, |request| request.active.is_some())? {
+            self.select_error_target(handle);
+            return result;
+        }
         let is_persistent = self.with(handle, |request| {
             request.write_back();
             request.is_persistent()

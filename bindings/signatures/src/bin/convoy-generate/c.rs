@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use convoy_abi::Constant;
 use convoy_signatures::Function;
 
 use crate::target::Target;
@@ -17,12 +18,17 @@ pub fn header(
 ) -> Result<String, std::fmt::Error> {
     let is_standard = *target.abi == convoy_abi::standard::ABI;
     let conversions = if is_standard { conversions(compat)? } else { String::new() };
+    let (extensions, functions): (Vec<_>, Vec<_>) =
+        functions.iter().cloned().partition(|function| function.is_extension);
+    let define = |(name, constant): (_, &Constant)| format!("#define {name} {}\n", constant.value);
+    let ulfm = String::from_iter(target.ulfm_constants().map(define)) + "\n";
     Ok(TEMPLATE
         .replace("@ABI@", target.abi.name)
         .replace("@TYPES@\n", target.c_types)
         .replace("@STATUS_FIELDS@\n", &status_fields(target))
         .replace("@CONSTANTS@\n", &constants(target)?)
-        .replace("@PROTOTYPES@\n", &prototypes(functions))
+        .replace("@PROTOTYPES@\n", &prototypes(&functions))
+        .replace("@ULFM@\n", &(ulfm + &prototypes(&extensions)))
         .replace("@BEYOND@\n", &(prototypes(compat) + &conversions)))
 }
 
@@ -66,8 +72,9 @@ fn constants(target: &Target) -> Result<String, std::fmt::Error> {
 }
 
 fn prototypes(functions: &[Function]) -> String {
-    let with = |prefix| functions.iter().map(|function| prototype(prefix, function)).collect();
-    ["MPI_", "PMPI_"].map::<_, String>(with).join("\n")
+    let with =
+        |which: usize| functions.iter().map(|it| prototype(it.prefixes()[which], it)).collect();
+    [0, 1].map::<_, String>(with).join("\n")
 }
 
 fn prototype(prefix: &str, function: &Function) -> String {

@@ -20,9 +20,9 @@ macro_rules! template {
 
 /// The predefined keys of attributes.
 #[rustfmt::skip]
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "TAG_UB", "IO", "HOST", "WTIME_IS_GLOBAL", "APPNUM", "LASTUSEDCODE", "UNIVERSE_SIZE",
-    "WIN_BASE", "WIN_DISP_UNIT", "WIN_SIZE", "WIN_CREATE_FLAVOR", "WIN_MODEL",
+    "WIN_BASE", "WIN_DISP_UNIT", "WIN_SIZE", "WIN_CREATE_FLAVOR", "WIN_MODEL", "FT",
 ];
 
 const SYNONYMS: [(&str, &str); 2] =
@@ -31,15 +31,19 @@ const SYNONYMS: [(&str, &str); 2] =
 pub fn files(target: &Target, functions: &[Function]) -> [(&'static str, String); 2] {
     let routines: Vec<_> = functions.iter().filter_map(Routine::from_function).collect();
     let for_each_handle = |text: &str| HANDLES.map(|kind| text.replace("@KIND@", kind)).concat();
-    let modules =
-        [template!("mpi_types.f90.in"), template!("mpi.f90.in"), template!("mpi_f08.f90.in")]
-            .concat()
-            .replace("@HANDLE_TYPES@\n", &for_each_handle(template!("handle_type.f90.in")))
-            .replace("@HANDLE_OPERATORS@\n", &for_each_handle(template!("handle_operators.f90.in")))
-            .replace("@STATUS_FIELDS@\n", &status_fields(target))
-            .replace("@CONSTANTS@\n", &constants(target, Module::F08))
-            .replace("@MPI_INTERFACES@\n", &interfaces(&routines, Module::Mpi))
-            .replace("@F08_INTERFACES@\n", &interfaces(&routines, Module::F08));
+    let modules = [
+        template!("mpi_types.f90.in"),
+        template!("mpi.f90.in"),
+        template!("mpi_f08.f90.in"),
+        template!("extensions.f90.in"),
+    ]
+    .concat()
+    .replace("@HANDLE_TYPES@\n", &for_each_handle(template!("handle_type.f90.in")))
+    .replace("@HANDLE_OPERATORS@\n", &for_each_handle(template!("handle_operators.f90.in")))
+    .replace("@STATUS_FIELDS@\n", &status_fields(target))
+    .replace("@CONSTANTS@\n", &constants(target, Module::F08))
+    .replace("@MPI_INTERFACES@\n", &interfaces(&routines, Module::Mpi))
+    .replace("@F08_INTERFACES@\n", &interfaces(&routines, Module::F08));
     let header = template!("mpif.h.in").replace("@CONSTANTS@\n", &constants(target, Module::Mpi));
     [
         ("mpif.h", fill_shared_placeholders(target, &header)),
@@ -83,8 +87,7 @@ fn constants(target: &Target, module: Module) -> String {
         let original = constants.iter().find(|it| it.name == of).expect("every ABI has the type");
         Constant { name, ..**original }
     });
-    let declare = |constant: &Constant| {
-        let name = constant.full_name();
+    let declare = |(name, constant): (String, &Constant)| {
         let value = match constant.name {
             // C's limits on strings count the terminator.
             limit if limit.starts_with("MAX_") => constant.value - 1,
@@ -106,12 +109,15 @@ fn constants(target: &Target, module: Module) -> String {
         };
         Some(format!("      {declared} {name}\n      parameter ({name} = {value})\n"))
     };
-    constants.iter().copied().chain(&synonyms).filter_map(declare).collect()
+    let named = constants.iter().copied().chain(&synonyms).map(|it| (it.full_name(), it));
+    named.chain(target.ulfm_constants()).filter_map(declare).collect()
 }
 
 fn interfaces(routines: &[Routine], module: Module) -> String {
     let mut generics = BTreeMap::<String, String>::new();
-    for (routine, prefix) in routines.iter().flat_map(|it| [(it, "MPI_"), (it, "PMPI_")]) {
+    for (routine, prefix) in
+        routines.iter().flat_map(|it| it.function.prefixes().map(|prefix| (it, prefix)))
+    {
         let Function { name, return_type, .. } = routine.function;
         let (generic, specific) = match module {
             // `mpif.h`, which the module includes, declares the functions.

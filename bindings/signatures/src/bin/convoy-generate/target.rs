@@ -5,6 +5,7 @@ use convoy_abi::{Abi, Constant, mpich, openmpi, standard};
 pub struct Target {
     pub abi: &'static Abi,
     constants: Vec<&'static Constant>,
+    ulfm: &'static [Constant],
     /// The handles that in C are the addresses of symbols, each with its symbol. The constant's
     /// value is the handle's Fortran integer.
     pub objects: Vec<(Constant, &'static str)>,
@@ -23,6 +24,7 @@ impl Target {
                 Self {
                     abi: &$abi::ABI,
                     constants: $abi::CONSTANTS.iter().collect(),
+                    ulfm: $abi::ulfm::CONSTANTS,
                     objects: Vec::new(),
                     fortran_key_offset: $abi::FORTRAN_KEY_OFFSET,
                     c_types: include_str!(concat!("../../../types/", stringify!($abi), ".h.in")),
@@ -41,6 +43,13 @@ impl Target {
 
     pub fn constants(&self) -> &[&'static Constant] {
         &self.constants
+    }
+
+    /// Lists the constants of fault tolerance by name. Programs spell the error classes both ways.
+    pub fn ulfm_constants(&self) -> impl Iterator<Item = (String, &Constant)> {
+        let classes = self.ulfm.iter().filter(|constant| constant.name.starts_with("ERR_"));
+        let extended = classes.map(|constant| (format!("MPIX_{}", constant.name), constant));
+        self.ulfm.iter().map(|constant| (constant.full_name(), constant)).chain(extended)
     }
 
     /// Returns how many private integers a status has before `MPI_SOURCE`, and how many after

@@ -4,26 +4,25 @@
 //! `prted`. On its own host, mpiexec acts as the agent. A lifeline is a pipe or socket whose
 //! closing makes the kernel kill a rank, so that no rank outlives its launcher.
 
+mod connection;
+mod failures;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, PoisonError};
+use std::rc::Rc;
 use std::task::Poll;
 
 use convoy_core::bootstrap::{Bootstrap, Job, JobId, RankInfo, Secret};
-use convoy_core::descriptor::above_stdio;
+use convoy_core::ft::{FailureDetector, Notice};
 use convoy_core::stall::{DeadlockDetector, Stall};
-use convoy_core::{Error, Result, bail, ensure, error};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::ioctl_fionread;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
+use convoy_core::{Result, bail, ensure};
 
+use self::connection::{Connection, connect, connect_with_own_name, connection_lost, truncate};
+use self::failures::FailureNews;
 use crate::wire::{
-    self, AGENT_VARIABLE, Decoder, DpmRequest, DpmResult, RANK_VARIABLE, Reply, Request, Welcome,
+    self, AGENT_VARIABLE, DpmRequest, DpmResult, RANK_VARIABLE, Reply, Request, Welcome,
 };
 use crate::{ancestry, stdio, system};
 
@@ -32,6 +31,8 @@ pub struct Launched {
     agent: Connection,
     parent_port: Option<String>,
     replies: RefCell<Replies>,
+    is_fault_tolerant: bool,
+    news: RefCell<FailureNews>,
 }
 
 /// The agent's replies that have arrived and have not been taken. Several requests can be open at
@@ -73,6 +74,8 @@ impl Launched {
         stdio::make_stdout_line_buffered();
         Ok(Self {
             parent_port: welcome.parent_port.take(),
+            is_fault_tolerant: welcome.is_fault_tolerant,
+            news: RefCell::default(),
             rank_info: placement_from_welcome(rank, welcome)?,
             agent,
             replies: RefCell::default(),
@@ -82,8 +85,17 @@ impl Launched {
     /// Waits for one reply, and stores it in `replies`.
     fn receive(&self) -> Result<()> {
         let reply = self.agent.receive().map_err(connection_lost)?;
-        let mut replies = self.replies.borrow_mut();
+        let (mut replies, mut news) = (self.replies.borrow_mut(), self.news.borrow_mut());
+        news.has_unseen_reply = true;
         match reply {
+            Reply::Notice(Notice::Failed { job, ranks, cause }) => {
+                // A rank that has died stays dead for the later programs of a script.
+                let own = self.rank_info.job.id;
+                let job = if job.has_same_launch(own) { own } else { job };
+                news.notices.push(Notice::Failed { job, ranks, cause });
+            }
+            Reply::Notice(notice) => news.notices.push(notice),
+            Reply::MayLeave => news.may_leave = true,
             Reply::Fenced => replies.fence = Some(Poll::Ready(())),
             Reply::Entry { rank, entry } => _ = replies.entries.insert(rank, Poll::Ready(entry)),
             Reply::ConfirmStall { query_id } => replies.stall_query_id = Some(query_id),
@@ -190,6 +202,17 @@ impl Bootstrap for Launched {
     fn deadlock_detector(&self) -> Option<&dyn DeadlockDetector> {
         Some(self)
     }
+
+    fn failure_detector(self: Rc<Self>) -> Option<Rc<dyn FailureDetector>> {
+        self.is_fault_tolerant.then_some(self)
+    }
+
+    fn abort_alone(&self, status: i32, message: &str) -> ! {
+        if self.is_fault_tolerant {
+            crate::abort_outside_job(status, message);
+        }
+        self.abort(status, message)
+    }
 }
 
 /// A failed send needs no handling here: the launcher has gone, and the lifeline is ending this
@@ -204,7 +227,7 @@ impl DeadlockDetector for Launched {
     }
 
     fn query_descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.agent.socket.as_fd())
+        Some(self.agent.as_fd())
     }
 
     fn confirm(&self) {
@@ -235,35 +258,6 @@ pub fn send_dpm_request(address: &OsStr, request: DpmRequest) -> DpmResult {
     }
 }
 
-fn connect(address: &OsStr) -> Result<UnixStream> {
-    connect_with_own_name(None, address)
-}
-
-fn connect_with_own_name(own_name: Option<&str>, address: &OsStr) -> Result<UnixStream> {
-    let attempt = || {
-        let socket =
-            socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-        if let Some(name) = own_name {
-            rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
-        }
-        let address = SocketAddrUnix::new_abstract_name(address.as_bytes())?;
-        rustix::io::retry_on_intr(|| rustix::net::connect(&socket, &address))?;
-        let socket = above_stdio(UnixStream::from(socket))?;
-        if !system::is_trusted(&socket)? {
-            return Err(io::Error::other("it belongs to another user"));
-        }
-        Ok(socket)
-    };
-    attempt().map_err(|cause| match cause.raw_os_error() {
-        Some(libc::EMFILE) => error!(Other, "cannot reach mpiexec: {cause}; raise `ulimit -n`"),
-        _ => error!(
-            Other,
-            "cannot reach the mpiexec that {AGENT_VARIABLE} names: {cause}. A rank must stay on its \
-             host and in its network namespace; to run as a job of one, unset {AGENT_VARIABLE}"
-        ),
-    })
-}
-
 fn placement_from_welcome(rank: u32, welcome: Welcome) -> Result<RankInfo> {
     let Welcome { id, secret, hosts, host_name, app_number, universe_size, oversubscribed, .. } =
         welcome;
@@ -271,70 +265,4 @@ fn placement_from_welcome(rank: u32, welcome: Welcome) -> Result<RankInfo> {
     let job =
         Job { id: JobId(id), secret: Some(Secret(secret)), hosts, local_host_name: host_name };
     Ok(RankInfo { job, rank, app_number, universe_size, oversubscribed })
-}
-
-fn truncate(text: &str) -> &str {
-    text.char_indices().nth(wire::MAX_TEXT).map_or(text, |(end, _)| &text[..end])
-}
-
-fn connection_lost(cause: io::Error) -> Error {
-    error!(Other, "lost the connection to mpiexec: {cause}")
-}
-
-/// A connection to the agent. Each direction has its own lock, so that one thread can abort while
-/// another awaits a reply.
-struct Connection {
-    socket: UnixStream,
-    sending: Mutex<()>,
-    replies: Mutex<Decoder>,
-}
-
-impl Connection {
-    fn new(socket: UnixStream) -> Self {
-        Self { socket, sending: Mutex::new(()), replies: Mutex::new(Decoder::new(wire::MAX_FRAME)) }
-    }
-
-    fn send_and_receive(&self, request: &Request) -> Result<Reply> {
-        // A refusal may have been sent, and the socket closed, before the request went out.
-        let sent = self.send(request);
-        self.receive().map_err(|cause| connection_lost(sent.err().unwrap_or(cause)))
-    }
-
-    fn has_input(&self) -> bool {
-        !self.replies.lock().unwrap_or_else(PoisonError::into_inner).unread().is_empty()
-            || ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0)
-    }
-
-    fn send(&self, request: &Request) -> io::Result<()> {
-        let frame = wire::encode(request);
-        let _guard = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
-        system::send_all(&self.socket, &frame)
-    }
-
-    /// Sends an abort without allocating. It fails if a signal handler has interrupted this thread
-    /// in the middle of a request.
-    fn send_abort(&self, status: i32, message: &str) -> io::Result<()> {
-        let mut guard = None;
-        stdio::retry_for_a_second(|| {
-            guard = self.sending.try_lock().ok();
-            guard.is_some()
-        });
-        let _guard = guard.ok_or(io::ErrorKind::Deadlock)?;
-        let mut header = [0; 32];
-        let used = wire::abort_header(status, message, &mut header);
-        system::send_all(&self.socket, &header[..used])?;
-        system::send_all(&self.socket, message.as_bytes())
-    }
-
-    fn await_hang_up(&self) {
-        let mut polled = [PollFd::new(&self.socket, PollFlags::RDHUP)];
-        let _ = rustix::io::retry_on_intr(|| poll(&mut polled, None));
-    }
-
-    fn receive(&self) -> io::Result<Reply> {
-        let mut replies = self.replies.lock().unwrap_or_else(PoisonError::into_inner);
-        let reply = replies.receive(&self.socket)?;
-        replies.release_memory();
-        Ok(reply)
-    }
 }

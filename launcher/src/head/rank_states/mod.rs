@@ -4,6 +4,8 @@
 //! report of what it waits for. A modex round is one exchange of entries: a rank's Nth put belongs
 //! to round N.
 
+mod failures;
+
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use bytes::Bytes;
@@ -27,8 +29,33 @@ enum Phase {
     /// The rank has ended all its sessions, and may open another.
     Idle,
     Aborted,
+    /// The rank of a fault-tolerant job waits in `MPI_Finalize` for the others.
+    Leaving,
+    /// It has been told that it may leave, and is closing its connections.
+    Closing,
     Finalized,
     Exited,
+    /// The rank has died, and the job goes on.
+    Failed,
+}
+
+impl Phase {
+    /// Whether other ranks must stay for this one.
+    fn is_active(self) -> bool {
+        matches!(self, Self::Started | Self::Joined | Self::Idle | Self::Aborted)
+    }
+}
+
+/// What the death of a rank means for its job.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum OnDeath {
+    #[default]
+    EndJob,
+    GoOn,
+    /// The job goes on, and ends with that rank's status.
+    GoOnAndFail,
+    /// No parent wants the spawned job any more, and its ranks are being killed.
+    GoOnSilently,
 }
 
 /// Why a job is being ended. An `Abort` may only be a reaction to a rank's death, so a death that
@@ -55,6 +82,11 @@ pub enum Action {
     },
     /// Tells the agents that every rank has put its modex entry of this round.
     CompleteRound(u32),
+    Warn(String),
+    AnnounceFailure {
+        ranks: Vec<u32>,
+        cause: String,
+    },
     End,
 }
 
@@ -74,10 +106,20 @@ pub struct RankStates {
     /// Why the job is being ended, if it is.
     cause: Option<EndCause>,
     abort_messages: HashSet<String>,
+    on_death: OnDeath,
+    /// How many ranks are in a phase that [is active](Phase::is_active), and how many are leaving.
+    active: usize,
+    leaving: usize,
+    /// The ranks that the job has outlived, and the exit status of the first.
+    failed: Vec<u32>,
+    status_of_failed: Option<u8>,
+    /// Some rank, here or in a job that this one has spawned, has ended in good order.
+    pub has_survivor: bool,
 }
 
 impl RankStates {
-    pub fn note_launch(&mut self, launch: &Launch) {
+    pub fn note_launch(&mut self, launch: &Launch, on_death: OnDeath) {
+        (self.on_death, self.active) = (on_death, launch.ranks.len());
         self.host_names.clone_from(&launch.host_names);
         self.hosts = launch.ranks.iter().map(|plan| plan.host).collect();
         self.phases = vec![Phase::Started; self.hosts.len()];
@@ -85,8 +127,15 @@ impl RankStates {
         self.modex = ModexStore::new(self.hosts.len());
     }
 
+    /// Returns the exit status, apart from the ranks that the job has outlived.
     pub fn status(&self) -> u8 {
         self.status.unwrap_or(0)
+    }
+
+    /// Returns the exit status of a whole family, which this job began.
+    pub fn family_status(&self) -> u8 {
+        let counts_failed = self.on_death == OnDeath::GoOnAndFail || !self.has_survivor;
+        self.status.or(self.status_of_failed.filter(|_| counts_failed)).unwrap_or(0)
     }
 
     pub fn size(&self) -> usize {
@@ -110,6 +159,8 @@ impl RankStates {
                 State::Other("not blocked in MPI (computing, polling or communicating)")
             }
             (_, Phase::Aborted) => State::Other("aborting"),
+            (_, Phase::Leaving | Phase::Closing) => State::Other("in MPI_Finalize"),
+            (_, Phase::Failed) => State::Other("failed"),
             (_, Phase::Finalized) => State::Other("after MPI_Finalize"),
             (_, Phase::Idle) => State::Other("outside MPI, with no session open"),
             (_, Phase::Exited) => State::Exited,
@@ -148,7 +199,8 @@ impl RankStates {
         }
     }
 
-    pub fn on_child_job_ended(&mut self, status: u8) {
+    pub fn on_child_job_ended(&mut self, status: u8, has_survivor: bool) {
+        self.has_survivor |= has_survivor;
         self.status = self.status.or((status != 0).then_some(status));
     }
 
@@ -169,19 +221,28 @@ impl RankStates {
     }
 
     pub fn record(&mut self, rank: u32, event: RankEvent) {
-        let Some(phase) = self.phases.get_mut(rank as usize) else {
+        let Some(&phase) = self.phases.get(rank as usize) else {
             return self
                 .fail(1, format!("an agent spoke of rank {rank}, which the job does not have"));
         };
         match event {
+            // Its wrapper may still exit, or try to run another program.
+            _ if phase == Phase::Failed => {}
             RankEvent::Joined { version } => {
-                *phase = Phase::Joined;
+                self.set_phase(rank, Phase::Joined);
                 self.check_version(Join { version, rank });
             }
-            RankEvent::Idle(false) => *phase = Phase::Joined,
-            RankEvent::Idle(true) => *phase = Phase::Idle,
-            RankEvent::Finalized => *phase = Phase::Finalized,
-            RankEvent::Put { round, entry } => self.put(EntryKey { round, rank }, entry),
+            RankEvent::Idle(false) => self.set_phase(rank, Phase::Joined),
+            RankEvent::Idle(true) => self.set_phase(rank, Phase::Idle),
+            RankEvent::Leaving => self.set_phase(rank, Phase::Leaving),
+            RankEvent::Finalized => {
+                self.has_survivor = true;
+                self.set_phase(rank, Phase::Finalized);
+            }
+            RankEvent::Put { round, entry } => {
+                self.put(EntryKey { round, rank }, entry);
+                self.put_for_failed_ranks();
+            }
             RankEvent::Fence => self.modex.enter_fence(rank),
             RankEvent::Get(key) if key.rank as usize >= self.hosts.len() => {
                 self.fail(
@@ -200,20 +261,20 @@ impl RankStates {
                 }
             }
             RankEvent::Aborted { status, message } => {
-                *phase = Phase::Aborted;
+                self.set_phase(rank, Phase::Aborted);
                 self.on_abort(status, message);
             }
             RankEvent::DisconnectedWithoutFinalize => {
-                self.fail(
-                    1,
-                    format!("{} ended without calling MPI_Finalize", self.describe_rank(rank)),
-                );
+                let who = self.describe_rank(rank);
+                self.on_death(vec![rank], 1, format!("{who} ended without calling MPI_Finalize"));
             }
             RankEvent::Exited { exit, was_told_to_end } => {
-                let phase = std::mem::replace(phase, Phase::Exited);
+                self.set_phase(rank, Phase::Exited);
                 self.on_exit(rank, phase, exit, was_told_to_end);
             }
             RankEvent::InputConsumed { .. }
+            | RankEvent::Unreachable { .. }
+            | RankEvent::Revoked(_)
             | RankEvent::Stalled(_)
             | RankEvent::StallConfirmed { .. }
             | RankEvent::StallWithdrawn => {}
@@ -225,6 +286,13 @@ impl RankStates {
                 format!("{who} exited without calling MPI_Init, where other ranks wait for it"),
             );
         }
+    }
+
+    fn set_phase(&mut self, rank: u32, phase: Phase) {
+        let old = std::mem::replace(&mut self.phases[rank as usize], phase);
+        self.active = self.active + usize::from(phase.is_active()) - usize::from(old.is_active());
+        self.leaving += usize::from(phase == Phase::Leaving);
+        self.leaving -= usize::from(old == Phase::Leaving);
     }
 
     /// Ends the job if two ranks that must communicate have different releases' transports.
@@ -275,7 +343,6 @@ impl RankStates {
     }
 
     fn on_exit(&mut self, rank: u32, phase: Phase, exit: Exit, was_told_to_end: bool) {
-        self.modex.note_exit(rank);
         let who = self.describe_rank(rank);
         let (status, what) = match exit {
             Exit::Code(code) => (code, format!("{who} exited with status {code}")),
@@ -286,16 +353,18 @@ impl RankStates {
         };
         match (phase, exit) {
             _ if was_told_to_end => {}
-            (Phase::Started | Phase::Idle | Phase::Finalized, Exit::Code(0))
-            | (Phase::Aborted | Phase::Exited, _) => {}
-            (Phase::Started | Phase::Idle, _) => self.fail(status, what),
+            (Phase::Started | Phase::Idle | Phase::Finalized, Exit::Code(0)) => {
+                self.has_survivor = true
+            }
+            (Phase::Aborted | Phase::Exited | Phase::Failed, _) => {}
+            (Phase::Started | Phase::Idle, _) => self.on_death(vec![rank], status, what),
             (Phase::Finalized, _) => {
                 if matches!(exit, Exit::Signal(_)) && !self.is_ending() {
                     self.actions.push(Action::PrintMessage(format!("{what}, after MPI_Finalize")));
                 }
                 self.status.get_or_insert(status);
             }
-            (Phase::Joined, _) => {
+            (Phase::Joined | Phase::Leaving | Phase::Closing, _) => {
                 // A peer can report the loss of a rank before that rank's exit status is in.
                 if self.cause == Some(EndCause::Abort) && status != 0 {
                     (self.cause, self.status) = (None, None);
@@ -305,12 +374,19 @@ impl RankStates {
                 } else {
                     ""
                 };
-                self.fail(status.max(1), format!("{what}{detail}"));
+                self.on_death(vec![rank], status.max(1), format!("{what}{detail}"));
             }
+        }
+        if self.phases[rank as usize] == Phase::Exited {
+            self.modex.note_exit(rank);
         }
     }
 
-    fn describe_rank(&self, rank: u32) -> String {
-        format!("rank {rank} on {}", self.host_names[self.hosts[rank as usize] as usize])
+    pub fn describe_rank(&self, rank: u32) -> String {
+        format!("rank {rank} on {}", self.host_name_of(rank))
+    }
+
+    pub fn host_name_of(&self, rank: u32) -> &str {
+        &self.host_names[self.hosts[rank as usize] as usize]
     }
 }

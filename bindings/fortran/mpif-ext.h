@@ -1,0 +1,1 @@
+! Open MPI declares its extensions here. Convoy's are in mpif.h.

@@ -1,0 +1,73 @@
+//! The ranks of a job that may outlive some of them.
+
+use bytes::Bytes;
+
+use super::{Action, OnDeath, Phase, RankStates};
+use crate::protocol::HostId;
+
+impl RankStates {
+    /// Ends the job, or lets it go on without these ranks.
+    pub(super) fn on_death(&mut self, ranks: Vec<u32>, status: u8, cause: String) {
+        if self.on_death == OnDeath::EndJob || self.is_ending() {
+            return self.fail(status, cause);
+        }
+        for &rank in &ranks {
+            self.set_phase(rank, Phase::Failed);
+        }
+        self.failed.extend(&ranks);
+        self.status_of_failed.get_or_insert(status);
+        if self.on_death != OnDeath::GoOnSilently {
+            self.actions.push(Action::Warn(format!("the job goes on, although {cause}")));
+        }
+        self.actions.push(Action::AnnounceFailure { ranks, cause });
+        self.put_for_failed_ranks();
+    }
+
+    /// Gives each failed rank an empty modex entry, so that no other waits for it to start.
+    pub(super) fn put_for_failed_ranks(&mut self) {
+        for key in self.modex.missing_entries(&self.failed) {
+            self.put(key, Bytes::new());
+        }
+    }
+
+    /// Fails the ranks of hosts that are lost, and returns those that had not exited.
+    pub fn lose_hosts(&mut self, hosts: &[HostId], message: String) -> Vec<u32> {
+        let is_lost = |&rank: &u32| {
+            hosts.contains(&self.hosts[rank as usize])
+                && !matches!(self.phases[rank as usize], Phase::Exited | Phase::Failed)
+        };
+        let ranks = Vec::from_iter((0..self.size() as u32).filter(is_lost));
+        self.on_death(ranks.clone(), 1, format!("mpiexec has {message}"));
+        ranks
+    }
+
+    /// Notes that all ranks are about to be killed, and returns false if that is known already.
+    pub fn abandon(&mut self) -> bool {
+        std::mem::replace(&mut self.on_death, OnDeath::GoOnSilently) != OnDeath::GoOnSilently
+    }
+
+    pub fn has_active_ranks(&self) -> bool {
+        self.active > 0
+    }
+
+    /// Whether a rank is alive, and has not been told that it may leave.
+    pub fn may_need_peers(&self, rank: u32) -> bool {
+        self.phases.get(rank as usize).is_some_and(|&it| it.is_active() || it == Phase::Leaving)
+    }
+
+    /// Notes that the ranks in `MPI_Finalize` may leave, and returns whether there are any.
+    pub fn let_ranks_leave(&mut self) -> bool {
+        let has_any = self.leaving > 0;
+        for rank in (0..self.size()).take_while(|_| has_any) {
+            if self.phases[rank] == Phase::Leaving {
+                self.set_phase(rank as u32, Phase::Closing);
+            }
+        }
+        has_any
+    }
+
+    /// Returns how many MPI programs the ranks have run before their current one.
+    pub fn programs_before(&self) -> u64 {
+        self.first_joins.len().saturating_sub(1) as u64
+    }
+}
