@@ -19,7 +19,7 @@ from .job import Launcher, Outcome
 from .report import Report
 from .testlist import Test
 
-DIRECTORIES = "attr coll comm datatype errhan errors group info init io mpi_t part pt2pt rma spawn threads topo"
+DIRECTORIES = "attr coll comm datatype errhan errors ft group info init io mpi_t part pt2pt rma spawn threads topo"
 SAMPLE_STRIDE = 16
 
 

@@ -22,7 +22,7 @@ TREES = CACHE / "mpich-suite"
 # Starting libtool takes several times as long as the link that it then runs.
 LINKER = Path(__file__).with_name("link-without-libtool")
 
-# Each edit is a file, a pattern and a replacement, for a place where the suite departs from MPI 5.0.
+# Each edit is a glob of files, a pattern and a replacement, for a place where the suite departs from MPI 5.0.
 EDITS = [
     # These tests call functions by names that the standard does not have.
     ("errhan/adderr.c", r"MPI_Delete_error_", r"MPI_Remove_error_"),
@@ -36,6 +36,8 @@ EDITS = [
     ("datatype/indexed_misc.c", r"err = MPI_Type_create_struct\(2,", r"types[0] = type; \g<0>"),
     # MPI_Status_set_elements counts basic elements, and not whole datatypes.
     ("datatype/large_count.c", r"(set_elements(_x)?\(&status, \(type_\)), 1\)", r"\1, (elts_))"),
+    # These tests check an error's class only under MPICH.
+    ("ft/*.c", r"#if defined \(MPICH\) && .*", "#if 1"),
 ]
 
 CONFIGURE = [
@@ -109,9 +111,9 @@ class Tree:
         self.root.mkdir()
         only_the_suite = ["--strip-components=3", "--wildcards", "--no-wildcards-match-slash"]
         require(self.root, "unpack", ["tar", "-xf", str(archive), *only_the_suite, "*/test/mpi"])
-        for name, pattern, replacement in EDITS:
-            file = self.root / name
-            file.write_text(re.sub(pattern, replacement, file.read_text()))
+        for files, pattern, replacement in EDITS:
+            for file in self.root.glob(files):
+                file.write_text(re.sub(pattern, replacement, file.read_text()))
 
     def make(self, directory: str) -> list[str]:
         jobs = len(os.sched_getaffinity(0))

@@ -15,8 +15,6 @@ from .testlist import Test
 GRACE_SECONDS = 15
 # The test lists set these variables for MPICH, and Convoy has them under other names.
 RENAMED = {"MPIR_CVAR_CH4_COMM_CONNECT_TIMEOUT": "CONVOY_MCA_mpi_connect_timeout"}
-# Convoy's mpiexec refuses this option, and the tests that pass it would take that for their expected failure.
-HYDRAS_OWN = ["-disable-auto-cleanup"]
 # Where MPI_UNIVERSE_SIZE leaves no room, the tests of spawning pass without doing anything.
 SPARE_SLOTS = ["--host", "localhost:64"]
 
@@ -59,7 +57,7 @@ class Launcher:
         return [
             *self.mpiexec(fabric, limit, variables),
             *(SPARE_SLOTS if "spawn" in test.directory and not self.arguments_name_hosts() else []),
-            *(word for word in test.all("mpiexecarg") if word not in HYDRAS_OWN),
+            *test.all("mpiexecarg"),
             *("-n", str(test.ranks), str(self.tree.root / test.program)),
             *test.all("arg"),
         ]
@@ -101,5 +99,7 @@ def judge(kind: str | None, status: int, output: str) -> str | None:
         return f"exit status {status}"
     if kind in ("TestStatus", "TestErrFatal"):
         return None
+    # mpiexec reports each rank that dies.
+    output = re.sub(r"(?m)^mpiexec: warning: the job goes on.*$", "", output)
     clean = re.fullmatch(r"(\s*Test Passed)*\s*No [Ee]rrors(\s*Test Passed)*\s*", output)
     return None if clean else 'printed something other than "No Errors"'

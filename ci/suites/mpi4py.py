@@ -22,8 +22,12 @@ SHA256 = "56860286dc45f20e8821e93cb06669e30462348bf866f685553fa4b712d58d02"
 TOOLS = ["cython==3.3.2", "numpy==2.4.6", "setuptools==84.2.1", "cffi==2.0.0"]
 # The number of tests that the whole suite skips under MPICH 5.0.2, for each number of ranks.
 MOST_SKIPS = {2: 75}
-SAMPLE = "dynproc spawn comm_inter file io p2p_obj p2p_buf_part session win"
+SAMPLE = "dynproc spawn comm_inter file io p2p_obj p2p_buf_part session ulfm win"
 TIME_LIMIT = 3600
+# mpi4py looks for these only in an MPI that calls itself MPICH or Open MPI, and otherwise imitates them.
+ULFM = """ERR_REVOKED ERR_PROC_FAILED ERR_PROC_FAILED_PENDING Comm_revoke Comm_is_revoked Comm_get_failed
+    Comm_ack_failed Comm_agree Comm_iagree Comm_shrink Comm_ishrink"""
+ULFM_FLAGS = " ".join(f"-DPyMPI_HAVE_MPIX_{name}=1" for name in ULFM.split())
 
 
 @dataclass
@@ -57,7 +61,7 @@ class Suite:
             if not (self.root / "built").exists():
                 print(f"Building {RELEASE} in {self.root}", flush=True)
                 self.unpack()
-                settings = [f"MPICC={self.mpicc}", "CFLAGS=-O0 -g0"]
+                settings = [f"MPICC={self.mpicc}", f"CFLAGS=-O0 -g0 {ULFM_FLAGS}"]
                 build = [self.python, "setup.py", "build", "--build-lib", "site"]
                 require(self.root, "build", ["env", *settings, *build])
                 (self.root / "built").touch()

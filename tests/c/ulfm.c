@@ -50,7 +50,7 @@ CASE(nobody_dies) {
 CASE(only_calls_that_need_the_dead_rank_fail) {
     int value = rank, *long_message = ascending(1 << 20, 0);
     kill_after_barrier(LAST);
-    FAILS(MPI_Recv(&value, 1, MPI_INT, LAST, 0, WORLD, MPI_STATUS_IGNORE), MPIX_ERR_PROC_FAILED, "SIGKILL");
+    FAILS(MPI_Recv(&value, 1, MPI_INT, LAST, 0, WORLD, MPI_STATUS_IGNORE), MPIX_ERR_PROC_FAILED, "signal 9");
     FAILS(MPI_Send(long_message, 1 << 20, MPI_INT, LAST, 0, WORLD), MPIX_ERR_PROC_FAILED, "rank 3");
     FAILS(MPI_Probe(LAST, 0, WORLD, MPI_STATUS_IGNORE), MPIX_ERR_PROC_FAILED, "rank 3");
     FAILS(MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE), MPIX_ERR_PROC_FAILED, "rank 3");

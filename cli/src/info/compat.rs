@@ -196,7 +196,7 @@ fn features() -> Result<Vec<Line>> {
         line("Thread support", "option:threads", "posix (MPI_THREAD_MULTIPLE: yes)"),
         line("Heterogeneous support", "options:heterogeneous", "no"),
         line("IPv6 support", "options:ipv6", "yes"),
-        line("Fault Tolerance support", "options:ft_support", "no"),
+        line("Fault Tolerance support", "options:ft_support", "yes"),
     ])
 }
 

@@ -362,7 +362,10 @@ impl RankStates {
                 if matches!(exit, Exit::Signal(_)) && !self.is_ending() {
                     self.actions.push(Action::PrintMessage(format!("{what}, after MPI_Finalize")));
                 }
-                self.status.get_or_insert(status);
+                let is_tolerated =
+                    matches!(exit, Exit::Signal(_)) && self.on_death != OnDeath::EndJob;
+                if is_tolerated { &mut self.status_of_failed } else { &mut self.status }
+                    .get_or_insert(status);
             }
             (Phase::Joined | Phase::Leaving | Phase::Closing, _) => {
                 // A peer can report the loss of a rank before that rank's exit status is in.

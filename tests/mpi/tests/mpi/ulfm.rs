@@ -56,7 +56,7 @@ fn a_window_fails_and_can_be_freed() {
 
 #[test]
 fn any_end_of_one_rank_is_a_failure() {
-    for (end, cause) in [("exit", "status 3"), ("crash", "SIGABRT"), ("abort_self", "MPI_Abort")] {
+    for (end, cause) in [("exit", "status 3"), ("crash", "signal 6"), ("abort_self", "MPI_Abort")] {
         survivors_pass(&format!("a_rank_ends {end}"), 3, cause);
     }
 }

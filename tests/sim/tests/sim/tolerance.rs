@@ -12,7 +12,7 @@ use convoy_sim::{Conditions, Job, Rank};
 use fastrand::Rng;
 
 use crate::failures::short_cases;
-use crate::model::Trial;
+use crate::model::{Case, Trial};
 
 /// Draws the victims, with the roots of the tree most often. The later ones die within a few steps.
 fn kills(rng: &mut Rng, size: usize, first_step: u64) -> Vec<(usize, u64)> {
@@ -107,17 +107,16 @@ fn each_collective_is_right_or_fails_and_succeeds_after_a_repair() {
         for index in 0..short_cases(hosts.len(), seed).len() {
             let attempt = async |comm: &Rc<Comm>| -> Result<()> {
                 let cases = short_cases(comm.size(), seed);
-                let (trial, call) = Trial::prepare(comm, cases[index % cases.len()]);
+                let case = cases[index % cases.len()];
+                let (trial, call) =
+                    Trial::prepare(comm, Case { root: members(comm)[case.root], ..case });
                 comm.collective(Form::Blocking, &call)?.await.map(|()| trial.check())
             };
             let program = async |rank: &Rank| {
                 let (agreements, mut comm) = (Agreements::start(rank.engine()), rank.world.clone());
                 loop {
                     let result = attempt(&comm).await;
-                    assert!(
-                        result.iter().count() == 1
-                            || result.clone().unwrap_err().class().is_process_failure()
-                    );
+                    assert!(result.as_ref().err().is_none_or(|it| it.class().is_process_failure()));
                     match agreements.agree(&comm, result.is_ok().into()).await {
                         (1, Ok(())) => return members(&comm),
                         _ => comm = shrink(rank, &agreements, &comm).await,

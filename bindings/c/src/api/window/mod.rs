@@ -145,7 +145,10 @@ fn win_shared_query(
 fn win_free(mpi: Mpi, win: InOut<Win>) -> Result<()> {
     let window = win.get()?;
     window.attributes.clear(window.handle)?;
-    window.core.check_no_open_epoch()?;
+    // After a failure the program may be unable to close its epochs.
+    if window.core.comm().check().is_ok() {
+        window.core.check_no_open_epoch()?;
+    }
     let freed = mpi.block_on(window.core.free());
     mpi.windows.remove(&window);
     win.set_raw(abi::WIN_NULL);
