@@ -25,10 +25,11 @@ use convoy_core::bootstrap::{Bootstrap, Job};
 use convoy_core::peer::ModexEntry;
 use convoy_core::{Result, ensure, error};
 pub use dpm_client::{DpmClient, start_failure_reason, start_launcher};
+pub use launched::SaveChannel;
 pub use names::Names;
 pub use settings::{
-    DEFAULT_REMOTE_SHELL, DESCRIPTORS, FtSettings, LocalSettings, MappingSettings, RemoteSettings,
-    SlurmSettings,
+    CheckpointSettings, DEFAULT_REMOTE_SHELL, DESCRIPTORS, FtSettings, LocalSettings,
+    MappingSettings, RemoteSettings, SlurmSettings,
 };
 pub use stdio::say;
 

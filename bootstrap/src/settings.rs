@@ -66,9 +66,18 @@ convoy_core::parameters! {
     }
 }
 
+convoy_core::parameters! {
+    pub struct CheckpointSettings: "checkpoint" {
+        /// The program that saves and restores a host's processes, by its name or its path.
+        criu: String = "criu".into(), level 2, scope Readonly;
+    }
+}
+
 /// For every registry, the library's as well as the launcher's.
 pub const DESCRIPTORS: &[Component] = &[
     Component::new("mpi", "ft", "Fault tolerance (ULFM).").parameters(FtSettings::DECLARED),
+    Component::framework("checkpoint", "Saves and resumes jobs.")
+        .parameters(CheckpointSettings::DECLARED),
     Component::framework("odls", "Starts, signals and ends the ranks of a host.")
         .parameters(LocalSettings::DECLARED),
     Component::new("plm", "rsh", "Starts ranks on other hosts, over ssh.")

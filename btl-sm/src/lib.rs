@@ -162,6 +162,10 @@ impl Btl for Sm {
         }
     }
 
+    fn is_within_host(&self) -> bool {
+        true
+    }
+
     fn address(&self) -> Vec<u8> {
         self.address.as_bytes().into()
     }

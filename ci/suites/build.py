@@ -22,6 +22,7 @@ TREES = CACHE / "mpich-suite"
 # Starting libtool takes several times as long as the link that it then runs.
 LINKER = Path(__file__).with_name("link-without-libtool")
 
+OWN_VERDICT = 'if (errs || rank == 0) puts(errs ? " Found errors" : " No Errors"); MPI_Finalize();'
 # Each edit is a glob of files, a pattern and a replacement, for a place where the suite departs from MPI 5.0.
 EDITS = [
     # These tests call functions by names that the standard does not have.
@@ -38,6 +39,11 @@ EDITS = [
     ("datatype/large_count.c", r"(set_elements(_x)?\(&status, \(type_\)), 1\)", r"\1, (elts_))"),
     # These tests check an error's class only under MPICH.
     ("ft/*.c", r"#if defined \(MPICH\) && .*", "#if 1"),
+    # These tests sum their errors over a communicator with a dead member. Each rank now prints its own.
+    ("ft/agree.c", r"MTest_Finalize\(errs\);", OWN_VERDICT),
+    ("ft/bcast.c", r"MTest_Finalize\(errs\);", OWN_VERDICT),
+    # This test checks the result of a call that has failed.
+    ("ft/revoke_shrink.c", r"(MPI_Allreduce\(.*\));", r"if (\1) continue;"),
 ]
 
 CONFIGURE = [

@@ -64,21 +64,24 @@ fn list_jobs() -> Result<u8> {
     print_line(lines.join("\n"))
 }
 
-fn show_waits(wanted: Option<OsString>) -> Result<u8> {
+/// Returns the number and the socket of the job with this number, or of the only one.
+pub fn find_job(wanted: Option<OsString>) -> Result<(u32, String)> {
     let mut jobs = Vec::from_iter(find_jobs()?);
     if let Some(wanted) = wanted {
         jobs.retain(|(number, _)| *wanted == *number.to_string());
     }
-    let (number, name) = match &jobs[..] {
-        [job] => job,
-        [] => return Err(
+    match &jobs[..] {
+        [job] => Ok(job.clone()),
+        [] => Err(
             "you have no such job here; run this on mpiexec's host, where `convoy ps` lists yours"
                 .into(),
         ),
-        _ => {
-            return Err("you have several jobs here; give the number that `convoy ps` shows".into());
-        }
-    };
+        _ => Err("you have several jobs here; give the number that `convoy ps` shows".into()),
+    }
+}
+
+fn show_waits(wanted: Option<OsString>) -> Result<u8> {
+    let (number, name) = &find_job(wanted)?;
     let JobSummary { command, report, .. } =
         request_summary(name).map_err(|cause| match cause.kind() {
             io::ErrorKind::WouldBlock => {

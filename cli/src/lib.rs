@@ -4,6 +4,7 @@
 //! This crate is internal: it is a library only so that its parts can be tested.
 
 mod arguments;
+mod checkpoint;
 mod doctor;
 mod env;
 mod info;
@@ -18,6 +19,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 
+use convoy_launcher::checkpoint::{handover, keeper};
 use convoy_launcher::{Result, agent, head, node, protocol};
 
 use self::output::{USAGE, VERSION, print_line};
@@ -40,10 +42,13 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
     let first = arguments.first().map(|word| word.to_string_lossy());
     match (name, first.as_deref()) {
         (_, Some(protocol::AGENT_FLAG)) => {
-            let is_relay =
-                arguments.get(1).is_some_and(|word| word == node::signal_relay::ARGUMENT);
-            let outcome = if is_relay { node::signal_relay::run() } else { agent::run() };
-            outcome.map(|()| 0).map_err(|e| e.to_string())
+            let outcome = match arguments.get(1).and_then(|word| word.to_str()) {
+                Some(node::signal_relay::ARGUMENT) => node::signal_relay::run().map(|()| 0),
+                Some(protocol::KEEPER_ARGUMENT) => keeper::run(),
+                Some(handover::ARGUMENT) => agent::run_kept().map(|()| 0),
+                _ => agent::run().map(|()| 0),
+            };
+            outcome.map_err(|e| e.to_string())
         }
         (_, Some(convoy_bootstrap::wire::SPAWNED_FLAG)) => head::spawned::run(&arguments[1..]),
         ("mpiexec" | "mpirun", _) => mpiexec::run(arguments),
@@ -55,6 +60,8 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
         (_, Some("run")) => mpiexec::run(&arguments[1..]),
         (_, Some("ps")) => jobs::ps(&arguments[1..]),
         (_, Some("why")) => jobs::why(&arguments[1..]),
+        (_, Some("checkpoint")) => checkpoint::checkpoint(&arguments[1..]),
+        (_, Some("resume")) => checkpoint::resume(&arguments[1..]),
         (_, Some("doctor")) => doctor::run(&arguments[1..]),
         (_, Some("cc")) => wrapper::run(Language::C, &arguments[1..]),
         (_, Some("c++")) => wrapper::run(Language::Cxx, &arguments[1..]),

@@ -10,17 +10,19 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const USAGE: &str = "\
 Usage: convoy COMMAND [ARGUMENTS]
 
-  run      Start an MPI job (also installed as mpiexec and mpirun)
-  ps       List your jobs on this host
-  why      Show what a job's ranks are waiting for: `convoy why [JOB]`
-  doctor   Check that hosts are ready for jobs, and say how to fix them
-  cc       Compile and link a C program (mpicc)
-  c++      Compile and link a C++ program (mpicxx)
-  fortran  Compile and link a Fortran program (mpifort)
-  env      Print the settings that put Convoy under a binary: `convoy env --abi mpich`
-  tune     Measure on your hosts, and write settings that beat the defaults
-  info     Show the components and the parameters
-  manual   Print mpiexec's manual page, or completions: `convoy manual man|bash|zsh|tables`
+  run         Start an MPI job (also installed as mpiexec and mpirun)
+  ps          List your jobs on this host
+  why         Show what a job's ranks are waiting for: `convoy why [JOB]`
+  checkpoint  Save a job that was started with --checkpoint-dir
+  resume      Continue a job from its checkpoint: `convoy resume DIR`
+  doctor      Check that hosts are ready for jobs, and say how to fix them
+  cc          Compile and link a C program (mpicc)
+  c++         Compile and link a C++ program (mpicxx)
+  fortran     Compile and link a Fortran program (mpifort)
+  env         Print the settings that put Convoy under a binary: `convoy env --abi mpich`
+  tune        Measure on your hosts, and write settings that beat the defaults
+  info        Show the components and the parameters
+  manual      Print mpiexec's manual page, or completions: `convoy manual man|bash|zsh|tables`
 
 `convoy run --help` lists the launcher's options.";
 

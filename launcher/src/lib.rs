@@ -10,6 +10,7 @@
 //! - [`abi`] puts Convoy's library in the place of the one that a program was built for.
 //! - [`plan`] maps, binds and ranks processes.
 //! - [`node`] runs one host's ranks, and the remote shells that reach further hosts.
+//! - [`checkpoint`] saves and restores one host's processes.
 //! - [`agent`] is the event loop of a remote host, like Open MPI's `prted`.
 //! - [`query`] is the socket behind `convoy ps` and `convoy why`.
 //! - [`job`] turns options, variables and parameters into the description of a job.
@@ -17,6 +18,7 @@
 
 pub mod abi;
 pub mod agent;
+pub mod checkpoint;
 pub mod head;
 pub mod job;
 pub mod node;

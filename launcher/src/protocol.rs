@@ -7,10 +7,11 @@
 //! report of what it waits for.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
-use convoy_bootstrap::wire::{DpmRequest, DpmResult};
+use convoy_bootstrap::wire::{DpmRequest, DpmResult, SaveOrder};
 use convoy_core::ft::{Notice, Revocation};
 use convoy_core::peer::Name;
 use convoy_core::stall::Stall;
@@ -19,6 +20,9 @@ use serde::{Deserialize, Serialize};
 
 /// Makes the binary an agent, whatever its name.
 pub const AGENT_FLAG: &str = "--convoy-agent";
+
+/// Follows [`AGENT_FLAG`], and makes the binary the [keeper](crate::checkpoint) of an agent.
+pub const KEEPER_ARGUMENT: &str = "keeper";
 
 /// Marks the end of whatever the remote login shell printed. The version and a newline follow.
 pub const GREETING: &[u8] = b"\0convoy-agent ";
@@ -54,6 +58,25 @@ pub struct Host {
     pub port: Option<u16>,
     /// The host's component, in a heterogeneous Slurm job.
     pub het_group: Option<u32>,
+    /// This is set in a savable job. The keeper gets the host as the link's first frame.
+    pub keeper: Option<Keeper>,
+}
+
+pub type Checksum = [u8; 32];
+
+/// The orders of the process that [keeps](crate::checkpoint) a host's agent.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Keeper {
+    /// Whether the host is mpiexec's own, and so needs no remote shell.
+    pub is_local: bool,
+    /// Whether no other agent of the job runs there.
+    pub is_alone: bool,
+    pub criu: String,
+    /// The folder of checkpoints, and the text of its lock file.
+    pub directory: PathBuf,
+    pub token: String,
+    /// The checkpoint to restore the agent from, and the checksum of the host's index there.
+    pub saved: Option<(PathBuf, Checksum)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -127,6 +150,13 @@ pub enum DownMessage {
     Kill {
         rank: u32,
     },
+    /// For every rank of a savable job. Each answers a step with [`RankEvent::Stepped`].
+    SaveOrder(SaveOrder),
+    /// Each host that has ranks answers this with [`SaveReport::Stopped`], and the next with
+    /// [`SaveReport::Saved`].
+    StopRanks,
+    SaveInto(PathBuf),
+    ContinueRanks,
     Signal(i32),
     /// Ends the ranks: with `signal` at first, and after `grace` with SIGKILL.
     End {
@@ -152,7 +182,7 @@ pub struct EntryKey {
 }
 
 /// All that the nodes need to start a job's ranks.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Launch {
     pub id: u64,
     pub secret: [u8; 32],
@@ -172,6 +202,9 @@ pub struct Launch {
     pub prefix: Option<OsString>,
     pub memory: Option<MemoryPolicy>,
     pub is_fault_tolerant: bool,
+    pub is_savable: bool,
+    /// The signal that saves the job. A batch system may send it to the ranks too.
+    pub ignored_signal: Option<i32>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -195,7 +228,7 @@ pub struct Program {
     pub unset_on_mpiexec_host: Vec<OsString>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RankPlan {
     pub host: HostId,
     pub program: u32,
@@ -245,9 +278,19 @@ pub enum UpMessage {
         hosts: Vec<HostId>,
         message: String,
     },
+    Save(HostId, SaveReport),
     Heartbeat,
     /// An agent's last message: everything at and below it has ended and been reported.
     Done,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum SaveReport {
+    Stopped(Result<(), String>),
+    /// How many bytes the host has saved so far.
+    Written(u64),
+    /// The checksum of the host's index.
+    Saved(Result<Checksum, String>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -282,6 +325,12 @@ pub enum RankEvent {
     Revoked(Revocation),
     /// The rank of a fault-tolerant job waits in `MPI_Finalize`.
     Leaving,
+    /// The rank takes part in checkpoints from now on.
+    Savable,
+    Stepped {
+        attempt: u32,
+        result: Result<(), String>,
+    },
     Finalized,
     Aborted {
         status: i32,

@@ -7,6 +7,7 @@
 #![cfg_attr(not(test), deny(clippy::float_arithmetic))]
 
 mod bsend;
+mod checkpoint;
 mod components;
 pub mod create;
 mod dynamic;

@@ -52,6 +52,13 @@ impl Process {
         })
     }
 
+    /// Starts the threads that the job asks for. They keep a reference to `self`, which therefore must
+    /// not move again.
+    pub fn start_threads(&'static self) -> Result<()> {
+        without_side_effects(|| self.start_checkpoint_thread())?;
+        self.start_progress_thread()
+    }
+
     /// Makes progress until all ranks have called `MPI_Finalize`, and then leaves the job.
     pub fn finalize(&self) -> Result<()> {
         self.stop_progress_thread();
@@ -103,6 +110,7 @@ impl Process {
     /// Does the local part of [`Process::finalize`].
     pub fn leave(&self) {
         without_side_effects(|| {
+            self.checkpoint.is_leaving.set(true);
             self.stop_progress_thread();
             self.stop_window_thread();
             self.finish_dpm();
@@ -115,6 +123,7 @@ impl Process {
     /// Finishes all traffic, so that the process may end in any way until [`Process::resume`].
     pub fn suspend(&self) {
         let pml = || self.engine().pml();
+        self.checkpoint.is_leaving.set(true);
         self.wait_until(|| {
             let pml = pml();
             pml.is_flushed() && pml.unfinished().all(|(action, _)| action != Action::Send)
@@ -125,6 +134,7 @@ impl Process {
     }
 
     pub fn resume(&self) {
+        self.checkpoint.is_leaving.set(false);
         self.engine().bootstrap().set_idle(false);
     }
 
@@ -161,6 +171,11 @@ impl ProcessHandle<'_> {
     /// hold a [`lock::Guard`].
     pub fn enable_lock(&self) {
         lock::enable(|| self.wakeup.wake());
+    }
+
+    /// Does the same for a thread of Convoy's.
+    pub(crate) fn enable_lock_for_convoy(&self) {
+        lock::switch_on(|| self.wakeup.wake());
     }
 
     /// Ends the job, with a message that names this rank.

@@ -104,8 +104,13 @@ static LOCK: Lock = Lock {
 ///
 /// `wake` ends the sleep of a thread that waits inside MPI, which then takes the lock itself.
 pub fn enable(wake: impl Fn()) {
-    const PAUSE: Duration = Duration::from_micros(100);
     LOCK.is_for_program.store(true, Relaxed);
+    switch_on(wake);
+}
+
+/// Works as [`enable`] does, for a thread of Convoy's.
+pub(crate) fn switch_on(wake: impl Fn()) {
+    const PAUSE: Duration = Duration::from_micros(100);
     if LOCK.mode.fetch_max(REQUESTED, SeqCst) == ON {
         return;
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use convoy_coll::algorithms::barrier;
 use convoy_core::Result;
-use convoy_core::bootstrap::{Bootstrap, Startup};
+use convoy_core::bootstrap::{Bootstrap, Job, Startup};
 use convoy_core::coll::{OVERSUBSCRIBED, Team};
 use convoy_core::peer::{ModexEntry, Peer, ProcTable};
 use convoy_core::pml::Btls;
@@ -38,17 +38,9 @@ impl Modex {
         btls: &Btls,
     ) -> Result<(Rc<Self>, Rc<ProcTable>)> {
         let rank_info = bootstrap.rank_info();
-        let mut entry = convoy_bootstrap::new_modex_entry(&rank_info.job)?;
-        entry.insert(settings_check::KEY, settings.as_bytes())?;
-        if rank_info.oversubscribed {
-            entry.insert(OVERSUBSCRIBED, &[])?;
-        }
-        for (name, btl) in btls {
-            entry.insert(name, &btl.address())?;
-        }
-        bootstrap.put(entry.as_bytes())?;
-
         let modex = Rc::new(Self { bootstrap: bootstrap.clone(), startup, settings });
+        let addresses = btls.iter().map(|(name, btl)| (name.clone(), btl.address())).collect();
+        let entry = modex.put(&rank_info.job, addresses)?;
         let source = modex.clone();
         let fetch = move |rank| source.check_entry(rank, source.bootstrap.get(rank));
         let proc_table = ProcTable::new(rank_info.job.clone(), rank_info.rank, fetch);
@@ -61,6 +53,32 @@ impl Modex {
             bootstrap.commit()?;
         }
         Ok((modex, Rc::new(proc_table)))
+    }
+
+    /// Begins a new round after a checkpoint, in which every rank has new addresses.
+    pub fn publish_again(
+        &self,
+        proc_table: &ProcTable,
+        host_name: &str,
+        addresses: Vec<(String, Vec<u8>)>,
+    ) -> Result<()> {
+        let job = Job { local_host_name: host_name.into(), ..proc_table.job().clone() };
+        let entry = self.put(&job, addresses)?;
+        proc_table.forget_entries();
+        proc_table.cache(proc_table.me().0, &entry);
+        self.bootstrap.fence()
+    }
+
+    fn put(&self, job: &Job, addresses: Vec<(String, Vec<u8>)>) -> Result<ModexEntry> {
+        let mut entry = convoy_bootstrap::new_modex_entry(job)?;
+        entry.insert(settings_check::KEY, self.settings.as_bytes())?;
+        if self.bootstrap.rank_info().oversubscribed {
+            entry.insert(OVERSUBSCRIBED, &[])?;
+        }
+        for (name, address) in addresses {
+            entry.insert(&name, &address)?;
+        }
+        self.bootstrap.put(entry.as_bytes()).map(|()| entry)
     }
 
     /// Checks an entry that has been fetched. A rank that has not fenced cannot compare its

@@ -21,6 +21,7 @@ use convoy_core::pml::MAX_RANKS;
 use convoy_core::{Result, ensure};
 use convoy_topology::{Binding, Confinement, Level};
 
+use crate::checkpoint::CheckpointState;
 use crate::dynamic::DpmState;
 use crate::ft::Agreements;
 use crate::instrument::Instruments;
@@ -61,6 +62,7 @@ pub struct Process {
     pub(crate) window_thread: WindowThread,
     pub(crate) stall_state: StallState,
     pub(crate) dpm: DpmState,
+    pub(crate) checkpoint: CheckpointState,
     pub(crate) agreements: OnceCell<Rc<Agreements>>,
 }
 
@@ -157,6 +159,9 @@ impl Process {
             let grace_period = Duration::from_millis(ft.grace_milliseconds.into());
             engine.pml().tolerate_failures(detector, grace_period);
         }
+        if bootstrap.is_savable() {
+            engine.pml().make_network_replaceable();
+        }
         engine.locate_cpus_with(cpu_location);
         let spec =
             |first, size, rank| CommSpec::new(Rc::new(Group::range(Peer(first), size)), rank);
@@ -175,6 +180,7 @@ impl Process {
             stall_state: StallState::new(Settings::read(registry).abort_on_deadlock),
             instruments: Rc::default(),
             dpm: DpmState::default(),
+            checkpoint: CheckpointState::default(),
             agreements: OnceCell::new(),
             coll_selector: RefCell::new(coll_selector),
             name,

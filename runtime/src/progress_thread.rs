@@ -20,9 +20,8 @@ pub(crate) struct ProgressThread {
 }
 
 impl Process {
-    /// Starts the thread if `mpi_async_progress` is set. The thread keeps a reference to `self`,
-    /// which therefore must not move again.
-    pub fn start_progress_thread(&'static self) -> Result<()> {
+    /// Starts the thread if `mpi_async_progress` is set.
+    pub(crate) fn start_progress_thread(&'static self) -> Result<()> {
         if !self.settings().async_progress {
             return Ok(());
         }

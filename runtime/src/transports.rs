@@ -102,6 +102,17 @@ pub fn open_for_other_jobs(
     Ok(named(Network::open(registry, bootstrap, &wanted)?.btls))
 }
 
+/// Opens the network again after a checkpoint. The new hosts may lack the adapters of the old, so TCP
+/// is allowed if nothing else opens.
+pub fn reopen_network(registry: &Arc<Registry>, bootstrap: &Rc<dyn Bootstrap>) -> Result<Btls> {
+    let mut network =
+        Network::open(registry, bootstrap, &allowed_btls(registry, &available_btls(registry))?)?;
+    if network.btls.is_empty() {
+        network = Network::open(registry, bootstrap, &["tcp"])?;
+    }
+    Ok(named(network.btls))
+}
+
 fn named(btls: Vec<OpenBtl>) -> Btls {
     btls.into_iter().map(|OpenBtl { name, btl, .. }| (name.to_owned(), btl)).collect()
 }

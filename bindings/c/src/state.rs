@@ -193,7 +193,7 @@ fn start_and_open<T: Send>(
         }
         held.set_current_call(call);
         let mpi = create_state(Process::start_as(held, startup, on_failure)?, level);
-        mpi.state().start_progress_thread()?;
+        mpi.state().start_threads()?;
         open(mpi)
     })
 }

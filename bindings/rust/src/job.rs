@@ -85,10 +85,7 @@ impl Job {
         // The state is never dropped, and so neither is an operation whose request was forgotten.
         let state: &State = Box::leak(Box::new(State { process, reducers: Reducers::default() }));
         let job = Self { state: Locked::new(state), handle: state.process.handle() };
-        state
-            .process
-            .start_progress_thread()
-            .unwrap_or_else(|error| job.abort(1, &error.to_string()));
+        state.process.start_threads().unwrap_or_else(|error| job.abort(1, &error.to_string()));
         job
     }
 

@@ -6,6 +6,7 @@
 
 mod connection;
 mod failures;
+mod saving;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -21,6 +22,7 @@ use convoy_core::{Result, bail, ensure};
 
 use self::connection::{Connection, connect, connect_with_own_name, connection_lost, truncate};
 use self::failures::FailureNews;
+pub use self::saving::SaveChannel;
 use crate::wire::{
     self, AGENT_VARIABLE, DpmRequest, DpmResult, RANK_VARIABLE, Reply, Request, Welcome,
 };
@@ -32,6 +34,7 @@ pub struct Launched {
     parent_port: Option<String>,
     replies: RefCell<Replies>,
     is_fault_tolerant: bool,
+    is_savable: bool,
     news: RefCell<FailureNews>,
 }
 
@@ -75,6 +78,7 @@ impl Launched {
         Ok(Self {
             parent_port: welcome.parent_port.take(),
             is_fault_tolerant: welcome.is_fault_tolerant,
+            is_savable: welcome.is_savable,
             news: RefCell::default(),
             rank_info: placement_from_welcome(rank, welcome)?,
             agent,
@@ -134,6 +138,8 @@ impl Bootstrap for Launched {
 
     fn put(&self, entry: &[u8]) -> Result<()> {
         crate::check_entry_size(entry)?;
+        // The replies of the last round are of no more use.
+        self.receive_all_that_arrived()?;
         self.replies.take();
         self.agent.send(&Request::Put(entry.to_vec())).map_err(connection_lost)
     }
@@ -201,6 +207,10 @@ impl Bootstrap for Launched {
 
     fn deadlock_detector(&self) -> Option<&dyn DeadlockDetector> {
         Some(self)
+    }
+
+    fn is_savable(&self) -> bool {
+        self.is_savable
     }
 
     fn failure_detector(self: Rc<Self>) -> Option<Rc<dyn FailureDetector>> {

@@ -18,6 +18,22 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     frame
 }
 
+/// Reads one message from a source that blocks, and no byte more.
+pub fn read_exactly_one<T: DeserializeOwned>(
+    source: &mut impl io::Read,
+    limit: usize,
+) -> io::Result<T> {
+    let mut decoder = Decoder::new(limit);
+    loop {
+        if let Some(message) = decoder.pop()? {
+            return Ok(message);
+        }
+        let mut byte = [0];
+        source.read_exact(&mut byte)?;
+        decoder.buffer.extend(byte);
+    }
+}
+
 /// Cuts a byte stream into messages. Its buffer grows with what arrives, never by a claimed length.
 pub struct Decoder {
     buffer: Vec<u8>,

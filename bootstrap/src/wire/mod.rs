@@ -23,7 +23,7 @@ use convoy_core::ft::{Notice, Revocation};
 use convoy_core::peer::Name;
 use convoy_core::stall::Stall;
 pub use dpm::*;
-pub use frame::{Decoder, encode};
+pub use frame::{Decoder, encode, read_exactly_one};
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: u32 = 6;
@@ -99,6 +99,41 @@ pub enum Request {
     Revoke(Revocation),
     /// The rank of a fault-tolerant job is in `MPI_Finalize`. Answered by [`Reply::MayLeave`].
     Leave,
+    /// Makes a separate connection the one on which the rank gets each [`Reply::Save`].
+    Savable {
+        rank: u32,
+    },
+    /// Answers a [`SaveOrder::Step`].
+    Stepped {
+        attempt: u32,
+        result: Result<(), String>,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum SaveOrder {
+    Step {
+        attempt: u32,
+        step: SaveStep,
+    },
+    /// The checkpoint is over or given up. The process may have been restored on another host.
+    Continue {
+        host_name: String,
+        /// Whether the host's CPUs are the agent's alone, so that the old bindings still suit.
+        may_bind: bool,
+    },
+}
+
+/// What a rank does before it can be saved, in order.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum SaveStep {
+    /// Keeps the program out of MPI.
+    Pause,
+    /// Waits until the peers have what it has sent over the network.
+    Drain,
+    Close,
+    /// Frees the sockets and adapters.
+    Release,
 }
 
 /// Writes the frame of a [`Request::Abort`] up to its message, without allocating, and returns the
@@ -128,6 +163,7 @@ pub enum Reply {
     Notice(Notice),
     /// Every connected process is finalizing or gone.
     MayLeave,
+    Save(SaveOrder),
 }
 
 /// A [`convoy_core::bootstrap::RankInfo`], on the wire.
@@ -143,6 +179,7 @@ pub struct Welcome {
     pub oversubscribed: bool,
     pub parent_port: Option<String>,
     pub is_fault_tolerant: bool,
+    pub is_savable: bool,
 }
 
 #[cfg(test)]

@@ -151,6 +151,11 @@ pub trait Bootstrap {
         None
     }
 
+    /// Whether the launcher may save the job in a checkpoint.
+    fn is_savable(&self) -> bool {
+        false
+    }
+
     /// Returns the launcher's failure detector, if the job is fault tolerant.
     fn failure_detector(self: Rc<Self>) -> Option<Rc<dyn FailureDetector>> {
         None

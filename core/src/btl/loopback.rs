@@ -41,6 +41,10 @@ impl Btl for Loopback {
         }
     }
 
+    fn is_within_host(&self) -> bool {
+        true
+    }
+
     fn address(&self) -> Vec<u8> {
         Vec::new()
     }

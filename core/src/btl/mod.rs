@@ -408,6 +408,11 @@ pub trait Btl {
         Ok(())
     }
 
+    /// Whether the BTL reaches only this host, so that a checkpoint saves it as it is.
+    fn is_within_host(&self) -> bool {
+        false
+    }
+
     /// Whether the BTL has [`Btl::evict`], without which a fault-tolerant job cannot use it.
     fn can_evict(&self) -> bool {
         true

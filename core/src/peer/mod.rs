@@ -115,6 +115,12 @@ impl ProcTable {
         self.entries.borrow_mut().insert(rank, entry.without(ModexEntry::HOST));
     }
 
+    /// Drops the entries of this job's ranks, which have published new ones.
+    pub fn forget_entries(&self) {
+        self.entries.take();
+        self.host_names.take();
+    }
+
     /// Whether [`ProcTable::modex_value`] can answer for `peer` without asking the launcher.
     pub fn is_cached(&self, peer: Peer) -> bool {
         self.is_foreign(peer) || self.entries.borrow().contains_key(&peer.0)

@@ -11,6 +11,7 @@ mod failure;
 mod failures;
 mod flow_control;
 mod incoming;
+mod network;
 mod observer;
 mod operation;
 mod outgoing;
@@ -50,6 +51,7 @@ use self::endpoint::Endpoints;
 use self::failure::Fault;
 use self::failures::Failures;
 use self::flow_control::FlowControl;
+pub use self::network::DetachedNetwork;
 use self::operation::Operations;
 use self::posted::Posted;
 use self::settings::{Counters, Settings};
@@ -75,6 +77,7 @@ pub struct Pml {
     on_peer_failure: Box<dyn Fn() -> OnPeerFailure>,
     /// This is set in a fault-tolerant job.
     tolerance: Option<Box<tolerance::Tolerance>>,
+    is_network_replaceable: bool,
     /// The BTLs are shutting down, and take no more frames.
     is_closing: bool,
     /// Some thread has called [`Pml::arm`], and has yet to call [`Pml::disarm`].
@@ -143,6 +146,7 @@ impl Pml {
             settings,
             on_peer_failure: Box::new(|| OnPeerFailure::EndJob),
             tolerance: None,
+            is_network_replaceable: false,
             is_closing: false,
             is_armed: false,
             has_warned_of_limit: false,

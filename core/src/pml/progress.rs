@@ -190,7 +190,10 @@ impl Pml {
                 reasons += &format!("\n  {name}: {reason}");
                 continue;
             }
-            let limits = clamp_to_protocol(btl.limits());
+            let mut limits = clamp_to_protocol(btl.limits());
+            if self.is_network_replaceable && !btl.is_within_host() {
+                limits.get = 0;
+            }
             endpoint.counts.btl.get_or_init(|| name.clone());
             endpoint.route =
                 Some(Route { btl: index, limits, max_send_immediate: max_send_immediate(&limits) });

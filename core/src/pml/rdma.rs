@@ -4,7 +4,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::operation::{Stage, token};
 use super::{Envelope, Pml, RequestId};
-use crate::btl::{Key, Outcome, Region};
+use crate::btl::{Btl, Key, Outcome, Region};
 use crate::buffer::Buffer;
 use crate::peer::Peer;
 
@@ -36,7 +36,10 @@ impl RemoteKey {
 impl Pml {
     /// Registers `region` with the first BTL that can put and get, until [`Pml::deregister`].
     pub fn expose(&mut self, region: Region) -> RemoteKey {
-        let mut btls = self.btls.iter_mut();
+        let is_lasting = |(_, btl): &&mut (_, Box<dyn Btl>)| {
+            !self.is_network_replaceable || btl.is_within_host()
+        };
+        let mut btls = self.btls.iter_mut().filter(is_lasting);
         btls.find_map(|(name, btl)| Some(RemoteKey { key: btl.expose(region)?, btl: btl_id(name) }))
             .unwrap_or_default()
     }

@@ -82,7 +82,7 @@ impl Console {
                 for (path, truncate) in
                     self.copy_paths(rank_stream).map(|path| (path, true)).chain(redirected)
                 {
-                    OutputFiles::create(&path, truncate)
+                    OutputFiles::create(&path, truncate && !self.style.appends)
                         .map_err(|cause| cannot_write(&path, &cause))?;
                 }
             }

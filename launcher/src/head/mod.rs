@@ -5,6 +5,7 @@
 //! daemon, like Open MPI's `prted`. A family is a launched job with all the jobs that it has
 //! spawned, directly or not.
 
+mod checkpoints;
 mod child_jobs;
 mod connections;
 mod console;
@@ -33,6 +34,8 @@ use convoy_core::bootstrap::JobId;
 use convoy_core::ft::Notice;
 use libc::SIGTERM;
 
+use self::checkpoints::Saver;
+pub use self::checkpoints::resume;
 use self::console::Console;
 use self::deadlock::{DeadlockDetector, DeadlockVerdict, SUSPECTED_DEADLOCK_DELAY};
 use self::display::ExitCodes;
@@ -64,7 +67,10 @@ pub fn run(options: Options) -> crate::Result<u8> {
     let job = Job::describe(options)?;
     let remote_hosts = job.remote_hosts_to_start()?;
     job.options.display.report_pid()?;
-    Head::start(job, remote_hosts, None)
+    if let Some(directory) = job.options.saving.directory.clone() {
+        return checkpoints::run_savable(job, &directory);
+    }
+    Head::start(job, remote_hosts, None, None)
         .and_then(Head::run)
         .map_err(|cause| limits::describe_error(&cause))
 }
@@ -95,19 +101,28 @@ struct Head {
     dpm_server: DpmServer,
     parent: Option<Parent>,
     tolerance: Tolerance,
+    /// This is set in a savable job.
+    saver: Option<Saver>,
 }
 
 impl Head {
-    pub fn start(job: Job, remote_hosts: Vec<Host>, control: Option<Channel>) -> io::Result<Self> {
+    pub fn start(
+        job: Job,
+        remote_hosts: Vec<Host>,
+        control: Option<Channel>,
+        saver: Option<Saver>,
+    ) -> io::Result<Self> {
         let mut node = Node::new()?;
         let mut console = Console::new(node.registry(), job.options.style.clone());
         for warning in &job.warnings {
             console.print_message(&format!("warning: {warning}"));
         }
+        let is_local = |host: &Host| host.keeper.as_ref().is_some_and(|keeper| keeper.is_local);
         let starts_no_slurm_step =
-            remote_hosts.is_empty() && matches!(job.shell.shell_kind, ShellKind::Slurm);
+            remote_hosts.iter().all(is_local) && matches!(job.shell.shell_kind, ShellKind::Slurm);
         let needs_relay = starts_no_slurm_step && job.options.spawn_info.is_none();
-        let unready_hosts = remote_hosts.iter().map(|host| host.id).chain([MPIEXEC_HOST]).collect();
+        let own = saver.is_none().then_some(MPIEXEC_HOST);
+        let unready_hosts = remote_hosts.iter().map(|host| host.id).chain(own).collect();
         let host = job.allocation.hosts[MPIEXEC_HOST as usize].clone();
         node.handle_down(DownMessage::Connect {
             host,
@@ -123,7 +138,7 @@ impl Head {
             timeout_at: job
                 .timeout
                 .map(|seconds| Instant::now() + Duration::from_secs(seconds.into())),
-            query_server: QueryServer::open(node.registry())?,
+            query_server: QueryServer::open(node.registry(), saver.is_some())?,
             deadlock_detector: DeadlockDetector::default(),
             started: Instant::now(),
             job,
@@ -139,6 +154,7 @@ impl Head {
             running_ranks: 0,
             exit_codes: None,
             tolerance: Tolerance::default(),
+            saver,
             duplicate_signals: DuplicateSignalFilter::default(),
             signal_relay: if needs_relay {
                 SignalRelay::after_delay()
@@ -149,7 +165,17 @@ impl Head {
     }
 
     /// Returns the job's exit status.
-    pub fn run(mut self) -> io::Result<u8> {
+    pub fn run(self) -> io::Result<u8> {
+        let (status, Self { dpm_server, parent, rank_states, node: _node, .. }) =
+            self.run_to_end()?;
+        drop(dpm_server);
+        if let Some(parent) = parent {
+            parent.report_ended(rank_states.status(), rank_states.has_survivor);
+        }
+        Ok(status)
+    }
+
+    fn run_to_end(mut self) -> io::Result<(u8, Self)> {
         loop {
             self.handle_signals();
             self.handle_spawned_jobs();
@@ -164,6 +190,7 @@ impl Head {
             if self.job.is_fault_tolerant {
                 self.advance_tolerance(now);
             }
+            self.advance_checkpoint(now);
             if let Some(query_id) = self.deadlock_detector.query_to_send(now) {
                 self.node.handle_down(DownMessage::ConfirmStall { query_id });
             }
@@ -194,11 +221,7 @@ impl Head {
                 && self.dpm_server.child_jobs.is_empty()
                 && self.console.queued_bytes() == 0;
             if finished || self.exit_deadline.is_some_and(|due| due <= now) {
-                drop(self.dpm_server);
-                if let Some(parent) = self.parent {
-                    parent.report_ended(self.rank_states.status(), self.rank_states.has_survivor);
-                }
-                return Ok(self.rank_states.family_status());
+                return Ok((self.rank_states.family_status(), self));
             }
             let deadlines = [
                 self.timeout_at,
@@ -207,6 +230,7 @@ impl Head {
                 self.deadlock_detector.confirm_at,
                 self.signal_relay.deadline(),
                 self.tolerance.deadline(),
+                self.saver.as_ref().and_then(Saver::deadline),
             ];
             self.node
                 .poll_once(self.console.output_capacity(), deadlines.into_iter().flatten().min())?;
@@ -281,6 +305,9 @@ impl Head {
                     }
                     _ => {}
                 }
+                if let Some(saver) = &mut self.saver {
+                    saver.on_rank_event(rank, &event);
+                }
                 let verdict = self.deadlock_detector.record(rank, &event);
                 self.rank_states.record(rank, event);
                 if let Some(verdict) = verdict {
@@ -313,14 +340,24 @@ impl Head {
             }
             UpMessage::HostsLost { hosts, message } => self.on_hosts_lost(&hosts, message),
             UpMessage::Failure { status, message } => self.rank_states.fail(status, message),
+            UpMessage::Save(host, report) => {
+                if let Some(saver) = &mut self.saver {
+                    saver.on_host_report(host, report);
+                }
+            }
             UpMessage::Heartbeat | UpMessage::Done => {}
         }
         self.run_actions();
     }
 
     fn launch(&mut self) {
-        self.console.print(Stream::Err, display::hosts_report(&self.job, &self.topologies));
-        let launch = match self.job.plan_launch(&self.topologies) {
+        let earlier = self.saver.as_ref().and_then(Saver::earlier_launch);
+        let is_restored = earlier.as_ref().is_some_and(|&(_, is_restored)| is_restored);
+        let plan = || {
+            self.console.print(Stream::Err, display::hosts_report(&self.job, &self.topologies));
+            self.job.plan_launch(&self.topologies)
+        };
+        let launch = match earlier.map(|(launch, _)| Ok(launch)).unwrap_or_else(plan) {
             Ok(launch) => launch,
             Err(message) => return self.rank_states.fail(1, message),
         };
@@ -350,6 +387,14 @@ impl Head {
         self.running_ranks = launch.ranks.len();
         self.deadlock_detector = DeadlockDetector::new(launch.ranks.len());
         self.input = StdinForwarder::new(&self.node, &launch);
+        if let Some(saver) = &mut self.saver {
+            saver.note_launch(&launch, is_restored);
+        }
+        if is_restored {
+            self.rank_states.note_restored();
+            self.node.skip_launch();
+            return self.node.handle_down(DownMessage::ContinueRanks);
+        }
         self.node.handle_down(DownMessage::Launch(launch));
         self.replay_failures();
     }
@@ -379,11 +424,17 @@ impl Head {
         if self.unready_hosts.is_empty() {
             return self.rank_states.report(self.deadlock_detector.stalls());
         }
-        let name = |&id: &HostId| self.job.allocation.hosts[id as usize].name.as_str();
+        let name = |&id: &HostId| self.host_name(id);
         format!(
             "  no answer came from {}",
             Vec::from_iter(self.unready_hosts.iter().map(name)).join(", ")
         )
+    }
+
+    /// The hosts of a resumed job keep their ids, which are then not those of the allocation.
+    fn host_name(&self, id: HostId) -> &str {
+        let hosts = self.saver.as_ref().map_or(&self.job.allocation.hosts, |saver| &saver.hosts);
+        hosts.iter().find(|host| host.id == id).map_or("a host", |host| &host.name)
     }
 
     fn summary(&self) -> JobSummary {

@@ -24,7 +24,7 @@ pub fn run(arguments: &[OsString]) -> Result<u8> {
         job.remote_hosts_to_start().map(|remote_hosts| (job, remote_hosts))
     };
     match plan() {
-        Ok((job, remote_hosts)) => Head::start(job, remote_hosts, Some(control))
+        Ok((job, remote_hosts)) => Head::start(job, remote_hosts, Some(control), None)
             .and_then(Head::run)
             .map_err(|it| limits::describe_error(&it)),
         Err(reason) => {

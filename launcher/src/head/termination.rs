@@ -32,6 +32,7 @@ impl Head {
 
     pub(super) fn on_signal(&mut self, signal: i32, receiver: SignalReceiver) {
         match signal {
+            _ if self.saver.as_mut().is_some_and(|saver| saver.takes_signal(signal)) => {}
             SIGCONT => self.forward_signal(signal),
             SIGTSTP => {
                 self.forward_signal(SIGSTOP);
@@ -54,10 +55,9 @@ impl Head {
     fn interrupt(&mut self, signal: i32, receiver: &SignalReceiver) {
         let whose = match receiver {
             SignalReceiver::Mpiexec | SignalReceiver::SignalRelay => String::new(),
-            SignalReceiver::Agent(host) => match self.job.allocation.hosts.get(*host as usize) {
-                Some(host) => format!(", which the agent on {} got", host.name),
-                None => String::new(),
-            },
+            SignalReceiver::Agent(host) => {
+                format!(", which the agent on {} got", self.host_name(*host))
+            }
             SignalReceiver::Spawned(number) => format!(", which spawned job {number} got"),
         };
         self.console

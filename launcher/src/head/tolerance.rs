@@ -132,6 +132,12 @@ impl Head {
     }
 
     pub(super) fn on_hosts_lost(&mut self, hosts: &[HostId], message: String) {
+        if self.saver.is_some() {
+            self.rank_states.has_lost_ranks = true;
+            self.dpm_server
+                .lost_hosts
+                .extend(Vec::from_iter(hosts.iter().map(|&it| self.host_name(it).to_owned())));
+        }
         if !self.job.is_fault_tolerant || self.launch_id().is_none() {
             return self.rank_states.fail(1, message);
         }

@@ -28,9 +28,14 @@ impl Job {
         self.options.apps.iter().map(|app| app.count).collect()
     }
 
-    /// Returns the other hosts that will get ranks. If that depends on their hardware, it returns
-    /// all of them.
+    /// Returns those of [`Job::hosts_to_start`] that are not mpiexec's.
     pub fn remote_hosts_to_start(&self) -> Result<Vec<Host>> {
+        Ok(self.hosts_to_start()?.into_iter().filter(|host| host.id != MPIEXEC_HOST).collect())
+    }
+
+    /// Returns the hosts that will get ranks. If that depends on their hardware, it returns all that
+    /// may.
+    pub fn hosts_to_start(&self) -> Result<Vec<Host>> {
         let (mut wanted, counts) = (vec![false; self.allocation.hosts.len()], self.counts());
         let mapper = self.mapper(&counts);
         if mapper.depends_on_hardware() || self.options.apps.iter().any(|it| it.soft.is_some()) {
@@ -43,8 +48,7 @@ impl Job {
                 wanted[proc.host as usize] = true;
             }
         }
-        let others = self.allocation.hosts.iter().filter(|host| host.id != MPIEXEC_HOST);
-        Ok(others.filter(|host| wanted[host.id as usize]).cloned().collect())
+        Ok(self.allocation.hosts.iter().filter(|host| wanted[host.id as usize]).cloned().collect())
     }
 
     /// Returns each program's number of ranks, with a number chosen for each program that has a
@@ -92,11 +96,18 @@ impl Job {
             programs: self.programs.clone(),
             ranks,
             search_path: std::env::var_os("PATH").unwrap_or_default(),
-            interactive: std::io::stdout().is_terminal(),
+            interactive: std::io::stdout().is_terminal() && !self.is_savable(),
             prefix: self.options.prefix.clone().map(Into::into),
             memory: self.options.memory.clone(),
             is_fault_tolerant: self.is_fault_tolerant,
+            is_savable: self.is_savable(),
+            ignored_signal: self.options.saving.policy.signal,
         })
+    }
+
+    /// The ranks of a savable job have no descriptor from outside their agent's tree, and no terminal.
+    fn is_savable(&self) -> bool {
+        self.options.saving.directory.is_some()
     }
 
     fn route_input(&self, ranks: &mut [RankPlan]) -> Result<()> {
@@ -113,7 +124,8 @@ impl Job {
             // Only the foreground process group may read a terminal, and a rank has its own group.
             let direct =
                 readers.len() == 1 && plan.host == MPIEXEC_HOST && !std::io::stdin().is_terminal();
-            plan.input = if direct { Input::Inherited } else { Input::Forwarded };
+            plan.input =
+                if direct && !self.is_savable() { Input::Inherited } else { Input::Forwarded };
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ pub mod pattern;
 mod policies;
 mod remote_shell;
 mod resources;
+pub mod saving;
 pub mod spawned;
 pub mod table;
 pub mod targets;
@@ -17,7 +18,7 @@ use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use convoy_bootstrap::{FtSettings, MappingSettings};
+use convoy_bootstrap::{CheckpointSettings, FtSettings, MappingSettings};
 use convoy_core::mca::{self, COMMAND_LINE_VARIABLE, Sources, TUNE_VARIABLE};
 
 use self::environment::{Export, Inheritance, Variables};
@@ -41,6 +42,8 @@ pub struct Job {
     /// How many seconds the ranks have to act on a signal from outside before they are killed.
     pub sigkill_timeout: u32,
     pub is_fault_tolerant: bool,
+    /// The value of `checkpoint_criu`.
+    pub criu: String,
     pub warnings: Vec<String>,
 }
 
@@ -100,8 +103,11 @@ impl Job {
         let programs = options.apps.iter().map(describe).collect::<Result<_>>()?;
         // A spawning process that no mpiexec has started would hear of no failure.
         let has_lone_parent = options.spawn_info.as_ref().is_some_and(|it| it.pool.is_none());
+        let is_fault_tolerant = FtSettings::read(&registry).enable && !has_lone_parent;
+        options.saving.check(is_fault_tolerant)?;
         Ok(Self {
-            is_fault_tolerant: FtSettings::read(&registry).enable && !has_lone_parent,
+            is_fault_tolerant,
+            criu: CheckpointSettings::read(&registry).criu,
             timeout: options.timeout.filter(|&seconds| seconds > 0),
             sigkill_timeout: convoy_bootstrap::LocalSettings::read(&registry).sigkill_timeout,
             allocation,

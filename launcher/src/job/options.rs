@@ -11,6 +11,7 @@ use convoy_topology::MemoryPolicy;
 use super::environment::{Environment, Export};
 use super::output::{DisplayOptions, OutputStyle};
 use super::remote_shell::RemoteShellOptions;
+use super::saving::SaveOptions;
 use crate::Result;
 use crate::plan::hostfile::{Entry, Hostfile};
 use crate::plan::hostlist;
@@ -183,6 +184,7 @@ pub struct Options {
     pub timeout: Option<u32>,
     /// Whether a rank that a fault-tolerant job has outlived sets the exit status, as under Hydra.
     pub failed_ranks_set_status: bool,
+    pub saving: SaveOptions,
     pub appfile: Option<PathBuf>,
     pub spawn_info: Option<SpawnInfo>,
 }

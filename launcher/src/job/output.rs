@@ -19,6 +19,8 @@ pub struct OutputStyle {
     pub tag_host: bool,
     pub prefix: Option<Pattern>,
     pub timestamp: bool,
+    /// Whether output files keep what an earlier run of the job wrote.
+    pub appends: bool,
     pub merge_stderr: bool,
     /// The directory under which each rank's output is copied, as in Open MPI.
     pub directory: Option<PathBuf>,

@@ -26,6 +26,8 @@ pub struct Client {
     pub version: u32,
     /// The id of the request whose reply the client waits for.
     pub request_id: Option<u64>,
+    /// The rank that takes the orders of checkpoints on this connection.
+    pub saves_rank: Option<u32>,
 }
 
 pub struct Clients {
@@ -73,6 +75,7 @@ impl Clients {
                     local_index: None,
                     version: wire::VERSION,
                     request_id: None,
+                    saves_rank: None,
                 });
             } else {
                 channel

@@ -89,6 +89,10 @@ impl AgentLink {
             .spawn()?;
 
         let mut outbox = Outbox::default();
+        if host.keeper.is_some() {
+            outbox.push(encode_frame(&host));
+        }
+        let is_local = host.keeper.as_ref().is_some_and(|keeper| keeper.is_local);
         outbox.push(encode_frame(&DownMessage::Connect {
             host,
             descendants,
@@ -96,7 +100,7 @@ impl AgentLink {
         }));
         Ok(Self {
             hosts: hosts.to_vec(),
-            shell_name: shell.command[0].clone(),
+            shell_name: if is_local { "its agent".into() } else { shell.command[0].clone() },
             pid: Some(child.id() as i32),
             state: State::AwaitingGreeting,
             to_agent: to_agent.into(),
@@ -110,6 +114,10 @@ impl AgentLink {
             kill_at: None,
             heartbeat: Heartbeat::new(shell.heartbeat_timeout),
         })
+    }
+
+    pub fn has_keeper(&self) -> bool {
+        self.hosts[0].keeper.is_some()
     }
 
     pub fn leads_to(&self, host: HostId) -> bool {

@@ -37,7 +37,7 @@ use self::link::AgentLink;
 use self::ranks::LocalRanks;
 use self::signals::{CaughtSignal, Signals};
 use crate::protocol::{
-    DownMessage, Exit, Host, Launch, MPIEXEC_HOST, RemoteShell, Requester, UpMessage,
+    DownMessage, Exit, Host, HostId, Launch, MPIEXEC_HOST, RemoteShell, Requester, UpMessage,
 };
 
 pub struct Node {
@@ -47,6 +47,7 @@ pub struct Node {
     /// The signals that mpiexec has received, for it to take. An agent's are among its reports.
     pub caught_signals: Vec<i32>,
     host: Host,
+    is_agent: bool,
     poll: Poll,
     events: Events,
     signals: Signals,
@@ -59,6 +60,12 @@ pub struct Node {
 }
 
 impl Node {
+    pub fn for_agent() -> io::Result<Self> {
+        let mut node = Self::new()?;
+        node.is_agent = true;
+        Ok(node)
+    }
+
     pub fn new() -> io::Result<Self> {
         let inherited_descriptor_limit = limits::raise_descriptor_limit();
         let (poll, signals) = (Poll::new()?, Signals::catch()?);
@@ -75,6 +82,7 @@ impl Node {
             reports: Vec::new(),
             caught_signals: Vec::new(),
             host: Host { id: MPIEXEC_HOST, ..Host::default() },
+            is_agent: false,
             poll,
             events: Events::with_capacity(256),
             signals,
@@ -141,12 +149,27 @@ impl Node {
             (DownMessage::Notice(notice), Some(ranks)) => ranks.notify(notice),
             (DownMessage::MayLeave, Some(ranks)) => ranks.send_to_all(&Reply::MayLeave),
             (DownMessage::Kill { rank }, Some(ranks)) => ranks.kill(rank),
+            (DownMessage::SaveOrder(order), Some(ranks)) => ranks.send_save_order(order),
+            (DownMessage::ContinueRanks, Some(ranks)) => {
+                ranks.continue_after_checkpoint(&self.host)
+            }
             (DownMessage::Signal(signal), Some(ranks)) => ranks.forward_signal(signal),
             (DownMessage::End { signal, grace }, Some(ranks)) => {
                 ranks.end(signal, grace, &mut self.reports)
             }
             _ => {}
         }
+    }
+
+    /// Notes that the agents below have restored their ranks, so that none will be launched.
+    pub fn skip_launch(&mut self) {
+        self.is_past_launch = true;
+    }
+
+    /// Stops this host's ranks for a checkpoint, and returns the host's id if it has any.
+    pub fn stop_ranks(&mut self) -> Option<HostId> {
+        self.ranks.as_mut().filter(|ranks| !ranks.is_done())?.stop(&mut self.reports);
+        Some(self.host.id)
     }
 
     fn connect(&mut self, host: Host, descendants: &[Host], shell: &RemoteShell) {
@@ -167,12 +190,21 @@ impl Node {
             }
         }
         match Topology::of_this_host() {
+            _ if self.is_only_a_root() => {}
             Ok(topology) => self.reports.push(UpMessage::Ready { host: self.host.id, topology }),
             Err(cause) => self.fail("cannot read the CPU affinity mask", &cause),
         }
     }
 
+    /// Whether this is the mpiexec of a savable job, whose own host's ranks are under an agent too.
+    fn is_only_a_root(&self) -> bool {
+        self.links.iter().any(AgentLink::has_keeper)
+    }
+
     fn launch(&mut self, launch: &Launch) -> io::Result<()> {
+        if self.is_only_a_root() {
+            return Ok(());
+        }
         let registry = self.poll.registry();
         let ranks = self.ranks.insert(LocalRanks::new(registry, launch, &self.host)?);
         ranks.start(
@@ -258,7 +290,7 @@ impl Node {
     fn on_signal(&mut self, caught: CaughtSignal) {
         match caught.signal {
             libc::SIGCHLD => self.reap(),
-            signal if self.host.id == MPIEXEC_HOST => self.caught_signals.push(signal),
+            signal if !self.is_agent => self.caught_signals.push(signal),
             signal if signals::is_forwarded_to_ranks(signal) => {
                 if let Some(ranks) = self.ranks.as_mut().filter(|_| caught.was_also_sent_to_ranks())
                 {

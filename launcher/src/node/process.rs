@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use bytes::Bytes;
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::outbox::Outbox;
 use super::signals;
@@ -78,6 +79,14 @@ impl RankProcess {
             signals::send(self.pid, signal);
         }
         self.group_alive = reached;
+    }
+
+    /// Waits until a process that has been sent SIGSTOP has stopped or ended.
+    pub fn wait_until_stopped(&self) {
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        if let Some(pid) = Pid::from_raw(self.pid).filter(|_| self.running) {
+            let _ = waitid(WaitId::Pid(pid), options);
+        }
     }
 
     /// Queues bytes for the rank's standard input. An empty chunk closes it.

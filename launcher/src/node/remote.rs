@@ -11,7 +11,7 @@ use std::process::Command;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::signals;
-use crate::protocol::{AGENT_FLAG, Host, RemoteShell, ShellKind};
+use crate::protocol::{AGENT_FLAG, Host, KEEPER_ARGUMENT, RemoteShell, ShellKind};
 use crate::shell::quote;
 
 /// srun's options for a step of one task, which gets all of the job's resources on its host, and
@@ -62,9 +62,11 @@ pub fn is_hidden_from_srun(name: &OsStr) -> bool {
 }
 
 pub fn command(host: &Host, shell: &RemoteShell) -> Command {
-    let mut command = Command::new(&shell.command[0]);
-    command.args(&shell.command[1..]);
-    match shell.shell_kind {
+    let is_local = host.keeper.as_ref().is_some_and(|keeper| keeper.is_local);
+    let own_path = crate::own_path().ok().filter(|_| is_local);
+    let mut command = Command::new(own_path.unwrap_or_else(|| shell.command[0].clone().into()));
+    command.args(shell.command[1..].iter().filter(|_| !is_local));
+    match if is_local { ShellKind::Fork } else { shell.shell_kind } {
         // The remote shell stays in this process group, so that it can ask for a password.
         ShellKind::Login => {
             if Path::new(&shell.command[0]).ends_with("ssh") {
@@ -91,7 +93,7 @@ pub fn command(host: &Host, shell: &RemoteShell) -> Command {
         // A terminal's signals must reach the agent only through mpiexec.
         ShellKind::Fork => drop(command.process_group(0)),
     }
-    command.arg(AGENT_FLAG);
+    command.arg(AGENT_FLAG).args(host.keeper.as_ref().map(|_| KEEPER_ARGUMENT));
     let prepare = || {
         signals::reset_in_child(signals::handled_signals());
         Ok(set_parent_process_death_signal(Some(Signal::KILL))?)

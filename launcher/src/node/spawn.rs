@@ -143,8 +143,12 @@ impl Spawner<'_> {
         }
     }
 
+    fn is_on_mpiexec_host(&self) -> bool {
+        self.host.keeper.as_ref().map_or(self.host.id == MPIEXEC_HOST, |keeper| keeper.is_local)
+    }
+
     fn variables(&self, program: &Program, directory: &Path) -> Vec<(OsString, OsString)> {
-        let remote = self.host.id != MPIEXEC_HOST;
+        let remote = !self.is_on_mpiexec_host();
         let mut variables = if remote { program.forwarded.clone() } else { Vec::new() };
         variables.extend_from_slice(&program.variables);
         variables.push(("PWD".into(), directory.into()));
@@ -165,7 +169,7 @@ impl Spawner<'_> {
         let names = std::env::vars_os().map(|(name, _)| name);
         let unset = names.filter(|name| program.unset.iter().any(|it| matches_name(it, name)));
         let unset_on_mpiexec_host =
-            program.unset_on_mpiexec_host.iter().filter(|_| self.host.id == MPIEXEC_HOST);
+            program.unset_on_mpiexec_host.iter().filter(|_| self.is_on_mpiexec_host());
         unset.chain(unset_on_mpiexec_host.cloned()).collect()
     }
 
@@ -234,9 +238,10 @@ impl Spawner<'_> {
 
         let (lifeline_reader, lifeline) = io::pipe()?;
         let (mask, limit) = (Mask::of(&plan.cpus), self.descriptor_limit);
+        let ignored_signal = self.launch.ignored_signal;
         let set_memory_policy = self.launch.memory.as_ref().map(MemoryPolicy::to_setter);
         let prepare = move || {
-            signals::reset_in_child([]);
+            signals::reset_in_child(ignored_signal);
             arm_lifeline(lifeline_reader.as_fd(), -(std::process::id() as i32))?;
             fcntl_setfd(&lifeline_reader, FdFlags::empty())?;
             // The parent-death signal covers a program that closes the descriptors it inherits.

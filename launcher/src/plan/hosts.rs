@@ -71,7 +71,7 @@ pub struct Allocation {
     pub pool: Vec<HostSlots>,
     /// Whether no option, hostfile or batch system named a host. The job then runs on mpiexec's
     /// host, unless a rankfile names others.
-    has_no_named_hosts: bool,
+    pub has_no_named_hosts: bool,
     id_by_name: HashMap<String, HostId>,
     own_addresses: OnceCell<Vec<IpAddr>>,
 }
@@ -293,7 +293,7 @@ impl Allocation {
         let id = if self.is_this_host(&key) { MPIEXEC_HOST } else { self.hosts.len() as HostId };
         if id != MPIEXEC_HOST {
             let Entry { name, user, port, .. } = entry.clone();
-            self.hosts.push(Host { id, name, user, port, het_group: None });
+            self.hosts.push(Host { id, name, user, port, het_group: None, keeper: None });
         }
         self.id_by_name.insert(key, id);
         id

@@ -63,6 +63,10 @@ impl Process {
             || self.engine().proc_table().has_ever_had_foreign_procs()
     }
 
+    pub(crate) fn may_meet_other_jobs(&self) -> bool {
+        self.has_dpm_activity() || !self.dpm.ports.borrow().is_empty()
+    }
+
     /// Implements `MPI_Comm_disconnect`: waits for all operations on `comm`, and leaves its jobs
     /// free to end without each other.
     pub fn disconnect(&self, comm: &Rc<Comm>) -> Result<()> {

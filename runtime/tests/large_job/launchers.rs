@@ -61,6 +61,7 @@ pub fn agent(job: Job) -> Requests {
                 Request::Join { .. } => Reply::Welcome(Welcome {
                     id: 1,
                     is_fault_tolerant: false,
+                    is_savable: false,
                     secret: [2; 32],
                     hosts: HostMap::from_hosts((0..job.size).map(|rank| rank / RANKS_PER_HOST)),
                     host_name: "here".into(),

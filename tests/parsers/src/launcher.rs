@@ -26,6 +26,7 @@ pub const FRAMES: Parser = Parser {
         let (key, entry) = (EntryKey { round: 1, rank: 9 }, || vec![7; 200]);
         let welcome = Welcome {
             is_fault_tolerant: false,
+            is_savable: false,
             id: 1,
             secret: [2; 32],
             hosts: HostMap::from_hosts([0, 0, 1, 0, 2]),

@@ -8,6 +8,8 @@ use crate::protocol::HostId;
 impl RankStates {
     /// Ends the job, or lets it go on without these ranks.
     pub(super) fn on_death(&mut self, ranks: Vec<u32>, status: u8, cause: String) {
+        // A wrapper passes on a signal as a status above 128.
+        self.has_lost_ranks |= status > 128;
         if self.on_death == OnDeath::EndJob || self.is_ending() {
             return self.fail(status, cause);
         }

@@ -115,6 +115,8 @@ pub struct RankStates {
     status_of_failed: Option<u8>,
     /// Some rank, here or in a job that this one has spawned, has ended in good order.
     pub has_survivor: bool,
+    /// A rank has been killed, or lost with its host.
+    pub has_lost_ranks: bool,
 }
 
 impl RankStates {
@@ -125,6 +127,11 @@ impl RankStates {
         self.phases = vec![Phase::Started; self.hosts.len()];
         self.join_counts = vec![0; self.hosts.len()];
         self.modex = ModexStore::new(self.hosts.len());
+    }
+
+    /// Notes that every rank has been restored, in the middle of its MPI program.
+    pub fn note_restored(&mut self) {
+        self.phases.fill(Phase::Joined);
     }
 
     /// Returns the exit status, apart from the ranks that the job has outlived.
@@ -275,6 +282,8 @@ impl RankStates {
             RankEvent::InputConsumed { .. }
             | RankEvent::Unreachable { .. }
             | RankEvent::Revoked(_)
+            | RankEvent::Savable
+            | RankEvent::Stepped { .. }
             | RankEvent::Stalled(_)
             | RankEvent::StallConfirmed { .. }
             | RankEvent::StallWithdrawn => {}

@@ -87,28 +87,12 @@ pub fn apply_runtime_directives(options: &mut Options, list: &str) -> Result<()>
 /// Checks the list of `--forward-signals`. mpiexec always forwards the same signals, so the list
 /// may only name some of those.
 pub fn check_forward_signals(list: &str) -> Result<()> {
-    const NAMES: [(&str, i32); 13] = [
-        ("HUP", libc::SIGHUP),
-        ("INT", libc::SIGINT),
-        ("QUIT", libc::SIGQUIT),
-        ("TERM", libc::SIGTERM),
-        ("USR1", libc::SIGUSR1),
-        ("USR2", libc::SIGUSR2),
-        ("ALRM", libc::SIGALRM),
-        ("ABRT", libc::SIGABRT),
-        ("URG", libc::SIGURG),
-        ("XCPU", libc::SIGXCPU),
-        ("PWR", libc::SIGPWR),
-        ("TSTP", SIGTSTP),
-        ("CONT", SIGCONT),
-    ];
     for word in list.to_ascii_uppercase().split(',') {
-        let named = NAMES.iter().find(|(name, _)| *name == word.trim_start_matches("SIG"));
-        match named.map(|&(_, signal)| signal).or(word.parse().ok()) {
+        match signal_named(word) {
             Some(SIGTSTP | SIGCONT) => {}
             Some(signal) if signals::is_forwarded_to_ranks(signal) => {}
             _ => {
-                let names = NAMES.map(|(name, _)| name).join(", ");
+                let names = SIGNALS.map(|(name, _)| name).join(", ");
                 return Err(format!(
                     "mpiexec always passes on {names}, and no other; use one of those"
                 ));
@@ -128,4 +112,39 @@ pub fn apply_plm_parameter(options: &mut Options, list: &str) -> Result<()> {
         (false, false) if has("isolated") => apply_option(options, "-rmk", "user"),
         _ => apply_option(options, "-launcher", "ssh"),
     }
+}
+
+const SIGNALS: [(&str, i32); 13] = [
+    ("HUP", libc::SIGHUP),
+    ("INT", libc::SIGINT),
+    ("QUIT", libc::SIGQUIT),
+    ("TERM", libc::SIGTERM),
+    ("USR1", libc::SIGUSR1),
+    ("USR2", libc::SIGUSR2),
+    ("ALRM", libc::SIGALRM),
+    ("ABRT", libc::SIGABRT),
+    ("URG", libc::SIGURG),
+    ("XCPU", libc::SIGXCPU),
+    ("PWR", libc::SIGPWR),
+    ("TSTP", SIGTSTP),
+    ("CONT", SIGCONT),
+];
+
+fn signal_named(word: &str) -> Option<i32> {
+    let named = SIGNALS.iter().find(|(name, _)| *name == word.trim_start_matches("SIG"));
+    named.map(|&(_, signal)| signal).or(word.parse().ok())
+}
+
+/// Reads the name or number of a signal with which a job can be warned of its end.
+pub fn parse_warning_signal(word: &str) -> Result<i32> {
+    signal_named(&word.to_ascii_uppercase())
+        .filter(|&it| signals::is_forwarded_to_ranks(it))
+        .ok_or_else(|| {
+            let usable =
+                SIGNALS.iter().filter(|&&(_, signal)| signals::is_forwarded_to_ranks(signal));
+            format!(
+                "{word:?} is none of {}",
+                Vec::from_iter(usable.map(|&(name, _)| name)).join(", ")
+            )
+        })
 }

@@ -36,7 +36,7 @@ macro_rules! rows {
 mod directives;
 mod foreign;
 mod obeyed;
-mod values;
+pub(crate) mod values;
 pub mod variables;
 
 use std::ffi::OsString;
@@ -76,6 +76,7 @@ pub const GROUPS: &[Group] = &[
     ("Reports", obeyed::REPORTS),
     ("Looking into a program", obeyed::TOOLS),
     ("Reaching other hosts", obeyed::REMOTE),
+    ("Checkpoints", obeyed::SAVING),
     ("The job", obeyed::JOB),
 ];
 

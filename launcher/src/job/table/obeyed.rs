@@ -14,7 +14,7 @@ use crate::plan::hostfile::{self, Slots};
 use crate::plan::policy::{MapBy, PerHost, Policy};
 use crate::plan::soft::SoftCounts;
 use crate::shell;
-use crate::text::match_keyword;
+use crate::text::{match_keyword, parse_count};
 
 pub const PROGRAM: &[Row] = obeyed! {
     "-n -np -c" "N" "How many ranks to start. The default is one for each slot."
@@ -215,6 +215,17 @@ pub const REMOTE: &[Row] = obeyed! {
         |o, v| set_mca_parameter(o, "btl_tcp_if_include", as_utf8(&v[0])?);
     "--prefix" "DIR" "Where Convoy is installed on other hosts. Its `bin` and `lib` join the ranks' search paths there."
         |o, v| o.prefix = Some(v[0].clone().into());
+};
+
+pub const SAVING: &[Row] = obeyed! {
+    "--checkpoint-dir" "DIR" "Make the job savable, into this folder on a shared file system."
+        |o, v| o.saving.directory = Some(v[0].clone().into());
+    "--checkpoint-every" "TIME" "Save it this often: seconds, `30m`, `2h` or `1:30:00`."
+        |o, v| o.saving.policy.every_seconds = Some(parse_time(as_utf8(&v[0])?)?);
+    "--checkpoint-on" "SIGNAL" "On this signal, such as `USR1` or `TERM`, save it and stop with status 75."
+        |o, v| o.saving.policy.signal = Some(directives::parse_warning_signal(as_utf8(&v[0])?)?);
+    "--restarts" "N" "When it loses a rank or a host, resume it from its last checkpoint, up to N times."
+        |o, v| o.saving.policy.restarts = Some(parse_count(as_utf8(&v[0])?, 0)?);
 };
 
 pub const JOB: &[Row] = obeyed! {

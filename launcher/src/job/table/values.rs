@@ -33,6 +33,16 @@ pub fn parse_seconds(text: &str) -> Result<u32> {
     total.ok_or_else(|| format!("{text:?} is not a whole number of seconds"))
 }
 
+/// Reads what [`parse_seconds`] does, or a whole number with the unit `s`, `m`, `h` or `d`.
+pub fn parse_time(text: &str) -> Result<u32> {
+    let units = [("s", 1), ("m", 60), ("min", 60), ("h", 60 * 60), ("d", 24 * 60 * 60)];
+    let with_unit = |(unit, seconds): (_, u32)| {
+        text.strip_suffix(unit)?.trim().parse::<u32>().ok()?.checked_mul(seconds)
+    };
+    let seconds = units.into_iter().find_map(with_unit).or(parse_seconds(text).ok());
+    seconds.ok_or_else(|| format!("{text:?} is not a time such as 600, 10m, 2h or 1:30:00"))
+}
+
 /// Returns an output file's absolute path, since the ranks may have another working directory.
 pub fn absolute_output_path(path: &OsStr) -> Result<String> {
     // Hydra's `-profile` and Intel MPI's `-trace` take no value, so another option may follow.

@@ -4,6 +4,7 @@
 //! that is started as a rank and runs the MPI process.
 
 mod requests;
+mod saving;
 
 use std::collections::HashSet;
 use std::io;
@@ -287,5 +288,6 @@ fn welcome(launch: &Launch, host: &Host) -> Welcome {
         oversubscribed: launch.oversubscribed[host.id as usize],
         parent_port: launch.parent_port.clone(),
         is_fault_tolerant: launch.is_fault_tolerant,
+        is_savable: launch.is_savable,
     }
 }

@@ -109,6 +109,13 @@ impl LocalRanks {
                     client.request_id = Some(self.last_requester.request_id);
                     reports.push(UpMessage::Dpm(self.last_requester, request));
                 }
+                (Ok(Some(Request::Savable { rank })), None) => {
+                    self.admit_save_channel(key, rank, reports)
+                }
+                (Ok(Some(Request::Stepped { attempt, result })), None) => {
+                    let event = RankEvent::Stepped { attempt, result };
+                    reports.extend(client.saves_rank.map(|rank| UpMessage::Rank(rank, event)));
+                }
                 (Ok(Some(request)), Some(index)) => {
                     self.handle_request(key, index, request, reports)
                 }
@@ -172,7 +179,9 @@ impl LocalRanks {
         if version == version3::VERSION && has_parents {
             return Err(version3::CANNOT_BE_SPAWNED.into());
         }
-        if version == version3::VERSION && self.welcome.is_fault_tolerant {
+        if version == version3::VERSION
+            && (self.welcome.is_fault_tolerant || self.welcome.is_savable)
+        {
             return Err(version3::CANNOT_TOLERATE_FAILURES.into());
         }
         self.drain_requests(index, reports);
@@ -264,6 +273,8 @@ impl LocalRanks {
             | Request::Put(_)
             | Request::Fence
             | Request::Get { .. }
+            | Request::Savable { .. }
+            | Request::Stepped { .. }
             | Request::Dpm(_) => {
                 return self.close_connection(key);
             }
