@@ -103,6 +103,8 @@ conformance: all
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/test-nfs)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/binaries)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/libraries)
+	$(if $(ARGS),,ci/kill-soak $(TREE))
+	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/checkpoint-soak)
 
 check-model:
 	$(CARGO) test -p convoy-sim --test choices -- --include-ignored --nocapture --test-threads 1

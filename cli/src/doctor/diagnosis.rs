@@ -256,6 +256,21 @@ fn check_host_rdma(
     findings
 }
 
+pub fn check_checkpoints(all: &[HostFacts]) -> Vec<Finding> {
+    let mut hosts_by_outcome = BTreeMap::<_, Vec<&str>>::new();
+    for facts in all {
+        hosts_by_outcome.entry(&facts.checkpoints).or_default().push(&facts.host);
+    }
+    let judge = |(outcome, hosts): (&Result<(), String>, Vec<&str>)| match outcome {
+        Ok(()) => fine(format!("jobs can be saved on {}", hosts.join(", "))),
+        Err(why) => note(
+            format!("jobs cannot be saved on {}: {why}", hosts.join(", ")),
+            "that matters only for --checkpoint-dir",
+        ),
+    };
+    hosts_by_outcome.into_iter().map(judge).collect()
+}
+
 pub fn check_speeds(speeds: &[Speed]) -> Vec<Finding> {
     let median = |figure: fn(&Speed) -> f64| {
         let mut figures: Vec<_> = speeds.iter().map(figure).collect();

@@ -108,6 +108,7 @@ impl Doctor {
             self.print_findings("Hosts", diagnosis::check_hosts(&facts))?;
             self.print_findings("Network", diagnosis::check_network(&facts))?;
             self.print_findings("RDMA", diagnosis::check_rdma(&facts))?;
+            self.print_findings("Checkpoints", diagnosis::check_checkpoints(&facts))?;
             let joined = facts.iter().filter(|it| it.is_connected_to(&facts[0]));
             let joined = Vec::from_iter(joined);
             let mut hosts: Vec<_> = joined.iter().map(|it| hosts[it.rank].clone()).collect();

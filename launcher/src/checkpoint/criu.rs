@@ -26,19 +26,19 @@ impl Criu<'_> {
             return Err("CRIU and the namespaces of a resumed job need root".into());
         }
         self.run(&["check".as_ref()]).map_err(|cause| {
-            format!("{cause}\nInstall a CRIU that is newer than the kernel; the parameter checkpoint_criu names it")
+            format!("{cause}\nIt needs a CRIU that is newer than the kernel, which the parameter checkpoint_criu may name")
         })
     }
 
     /// Saves a process and its descendants, and leaves them as they are.
-    pub(super) fn dump(&self, root: i32, folder: &Path) -> Result<()> {
+    pub fn dump(&self, root: i32, folder: &Path) -> Result<()> {
         // A deleted file that is still open, such as one of `tmpfile`, is saved whatever its size.
         let options = ["--leave-running", "--ghost-limit=2000M", &format!("--tree={root}")];
         self.run_on_images("dump", folder, &options)
     }
 
     /// Restores the tree, whose root becomes a child of this thread.
-    pub(super) fn restore(&self, folder: &Path) -> Result<()> {
+    pub fn restore(&self, folder: &Path) -> Result<()> {
         self.run_on_images("restore", folder, &["--restore-detached", "--restore-sibling"])
     }
 

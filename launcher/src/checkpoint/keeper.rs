@@ -66,7 +66,7 @@ fn start_agent(host: &Host, keeper: &Keeper) -> Result<Started> {
     let (criu, heartbeat) = (Criu(&keeper.criu), || UpMessage::Heartbeat);
     while_reporting(heartbeat, || {
         store::ensure_shared(&keeper.directory, &keeper.token)?;
-        criu.check().and_then(|()| namespaces::check())
+        super::check_host(&keeper.criu)
     })?;
     let Some((checkpoint, checksum)) = &keeper.saved else {
         let agent = Agent::start(&own_path()?);

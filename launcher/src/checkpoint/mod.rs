@@ -9,16 +9,16 @@
 //! | [`store`] | The folder that `--checkpoint-dir` names, and its format |
 //! | `images` | One host's part of a checkpoint |
 //! | [`files`] | The files that saved processes have open or mapped |
-//! | [`criu`] | Running CRIU |
-//! | [`namespaces`] | The process ids, mounts and clock that restored processes expect |
+//! | `criu` | Running CRIU |
+//! | `namespaces` | The process ids, mounts and clock that restored processes expect |
 //! | [`keeper`], [`handover`] | The keeper's loop, and how it and its agent pass the link between them |
 
-pub mod criu;
+mod criu;
 pub mod files;
 pub mod handover;
 mod images;
 pub mod keeper;
-pub mod namespaces;
+mod namespaces;
 pub mod store;
 
 use std::fs::File;
@@ -27,6 +27,11 @@ use std::path::Path;
 
 use crate::Result;
 use crate::protocol::Checksum;
+
+/// Fails if this host cannot save or resume jobs with the program `criu`.
+pub fn check_host(criu: &str) -> Result<()> {
+    criu::Criu(criu).check().and_then(|()| namespaces::check())
+}
 
 fn checksum_of_file(path: &Path) -> io::Result<Checksum> {
     Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().into())

@@ -9,6 +9,7 @@ mod binaries;
 mod build_tools;
 mod chapters;
 mod checking;
+mod checkpoints;
 mod cluster;
 mod collectives;
 mod command_lines;
