@@ -61,15 +61,32 @@ impl Pml {
 
     #[inline(never)]
     fn match_or_post(&mut self, id: u32) {
+        if !self.state.failures.is_empty() {
+            return self.match_post_or_fail(id);
+        }
+        let wanted = self.state.operations[id].pattern();
+        match self.state.unexpected.find(&wanted) {
+            Some(message) => self.receive_unexpected(message, id),
+            None => self.post(wanted, id),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn match_post_or_fail(&mut self, id: u32) {
         let wanted = self.state.operations[id].pattern();
         if let Some(message) = self.find_unexpected(&wanted) {
             return self.receive_unexpected(message, id);
         }
-        self.state.flow_control.note_probe(None);
-        self.state.posted.push(wanted, id);
+        self.post(wanted, id);
         if let Some(failure) = self.state.failures.for_pattern(&wanted) {
             self.fail_if_unmatched(id, failure);
         }
+    }
+
+    fn post(&mut self, wanted: Pattern, id: u32) {
+        self.state.flow_control.note_probe(None);
+        self.state.posted.push(wanted, id);
     }
 
     /// A revoked rendezvous stays in the queue until its sender cancels it, and matches nothing.

@@ -90,7 +90,7 @@ fn a_job_restarts_when_it_loses_a_rank_or_a_host() {
         advances; kill_a_rank; eventually has_said 'from the beginning (1 of 3)'
         save; advances; kill_a_rank; eventually has_said 'from checkpoint 1 (2 of 3)'
         save; advances; ip -n node1 link set eth0 down; eventually has_said 'from checkpoint 2 (3 of 3)'
-        save; convoy why $pid | grep -q node2; advances; finish"#,
+        save; ssh node2 grep -q @convoy-kept /proc/net/unix; advances; finish"#,
     );
 }
 
