@@ -2,8 +2,8 @@
 
 import hashlib
 
-import numpy as np
-from mpi4py import MPI
+import numpy as np  # type: ignore[import-not-found, unused-ignore]
+from mpi4py import MPI  # type: ignore[import-not-found, unused-ignore]
 
 STEPS = 20_000
 world = MPI.COMM_WORLD

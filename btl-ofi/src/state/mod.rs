@@ -247,8 +247,8 @@ impl State {
         match (id.map(|id| id as usize), outcome) {
             (Some(slot), outcome) if slot < self.pool.receives => {
                 match outcome {
-                    // SAFETY: the receive has completed, and is posted again only later.
                     Ok(len) => {
+                        // SAFETY: the receive has completed, and is posted again only later.
                         self.receive(unsafe { self.pool.slot(slot, len).as_ref() }, host, sink)
                     }
                     Err(_) if is_void => {}

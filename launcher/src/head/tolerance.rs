@@ -186,8 +186,11 @@ impl Head {
     /// Does whatever is due: kills suspects, and lets the ranks leave `MPI_Finalize`.
     pub(super) fn advance_tolerance(&mut self, now: Instant) {
         let Some((launch, job)) = self.launch_id().zip(self.current_job_id()) else { return };
-        let overdue = self.tolerance.suspects.extract_if(.., |_, (due, _)| *due <= now);
-        for (rank, (_, report)) in Vec::from_iter(overdue) {
+        let is_due = |(_, (due, _)): &(u32, (Instant, String))| *due <= now;
+        let overdue: BTreeMap<_, _>;
+        (overdue, self.tolerance.suspects) =
+            std::mem::take(&mut self.tolerance.suspects).into_iter().partition(is_due);
+        for (rank, (_, report)) in overdue {
             if self.rank_states.may_need_peers(rank) {
                 let who = self.rank_states.describe_rank(rank);
                 self.console.print_message(&format!("warning: killing {who}, since {report}"));
