@@ -157,6 +157,8 @@ pub enum DownMessage {
     StopRanks,
     SaveInto(PathBuf),
     ContinueRanks,
+    /// Every host's part of the checkpoint is sound, so the keepers may change files and restore.
+    Restore,
     Signal(i32),
     /// Ends the ranks: with `signal` at first, and after `grace` with SIGKILL.
     End {
@@ -279,6 +281,8 @@ pub enum UpMessage {
         message: String,
     },
     Save(HostId, SaveReport),
+    /// A keeper waits for [`DownMessage::Restore`].
+    Verified,
     Heartbeat,
     /// An agent's last message: everything at and below it has ended and been reported.
     Done,

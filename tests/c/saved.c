@@ -66,3 +66,12 @@ CASE(has_a_port) {
     if (rank == 1) MPI_Open_port(MPI_INFO_NULL, port), fclose(fopen("rounds", "w"));
     while (!is_told_to_stop(WORLD)) usleep(1000);
 }
+
+/* Copies standard input to the file `rounds`, slowly until the file `stop` exists. */
+CASE(reads) {
+    FILE *rounds = fopen("rounds", "w");
+    for (char line[32]; fgets(line, sizeof line, stdin); fflush(rounds)) {
+        fputs(line, rounds);
+        if (access("stop", F_OK)) usleep(100);
+    }
+}

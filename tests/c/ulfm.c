@@ -195,6 +195,30 @@ CASE(a_file_fails_and_can_be_closed) {
     SUCCEEDS(MPI_File_close(&file));
 }
 
+CASE(polling_and_disconnecting_report_the_failure) {
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    MPI_Comm copy;
+    int values[2], flag, error;
+    MPI_Comm_dup(WORLD, &copy);
+    MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN);
+    MPI_Barrier(WORLD);
+    if (rank == LAST) raise(SIGKILL);
+
+    MPI_Precv_init(values, 1, 1, MPI_INT, LAST, 0, copy, MPI_INFO_NULL, &requests[0]);
+    MPI_Start(&requests[0]);
+    while (!(error = MPI_Parrived(requests[0], 0, &flag))) CHECK(!flag);
+    CHECK(error == MPIX_ERR_PROC_FAILED && !flag && !WORKS(MPI_Wait(&requests[0], MPI_STATUS_IGNORE)));
+    MPI_Request_free(&requests[0]);
+
+    MPI_Irecv(&values[0], 1, MPI_INT, rank, 0, copy, &requests[0]);
+    MPI_Irecv(&values[1], 1, MPI_INT, LAST, 0, copy, &requests[1]);
+    FAILS(MPI_Testall(2, requests, &flag, statuses), MPI_ERR_IN_STATUS, "request 1");
+    CHECK(!flag && statuses[0].MPI_ERROR == MPI_ERR_PENDING && statuses[1].MPI_ERROR == MPIX_ERR_PROC_FAILED);
+    CHECK(!MPI_Cancel(&requests[0]) && !MPI_Wait(&requests[0], MPI_STATUS_IGNORE));
+    FAILS(MPI_Comm_disconnect(&copy), MPIX_ERR_PROC_FAILED, "rank 3");
+}
+
 static void *recover(void *comm) {
     CHECK(!WORKS(MPI_Barrier(*(MPI_Comm *)comm)));
     check_sum(shrunk(*(MPI_Comm *)comm), LAST);

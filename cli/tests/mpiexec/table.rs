@@ -247,6 +247,19 @@ const STREAMS: &[Case] = &[
     ("out --runtime-options donotlaunch | cut -d: -f1; out --rtos recover", "rank 0 on me a"),
     ("out --forward-signals SIGUSR1,alrm; out --forward-signals WINCH | grep -c 'no other'", "a 1"),
     ("out --with-ft no; out --with-ft ulfm; out --with-ft x | grep -c ulfm", "a a 1"),
+    (
+        "for option in --enable-recovery -dac '-dac --disable-recovery --tag-output' '--mca orte_enable_recovery 1'; do said mpiexec $option -n 1 false | grep -c 'goes on' || true; done",
+        "1 1 0 1",
+    ),
+    ("I_MPI_FAULT_CONTINUE=on said mpiexec -n 1 false | grep -c 'goes on'", "1"),
+    (
+        "out --checkpoint-every 5m --checkpoint-on usr1 --restarts 2 | grep -c 'need --checkpoint-dir'",
+        "1",
+    ),
+    (
+        "mkdir full; touch full/partial; out --checkpoint-dir full | grep -c 'other files'; ls full",
+        "1 partial",
+    ),
     ("mpiexec -V | cut -d' ' -f2; mpiexec -h | grep -c ^Usage", "(Convoy) 1"),
 ];
 

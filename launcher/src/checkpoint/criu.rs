@@ -67,9 +67,19 @@ impl Criu<'_> {
             return Ok(());
         }
         let said = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
-        let errors = said.lines().filter(|line| line.contains("Error") || !said.contains("Error"));
+        // CRIU goes on after failing to raise that limit.
+        let is_error = |line: &&str| line.contains("Error") && !line.contains("RLIMIT_NOFILE");
+        let has_errors = said.lines().any(|line| is_error(&line));
+        let errors = said.lines().filter(|line| is_error(line) || !has_errors);
+        let is_about_socket =
+            errors.clone().any(|line| line.contains("criu/sk-") || line.contains("criu/sockets"));
+        let hint = if is_about_socket { ", since a rank has a socket of its own" } else { "" };
         let errors =
             String::from_iter(errors.take(SHOWN_ERRORS).map(|it| format!("\n  {}", it.trim())));
-        Err(format!("`criu {}` has failed ({}){errors}", arguments[0].display(), output.status))
+        Err(format!(
+            "`criu {}` has failed ({}){hint}{errors}",
+            arguments[0].display(),
+            output.status
+        ))
     }
 }

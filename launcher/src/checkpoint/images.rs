@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::criu::Criu;
-use super::files::{self, WrittenFile};
+use super::files::{self, UsedFile};
 use super::handover::Agent;
 use super::namespaces::{self, Clocks};
 use super::{cannot, checksum_of_file, damaged, read_checked, store, sync, write_durably};
@@ -21,7 +21,7 @@ pub struct Index {
     pub agent: Agent,
     pub clocks: Clocks,
     images: Vec<(OsString, Checksum)>,
-    written_files: Vec<WrittenFile>,
+    used_files: Vec<UsedFile>,
     /// Convoy's own files, of which the store has copies.
     installed_files: Vec<(PathBuf, Checksum)>,
 }
@@ -53,17 +53,14 @@ pub fn save(criu: &Criu, agent: &Agent, directory: &Path, folder: &Path) -> Resu
         (names.iter().map(sum).collect::<Result<_>>(), syncing.join().expect("it does not panic"))
     });
     synced?;
-    let written = files::open_for_writing(agent.pid).into_iter();
-    let written =
-        written.filter(|(_, is_appended)| !is_appended).map(|(it, _)| WrittenFile::measure(it));
+    let installed = files::mapped_from(&agent.installation, agent.pid);
     let keep = |file: PathBuf| store::keep_copy(directory, &file).map(|sum| (file, sum));
-    let installed = files::mapped_from(&agent.installation, agent.pid).into_iter().map(keep);
     let index = Index {
         agent: agent.clone(),
         clocks,
         images: images?,
-        written_files: written.collect::<Result<_>>()?,
-        installed_files: installed.collect::<Result<_>>()?,
+        used_files: files::used_files(agent.pid, &installed)?,
+        installed_files: installed.into_iter().map(keep).collect::<Result<_>>()?,
     };
     let index = postcard::to_stdvec(&index).expect("it is plain data");
     write_durably(&folder.join(INDEX), &index).and_then(|sum| sync(folder).map(|()| sum))
@@ -79,7 +76,7 @@ impl Index {
                 return Err(damaged(&path));
             }
         }
-        index.written_files.iter().try_for_each(WrittenFile::check).map(|()| index)
+        index.used_files.iter().try_for_each(UsedFile::check).map(|()| index)
     }
 
     /// Keeps the threads and processes that start from now on from taking a saved one's id.
@@ -97,7 +94,7 @@ impl Index {
                 namespaces::cover(path, &store::checked_copy(directory, checksum)?)?;
             }
         }
-        self.written_files.iter().try_for_each(WrittenFile::roll_back)?;
+        self.used_files.iter().try_for_each(UsedFile::roll_back)?;
         criu.restore(folder)
     }
 }

@@ -19,7 +19,7 @@ use super::handover::{self, Agent, Link};
 use super::images::{self, Index};
 use super::{namespaces, store};
 use crate::node::signals::{self, Signals};
-use crate::protocol::{self, GREETING, Host, Keeper, SaveReport, UpMessage};
+use crate::protocol::{self, DownMessage, GREETING, Host, Keeper, SaveReport, UpMessage};
 use crate::{Result, own_path};
 
 const REPORT_PERIOD: Duration = Duration::from_millis(500);
@@ -76,6 +76,7 @@ fn start_agent(host: &Host, keeper: &Keeper) -> Result<Started> {
     };
     let folder = images::folder_of(checkpoint, host.id);
     let index = while_reporting(heartbeat, || Index::verify(&folder, checksum))?;
+    while_reporting(heartbeat, await_other_hosts).map_err(|cause| cause.to_string())?;
     // SAFETY: the threads that `while_reporting` and the check have started are joined.
     if let Some(successor) = unsafe { namespaces::fork_into_new(&index.clocks) }? {
         return Ok(Started::Successor(successor));
@@ -83,6 +84,18 @@ fn start_agent(host: &Host, keeper: &Keeper) -> Result<Started> {
     index.reserve_ids();
     while_reporting(heartbeat, || index.restore(&criu, &keeper.directory, &folder))?;
     Ok(Started::Agent(index.agent))
+}
+
+/// Restoring cuts files back, so no host begins until all have verified their parts.
+fn await_other_hosts() -> io::Result<()> {
+    send(&UpMessage::Verified)?;
+    loop {
+        match read_one_frame()? {
+            DownMessage::Restore => return Ok(()),
+            DownMessage::End { .. } => return Err(io::Error::other("the job is being ended")),
+            _ => {}
+        }
+    }
 }
 
 fn save(host: &Host, keeper: &Keeper, agent: &Agent, checkpoint: &Path) -> io::Result<()> {

@@ -14,12 +14,13 @@ use crate::protocol::{self, Checksum};
 use crate::{Result, own_path};
 
 const FORMAT: u32 = 1;
-const LOCK: &str = "lock";
+const LOCK: &str = "convoy.lock";
 const FILES: &str = "files";
 const MANIFEST: &str = "manifest.json";
 const JOB: &str = "job";
 const PREFIX: &str = "checkpoint-";
 const PARTIAL: &str = "partial";
+const FINISHED: &str = "finished";
 
 /// The one file that every release can read. It names the program that can read the rest.
 #[derive(Serialize, Deserialize)]
@@ -50,10 +51,28 @@ pub struct Store {
 impl Store {
     pub fn create(directory: &Path) -> Result<Self> {
         private_folder().recursive(true).create(directory).map_err(cannot("create", directory))?;
-        Self::open(directory)
+        let mut entries = fs::read_dir(directory).map_err(cannot("open", directory))?.flatten();
+        if !directory.join(LOCK).exists() && entries.any(|it| it.file_name() != "lost+found") {
+            return Err(format!(
+                "{} has other files; give checkpoints a new or empty folder",
+                directory.display()
+            ));
+        }
+        Self::lock(directory)
     }
 
     pub fn open(directory: &Path) -> Result<Self> {
+        fs::read_dir(directory).map_err(cannot("open", directory))?;
+        if !directory.join(LOCK).exists() {
+            return Err(format!(
+                "{} is not a folder that --checkpoint-dir has named",
+                directory.display()
+            ));
+        }
+        Self::lock(directory)
+    }
+
+    fn lock(directory: &Path) -> Result<Self> {
         let directory = directory.canonicalize().map_err(cannot("open", directory))?;
         ensure_private(&directory)?;
         let path = directory.join(LOCK);
@@ -115,6 +134,22 @@ impl Store {
         if fs::rename(self.folder(number), self.directory.join(PARTIAL)).is_ok() {
             self.discard_partial();
         }
+    }
+
+    /// Sets aside the checkpoint of a job that has finished, since resuming it would cut back the job's
+    /// results.
+    pub fn retire(&self, number: u64) {
+        let finished = self.directory.join(FINISHED);
+        // If either fails, the checkpoint only stays where it is.
+        let _ = fs::remove_dir_all(&finished);
+        let _ = fs::rename(self.folder(number), finished);
+    }
+
+    /// Says why [`Store::newest`] has found nothing.
+    pub fn why_empty(&self) -> String {
+        let has_finished = self.directory.join(FINISHED).exists();
+        let detail = if has_finished { ", since its job has finished" } else { "" };
+        format!("{} has no checkpoint{detail}", self.directory.display())
     }
 
     pub fn load<T: DeserializeOwned>(&self, number: u64) -> Result<Loaded<T>> {

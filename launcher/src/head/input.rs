@@ -28,6 +28,7 @@ pub struct StdinForwarder {
     /// The terminal, opened again in nonblocking mode. A read could otherwise block, when a pager
     /// takes the input between the poll and the read.
     terminal: Option<OwnedFd>,
+    pub forwarded_bytes: u64,
 }
 
 impl StdinForwarder {
@@ -48,8 +49,13 @@ impl StdinForwarder {
         Self {
             readers,
             unfinished_readers: BTreeSet::new(),
+            forwarded_bytes: 0,
             terminal: terminal.and_then(Result::ok),
         }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.readers.is_empty()
     }
 
     /// Records that a rank has consumed the last chunk.
@@ -79,6 +85,7 @@ impl StdinForwarder {
             _ => {}
         }
         let bytes = Bytes::from(chunk);
+        self.forwarded_bytes += bytes.len() as u64;
         for (&rank, &host) in &self.readers {
             node.handle_down(DownMessage::Input { host, rank, bytes: bytes.clone() });
             self.unfinished_readers.insert(rank);

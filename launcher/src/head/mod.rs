@@ -209,7 +209,9 @@ impl Head {
                 self.rank_states.fail(status, message);
                 self.run_actions();
             }
-            self.input.forward_next_chunk(&mut self.node);
+            if self.saver.as_ref().is_none_or(Saver::lets_input_through) {
+                self.input.forward_next_chunk(&mut self.node);
+            }
 
             if self.console.queued_bytes() == 0
                 && (self.node.is_done() || !self.rank_states.is_ending())
@@ -343,6 +345,11 @@ impl Head {
             UpMessage::Save(host, report) => {
                 if let Some(saver) = &mut self.saver {
                     saver.on_host_report(host, report);
+                }
+            }
+            UpMessage::Verified => {
+                if self.saver.as_mut().is_some_and(Saver::was_last_to_verify) {
+                    self.node.handle_down(DownMessage::Restore);
                 }
             }
             UpMessage::Heartbeat | UpMessage::Done => {}

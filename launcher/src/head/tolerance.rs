@@ -121,6 +121,8 @@ impl Head {
             self.deadlock_detector.note_failure(rank);
             self.dpm_server.note_failure(rank, self.rank_states.host_name_of(rank));
         }
+        let number = self.job.options.spawn_info.as_ref().map(|it| &it.family_position.number);
+        let cause = number.map_or(String::new(), |it| format!("in spawned job {it}, ")) + &cause;
         let notice = Notice::Failed { job, ranks, cause };
         self.on_family_event(FamilyEvent::Notice(notice), Origin::Here);
     }

@@ -47,6 +47,8 @@ pub struct AgentLink {
     shell_stderr: OwnedFd,
     inbox: Decoder,
     outbox: Outbox,
+    /// The first frame for an agent that has yet to be restored. Its keeper reads the link until then.
+    connect: Option<Bytes>,
     shell_output: Vec<u8>,
     /// The bytes of output that have arrived, and that no [`DownMessage::Credit`] has acknowledged
     /// yet.
@@ -93,11 +95,12 @@ impl AgentLink {
             outbox.push(encode_frame(&host));
         }
         let is_local = host.keeper.as_ref().is_some_and(|keeper| keeper.is_local);
-        outbox.push(encode_frame(&DownMessage::Connect {
-            host,
-            descendants,
-            shell: shell.clone(),
-        }));
+        let is_restored = host.keeper.as_ref().is_some_and(|keeper| keeper.saved.is_some());
+        let mut connect =
+            Some(encode_frame(&DownMessage::Connect { host, descendants, shell: shell.clone() }));
+        if let Some(frame) = connect.take_if(|_| !is_restored) {
+            outbox.push(frame);
+        }
         Ok(Self {
             hosts: hosts.to_vec(),
             shell_name: if is_local { "its agent".into() } else { shell.command[0].clone() },
@@ -108,6 +111,7 @@ impl AgentLink {
             shell_stderr: shell_stderr.into(),
             inbox: Decoder::new(MAX_FRAME),
             outbox,
+            connect,
             shell_output: Vec::new(),
             unacknowledged_output_bytes: 0,
             end_grace_period: None,
@@ -118,6 +122,12 @@ impl AgentLink {
 
     pub fn has_keeper(&self) -> bool {
         self.hosts[0].keeper.is_some()
+    }
+
+    pub fn connect_restored_agent(&mut self) {
+        if let Some(frame) = self.connect.take() {
+            self.send(frame);
+        }
     }
 
     pub fn leads_to(&self, host: HostId) -> bool {

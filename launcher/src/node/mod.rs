@@ -149,6 +149,9 @@ impl Node {
             (DownMessage::Notice(notice), Some(ranks)) => ranks.notify(notice),
             (DownMessage::MayLeave, Some(ranks)) => ranks.send_to_all(&Reply::MayLeave),
             (DownMessage::Kill { rank }, Some(ranks)) => ranks.kill(rank),
+            (DownMessage::Restore, _) => {
+                self.links.iter_mut().for_each(AgentLink::connect_restored_agent)
+            }
             (DownMessage::SaveOrder(order), Some(ranks)) => ranks.send_save_order(order),
             (DownMessage::ContinueRanks, Some(ranks)) => {
                 ranks.continue_after_checkpoint(&self.host)

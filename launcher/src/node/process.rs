@@ -44,6 +44,7 @@ pub struct RankProcess {
     pub join_count: u64,
     stdin: Option<OwnedFd>,
     input: Outbox,
+    has_all_input: bool,
     _lifeline: PipeWriter,
 }
 
@@ -67,6 +68,7 @@ impl RankProcess {
             join_count: 0,
             stdin,
             input: Outbox::default(),
+            has_all_input: false,
             _lifeline: lifeline,
         }
     }
@@ -92,11 +94,11 @@ impl RankProcess {
     /// Queues bytes for the rank's standard input. An empty chunk closes it.
     pub fn queue_input(&mut self, bytes: Bytes, reports: &mut Vec<UpMessage>) {
         if bytes.is_empty() {
-            self.stdin = None;
+            self.has_all_input = true;
         } else {
             self.input.push(bytes);
-            self.flush_input(reports);
         }
+        self.flush_input(reports);
     }
 
     pub fn flush_input(&mut self, reports: &mut Vec<UpMessage>) {
@@ -108,5 +110,7 @@ impl RankProcess {
                 reports.push(UpMessage::Rank(self.rank, RankEvent::InputConsumed { wants_more }));
             }
         }
+        // A restored agent may get the end of the input while it still has a chunk from before.
+        self.stdin.take_if(|_| self.has_all_input && self.input.is_empty());
     }
 }

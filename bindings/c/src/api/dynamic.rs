@@ -8,6 +8,7 @@ use convoy_core::{Class, info};
 use convoy_runtime::{SpawnCommand, Spawned};
 
 use super::prelude::*;
+use crate::errors::HasErrhandler;
 use crate::errors::error_code;
 
 fn checked_root(comm: &Comm, root: i32) -> Result<usize> {
@@ -161,7 +162,9 @@ fn comm_disconnect(mpi: Mpi, comm: InOut<Comm>) -> Result<()> {
     let disconnected = comm.get()?;
     disconnected.free()?;
     comm.set_raw(abi::COMM_NULL);
-    mpi.disconnect(disconnected.core())?;
+    // The handle is gone, so the error's handler cannot be found through it.
+    mpi.disconnect(disconnected.core())
+        .inspect_err(|_| disconnected.error_target().select_for_current_call())?;
     // Without this, finalizing the last session would wait for peers that have been disconnected.
     if disconnected.session.is_some() {
         let core = disconnected.core();

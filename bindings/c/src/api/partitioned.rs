@@ -105,5 +105,11 @@ fn parrived(mpi: Mpi, request: Raw<Request>, partition: i32, flag: Out<bool>) ->
             check_partition(partition, *count).map(drop)
         })?;
     }
-    flag.set(mpi.test_with_progress(|| !mpi.requests.is_pending(request.0)))
+    let is_over = mpi.test_with_progress(|| !mpi.requests.is_pending(request.0));
+    let result = if is_over && request.0 != abi::REQUEST_NULL {
+        mpi.requests.check_not_failed(request.0)
+    } else {
+        Ok(())
+    };
+    flag.set(is_over && result.is_ok()).and(result)
 }

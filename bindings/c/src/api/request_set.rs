@@ -131,13 +131,20 @@ impl<'a> RequestSet<'a> {
     /// failure, since the others may wait for ranks that have given up.
     #[inline(never)]
     pub fn wait_for_all_or_failure(self, statuses: StatusesOut) -> Result<()> {
-        let (mpi, mut none_is_pending) = (self.mpi, self.none_is_pending());
-        let has_met_failure =
-            |variable: &Cell<Handle>| mpi.requests.has_met_failure(variable.get());
-        mpi.wait_until(|| {
-            let has_seen_failure = mpi.engine().pml().failure_events() > 0;
-            none_is_pending() || has_seen_failure && self.variables.iter().any(has_met_failure)
-        });
+        let mut none_is_pending = self.none_is_pending();
+        self.mpi.wait_until(|| none_is_pending() || self.has_met_failure());
+        self.complete_after_failure(statuses)
+    }
+
+    fn has_met_failure(self) -> bool {
+        let has_seen_failure = self.mpi.engine().pml().failure_events() > 0;
+        has_seen_failure
+            && self.variables.iter().any(|it| self.mpi.requests.has_met_failure(it.get()))
+    }
+
+    /// Completes the requests that can be, and gives the others `MPI_ERR_PENDING`.
+    fn complete_after_failure(self, statuses: StatusesOut) -> Result<()> {
+        let mpi = self.mpi;
         self.finish_each(0..self.variables.len(), statuses, |variable, status| {
             match mpi.requests.try_complete(variable, status) {
                 Poll::Ready(result) => result,
@@ -155,6 +162,9 @@ impl<'a> RequestSet<'a> {
         self.check()?;
         let finished = self.mpi.test_with_progress(self.none_is_pending());
         flag.set(finished)?;
+        if !finished && matches!(when_finished, WhenFinished::Complete) && self.has_met_failure() {
+            return self.complete_after_failure(statuses);
+        }
         let count = if finished { self.variables.len() } else { 0 };
         self.finish_each(0..count, statuses, |variable, status| {
             when_finished.apply(self.mpi, variable, status)

@@ -1,5 +1,6 @@
 //! How mpiexec saves a job, and how it resumes or restarts one.
 
+mod input;
 mod resuming;
 mod saving;
 
@@ -10,6 +11,7 @@ pub(super) use resuming::run_savable;
 pub(super) use saving::Saver;
 use serde::{Deserialize, Serialize};
 
+use self::input::InputPosition;
 use crate::checkpoint::store::Store;
 use crate::job::saving::SavePolicy;
 use crate::protocol::{Checksum, Host, HostId, Launch};
@@ -22,6 +24,8 @@ struct SavedJob {
     /// The hosts that have ranks. Their ids stay the same wherever the job resumes.
     hosts: Vec<Host>,
     indices: BTreeMap<HostId, Checksum>,
+    /// This is set if the input is a file that the ranks had not been given all of.
+    input: Option<InputPosition>,
 }
 
 /// What lasts through the restarts of a savable job.

@@ -31,6 +31,16 @@ pub fn resume(arguments: &[OsString]) -> Result<u8> {
             [app] if app.command.len() == 1 => app.command[0].clone(),
             _ => return Err("give one folder of checkpoints, and no program".to_owned()),
         };
+        let app = &options.apps[0];
+        let has_variables =
+            !(options.environment.exports.is_empty() && app.environment.exports.is_empty());
+        if app.count.is_some()
+            || app.directory.is_some()
+            || has_variables
+            || options.saving.directory.is_some()
+        {
+            return Err("a resumed job keeps its ranks, variables and folders, so -n, -x, --wdir and --checkpoint-dir cannot be given".into());
+        }
         if let Some(hosts) = hosts {
             apply_option(&mut options, "--host", hosts)?;
             options.apps[0].hosts = std::mem::take(&mut options.current_app.hosts);
@@ -43,7 +53,7 @@ pub fn resume(arguments: &[OsString]) -> Result<u8> {
     let directory = job.options.saving.directory.clone().unwrap_or_default();
     let store = Store::open(&directory)?;
     let number = store.newest();
-    let number = number.ok_or_else(|| format!("{} has no checkpoint", directory.display()))?;
+    let number = number.ok_or_else(|| store.why_empty())?;
     let saved: SavedJob = match store.load(number)? {
         Loaded::Job(saved) => saved,
         Loaded::Launcher(program) => {
@@ -69,15 +79,26 @@ fn run_with_restarts(mut job: Job, mut savable: Savable) -> Result<u8> {
     job.shell.radix = usize::MAX;
     loop {
         let hosts = hosts_to_start(&job, &mut savable, &lost_hosts)?;
+        if let Some(input) = savable.job.as_ref().and_then(|saved| saved.input.as_ref()) {
+            input.go_back()?;
+        }
         let saver = Saver::new(savable, &hosts);
         let ended = Head::start(job, hosts, None, Some(saver)).and_then(Head::run_to_end);
         let (status, head) = ended.map_err(|cause| limits::describe_error(&cause))?;
         let has_lost_ranks = head.rank_states.has_lost_ranks && head.exit_deadline.is_none();
-        let Head { job: old_job, saver, dpm_server, timeout_at, .. } = head;
-        (job, savable) = (old_job, saver.expect("the job is savable").finish());
+        let Head { job: old_job, saver, dpm_server, timeout_at, input, .. } = head;
+        let saver = saver.expect("the job is savable");
+        let can_replay_input = saver.can_replay_input(input.forwarded_bytes);
+        (job, savable) = (old_job, saver.finish());
+        if let Some(number) = savable.latest.filter(|_| status == 0) {
+            savable.store.retire(number);
+        }
         let allowed = savable.policy.restarts.unwrap_or(0);
         if !has_lost_ranks || restarts == allowed || savable.job.is_none() {
             return Ok(status);
+        }
+        if !can_replay_input {
+            return Err("the job is not restarted, since input that it has been given cannot be read again; give standard input as a file".into());
         }
         restarts += 1;
         lost_hosts.extend(dpm_server.lost_hosts);

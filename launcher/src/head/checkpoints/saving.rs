@@ -9,13 +9,16 @@ use std::time::{Duration, Instant};
 
 use convoy_bootstrap::wire::{SaveOrder, SaveStep};
 
+use super::input::InputPosition;
 use super::{Savable, SavedJob};
 use crate::Result;
 use crate::head::Head;
+use crate::head::input::StdinForwarder;
 use crate::node::channel::Channel;
 use crate::node::outbox::encode_frame;
 use crate::protocol::{Checksum, DownMessage, Host, HostId, Launch, RankEvent, SaveReport};
 use crate::query::{SaveNews, SaveRequest};
+use crate::shell::quote;
 
 /// The exit status of a job that has been saved and stopped: `EX_TEMPFAIL`.
 const STOPPED: u8 = 75;
@@ -31,13 +34,19 @@ pub(in crate::head) struct Saver {
     savable_ranks: BTreeSet<u32>,
     /// Some rank has finalized or exited.
     is_finishing: bool,
-    is_wanted: bool,
-    stops: bool,
+    /// The timer has asked for a checkpoint, or the signal for one and a stop.
+    is_due: bool,
+    is_signalled: bool,
+    has_said_it_waits: bool,
+    /// How many hosts have verified their parts of the checkpoint that is being resumed.
+    verified: usize,
+    /// How much input the ranks of this run had been given at its last checkpoint.
+    saved_input_bytes: u64,
     next_due: Option<Instant>,
     attempts: u32,
     attempt: Option<Attempt>,
-    /// The connections of `convoy checkpoint`, each with whether its request has come.
-    clients: Vec<(Channel, bool)>,
+    /// The connections of `convoy checkpoint`, each with its request once that has come.
+    clients: Vec<(Channel, Option<SaveRequest>)>,
 }
 
 struct Attempt {
@@ -77,8 +86,11 @@ impl Saver {
             hosts: hosts.into(),
             savable_ranks: BTreeSet::new(),
             is_finishing: false,
-            is_wanted: false,
-            stops: false,
+            is_due: false,
+            is_signalled: false,
+            has_said_it_waits: false,
+            verified: 0,
+            saved_input_bytes: 0,
             next_due: None,
             attempts: 0,
             attempt: None,
@@ -101,7 +113,13 @@ impl Saver {
         let used = BTreeSet::from_iter(launch.ranks.iter().map(|plan| plan.host));
         let hosts = Vec::from_iter(self.hosts.iter().filter(|it| used.contains(&it.id)).cloned());
         let (policy, indices) = (self.savable.policy, BTreeMap::new());
-        self.savable.job.get_or_insert(SavedJob { launch: launch.clone(), policy, hosts, indices });
+        self.savable.job.get_or_insert(SavedJob {
+            launch: launch.clone(),
+            policy,
+            hosts,
+            indices,
+            input: InputPosition::now(),
+        });
         self.savable_ranks.extend((0..launch.ranks.len() as u32).filter(|_| is_restored));
         self.schedule_next();
     }
@@ -115,11 +133,40 @@ impl Saver {
         self.attempt.as_ref().map(|attempt| attempt.report_at).or(self.next_due)
     }
 
-    /// Asks for a checkpoint and a stop if this is the job's signal for that, and returns whether it is.
+    /// Asks for a checkpoint and a stop if this is the job's signal for that, and returns whether it
+    /// is. A repeat that finds the job still unable to be saved has its usual effect.
     pub fn takes_signal(&mut self, signal: i32) -> bool {
-        let is_ours = self.savable.policy.signal == Some(signal);
-        (self.is_wanted, self.stops) = (self.is_wanted || is_ours, self.stops || is_ours);
+        let is_in_vain = self.is_signalled && self.has_said_it_waits && self.attempt.is_none();
+        let is_ours = self.savable.policy.signal == Some(signal) && !is_in_vain;
+        self.is_signalled |= is_ours;
         is_ours
+    }
+
+    pub fn was_last_to_verify(&mut self) -> bool {
+        self.verified += 1;
+        self.verified == self.hosts.len()
+    }
+
+    /// Input that is sent during a checkpoint might or might not be part of it.
+    pub fn lets_input_through(&self) -> bool {
+        self.attempt.is_none()
+    }
+
+    pub fn can_replay_input(&self, forwarded_bytes: u64) -> bool {
+        forwarded_bytes == self.saved_input_bytes
+            || self.savable.job.iter().any(|it| it.input.is_some())
+    }
+
+    fn requests(&self) -> impl Iterator<Item = &SaveRequest> {
+        self.clients.iter().filter_map(|(_, request)| request.as_ref())
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.is_due || self.is_signalled || self.requests().next().is_some()
+    }
+
+    fn stops(&self) -> bool {
+        self.is_signalled || self.requests().any(|request| request.stops)
     }
 
     pub fn on_rank_event(&mut self, rank: u32, event: &RankEvent) {
@@ -157,36 +204,40 @@ impl Saver {
         attempt.note(&format!("on {name}"), result);
     }
 
+    /// A client that has gone has withdrawn its request.
     fn take_requests(&mut self) {
-        for (client, has_asked) in &mut self.clients {
-            if let Ok(Some(SaveRequest { stops })) = client.receive() {
-                (*has_asked, self.is_wanted, self.stops) = (true, true, self.stops || stops);
-            }
-        }
+        self.clients.retain_mut(|(client, request)| {
+            client.receive().map(|new| *request = new.or(request.take())).is_ok()
+        });
     }
 
     fn tell(&mut self, news: &SaveNews) {
-        for (client, _) in self.clients.iter_mut().filter(|(_, has_asked)| *has_asked) {
+        for (client, _) in self.clients.iter_mut().filter(|(_, request)| request.is_some()) {
             client.send(encode_frame(news));
         }
     }
 
     fn answer(&mut self, result: Result<String>) {
         self.tell(&SaveNews::Ended(result));
-        self.clients.retain(|(_, has_asked)| !has_asked);
-        (self.is_wanted, self.stops) = (false, false);
+        self.clients.retain(|(_, request)| request.is_none());
+        (self.is_due, self.is_signalled) = (false, false);
         self.schedule_next();
     }
 
     /// Makes the checkpoint whole, removes the one before it, and describes it.
-    fn commit(&mut self, attempt: Attempt) -> Result<String> {
+    fn commit(&mut self, attempt: Attempt, input: &StdinForwarder) -> Result<String> {
         let (megabytes, Savable { store, policy, job, latest }) =
             (attempt.megabytes(), &mut self.savable);
         let job = job.as_mut().expect("the ranks have been launched");
-        let earlier = std::mem::replace(&mut job.indices, attempt.indices);
+        let position = InputPosition::now().filter(|_| !input.is_over());
+        let earlier = (
+            std::mem::replace(&mut job.indices, attempt.indices),
+            std::mem::replace(&mut job.input, position),
+        );
         job.policy = *policy;
         let committed = store.commit(job);
-        let number = committed.inspect_err(|_| job.indices = earlier)?;
+        let number = committed.inspect_err(|_| (job.indices, job.input) = earlier)?;
+        self.saved_input_bytes = input.forwarded_bytes;
         let (folder, seconds) = (store.folder(number), attempt.began.elapsed().as_secs_f64());
         if let Some(before) = latest.replace(number) {
             store.remove(before);
@@ -200,10 +251,10 @@ impl Head {
     pub(in crate::head) fn advance_checkpoint(&mut self, now: Instant) {
         let Some(mut saver) = self.saver.take() else { return };
         let clients = self.query_server.accept_savers(self.node.registry());
-        saver.clients.extend(clients.into_iter().map(|client| (client, false)));
+        saver.clients.extend(clients.into_iter().map(|client| (client, None)));
         saver.take_requests();
         let is_due = saver.attempt.is_none() && saver.next_due.take_if(|due| *due <= now).is_some();
-        saver.is_wanted |= is_due;
+        saver.is_due |= is_due;
         match saver.attempt.take() {
             _ if self.rank_states.is_ending() => saver.answer(Err("the job is being ended".into())),
             Some(attempt) => self.continue_attempt(&mut saver, attempt, now),
@@ -211,7 +262,7 @@ impl Head {
             None if is_due && saver.is_finishing => {
                 saver.answer(Err("the job is finishing".into()))
             }
-            None if saver.is_wanted => self.begin_attempt(&mut saver, now),
+            None if saver.is_wanted() => self.begin_attempt(&mut saver, now),
             None => {}
         }
         self.saver = Some(saver);
@@ -224,8 +275,11 @@ impl Head {
         } else if !self.dpm_server.child_jobs.is_empty() {
             Err("it has spawned another job".into())
         } else if ranks == 0 || saver.savable_ranks.len() < ranks {
-            return saver
-                .tell(&SaveNews::Progress("waiting for every rank to finish MPI_Init".into()));
+            let progress = "saving: waiting for every rank to finish MPI_Init";
+            if saver.is_signalled && !std::mem::replace(&mut saver.has_said_it_waits, true) {
+                self.console.print_message(progress);
+            }
+            return saver.tell(&SaveNews::Progress(progress.into()));
         } else {
             saver.savable.store.begin()
         };
@@ -296,7 +350,9 @@ impl Head {
 
     fn show_progress(&mut self, saver: &mut Saver, attempt: &Attempt) {
         let progress = match attempt.stage {
-            Stage::Ranks(_) => format!("saving: waiting for {} ranks to pause", attempt.missing),
+            Stage::Ranks(_) => {
+                format!("saving: waiting for ranks to pause ({} left)", attempt.missing)
+            }
             Stage::Stopping => "saving: writing the ranks' open files to disk".to_owned(),
             Stage::Saving => format!("saving: {} MB written", attempt.megabytes()),
         };
@@ -307,9 +363,10 @@ impl Head {
     }
 
     fn end_attempt(&mut self, saver: &mut Saver, mut attempt: Attempt) {
-        match attempt.error.take().map_or_else(|| saver.commit(attempt), Err) {
-            Ok(saved) if saver.stops => {
-                let directory = saver.savable.store.directory.display();
+        match attempt.error.take().map_or_else(|| saver.commit(attempt, &self.input), Err) {
+            Ok(saved) if saver.stops() => {
+                let directory = quote(saver.savable.store.directory.as_os_str());
+                let directory = directory.display();
                 let message = format!(
                     "{saved}, and stopped the job; `convoy resume {directory}` continues it"
                 );

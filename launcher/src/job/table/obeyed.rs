@@ -219,7 +219,7 @@ pub const REMOTE: &[Row] = obeyed! {
 
 pub const SAVING: &[Row] = obeyed! {
     "--checkpoint-dir" "DIR" "Make the job savable, into this folder on a shared file system."
-        |o, v| o.saving.directory = Some(v[0].clone().into());
+        |o, v| o.saving.directory = Some(absolute_output_path(&v[0])?.into());
     "--checkpoint-every" "TIME" "Save it this often: seconds, `30m`, `2h` or `1:30:00`."
         |o, v| o.saving.policy.every_seconds = Some(parse_time(as_utf8(&v[0])?)?);
     "--checkpoint-on" "SIGNAL" "On this signal, such as `USR1` or `TERM`, save it and stop with status 75."

@@ -48,9 +48,10 @@ fn a_stopped_job_and_its_output_go_on_where_they_were() {
             &format!(
                 "job mpiexec --checkpoint-dir ck -n 3 --mca btl self,{fabric} sh -c './saved counts; true'
                 save; advances; save --stop; ends_with 75; says 'convoy resume .*ck'
-                [[ $(ls ck | xargs) == 'checkpoint-2 files lock' && $(stat -c %a ck ck/checkpoint-2 | uniq) == 700 ]]
+                [[ $(ls ck | xargs) == 'checkpoint-2 convoy.lock files' && $(stat -c %a ck ck/checkpoint-2 | uniq) == 700 ]]
                 job convoy resume ck; advances; save --stop; ends_with 75
-                job convoy resume ck; advances; finish; grep -v passed out | cmp - rounds"
+                job convoy resume ck; advances; finish; grep -v passed out | cmp - rounds
+                refused 'its job has finished' convoy resume ck"
             ),
         );
     }
@@ -109,7 +110,7 @@ fn a_full_disk_leaves_the_last_checkpoint_and_the_job() {
         job mpiexec --checkpoint-dir disk/ck --checkpoint-every 1h -n 2 ./saved counts 20
         save; mount -o remount,size=$(($(du -sk disk | cut -f1) + 9000))k disk
         save --stop && exit 9; says 'not saved, and runs on'; says 'No space left|is full'
-        advances; [[ $(ls disk/ck | xargs) == 'checkpoint-1 files lock' ]]
+        advances; [[ $(ls disk/ck | xargs) == 'checkpoint-1 convoy.lock files' ]]
         kill $pid; ends_with 143; job convoy resume disk/ck; sleep 1; advances; finish"#;
     passes(
         2,
@@ -137,6 +138,7 @@ fn a_damaged_or_foreign_checkpoint_is_refused() {
         spoil 'belongs to another user' 'chown nobody .'
         spoil 'other users can write' 'chmod o+w ..'
         spoil 'has no checkpoint' 'mv "$PWD" ../partial'
+        refused 'not a folder that' convoy resume ck/checkpoint-*; refused 'cannot be given' convoy resume ck -n 3
         mv rounds moved; refused 'cannot read .*rounds' convoy resume ck; mv moved rounds
         job convoy resume ck; advances; finish"#,
     );
@@ -191,4 +193,30 @@ fn slurms_warning_saves_a_job_that_the_next_allocation_resumes() {
             advances; scancel --signal=USR1 1; ends_with 75
             job salloc -Q -w node1,node2 convoy resume ck; advances; finish'"#;
     passes(4, text);
+}
+
+#[test]
+fn a_refused_resume_changes_no_file() {
+    passes_on_cluster(
+        2,
+        r#"cp saved program; job mpiexec --checkpoint-dir ck --host node0,node1 ./program counts
+        advances; save --stop; ends_with 75; echo later >>rounds; cp rounds before; cp -a ck good
+        echo >>ck/checkpoint-1/host-1/pages-1.img; refused damaged convoy resume ck; rm -r ck; mv good ck
+        echo >>program; refused 'program had .* bytes' convoy resume ck; cp saved program
+        cmp before rounds; job convoy resume ck; save; advances; finish"#,
+    );
+}
+
+#[test]
+fn input_from_a_file_goes_on_and_a_pipe_prevents_a_restart() {
+    passes(
+        1,
+        r#"seq 300000 >in; has_said() { grep -q "$1" errors; }
+        mpiexec --checkpoint-dir ck --restarts 2 -n 1 ./saved reads <in >out 2>errors & pid=$!
+        advances; kill -KILL $(rank_ids); eventually has_said 'from the beginning'
+        save; advances; kill -KILL $(rank_ids); eventually has_said 'from checkpoint 1'
+        save --stop; ends_with 75; job convoy resume ck; finish; cmp in rounds; rm rounds stop
+        mpiexec --checkpoint-dir other --restarts 1 -n 1 ./saved reads < <(cat in || true) 2>errors & pid=$!
+        advances; kill -KILL $(rank_ids); ends_with 1; says 'not restarted, since input'"#,
+    );
 }

@@ -11,7 +11,9 @@ fn the_library_exports_just_what_the_header_declares_and_each_in_both_names() {
         r#"nm -D --defined-only "$PREFIX/lib/libmpi_abi.so.1" | awk '$2 ~ /[TW]/ { print $3 }'"#;
     let listing = Script::new(functions).run();
     // The module `mpi_f08` declares those that take Fortran's descriptors.
-    let is_for_c = |name: &&str| name.contains("MPI_") && !name.ends_with("_cfi");
+    let is_for_c = |name: &&str| {
+        name.contains("MPI_") && !name.ends_with("_cfi") || name.contains("MPIX_Comm_")
+    };
     let exported: BTreeSet<_> =
         listing.output().lines().filter(is_for_c).map(String::from).collect();
     let declared = prototypes().into_iter().chain(further_prototypes());

@@ -28,6 +28,7 @@ one_of_four_dies! {
     agreement_fails_until_all_have_acknowledged,
     an_intercommunicator_agrees_and_shrinks,
     a_file_fails_and_can_be_closed,
+    polling_and_disconnecting_report_the_failure,
     threads_recover_side_by_side,
 }
 

@@ -161,13 +161,23 @@ impl RequestTable {
         matches!(self.state(handle), Ok(RequestState::Pending))
     }
 
-    /// Whether the failure of a process, or a revocation, has ended or interrupted the operation.
-    pub fn has_met_failure(&self, handle: Handle) -> bool {
+    /// Returns the error of an operation that has ended or is interrupted, and leaves the request.
+    fn error_of(&self, handle: Handle) -> Option<Error> {
         let engine = self.mpi.engine();
         let error = |request: &mut Request| {
             request.active.as_ref().filter(|it| it.is_over(engine))?.peek(engine).1.err()
         };
-        matches!(self.with(handle, error), Ok(Some(error)) if error.class().is_process_failure())
+        self.with(handle, error).ok()?
+    }
+
+    /// Fails if the operation has.
+    pub fn check_not_failed(&self, handle: Handle) -> Result<()> {
+        self.error_of(handle).map_or(Ok(()), Err).inspect_err(|_| self.select_error_target(handle))
+    }
+
+    /// Whether the failure of a process, or a revocation, has ended or interrupted the operation.
+    pub fn has_met_failure(&self, handle: Handle) -> bool {
+        self.error_of(handle).is_some_and(|error| error.class().is_process_failure())
     }
 
     /// Checks that each handle is null or refers to a request.
