@@ -175,13 +175,13 @@ impl Operation {
     /// Returns how the operation ended, if it has.
     #[inline(always)]
     pub fn completion(&self) -> Option<Completion> {
-        match self.stage {
+        self.success().or_else(|| match self.stage {
             Stage::Cancelled => Some(Completion { cancelled: true, ..self.empty_completion() }),
             Stage::Failed(why) | Stage::Interrupted(why) => {
                 Some(Completion { failure: Some(why), ..self.empty_completion() })
             }
-            _ => self.success(),
-        }
+            _ => None,
+        })
     }
 
     /// Returns the completion of an operation that has succeeded.
