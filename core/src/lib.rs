@@ -14,6 +14,7 @@ pub mod comm;
 mod copy;
 pub mod datatype;
 pub mod descriptor;
+pub mod encryption;
 pub mod engine;
 pub mod error;
 pub mod fairness;

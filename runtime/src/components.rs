@@ -14,6 +14,7 @@ use crate::settings;
 pub fn descriptors() -> Vec<Component> {
     let own = [
         settings::MPI,
+        convoy_core::encryption::COMPONENT,
         crate::instrument::COMPONENT,
         convoy_core::pml::COMPONENT,
         crate::instrument::monitor::COMPONENT,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::file::{self, Export, Statement};
 use super::launch::{self, COMMAND_LINE_VARIABLE, TUNE_VARIABLE};
 use super::{Assignment, Component, Origin, Registry};
-use crate::{Result, bail, error};
+use crate::{Result, bail, encryption, error};
 
 crate::parameters! {
     struct Settings: "mca_base" {
@@ -91,9 +91,12 @@ impl Sources {
         }
         sources.assignments.extend(given.assignments);
         sources.exports.extend(given.exports);
-        if let Some(prefix) = prefix.filter(|_| !no_files) {
-            let path = prefix.join("etc/convoy-mca-params-override.conf");
-            sources.add_file(&path, FileKind::Override)?;
+        if let Some(path) = prefix.map(|it| it.join("etc/convoy-mca-params-override.conf")) {
+            if no_files {
+                sources.add_encryption_requirement(&path)?;
+            } else {
+                sources.add_file(&path, FileKind::Override)?;
+            }
         }
         Ok(sources)
     }
@@ -163,6 +166,16 @@ impl Sources {
             Err(e) => bail!(Arg, "cannot read the parameter file {}: {e}", path.display()),
         }
         Ok(Presence::Exists)
+    }
+
+    /// Adds only what the override file says about encryption, which a user must not escape by
+    /// asking for no files.
+    fn add_encryption_requirement(&mut self, path: &Path) -> Result<()> {
+        let mut file = Self::default();
+        file.add_file(path, FileKind::Override)?;
+        let is_kept = |assignment: &Assignment| assignment.name == encryption::PARAMETER;
+        self.assignments.extend(file.assignments.into_iter().filter(is_kept));
+        Ok(())
     }
 
     fn add_text(&mut self, path: &Path, text: &str, kind: FileKind) -> Result<()> {
