@@ -29,7 +29,7 @@ pub use launched::SaveChannel;
 pub use names::Names;
 pub use settings::{
     CheckpointSettings, DEFAULT_REMOTE_SHELL, DESCRIPTORS, FtSettings, LocalSettings,
-    MappingSettings, RemoteSettings, SlurmSettings,
+    MappingSettings, RemoteSettings, RendezvousSettings, SlurmSettings,
 };
 pub use stdio::say;
 

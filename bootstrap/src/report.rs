@@ -71,15 +71,21 @@ pub fn render(ranks: &[Rank<'_>]) -> String {
     text
 }
 
-fn format_rank_list(ranks: &[Rank<'_>], members: &[usize]) -> String {
-    let mut runs = members.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
+/// Lists numbers in their order, as in `0-3,7`.
+pub fn format_runs(numbers: &[usize]) -> String {
+    let mut runs = numbers.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     });
     let mut list = runs.by_ref().take(RUNS_SHOWN).collect::<Vec<_>>().join(",");
     if runs.next().is_some() {
-        list += &format!(",... ({} in all)", members.len());
+        list += &format!(",... ({} in all)", numbers.len());
     }
+    list
+}
+
+fn format_rank_list(ranks: &[Rank<'_>], members: &[usize]) -> String {
+    let list = format_runs(members);
     let (noun, host) = (if members.len() == 1 { "rank" } else { "ranks" }, ranks[members[0]].host);
     let on_one_host = members.iter().all(|&rank| ranks[rank].host == host);
     if on_one_host { format!("{noun} {list} on {host}") } else { format!("{noun} {list}") }

@@ -41,6 +41,14 @@ convoy_core::parameters! {
 }
 
 convoy_core::parameters! {
+    pub struct RendezvousSettings: "plm_rendezvous" {
+        /// For how many seconds an mpiexec with `--rendezvous` waits for the other hosts. 0 is for
+        /// ever.
+        timeout: u32 = 600, level 2, scope Readonly;
+    }
+}
+
+convoy_core::parameters! {
     pub struct MappingSettings: "rmaps_base" {
         /// Allow more ranks on a host than it has slots.
         oversubscribe: bool = true, level 2, scope Readonly;
@@ -84,6 +92,8 @@ pub const DESCRIPTORS: &[Component] = &[
         .parameters(RemoteSettings::DECLARED),
     Component::new("plm", "slurm", "Starts ranks on other hosts, with srun.")
         .parameters(SlurmSettings::DECLARED),
+    Component::new("plm", "rendezvous", "Forms a job from an mpiexec on each host.")
+        .parameters(RendezvousSettings::DECLARED),
     Component::framework("rmaps", "Places ranks on hosts and CPUs.")
         .parameters(MappingSettings::DECLARED),
 ];

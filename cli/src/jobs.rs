@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io;
 
 use convoy_launcher::Result;
-use convoy_launcher::query::{JobSummary, find_jobs, request_summary};
+use convoy_launcher::query::{JobSummary, Topic, find_jobs, request_summary};
 use lexopt::Arg::Value;
 
 use crate::arguments::{Parser, parse_and_run, unexpected};
@@ -47,7 +47,7 @@ fn list_jobs() -> Result<u8> {
     let mut lines =
         vec![format!("{:>8} {:>6} {:>8} {:>10}  COMMAND", "JOB", "RANKS", "BLOCKED", "TIME")];
     for (number, name) in find_jobs()? {
-        match request_summary(&name) {
+        match request_summary(&name, Topic::Summary) {
             Ok(JobSummary { ranks, blocked, seconds, command, .. }) => {
                 let time =
                     format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
@@ -83,7 +83,7 @@ pub fn find_job(wanted: Option<OsString>) -> Result<(u32, String)> {
 fn show_waits(wanted: Option<OsString>) -> Result<u8> {
     let (number, name) = &find_job(wanted)?;
     let JobSummary { command, report, .. } =
-        request_summary(name).map_err(|cause| match cause.kind() {
+        request_summary(name, Topic::Summary).map_err(|cause| match cause.kind() {
             io::ErrorKind::WouldBlock => {
                 format!("job {number}'s mpiexec does not answer, and may be stopped")
             }

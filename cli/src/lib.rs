@@ -20,7 +20,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use convoy_launcher::checkpoint::{handover, keeper};
-use convoy_launcher::{Result, agent, head, node, protocol};
+use convoy_launcher::{Result, agent, head, node, protocol, tunnel};
 
 use self::output::{USAGE, VERSION, print_line};
 use self::wrapper::Language;
@@ -45,6 +45,9 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
             let outcome = match arguments.get(1).and_then(|word| word.to_str()) {
                 Some(node::signal_relay::ARGUMENT) => node::signal_relay::run().map(|()| 0),
                 Some(protocol::KEEPER_ARGUMENT) => keeper::run(),
+                Some(protocol::TUNNEL_ARGUMENT) => {
+                    tunnel::run(arguments.get(2).is_some_and(|it| it == protocol::KEEPER_ARGUMENT))
+                }
                 Some(handover::ARGUMENT) => agent::run_kept().map(|()| 0),
                 _ => agent::run().map(|()| 0),
             };

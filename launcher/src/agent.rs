@@ -3,8 +3,11 @@
 //! savable job the descriptors that its [keeper](crate::checkpoint) lends it.
 
 use std::io::{self, stdin, stdout};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Instant;
 
 use convoy_bootstrap::wire::{Decoder, MAX_FRAME};
@@ -14,11 +17,13 @@ use mio::unix::SourceFd;
 
 use crate::checkpoint::files;
 use crate::checkpoint::handover::{KeptLink, Link};
-use crate::node::Node;
 use crate::node::events::{EventSource, none_if_would_block, register_nonblocking};
 use crate::node::heartbeat::Heartbeat;
 use crate::node::outbox::{Outbox, encode_frame};
-use crate::protocol::{self, DownMessage, GREETING, OUTPUT_WINDOW, SaveReport, UpMessage};
+use crate::node::{Node, remote};
+use crate::protocol::{
+    self, AGENT_FLAG, DownMessage, GREETING, KEEPER_ARGUMENT, OUTPUT_WINDOW, SaveReport, UpMessage,
+};
 
 /// Runs the agent's event loop. Returning, for whatever reason, kills the ranks and the remote
 /// shells that are left.
@@ -44,6 +49,16 @@ pub fn run_kept() -> io::Result<()> {
         }
         link.give_back(&folder)?;
     }
+}
+
+/// Starts an agent on this host. Returns its process id, and its parent's end of the link.
+pub fn start_behind_socket(has_keeper: bool) -> io::Result<(i32, UnixStream)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg(AGENT_FLAG).args(has_keeper.then_some(KEEPER_ARGUMENT)).process_group(0);
+    command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+    remote::tie_to_this_process(&mut command);
+    Ok((command.spawn()?.id() as i32, ours))
 }
 
 /// The state of the link to the parent.

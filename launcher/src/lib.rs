@@ -12,7 +12,9 @@
 //! - [`node`] runs one host's ranks, and the remote shells that reach further hosts.
 //! - [`checkpoint`] saves and restores one host's processes.
 //! - [`agent`] is the event loop of a remote host, like Open MPI's `prted`.
-//! - [`query`] is the socket behind `convoy ps` and `convoy why`.
+//! - [`tunnel`] encrypts an agent's link.
+//! - [`query`] has the sockets behind `convoy ps` and `convoy why`.
+//! - [`rendezvous`] forms a job from an mpiexec on each host.
 //! - [`job`] turns options, variables and parameters into the description of a job.
 //! - [`head`] is the event loop of mpiexec, like Open MPI's head node process.
 
@@ -25,9 +27,12 @@ pub mod node;
 pub mod plan;
 pub mod protocol;
 pub mod query;
+pub mod rendezvous;
 pub mod shell;
 mod text;
+pub mod tunnel;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// An error is a sentence for the user.
@@ -41,4 +46,20 @@ pub fn own_path() -> Result<PathBuf> {
 /// Returns the install tree that holds `binary` in its `bin/`.
 pub fn install_prefix(binary: &Path) -> &Path {
     binary.ancestors().nth(2).unwrap_or(Path::new("/"))
+}
+
+/// Returns the working directory, by the name in `$PWD` if that is valid. A path through a symbolic
+/// link is more likely to exist on other hosts than the link's target is.
+fn own_directory() -> Result<PathBuf> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    match std::env::var_os("PWD").map(PathBuf::from) {
+        Some(named)
+            if named.is_absolute()
+                && identity(&named).is_some_and(|id| Some(id) == identity(".".as_ref())) =>
+        {
+            Ok(named)
+        }
+        _ => std::env::current_dir()
+            .map_err(|cause| format!("cannot find the working directory: {cause}")),
+    }
 }

@@ -24,13 +24,21 @@ pub const AGENT_FLAG: &str = "--convoy-agent";
 /// Follows [`AGENT_FLAG`], and makes the binary the [keeper](crate::checkpoint) of an agent.
 pub const KEEPER_ARGUMENT: &str = "keeper";
 
+/// Follows [`AGENT_FLAG`], before any other argument, and puts a [tunnel](crate::tunnel) in front of
+/// the agent.
+pub const TUNNEL_ARGUMENT: &str = "tunnel";
+
 /// Marks the end of whatever the remote login shell printed. The version and a newline follow.
 pub const GREETING: &[u8] = b"\0convoy-agent ";
 
 /// Returns the release, with a digest of the files that define these messages. So two builds whose
 /// messages differ refuse each other, and no number has to be raised by hand.
 pub fn version() -> String {
-    let sources = [include_str!("protocol.rs"), convoy_bootstrap::wire::DEFINITIONS];
+    let sources = [
+        include_str!("protocol.rs"),
+        include_str!("rendezvous/messages.rs"),
+        convoy_bootstrap::wire::DEFINITIONS,
+    ];
     let lines = sources.into_iter().flat_map(str::lines).map(str::trim);
     let code = lines.filter(|line| !line.starts_with("//")).flat_map(str::bytes);
     // This is the 32-bit FNV-1a hash.
@@ -89,6 +97,8 @@ pub struct RemoteShell {
     pub radix: usize,
     /// How many seconds a node may be silent before it counts as lost.
     pub heartbeat_timeout: u32,
+    /// Whether Convoy encrypts what the program carries.
+    pub has_tunnel: bool,
 }
 
 /// How the program of a [`RemoteShell`] is told what to run, and where.
@@ -99,6 +109,16 @@ pub enum ShellKind {
     Slurm,
     /// The program is the agent, and runs here whatever the host is called.
     Fork,
+    /// There is no program. The command's one word names the socket of a
+    /// [rendezvous](crate::rendezvous)'s relay, which takes a [`RelayRequest`].
+    Rendezvous,
+}
+
+/// Asks for a new agent on a host. The rest of the connection is the link to that agent.
+#[derive(Serialize, Deserialize)]
+pub struct RelayRequest {
+    pub host: String,
+    pub has_keeper: bool,
 }
 
 /// A message that travels from mpiexec towards the agents.
@@ -213,6 +233,7 @@ pub struct Launch {
 pub struct Program {
     /// The program and its arguments, so it is never empty.
     pub command: Vec<OsString>,
+    /// The working directory. If it is empty, each host's ranks keep that of their agent.
     pub directory: OsString,
     /// Whether the user chose the directory. If so, it is an error if a host cannot enter it.
     pub directory_required: bool,

@@ -54,6 +54,12 @@ impl Decoder {
         Ok(rustix::io::retry_on_intr(read)?)
     }
 
+    /// Takes bytes that have arrived in some other way.
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.compact();
+        self.buffer.extend_from_slice(bytes);
+    }
+
     /// Returns the bytes that have arrived and are not yet decoded.
     pub fn unread(&self) -> &[u8] {
         &self.buffer[self.consumed..]

@@ -50,12 +50,13 @@ use crate::job::options::Options;
 use crate::node::channel::Channel;
 use crate::node::signal_relay::SignalRelay;
 use crate::node::signals::FAILURE_GRACE_PERIOD;
-use crate::node::{Node, limits};
+use crate::node::{Node, limits, remote};
 use crate::plan::placement::Topologies;
 use crate::protocol::{
     DownMessage, Host, HostId, MPIEXEC_HOST, RankEvent, ShellKind, Stream, UpMessage,
 };
-use crate::query::{JobSummary, QueryServer};
+use crate::query::{self, JobSummary, QueryServer, Topic};
+use crate::rendezvous;
 
 /// The exit status of a job that runs out of time: `ETIMEDOUT`, as in Open MPI.
 const TIMED_OUT: u8 = 110;
@@ -63,8 +64,15 @@ const TIMED_OUT: u8 = 110;
 const MAX_COMMAND_CHARS: usize = 200;
 
 /// Runs a job to its end, and returns mpiexec's exit status.
-pub fn run(options: Options) -> crate::Result<u8> {
-    let job = Job::describe(options)?;
+pub fn run(mut options: Options) -> crate::Result<u8> {
+    let (meeting, is_savable) = (options.take_rendezvous()?, options.saving.directory.is_some());
+    rendezvous::run_if_wanted(meeting, is_savable, |members| {
+        options.remote_shell_options.members = members;
+        run_job(Job::describe(options)?)
+    })
+}
+
+fn run_job(job: Job) -> crate::Result<u8> {
     let remote_hosts = job.remote_hosts_to_start()?;
     job.options.display.report_pid()?;
     if let Some(directory) = job.options.saving.directory.clone() {
@@ -117,9 +125,8 @@ impl Head {
         for warning in &job.warnings {
             console.print_message(&format!("warning: {warning}"));
         }
-        let is_local = |host: &Host| host.keeper.as_ref().is_some_and(|keeper| keeper.is_local);
-        let starts_no_slurm_step =
-            remote_hosts.iter().all(is_local) && matches!(job.shell.shell_kind, ShellKind::Slurm);
+        let starts_no_slurm_step = remote_hosts.iter().all(remote::is_local)
+            && matches!(job.shell.shell_kind, ShellKind::Slurm);
         let needs_relay = starts_no_slurm_step && job.options.spawn_info.is_none();
         let own = saver.is_none().then_some(MPIEXEC_HOST);
         let unready_hosts = remote_hosts.iter().map(|host| host.id).chain(own).collect();
@@ -194,7 +201,9 @@ impl Head {
             if let Some(query_id) = self.deadlock_detector.query_to_send(now) {
                 self.node.handle_down(DownMessage::ConfirmStall { query_id });
             }
-            self.query_server.serve(|| self.summary());
+            for client in self.query_server.accept(Topic::Summary) {
+                query::answer(client, &self.summary());
+            }
             self.run_actions();
             if let Some(codes) = self.exit_codes.take_if(|_| self.node.is_done()) {
                 self.console.print(Stream::Out, codes.report());

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::options::{AppContext, Options, split_assignment};
 use super::table;
+use crate::rendezvous::RendezvousOptions;
 use crate::{Result, shell, text};
 
 impl Options {
@@ -68,6 +69,7 @@ impl Options {
             if self.current_app.command.first().is_none_or(|program| program.is_empty()) {
                 return Err("a program's name is missing or empty".into());
             }
+            self.rendezvous.command.extend_from_slice(&self.current_app.command);
             self.apps.push(std::mem::take(&mut self.current_app));
         }
         Ok(())
@@ -105,6 +107,10 @@ impl Options {
         let changes = self.current_app.policy_changes.len();
         let had_hosts = !self.current_app.hosts.is_empty();
         option.apply(self, &values).map_err(|problem| format!("{spelling}: {problem}"))?;
+        if !RendezvousOptions::PER_HOST.contains(&option.names) {
+            self.rendezvous.command.push(spelling.as_ref().into());
+            self.rendezvous.command.extend_from_slice(&values);
+        }
         if self.apps.is_empty() && self.current_app.policy_changes.len() > changes {
             self.placement_options.push((spelling.clone().into_owned(), values));
         }

@@ -15,11 +15,10 @@ pub mod table;
 pub mod targets;
 
 use std::ffi::OsString;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use convoy_bootstrap::{CheckpointSettings, FtSettings, MappingSettings};
-use convoy_core::mca::{self, COMMAND_LINE_VARIABLE, Sources, TUNE_VARIABLE};
+use convoy_core::mca::{self, COMMAND_LINE_VARIABLE, Registry, Sources, TUNE_VARIABLE};
 
 use self::environment::{Export, Inheritance, Variables};
 use self::options::{AppContext, Options};
@@ -28,7 +27,8 @@ use self::table::variables;
 use crate::plan::hosts::Allocation;
 use crate::plan::policy::Policy;
 use crate::protocol::{Program, RemoteShell, ShellKind};
-use crate::{Result, install_prefix, own_path};
+use crate::rendezvous::RendezvousOptions;
+use crate::{Result, install_prefix, own_directory, own_path};
 
 pub struct Job {
     pub options: Options,
@@ -70,9 +70,7 @@ impl Job {
         // The parameters are read again, since some variables of other launchers stand for
         // parameters.
         let (sources, mut job_variables) = read_parameters(&options, &tune, &binary)?;
-        let registry = sources
-            .into_registry(convoy_bootstrap::DESCRIPTORS)
-            .map_err(|error| error.to_string())?;
+        let registry = into_registry(sources)?;
         job_variables
             .extend(environment::resolve_exports(&defaults.environment.exports, &mut warnings));
         job_variables.extend(exported);
@@ -95,7 +93,9 @@ impl Job {
         )?;
 
         // Inside a batch allocation, the other launchers all forward the environment.
-        if options.dialect.forwards_whole_environment() || !batch.hosts.is_empty() {
+        // At a rendezvous, each host has an environment of its own.
+        let is_batch_job = !batch.hosts.is_empty() && shell.shell_kind != ShellKind::Rendezvous;
+        if options.dialect.forwards_whole_environment() || is_batch_job {
             options.environment.inheritance.get_or_insert(Inheritance::All);
         }
         let describe =
@@ -118,6 +118,23 @@ impl Job {
             options,
         })
     }
+}
+
+impl Options {
+    /// Returns the options and the parameters of a rendezvous, if there is to be one.
+    pub fn take_rendezvous(&mut self) -> Result<Option<(RendezvousOptions, Registry)>> {
+        if !self.rendezvous.is_wanted() {
+            return Ok(None);
+        }
+        let tune = mca::encode_tune_files(&self.tune).map_err(|error| error.to_string())?;
+        let (sources, _) = read_parameters(self, &tune, &own_path()?)?;
+        Ok(Some((std::mem::take(&mut self.rendezvous), into_registry(sources)?)))
+    }
+}
+
+fn into_registry(sources: Sources) -> Result<Registry> {
+    let components = [convoy_bootstrap::DESCRIPTORS, &[convoy_core::encryption::COMPONENT]];
+    sources.into_registry(&components.concat()).map_err(|error| error.to_string())
 }
 
 /// Returns the parameters as the ranks will see them, and the variables that carry `--mca` and
@@ -144,9 +161,10 @@ fn describe_program(
     let chosen = app.directory.as_ref().or(options.directory.as_ref());
     let directory = match (chosen, &options.spawn_info) {
         (Some(given), _) if given.is_absolute() => given.clone(),
-        (Some(given), _) => working_directory()?.join(given),
+        (Some(given), _) => own_directory()?.join(given),
         (None, Some(spawn_info)) => spawn_info.directory.clone(),
-        (None, None) => working_directory()?,
+        (None, None) if shell_kind == ShellKind::Rendezvous => PathBuf::new(),
+        (None, None) => own_directory()?,
     };
     let (own, shared) = (&app.environment, &options.environment);
     let wrapper = options.wrapper.iter().map(OsString::from);
@@ -170,20 +188,4 @@ fn describe_program(
     let inheritance = own.inheritance.or(shared.inheritance).unwrap_or(Inheritance::Local);
     environment::apply_inheritance(&mut program, inheritance, shell_kind);
     Ok(program)
-}
-
-/// Returns the working directory, by the name in `$PWD` if that is valid. A path through a symbolic
-/// link is more likely to exist on other hosts than the link's target is.
-fn working_directory() -> Result<PathBuf> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    match std::env::var_os("PWD").map(PathBuf::from) {
-        Some(named)
-            if named.is_absolute()
-                && identity(&named).is_some_and(|id| Some(id) == identity(".".as_ref())) =>
-        {
-            Ok(named)
-        }
-        _ => std::env::current_dir()
-            .map_err(|cause| format!("cannot find the working directory: {cause}")),
-    }
 }

@@ -18,6 +18,7 @@ use crate::plan::hostlist;
 use crate::plan::hosts::HostSelection;
 use crate::plan::policy::Policy;
 use crate::plan::soft::SoftCounts;
+use crate::rendezvous::RendezvousOptions;
 
 pub type PolicyChange = Box<dyn Fn(&mut Policy) -> Result<()>>;
 
@@ -176,6 +177,7 @@ pub struct Options {
     /// The character that separates the items of `mca_base_env_list`.
     pub env_list_delimiter: Option<char>,
     pub remote_shell_options: RemoteShellOptions,
+    pub rendezvous: RendezvousOptions,
     pub prefix: Option<PathBuf>,
     pub display: DisplayOptions,
     pub dry_run: bool,

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::batch::BatchAllocation;
 use crate::protocol::{RemoteShell, ShellKind};
+use crate::rendezvous::Members;
 use crate::text::match_keyword;
 use crate::{Result, shell};
 
@@ -44,6 +45,8 @@ pub struct RemoteShellOptions {
     pub program: Option<String>,
     pub arguments: Vec<String>,
     pub forward_x11: Option<bool>,
+    /// The hosts of a rendezvous, which need no remote shell.
+    pub members: Option<Members>,
 }
 
 impl RemoteShellOptions {
@@ -72,6 +75,16 @@ impl RemoteShellOptions {
         agent_path: PathBuf,
     ) -> Result<RemoteShell> {
         let settings = RemoteSettings::read(registry);
+        if let Some(members) = &self.members {
+            return Ok(RemoteShell {
+                command: vec![members.relay.clone()],
+                shell_kind: ShellKind::Rendezvous,
+                agent_path: agent_path.into(),
+                radix: usize::MAX,
+                heartbeat_timeout: settings.heartbeat_timeout,
+                has_tunnel: false,
+            });
+        }
         let has_rsh_agent = settings.agent != DEFAULT_REMOTE_SHELL;
         // Outside a Slurm job, srun would request a new allocation.
         let is_outside_slurm_job = !batch.is_slurm && std::env::var_os("SLURM_JOB_ID").is_none();
@@ -120,6 +133,7 @@ impl RemoteShellOptions {
             agent_path: agent_path.into(),
             radix: if is_flat { usize::MAX } else { settings.radix as usize },
             heartbeat_timeout: settings.heartbeat_timeout,
+            has_tunnel: convoy_core::encryption::Settings::read(registry).encrypt,
         })
     }
 

@@ -11,8 +11,21 @@ use crate::plan::hosts::{Allocation, HostSelection};
 use crate::plan::policy::{MapBy, Policy};
 use crate::plan::rankfile::{self, HostName, Line};
 
-/// Returns the batch allocation, which has no hosts outside a batch job.
+/// Returns the batch allocation, which has no hosts outside a batch job. The hosts of a rendezvous
+/// take its place.
 pub fn find_batch_allocation(options: &Options, defaults: &Options) -> Result<BatchAllocation> {
+    if let Some(members) = &options.remote_shell_options.members {
+        let entry = |name: &String| Entry {
+            name: name.clone(),
+            user: None,
+            port: None,
+            slots: Slots::Cores,
+            max_slots: None,
+            has_open_mpi_syntax: true,
+        };
+        let hosts = members.hosts.iter().map(entry).collect();
+        return Ok(BatchAllocation { hosts, ..BatchAllocation::default() });
+    }
     if options.ignore_batch_allocation || defaults.ignore_batch_allocation {
         return Ok(BatchAllocation::default());
     }
@@ -44,7 +57,8 @@ pub fn allocate(
     }));
     let pool = options.spawn_info.as_ref().and_then(|spawn_info| spawn_info.pool.as_deref());
     let lines = read_per_rank_file(policies)?;
-    let default = if pool.is_none() && selections.iter().any(HostSelection::is_empty) {
+    let has_default_hosts = pool.is_none() && options.remote_shell_options.members.is_none();
+    let default = if has_default_hosts && selections.iter().any(HostSelection::is_empty) {
         let file = defaults.default_hostfile.as_ref().filter(|_| batch.hosts.is_empty());
         default_hosts(&defaults.current_app.hosts, file.map(with_slots))?
     } else {

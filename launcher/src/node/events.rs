@@ -4,9 +4,14 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Instant;
 
+use bytes::Bytes;
 use mio::unix::SourceFd;
-use mio::{Interest, Registry, Token};
+use mio::{Events, Interest, Poll, Registry, Token};
+use rustix::buffer::spare_capacity;
+
+const CHUNK_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
 pub enum EventSource {
@@ -80,4 +85,25 @@ pub fn none_if_would_block<T>(result: Result<T, impl Into<io::Error>>) -> io::Re
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
         result => result.map(Some),
     }
+}
+
+/// Has a readable descriptor give another event, although it has not been emptied.
+pub fn rearm(registry: &Registry, file: impl AsFd, source: EventSource) -> io::Result<()> {
+    registry.reregister(&mut SourceFd(&file.as_fd().as_raw_fd()), source.into(), Interest::READABLE)
+}
+
+/// Sleeps until there are events or `deadline` comes. It may return early with none.
+pub fn wait(poll: &mut Poll, events: &mut Events, deadline: Option<Instant>) -> io::Result<()> {
+    let timeout = deadline.map(|due| due.saturating_duration_since(Instant::now()));
+    match poll.poll(events, timeout) {
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
+        result => result,
+    }
+}
+
+/// Reads once, unless that would block. The chunk is empty if the stream has ended or broken.
+pub fn read_chunk(file: impl AsFd) -> Option<Bytes> {
+    let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+    let read = none_if_would_block(rustix::io::read(file, spare_capacity(&mut chunk)));
+    read.unwrap_or(Some(0)).map(|_| chunk.into())
 }

@@ -1,6 +1,7 @@
 //! The limits on descriptors and processes.
 
 use std::io;
+use std::sync::OnceLock;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -8,10 +9,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// the two pipes whose closing kills its process group and its MPI process.
 const DESCRIPTORS_PER_RANK: u64 = 5;
 
-/// Raises this process's limit on descriptors to the hard limit. Returns the old limit, which is
-/// restored for the ranks.
+/// Raises this process's limit on descriptors to the hard limit. Returns the limit that the
+/// process began with, which is restored for the ranks.
 pub fn raise_descriptor_limit() -> Rlimit {
-    let inherited = getrlimit(Resource::Nofile);
+    static INHERITED: OnceLock<Rlimit> = OnceLock::new();
+    let inherited = *INHERITED.get_or_init(|| getrlimit(Resource::Nofile));
     // If this is refused the job may still fit, and `describe_error` names the limit if it does
     // not.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: inherited.maximum, ..inherited });

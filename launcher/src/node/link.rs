@@ -1,21 +1,26 @@
-//! The link to one child agent: the remote shell that runs the agent, and carries its messages.
+//! The link to one child agent: the remote shell or the relay that runs the agent, and carries its
+//! messages.
 //!
 //! An agent is Convoy's per-host daemon, like Open MPI's `prted`.
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use convoy_bootstrap::wire::{Decoder, MAX_FRAME};
 use mio::{Interest, Registry};
+use rustix::net::{Shutdown, shutdown};
 
+use super::cipher::Cipher;
 use super::events::{EventSource, none_if_would_block, register_nonblocking};
 use super::heartbeat::Heartbeat;
 use super::outbox::{Outbox, encode_frame};
 use super::{remote, signals};
-use crate::protocol::{self, DownMessage, Exit, GREETING, Host, HostId, RemoteShell, UpMessage};
+use crate::protocol::{
+    self, DownMessage, Exit, GREETING, Host, HostId, KEEPER_ARGUMENT, RemoteShell, ShellKind,
+    TUNNEL_ARGUMENT, UpMessage,
+};
 
 /// The most that a login shell may print before the agent starts.
 const MAX_LOGIN_OUTPUT: usize = 1 << 20;
@@ -44,7 +49,10 @@ pub struct AgentLink {
     state: State,
     to_agent: OwnedFd,
     from_agent: OwnedFd,
-    shell_stderr: OwnedFd,
+    /// A relayed link has none, and no process.
+    shell_stderr: Option<OwnedFd>,
+    /// It applies to all that follows the greeting.
+    cipher: Option<Cipher>,
     inbox: Decoder,
     outbox: Outbox,
     /// The first frame for an agent that has yet to be restored. Its keeper reads the link until then.
@@ -67,64 +75,58 @@ impl AgentLink {
         shell: &RemoteShell,
     ) -> io::Result<Self> {
         let (host, descendants) = (hosts[0].clone(), hosts[1..].to_vec());
-        let (agent_input, to_agent) = io::pipe()?;
-        let (from_agent, agent_output) = io::pipe()?;
-        let (shell_stderr, agent_errors) = io::pipe()?;
-        register_nonblocking(registry, &to_agent, EventSource::AgentLink(key), Interest::WRITABLE)?;
-        register_nonblocking(
-            registry,
-            &from_agent,
-            EventSource::AgentLink(key),
-            Interest::READABLE,
-        )?;
-        register_nonblocking(
-            registry,
-            &shell_stderr,
-            EventSource::AgentLink(key),
-            Interest::READABLE,
-        )?;
-        let mut command = remote::command(&host, shell);
-        let child = command
-            .stdin(agent_input)
-            .stdout(agent_output)
-            .stderr(Stdio::from(agent_errors))
-            .spawn()?;
+        let is_relayed = remote::kind_for(&host, shell) == ShellKind::Rendezvous;
+        let Carrier { pid, to_agent, from_agent, shell_stderr } =
+            if is_relayed { Carrier::relay(&host, shell) } else { Carrier::shell(&host, shell) }?;
+        let source = EventSource::AgentLink(key);
+        register_nonblocking(registry, &to_agent, source, Interest::WRITABLE)?;
+        for end in [&from_agent].into_iter().chain(&shell_stderr) {
+            register_nonblocking(registry, end, source, Interest::READABLE)?;
+        }
 
         let mut outbox = Outbox::default();
-        if host.keeper.is_some() {
-            outbox.push(encode_frame(&host));
-        }
-        let is_local = host.keeper.as_ref().is_some_and(|keeper| keeper.is_local);
+        let cipher = remote::has_tunnel(&host, shell).then(|| Cipher::initiator(None, &mut outbox));
+        let is_local = remote::is_local(&host);
         let is_restored = host.keeper.as_ref().is_some_and(|keeper| keeper.saved.is_some());
-        let mut connect =
-            Some(encode_frame(&DownMessage::Connect { host, descendants, shell: shell.clone() }));
-        if let Some(frame) = connect.take_if(|_| !is_restored) {
-            outbox.push(frame);
-        }
-        Ok(Self {
+        let for_keeper = host.keeper.as_ref().map(|_| encode_frame(&host));
+        let connect =
+            encode_frame(&DownMessage::Connect { host, descendants, shell: shell.clone() });
+        let mut this = Self {
             hosts: hosts.to_vec(),
             shell_name: if is_local { "its agent".into() } else { shell.command[0].clone() },
-            pid: Some(child.id() as i32),
+            pid,
             state: State::AwaitingGreeting,
-            to_agent: to_agent.into(),
-            from_agent: from_agent.into(),
-            shell_stderr: shell_stderr.into(),
+            to_agent,
+            from_agent,
+            shell_stderr,
+            cipher: cipher.transpose()?,
             inbox: Decoder::new(MAX_FRAME),
             outbox,
-            connect,
+            connect: Some(connect),
             shell_output: Vec::new(),
             unacknowledged_output_bytes: 0,
             end_grace_period: None,
             kill_at: None,
             heartbeat: Heartbeat::new(shell.heartbeat_timeout),
-        })
+        };
+        if let Some(frame) = for_keeper {
+            this.send(frame);
+        }
+        if !is_restored {
+            this.connect_agent();
+        }
+        Ok(this)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.pid.is_none() && self.state == State::Closed
     }
 
     pub fn has_keeper(&self) -> bool {
         self.hosts[0].keeper.is_some()
     }
 
-    pub fn connect_restored_agent(&mut self) {
+    pub fn connect_agent(&mut self) {
         if let Some(frame) = self.connect.take() {
             self.send(frame);
         }
@@ -136,7 +138,10 @@ impl AgentLink {
 
     pub fn send(&mut self, frame: Bytes) {
         if self.state != State::Closed {
-            self.outbox.push(frame);
+            match &mut self.cipher {
+                Some(cipher) => cipher.send(&frame, &mut self.outbox),
+                None => self.outbox.push(frame),
+            }
             self.flush();
         }
     }
@@ -203,7 +208,9 @@ impl AgentLink {
 
     pub fn serve(&mut self, reports: &mut Vec<UpMessage>) {
         let mut shell_text = [0; MAX_SHELL_OUTPUT];
-        while let Ok(count @ 1..) = rustix::io::read(&self.shell_stderr, &mut shell_text) {
+        while let Some(stderr) = &self.shell_stderr
+            && let Ok(count @ 1..) = rustix::io::read(stderr, &mut shell_text)
+        {
             self.keep_shell_output(&shell_text[..count]);
         }
         if let Err(cause) = self.receive(reports) {
@@ -214,8 +221,14 @@ impl AgentLink {
 
     fn receive(&mut self, reports: &mut Vec<UpMessage>) -> io::Result<()> {
         while self.state != State::Closed
-            && let Some(count) = none_if_would_block(self.inbox.fill(&self.from_agent))?
+            && let Some(count) = none_if_would_block(self.fill_inbox())?
         {
+            if count == 0 && self.shell_stderr.is_none() {
+                return Err(io::Error::other(match self.state {
+                    State::AwaitingGreeting => "it has no mpiexec at the rendezvous",
+                    _ => "its mpiexec or its agent has gone",
+                }));
+            }
             if count == 0 {
                 // The remote shell's exit status will tell more.
                 self.kill_at.get_or_insert_with(|| Instant::now() + EXIT_GRACE);
@@ -249,6 +262,15 @@ impl AgentLink {
         Ok(())
     }
 
+    fn fill_inbox(&mut self) -> io::Result<usize> {
+        match self.cipher.as_mut().filter(|_| self.state == State::Open) {
+            Some(cipher) => {
+                cipher.receive(&self.from_agent, &mut self.outbox, |text| self.inbox.push(text))
+            }
+            None => self.inbox.fill(&self.from_agent),
+        }
+    }
+
     fn look_for_greeting(&mut self) -> io::Result<()> {
         let text = self.inbox.unread();
         let start = text.windows(GREETING.len()).position(|window| window == GREETING);
@@ -273,6 +295,9 @@ impl AgentLink {
             return Err(io::Error::other(format!(
                 "it has Convoy {theirs}, and this is {ours}; install one version everywhere, or give --prefix"
             )));
+        }
+        if self.cipher.is_some() && !self.inbox.unread().is_empty() {
+            return Err(io::Error::other("bytes came from it that were not encrypted"));
         }
         self.shell_output.clear();
         self.state = State::Open;
@@ -333,6 +358,47 @@ impl AgentLink {
         self.kill_at = None;
         if let Some(pid) = self.pid {
             signals::send(pid, libc::SIGKILL);
+        } else if self.shell_stderr.is_none() {
+            let _ = shutdown(&self.to_agent, Shutdown::Both);
         }
+    }
+}
+
+/// What carries a link's bytes.
+struct Carrier {
+    pid: Option<i32>,
+    to_agent: OwnedFd,
+    from_agent: OwnedFd,
+    shell_stderr: Option<OwnedFd>,
+}
+
+impl Carrier {
+    fn shell(host: &Host, shell: &RemoteShell) -> io::Result<Self> {
+        let (agent_input, to_agent) = io::pipe()?;
+        let (from_agent, agent_output) = io::pipe()?;
+        let (shell_stderr, agent_errors) = io::pipe()?;
+        let child = remote::command(host, shell)
+            .args(remote::has_tunnel(host, shell).then_some(TUNNEL_ARGUMENT))
+            .args(host.keeper.as_ref().map(|_| KEEPER_ARGUMENT))
+            .stdin(agent_input)
+            .stdout(agent_output)
+            .stderr(agent_errors)
+            .spawn()?;
+        Ok(Self {
+            pid: Some(child.id() as i32),
+            to_agent: to_agent.into(),
+            from_agent: from_agent.into(),
+            shell_stderr: Some(shell_stderr.into()),
+        })
+    }
+
+    fn relay(host: &Host, shell: &RemoteShell) -> io::Result<Self> {
+        let socket = OwnedFd::from(remote::connect_through_relay(host, shell)?);
+        Ok(Self {
+            pid: None,
+            to_agent: socket.try_clone()?,
+            from_agent: socket,
+            shell_stderr: None,
+        })
     }
 }

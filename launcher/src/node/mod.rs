@@ -7,6 +7,7 @@
 //! An agent is Convoy's per-host daemon, like Open MPI's `prted`.
 
 pub mod channel;
+pub mod cipher;
 mod clients;
 pub mod events;
 pub mod heartbeat;
@@ -37,7 +38,8 @@ use self::link::AgentLink;
 use self::ranks::LocalRanks;
 use self::signals::{CaughtSignal, Signals};
 use crate::protocol::{
-    DownMessage, Exit, Host, HostId, Launch, MPIEXEC_HOST, RemoteShell, Requester, UpMessage,
+    DownMessage, Exit, Host, HostId, Launch, MPIEXEC_HOST, RemoteShell, Requester, ShellKind,
+    UpMessage,
 };
 
 pub struct Node {
@@ -101,7 +103,7 @@ impl Node {
         self.is_past_launch
             && self.reports.is_empty()
             && self.ranks.as_ref().is_none_or(LocalRanks::is_done)
-            && self.links.iter().all(|link| link.pid.is_none())
+            && self.links.iter().all(AgentLink::has_ended)
     }
 
     /// Passes a message to the agents below that it concerns, and then acts on it on this host.
@@ -149,9 +151,7 @@ impl Node {
             (DownMessage::Notice(notice), Some(ranks)) => ranks.notify(notice),
             (DownMessage::MayLeave, Some(ranks)) => ranks.send_to_all(&Reply::MayLeave),
             (DownMessage::Kill { rank }, Some(ranks)) => ranks.kill(rank),
-            (DownMessage::Restore, _) => {
-                self.links.iter_mut().for_each(AgentLink::connect_restored_agent)
-            }
+            (DownMessage::Restore, _) => self.links.iter_mut().for_each(AgentLink::connect_agent),
             (DownMessage::SaveOrder(order), Some(ranks)) => ranks.send_save_order(order),
             (DownMessage::ContinueRanks, Some(ranks)) => {
                 ranks.continue_after_checkpoint(&self.host)
@@ -185,10 +185,11 @@ impl Node {
                 Ok(link) => self.links.push(link),
                 Err(cause) => {
                     let (program, target) = (&shell.command[0], &branch[0].name);
-                    return self.fail(
-                        &format!("cannot run {program} (plm_rsh_agent) to reach {target}"),
-                        &cause,
-                    );
+                    let what = match shell.shell_kind {
+                        ShellKind::Rendezvous => format!("cannot reach {target}"),
+                        _ => format!("cannot run {program} (plm_rsh_agent) to reach {target}"),
+                    };
+                    return self.fail(&what, &cause);
                 }
             }
         }
@@ -244,13 +245,7 @@ impl Node {
         ];
         let deadline =
             deadlines.into_iter().chain(self.links.iter().map(AgentLink::deadline)).flatten().min();
-        match self
-            .poll
-            .poll(&mut self.events, deadline.map(|due| due.saturating_duration_since(now)))
-        {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
-            result => result?,
-        }
+        events::wait(&mut self.poll, &mut self.events, deadline)?;
         let sources: Vec<EventSource> =
             self.events.iter().map(|event| event.token().into()).collect();
         for source in sources {

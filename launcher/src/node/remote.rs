@@ -1,17 +1,21 @@
-//! The command that runs an agent on another host.
+//! Runs an agent on another host: with a remote shell, or through a rendezvous.
 //!
 //! An agent is Convoy's per-host daemon, like Open MPI's `prted`.
 
 use std::ffi::OsStr;
+use std::io;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use convoy_bootstrap::{system, wire};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::signals;
-use crate::protocol::{AGENT_FLAG, Host, KEEPER_ARGUMENT, RemoteShell, ShellKind};
+use crate::protocol::{AGENT_FLAG, Host, RelayRequest, RemoteShell, ShellKind};
 use crate::shell::quote;
 
 /// srun's options for a step of one task, which gets all of the job's resources on its host, and
@@ -61,12 +65,34 @@ pub fn is_hidden_from_srun(name: &OsStr) -> bool {
         || SRUN_OPTION_VARIABLES.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
 }
 
+/// Returns how a host is reached. Mpiexec's own, in a savable job, needs no remote shell.
+pub fn kind_for(host: &Host, shell: &RemoteShell) -> ShellKind {
+    if is_local(host) { ShellKind::Fork } else { shell.shell_kind }
+}
+
+pub fn is_local(host: &Host) -> bool {
+    host.keeper.as_ref().is_some_and(|keeper| keeper.is_local)
+}
+
+pub fn has_tunnel(host: &Host, shell: &RemoteShell) -> bool {
+    shell.has_tunnel && matches!(kind_for(host, shell), ShellKind::Login | ShellKind::Slurm)
+}
+
+/// Returns a socket that the relay of a rendezvous connects to a new agent on `host`.
+pub fn connect_through_relay(host: &Host, shell: &RemoteShell) -> io::Result<UnixStream> {
+    let socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&shell.command[0])?)?;
+    let request = RelayRequest { host: host.name.clone(), has_keeper: host.keeper.is_some() };
+    system::send_all(&socket, &wire::encode(&request))?;
+    Ok(socket)
+}
+
+/// Returns the remote shell's command, to which the caller adds the agent's own arguments.
 pub fn command(host: &Host, shell: &RemoteShell) -> Command {
-    let is_local = host.keeper.as_ref().is_some_and(|keeper| keeper.is_local);
+    let is_local = is_local(host);
     let own_path = crate::own_path().ok().filter(|_| is_local);
     let mut command = Command::new(own_path.unwrap_or_else(|| shell.command[0].clone().into()));
     command.args(shell.command[1..].iter().filter(|_| !is_local));
-    match if is_local { ShellKind::Fork } else { shell.shell_kind } {
+    match kind_for(host, shell) {
         // The remote shell stays in this process group, so that it can ask for a password.
         ShellKind::Login => {
             if Path::new(&shell.command[0]).ends_with("ssh") {
@@ -91,14 +117,19 @@ pub fn command(host: &Host, shell: &RemoteShell) -> Command {
             command.process_group(0);
         }
         // A terminal's signals must reach the agent only through mpiexec.
-        ShellKind::Fork => drop(command.process_group(0)),
+        ShellKind::Fork | ShellKind::Rendezvous => drop(command.process_group(0)),
     }
-    command.arg(AGENT_FLAG).args(host.keeper.as_ref().map(|_| KEEPER_ARGUMENT));
+    command.arg(AGENT_FLAG);
+    tie_to_this_process(&mut command);
+    command
+}
+
+/// Has a child die with this process, and leave the signals of a process group to it.
+pub fn tie_to_this_process(command: &mut Command) {
     let prepare = || {
         signals::reset_in_child(signals::handled_signals());
         Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
     };
     // SAFETY: `prepare` only makes system calls, and allocates nothing.
     unsafe { command.pre_exec(prepare) };
-    command
 }

@@ -23,6 +23,7 @@ use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 
 use super::{limits, signals};
 use crate::abi::{self, variable_value};
+use crate::own_directory;
 use crate::protocol::{Host, Input, Launch, MPIEXEC_HOST, Program, UpMessage};
 use crate::text::matches_name;
 
@@ -129,6 +130,9 @@ impl Spawner<'_> {
         reports: &mut Vec<UpMessage>,
     ) -> Result<PathBuf, UpMessage> {
         let wanted = Path::new(&program.directory);
+        if program.directory.is_empty() {
+            return own_directory().map_err(|message| UpMessage::Failure { status: 1, message });
+        }
         let Err(cause) = access(wanted.join("."), Access::EXEC_OK) else {
             return Ok(wanted.into());
         };

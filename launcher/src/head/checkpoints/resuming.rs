@@ -17,6 +17,7 @@ use crate::job::options::Options;
 use crate::job::table::values::apply_option;
 use crate::node::limits;
 use crate::protocol::{Host, HostId, Keeper, MPIEXEC_HOST};
+use crate::rendezvous::{self, Members};
 
 pub(in crate::head) fn run_savable(job: Job, directory: &Path) -> Result<u8> {
     let (store, policy) = (Store::create(directory)?, job.options.saving.policy);
@@ -25,8 +26,14 @@ pub(in crate::head) fn run_savable(job: Job, directory: &Path) -> Result<u8> {
 
 /// Runs `convoy resume`. The folder stands where mpiexec's command line has the program.
 pub fn resume(arguments: &[OsString]) -> Result<u8> {
+    let meeting = Options::parse(arguments)?.take_rendezvous()?;
+    rendezvous::run_if_wanted(meeting, true, |members| resume_among(arguments, members))
+}
+
+fn resume_among(arguments: &[OsString], members: Option<Members>) -> Result<u8> {
     let describe = |hosts: Option<String>| {
         let mut options = Options::parse(arguments)?;
+        options.remote_shell_options.members.clone_from(&members);
         let directory = match &options.apps[..] {
             [app] if app.command.len() == 1 => app.command[0].clone(),
             _ => return Err("give one folder of checkpoints, and no program".to_owned()),
@@ -56,6 +63,12 @@ pub fn resume(arguments: &[OsString]) -> Result<u8> {
     let number = number.ok_or_else(|| store.why_empty())?;
     let saved: SavedJob = match store.load(number)? {
         Loaded::Job(saved) => saved,
+        Loaded::Launcher(program) if members.is_some() => {
+            return Err(format!(
+                "another version saved the job; resume it with {}",
+                program.display()
+            ));
+        }
         Loaded::Launcher(program) => {
             let cause = Command::new(&program).arg0("convoy").arg("resume").args(arguments).exec();
             return Err(format!("cannot run {}, which saved the job: {cause}", program.display()));

@@ -76,6 +76,7 @@ pub const GROUPS: &[Group] = &[
     ("Reports", obeyed::REPORTS),
     ("Looking into a program", obeyed::TOOLS),
     ("Reaching other hosts", obeyed::REMOTE),
+    ("Starting without ssh", obeyed::RENDEZVOUS),
     ("Checkpoints", obeyed::SAVING),
     ("The job", obeyed::JOB),
 ];

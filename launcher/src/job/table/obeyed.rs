@@ -13,6 +13,7 @@ use crate::plan::cpuset::CpuSet;
 use crate::plan::hostfile::{self, Slots};
 use crate::plan::policy::{MapBy, PerHost, Policy};
 use crate::plan::soft::SoftCounts;
+use crate::rendezvous::Address;
 use crate::shell;
 use crate::text::{match_keyword, parse_count};
 
@@ -215,6 +216,19 @@ pub const REMOTE: &[Row] = obeyed! {
         |o, v| set_mca_parameter(o, "btl_tcp_if_include", as_utf8(&v[0])?);
     "--prefix" "DIR" "Where Convoy is installed on other hosts. Its `bin` and `lib` join the ranks' search paths there."
         |o, v| o.prefix = Some(v[0].clone().into());
+    "--encrypt" "" "Encrypt and authenticate all traffic between hosts."
+        |o, _| set_mca_parameter(o, convoy_core::encryption::PARAMETER, "1");
+};
+
+pub const RENDEZVOUS: &[Row] = obeyed! {
+    "--rendezvous" "HOST:PORT" "Form one job with the same command on other hosts, and no ssh. HOST leads it. All need the same secret in `CONVOY_TOKEN`."
+        |o, v| o.rendezvous.address = Some(Address::parse(as_utf8(&v[0])?)?);
+    "--nodes" "N" "How many hosts meet there."
+        |o, v| o.rendezvous.nodes = Some(parse_positive(&v[0])?);
+    "--node-rank" "N" "This host's place among them, from 0. The default is the platform's, or else the order of their names."
+        |o, v| o.rendezvous.node_rank = Some(parse_count(as_utf8(&v[0])?, 0)?);
+    "--token-file" "FILE" "Read the secret from this file."
+        |o, v| o.rendezvous.token_file = Some(v[0].clone().into());
 };
 
 pub const SAVING: &[Row] = obeyed! {

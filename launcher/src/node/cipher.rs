@@ -1,0 +1,142 @@
+//! Encrypts a byte stream between launcher processes with the Noise protocol.
+//!
+//! Each Noise message is one frame, which is called a record here.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use bytes::Bytes;
+use convoy_bootstrap::wire::Decoder;
+use snow::{Builder, HandshakeState, TransportState};
+
+use super::outbox::{Outbox, encode_frame};
+
+/// The pre-shared key, which both ends must have.
+pub type Key = [u8; 32];
+
+const WITH_KEY: &str = "Noise_NNpsk0_25519_AESGCM_SHA256";
+/// This keeps out those who listen or tamper. What carries the stream must reach the right process.
+const WITHOUT_KEY: &str = "Noise_NN_25519_AESGCM_SHA256";
+const MAX_RECORD: usize = u16::MAX as usize;
+const TAG_LENGTH: usize = 16;
+/// A handshake message is a public key and at most a tag.
+const MAX_HANDSHAKE_RECORD: usize = 32 + TAG_LENGTH;
+
+enum State {
+    Handshake(Box<HandshakeState>),
+    Transport(Box<TransportState>),
+    Failed,
+}
+
+pub struct Cipher {
+    state: State,
+    records: Decoder,
+    /// What was sent before the handshake had ended.
+    held: Vec<u8>,
+}
+
+impl Cipher {
+    /// Makes the end that speaks first, and queues its first record.
+    pub fn initiator(key: Option<&Key>, outbox: &mut Outbox) -> io::Result<Self> {
+        let mut handshake = builder(key)?.build_initiator().map_err(io::Error::other)?;
+        write_handshake(&mut handshake, outbox)?;
+        Ok(Self::new(handshake))
+    }
+
+    pub fn responder(key: Option<&Key>) -> io::Result<Self> {
+        builder(key)?.build_responder().map(Self::new).map_err(io::Error::other)
+    }
+
+    fn new(handshake: HandshakeState) -> Self {
+        // A record's frame has its length once more, in up to three bytes.
+        let records = Decoder::new(MAX_RECORD + 3);
+        Self { state: State::Handshake(handshake.into()), records, held: Vec::new() }
+    }
+
+    /// Encrypts `bytes` into `outbox`, at once or when the handshake ends.
+    pub fn send(&mut self, bytes: &[u8], outbox: &mut Outbox) {
+        let State::Transport(transport) = &mut self.state else {
+            return self.held.extend_from_slice(bytes);
+        };
+        for chunk in bytes.chunks(MAX_RECORD - TAG_LENGTH) {
+            let mut record = vec![0; chunk.len() + TAG_LENGTH];
+            transport.write_message(chunk, &mut record).expect("the chunk fits a record");
+            outbox.push(encode_frame(&Bytes::from(record)));
+        }
+    }
+
+    /// Reads from `source` once, and gives `deliver` the text of each whole record. Returns the
+    /// number of bytes read, which is 0 at the end of the stream.
+    ///
+    /// The error `PermissionDenied` means that the two ends have different keys. The responder has
+    /// then queued an empty record, which tells the initiator so.
+    pub fn receive(
+        &mut self,
+        source: impl AsFd,
+        outbox: &mut Outbox,
+        mut deliver: impl FnMut(&[u8]),
+    ) -> io::Result<usize> {
+        let count = self.records.fill(source)?;
+        while let Some(record) = self.records.pop::<Bytes>()? {
+            let mut text = vec![0; record.len()];
+            match std::mem::replace(&mut self.state, State::Failed) {
+                State::Handshake(handshake) => self.read_handshake(handshake, &record, outbox)?,
+                State::Transport(mut transport) => {
+                    let length =
+                        transport.read_message(&record, &mut text).map_err(|_| forged())?;
+                    deliver(&text[..length]);
+                    self.state = State::Transport(transport);
+                }
+                State::Failed => return Err(forged()),
+            }
+        }
+        Ok(count)
+    }
+
+    fn read_handshake(
+        &mut self,
+        mut handshake: Box<HandshakeState>,
+        record: &[u8],
+        outbox: &mut Outbox,
+    ) -> io::Result<()> {
+        match (handshake.read_message(record, &mut []), handshake.is_initiator()) {
+            (Ok(_), true) => {}
+            (Ok(_), false) => write_handshake(&mut handshake, outbox)?,
+            (Err(_), true) if record.is_empty() => return Err(different_keys()),
+            (Err(_), false) if record.len() == MAX_HANDSHAKE_RECORD => {
+                outbox.push(encode_frame(&Bytes::new()));
+                return Err(different_keys());
+            }
+            (Err(_), _) => return Err(forged()),
+        }
+        let transport = handshake.into_transport_mode().map_err(io::Error::other)?;
+        self.state = State::Transport(transport.into());
+        let held = std::mem::take(&mut self.held);
+        self.send(&held, outbox);
+        Ok(())
+    }
+}
+
+fn builder(key: Option<&Key>) -> io::Result<Builder<'_>> {
+    let pattern = if key.is_some() { WITH_KEY } else { WITHOUT_KEY };
+    let builder = Builder::new(pattern.parse().map_err(io::Error::other)?);
+    match key {
+        Some(key) => builder.psk(0, key).map_err(io::Error::other),
+        None => Ok(builder),
+    }
+}
+
+fn write_handshake(handshake: &mut HandshakeState, outbox: &mut Outbox) -> io::Result<()> {
+    let mut record = [0; MAX_HANDSHAKE_RECORD];
+    let length = handshake.write_message(&[], &mut record).map_err(io::Error::other)?;
+    outbox.push(encode_frame(&Bytes::copy_from_slice(&record[..length])));
+    Ok(())
+}
+
+fn different_keys() -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, "the two ends have different keys")
+}
+
+fn forged() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "encrypted bytes were changed on their way")
+}
