@@ -13,6 +13,7 @@ mod dpm_client;
 mod foreign;
 mod launched;
 mod names;
+pub mod pmix_abi;
 pub mod report;
 mod settings;
 mod singleton;

@@ -14,6 +14,8 @@ pub const DEADLOCK: &str =
     "deadlock: every rank is blocked in MPI, and no message is on its way to any of them";
 
 const GROUPS_SHOWN: usize = 24;
+const STACKS_SHOWN: usize = 32;
+const HOSTS_SHOWN: usize = 4;
 const RUNS_SHOWN: usize = 16;
 /// The smallest group whose peers are shown as offsets, such as "its own rank + 1". Fewer ranks are
 /// clearer when listed one by one.
@@ -23,6 +25,7 @@ const FINALIZE: &str = "MPI_Finalize";
 /// One rank's entry in the report.
 pub struct Rank<'a> {
     pub host: &'a str,
+    pub pid: Option<u32>,
     pub state: State<'a>,
 }
 
@@ -62,7 +65,14 @@ pub fn render(ranks: &[Rank<'_>]) -> String {
 
     let mut text = String::new();
     for (state, members) in groups.iter().take(GROUPS_SHOWN) {
-        text += &format!("  {}: {state}\n", format_rank_list(ranks, members));
+        let host = ranks[members[0]].host;
+        let is_on_one_host = members.iter().all(|&rank| ranks[rank].host == host);
+        let place = if is_on_one_host { format!(" on {host}") } else { String::new() };
+        text += &format!(
+            "  {}{place}: {state}\n{}",
+            name_ranks(members),
+            list_processes(ranks, members)
+        );
     }
     let left_out: usize = groups.iter().skip(GROUPS_SHOWN).map(|(_, members)| members.len()).sum();
     if left_out > 0 {
@@ -84,11 +94,47 @@ pub fn format_runs(numbers: &[usize]) -> String {
     list
 }
 
-fn format_rank_list(ranks: &[Rank<'_>], members: &[usize]) -> String {
-    let list = format_runs(members);
-    let (noun, host) = (if members.len() == 1 { "rank" } else { "ranks" }, ranks[members[0]].host);
-    let on_one_host = members.iter().all(|&rank| ranks[rank].host == host);
-    if on_one_host { format!("{noun} {list} on {host}") } else { format!("{noun} {list}") }
+/// Returns a paragraph for each stack. The rarest stacks are the last to be left out, since the
+/// ranks that have them usually hold up the others.
+pub fn render_stacks(ranks: &[Rank<'_>], ranks_by_stack: BTreeMap<String, Vec<usize>>) -> String {
+    let mut groups = Vec::from_iter(ranks_by_stack);
+    groups.iter_mut().for_each(|(_, members)| members.sort_unstable());
+    groups.sort_by_key(|(_, members)| members.len());
+    let left_out = groups.len().saturating_sub(STACKS_SHOWN);
+    // The commonest few stay too.
+    let kept = (STACKS_SHOWN - STACKS_SHOWN / 4).min(groups.len());
+    groups.drain(kept..kept + left_out);
+    groups.sort_by_key(|(_, members)| members[0]);
+
+    let mut text = String::from(if groups.is_empty() { "" } else { "stacks:\n" });
+    for (stack, members) in &groups {
+        text += &format!("  {}: {stack}\n{}", name_ranks(members), list_processes(ranks, members));
+    }
+    if left_out > 0 {
+        text += &format!("  and {left_out} more stacks\n");
+    }
+    text
+}
+
+fn name_ranks(members: &[usize]) -> String {
+    format!("{} {}", if members.len() == 1 { "rank" } else { "ranks" }, format_runs(members))
+}
+
+/// Returns a line with the process ids of the members, in their order, if any are known.
+fn list_processes(ranks: &[Rank<'_>], members: &[usize]) -> String {
+    let known =
+        members.iter().filter_map(|&rank| Some((ranks[rank].host, ranks[rank].pid? as usize)));
+    let known = Vec::from_iter(known);
+    let mut hosts = known.chunk_by(|one, next| one.0 == next.0).map(|run| {
+        format!("{} on {}", format_runs(&Vec::from_iter(run.iter().map(|it| it.1))), run[0].0)
+    });
+    let mut shown = Vec::from_iter(hosts.by_ref().take(HOSTS_SHOWN));
+    shown.extend(hosts.next().map(|_| "...".into()));
+    match known.len() {
+        0 => String::new(),
+        1 => format!("      pid {}\n", shown[0]),
+        _ => format!("      pids {}\n", shown.join("; ")),
+    }
 }
 
 /// Describes the calls that a rank's threads are in. `calls` is sorted, and has an entry for each

@@ -30,6 +30,9 @@ convoy_core::parameters! {
         /// For how many seconds ranks may go on after a signal from outside, such as SIGTERM or
         /// Ctrl-C, has been passed on to them. Then they are killed.
         sigkill_timeout: u32 = 30, level 2, scope Readonly;
+        /// Show the ranks' stacks at the time limit, and trace each rank so that its stack is shown
+        /// if it crashes. No debugger can then attach. `mpiexec --get-stack-traces` sets it.
+        stack_traces: bool = false, level 2, scope Readonly;
     }
 }
 

@@ -77,8 +77,11 @@ impl DeadlockDetector for Singleton {
             && !stall.has_paused_senders
             && nothing_in_flight([stall])
         {
-            let rank =
-                Rank { host: &self.rank_info.job.local_host_name, state: State::Stalled(stall) };
+            let rank = Rank {
+                host: &self.rank_info.job.local_host_name,
+                pid: Some(std::process::id()),
+                state: State::Stalled(stall),
+            };
             self.abort(DEADLOCK_STATUS.into(), &format!("{DEADLOCK}\n{}", report::render(&[rank])));
         }
     }

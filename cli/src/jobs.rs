@@ -1,11 +1,11 @@
-//! `convoy ps` and `convoy why`, which query the running mpiexecs of this user on this host.
+//! `convoy ps` and `convoy why`, which query the running mpiexecs on this host.
 
 use std::ffi::OsString;
 use std::io;
 
 use convoy_launcher::Result;
 use convoy_launcher::query::{JobSummary, Topic, find_jobs, request_summary};
-use lexopt::Arg::Value;
+use lexopt::Arg::{Long, Value};
 
 use crate::arguments::{Parser, parse_and_run, unexpected};
 use crate::output::print_line;
@@ -13,13 +13,15 @@ use crate::output::print_line;
 const PS_USAGE: &str = "\
 Usage: convoy ps
 
-Lists your jobs whose mpiexec runs on this host.";
+Lists your jobs whose mpiexec runs on this host. Root sees those of all users.";
 
 const WHY_USAGE: &str = "\
-Usage: convoy why [JOB]
+Usage: convoy why [--stacks] [JOB]
 
 Shows what each rank of a job is waiting for. JOB is its number in `convoy ps`, and is needed only if
-you have several.";
+you have several.
+
+  --stacks  Also show where each rank is in the program's code";
 
 pub fn ps(arguments: &[OsString]) -> Result<u8> {
     let parse = |parser: &mut Parser| match parser.next()? {
@@ -31,14 +33,15 @@ pub fn ps(arguments: &[OsString]) -> Result<u8> {
 
 pub fn why(arguments: &[OsString]) -> Result<u8> {
     let parse = |parser: &mut Parser| {
-        let mut job = None;
+        let (mut job, mut topic) = (None, Topic::Summary);
         while let Some(argument) = parser.next()? {
             match argument {
+                Long("stacks") => topic = Topic::Stacks,
                 Value(number) if job.is_none() => job = Some(number),
                 other => return Err(unexpected(other)),
             }
         }
-        Ok(job)
+        Ok((job, topic))
     };
     parse_and_run(arguments, WHY_USAGE, parse, show_waits)
 }
@@ -61,7 +64,7 @@ fn list_jobs() -> Result<u8> {
             Err(_) => {}
         }
     }
-    print_line(lines.join("\n"))
+    print_line(printable(&lines.join("\n")))
 }
 
 /// Returns the number and the socket of the job with this number, or of the only one.
@@ -80,14 +83,19 @@ pub fn find_job(wanted: Option<OsString>) -> Result<(u32, String)> {
     }
 }
 
-fn show_waits(wanted: Option<OsString>) -> Result<u8> {
+fn show_waits((wanted, topic): (Option<OsString>, Topic)) -> Result<u8> {
     let (number, name) = &find_job(wanted)?;
     let JobSummary { command, report, .. } =
-        request_summary(name, Topic::Summary).map_err(|cause| match cause.kind() {
+        request_summary(name, topic).map_err(|cause| match cause.kind() {
             io::ErrorKind::WouldBlock => {
                 format!("job {number}'s mpiexec does not answer, and may be stopped")
             }
             _ => format!("cannot ask job {number}: {cause}"),
         })?;
-    print_line(format!("job {number}: {command}\n{}", report.trim_end()))
+    print_line(printable(&format!("job {number}: {command}\n{}", report.trim_end())))
+}
+
+/// The text may be another user's, which must not control root's terminal.
+fn printable(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() && letter != '\n', " ")
 }

@@ -20,6 +20,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use convoy_launcher::checkpoint::{handover, keeper};
+use convoy_launcher::pmi::pmix;
 use convoy_launcher::{Result, agent, head, node, protocol, tunnel};
 
 use self::output::{USAGE, VERSION, print_line};
@@ -48,6 +49,7 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
                 Some(protocol::TUNNEL_ARGUMENT) => {
                     tunnel::run(arguments.get(2).is_some_and(|it| it == protocol::KEEPER_ARGUMENT))
                 }
+                Some(pmix::ARGUMENT) => pmix::run().map(|()| 0),
                 Some(handover::ARGUMENT) => agent::run_kept().map(|()| 0),
                 _ => agent::run().map(|()| 0),
             };

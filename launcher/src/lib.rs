@@ -9,6 +9,8 @@
 //! - [`protocol`] has the messages between mpiexec and its agents.
 //! - [`abi`] puts Convoy's library in the place of the one that a program was built for.
 //! - [`plan`] maps, binds and ranks processes.
+//! - `stack` reads the stacks of processes.
+//! - [`pmi`] serves programs that run on another MPI library.
 //! - [`node`] runs one host's ranks, and the remote shells that reach further hosts.
 //! - [`checkpoint`] saves and restores one host's processes.
 //! - [`agent`] is the event loop of a remote host, like Open MPI's `prted`.
@@ -25,10 +27,12 @@ pub mod head;
 pub mod job;
 pub mod node;
 pub mod plan;
+pub mod pmi;
 pub mod protocol;
 pub mod query;
 pub mod rendezvous;
 pub mod shell;
+mod stack;
 mod text;
 pub mod tunnel;
 

@@ -6,6 +6,7 @@
 //! of an agent that runs one host's ranks and starts further agents. A stall is a blocked rank's
 //! report of what it waits for.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -136,6 +137,11 @@ pub enum DownMessage {
     Fenced {
         round: u32,
     },
+    /// The same in a job that runs on another MPI library, with the entries in order of rank.
+    AllEntries {
+        round: u32,
+        entries: Vec<Bytes>,
+    },
     /// Answers the [`RankEvent::Get`] of a rank on `host`.
     Entry {
         host: HostId,
@@ -179,6 +185,10 @@ pub enum DownMessage {
     ContinueRanks,
     /// Every host's part of the checkpoint is sound, so the keepers may change files and restore.
     Restore,
+    /// Each host that has ranks answers with [`UpMessage::Stacks`].
+    GetStacks,
+    /// The debugger lets go of the ranks that were [held](Launch::holds_ranks).
+    Release,
     Signal(i32),
     /// Ends the ranks: with `signal` at first, and after `grace` with SIGKILL.
     End {
@@ -227,6 +237,19 @@ pub struct Launch {
     pub is_savable: bool,
     /// The signal that saves the job. A batch system may send it to the ranks too.
     pub ignored_signal: Option<i32>,
+    /// Whether the agents trace their ranks, to read the stack of one that crashes.
+    pub watches_ranks: bool,
+    /// Whether the ranks wait in `MPI_Init` for [`DownMessage::Release`].
+    pub holds_ranks: bool,
+    pub debugged: Option<DebuggedRank>,
+}
+
+/// The rank that runs under gdb.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct DebuggedRank {
+    pub rank: u32,
+    /// The rows and columns of mpiexec's terminal, if it has one.
+    pub terminal: Option<(u16, u16)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -276,6 +299,13 @@ pub enum UpMessage {
         topology: Topology,
     },
     Rank(u32, RankEvent),
+    /// A rank has been started as this process, or this descendant of it has called `MPI_Init`.
+    Process {
+        rank: u32,
+        pid: i32,
+        program: PathBuf,
+    },
+    Stacks(RankStacks),
     Output {
         rank: u32,
         stream: Stream,
@@ -309,6 +339,9 @@ pub enum UpMessage {
     Done,
 }
 
+/// The text of each stack on a host, with the ranks that have it.
+pub type RankStacks = BTreeMap<String, Vec<u32>>;
+
 #[derive(Serialize, Deserialize)]
 pub enum SaveReport {
     Stopped(Result<(), String>),
@@ -323,6 +356,10 @@ pub enum RankEvent {
     /// An MPI process has joined as the rank, with this version of the ranks' protocol.
     Joined {
         version: u32,
+    },
+    /// A process has joined as the rank over PMI or PMIx.
+    JoinedOnOtherLibrary {
+        protocol: String,
     },
     /// The rank has published its modex entry of this round.
     Put {
@@ -369,6 +406,8 @@ pub enum RankEvent {
     /// The MPI process disconnected without finalizing, and the wrapper that started it is still
     /// running.
     DisconnectedWithoutFinalize,
+    /// A fault is killing the rank's MPI process, at this stack if that could be read.
+    Crashed(Option<String>),
     /// The rank has exited. `was_told_to_end` is true if it had not failed when the launcher began
     /// to end it.
     Exited {

@@ -1,7 +1,7 @@
 //! PMIx, through the site's own libpmix, which is loaded only when a launcher speaks it.
 //!
 //! In a large job the fence collects no data. A get then makes the launcher fetch one rank's value,
-//! which PMIx calls a direct modex. The types and constants are those of the PMIx standard's ABI.
+//! which PMIx calls a direct modex.
 
 use std::cell::{RefCell, UnsafeCell};
 use std::collections::HashMap;
@@ -14,22 +14,16 @@ use std::time::Duration;
 
 use convoy_core::bootstrap::HostMap;
 use convoy_core::{Result, bail, ensure, error};
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use super::{JobInfo, Launcher, placement};
+use crate::pmix_abi::{
+    self, BYTE_OBJECT, Bytes, Data, Info, LIBRARY_VARIABLE, OPERATION_SUCCEEDED, Proc, STRING,
+    SUCCESS, UINT32, Value, WHOLE_JOB,
+};
 
-const LIBRARY_VARIABLE: &str = "CONVOY_PMIX_LIBRARY";
-const WHOLE_JOB: u32 = u32::MAX - 1;
 const SCOPE_GLOBAL: u8 = 3;
-const BOOL: u16 = 1;
-const STRING: u16 = 3;
-const UINT32: u16 = 14;
-const BYTE_OBJECT: u16 = 27;
-
-const SUCCESS: c_int = 0;
 const ERR_TIMEOUT: c_int = -24;
 const ERR_NOT_FOUND: c_int = -46;
-const OPERATION_SUCCEEDED: c_int = -157;
 
 /// The largest job whose fence collects every entry. That takes some tens of kilobytes for each
 /// host, and saves a round trip between hosts at each first message.
@@ -40,52 +34,6 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// How many values this process has put. The server keeps them even after `PMIx_Finalize`.
 static PUT_COUNT: AtomicU32 = AtomicU32::new(0);
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Proc {
-    namespace: [c_char; 256],
-    rank: u32,
-}
-
-#[repr(C)]
-struct Value {
-    kind: u16,
-    data: Data,
-}
-
-#[repr(C)]
-union Data {
-    flag: bool,
-    number: u32,
-    text: *const c_char,
-    bytes: Bytes,
-    largest: [u64; 3],
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Bytes {
-    start: *const u8,
-    length: usize,
-}
-
-#[repr(C)]
-struct Info {
-    key: [u8; 512],
-    flags: u32,
-    value: Value,
-}
-
-impl Info {
-    /// Makes a directive whose value is true.
-    fn flag(key: &[u8]) -> Self {
-        let value = Value { kind: BOOL, data: Data { flag: true } };
-        let mut info = Self { key: [0; 512], flags: 0, value };
-        info.key[..key.len()].copy_from_slice(key);
-        info
-    }
-}
 
 type FenceCallback = unsafe extern "C" fn(c_int, *mut c_void);
 type GetCallback = unsafe extern "C" fn(c_int, *mut Value, *mut c_void);
@@ -124,11 +72,9 @@ struct Functions {
 
 impl Functions {
     fn load() -> Result<Self, libloading::Error> {
-        let name = std::env::var_os(LIBRARY_VARIABLE).unwrap_or_else(|| "libpmix.so.2".into());
+        let library = pmix_abi::load_library()?;
         // SAFETY: the types are those of the standard's functions, and the library stays loaded.
         unsafe {
-            // Its own plugins look for its symbols in the global scope.
-            let library = Box::leak(Box::new(Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL)?));
             Ok(Self {
                 init: *library.get(b"PMIx_Init")?,
                 put: *library.get(b"PMIx_Put")?,
@@ -225,7 +171,7 @@ impl PendingCall {
         let pending = Arc::new(Self {
             process,
             key: c_key(key),
-            collect: Info::flag(b"pmix.collect").into(),
+            collect: Info::flag("pmix.collect").into(),
             outcome: OnceLock::new(),
         });
         let data = Arc::into_raw(pending.clone()).cast_mut().cast();
@@ -308,7 +254,7 @@ impl Pmix {
 
     /// Looks in the data that the launcher gave the library at start-up, and never asks the server.
     fn job_data(&self, rank: u32, key: &CStr) -> OwnedValue {
-        self.blocking_get(rank, key, &[Info::flag(b"pmix.optional")]).1
+        self.blocking_get(rank, key, &[Info::flag("pmix.optional")]).1
     }
 
     fn read_host_map(&self) -> Option<HostMap> {

@@ -118,6 +118,11 @@ impl HostMap {
     }
 
     /// The number of ranks.
+    /// Returns the blocks of one period.
+    pub fn blocks(&self) -> impl Iterator<Item = Block> {
+        self.blocks.iter().map(|&(_, block)| block)
+    }
+
     pub fn size(&self) -> u32 {
         self.size
     }

@@ -185,11 +185,16 @@ impl Socket {
 /// Returns the effective user of a connected socket's peer. Rustix's call cannot be used: the
 /// peer's process id is 0 across PID namespaces, which its type cannot hold.
 pub fn peer_user(socket: BorrowedFd<'_>) -> io::Result<libc::uid_t> {
+    peer_credentials(socket).map(|peer| peer.uid)
+}
+
+/// The process id is 0 if the peer is in a PID namespace that this process cannot see into.
+pub fn peer_credentials(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
     let mut peer = libc::ucred { pid: 0, uid: libc::uid_t::MAX, gid: 0 };
     let mut size = size_of::<libc::ucred>() as libc::socklen_t;
     let (socket, place) = (socket.as_raw_fd(), (&raw mut peer).cast());
     // SAFETY: `place` points to `size` writable bytes.
     let result =
         unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut size) };
-    super::checked(result).map(|_| peer.uid)
+    super::checked(result).map(|_| peer)
 }

@@ -12,7 +12,7 @@ use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
-pub use handover::{Address, Handle, Socket, peer_user};
+pub use handover::{Address, Handle, Socket, peer_credentials, peer_user};
 pub use process::Process;
 use rustix::fs::MemfdFlags;
 use rustix::mm::{MapFlags, ProtFlags};

@@ -21,15 +21,6 @@ type Variables = Vec<(OsString, OsString)>;
 /// The variable that carries `--abi` to each host.
 pub const ABI_VARIABLE: &str = convoy_bootstrap::wire::ABI_VARIABLE;
 
-/// Variables for a command that links no MPI library, such as a script. If such a command still
-/// loads MPICH or Open MPI, each rank would silently run as a job of one. These invalid settings
-/// make both libraries stop, and print the value as their error.
-const FOREIGN_MPI_GUARDS: [(&str, &str); 3] = [
-    ("PMI_DEBUG", "1"),
-    ("PMI_PORT", "CONVOY--this-program-loaded-MPICH--give-mpiexec--abi=mpich"),
-    ("OMPI_MCA_pml", "CONVOY--loaded-Open-MPI--give-mpiexec--abi=openmpi"),
-];
-
 const NO_ASAN_ORDER_CHECK: &str = "verify_asan_link_order=0";
 
 fn abi_by_name(name: &OsStr) -> Result<&'static Abi> {
@@ -42,27 +33,34 @@ pub fn export_for_option(name: &OsStr) -> Result<(OsString, Option<OsString>)> {
     abi_by_name(name).map(|abi| (ABI_VARIABLE.into(), Some(abi.name.into())))
 }
 
-/// Returns the variables to add to a rank's environment, so that the program either runs on Convoy
-/// or fails with an error.
-pub fn substitution_variables(
+pub struct Substitution {
+    /// The variables to add to a rank's environment.
+    pub added: Variables,
+    /// No MPI shows in the program, so it may yet start one that runs on another library.
+    pub may_load_other_mpi: bool,
+}
+
+/// Finds out how a program is made to run on Convoy.
+pub fn substitute(
     program: &Path,
     arguments: &[OsString],
     directory: &Path,
     variables: &Variables,
-) -> Result<Variables> {
+) -> Result<Substitution> {
     let chosen = variable_value(variables, ABI_VARIABLE).filter(|name| !name.is_empty());
     let chosen = chosen.as_deref().map(abi_by_name).transpose()?;
-    match find_linked_mpi(&loader::needed_libraries(program, directory, variables), chosen)? {
+    let linked = find_linked_mpi(&loader::needed_libraries(program, directory, variables), chosen)?;
+    let added = match &linked {
         Some(LinkedMpi { abi, aliases, already_loads_convoy: false }) => {
-            preload_variables(abi, &aliases, variables)
+            preload_variables(abi, aliases, variables)?
         }
-        Some(_) => Ok(Vec::new()),
-        None => {
-            let guards = FOREIGN_MPI_GUARDS.map(|(name, value)| (name.into(), value.into()));
-            Ok([guards.into(), wrapper_variables(program, arguments, directory, variables)?]
-                .concat())
-        }
-    }
+        Some(_) => Vec::new(),
+        // This host's libraries may be missing in a container, or too new for it.
+        None if wrapped::starts_container(program, arguments) => Vec::new(),
+        None => wrapper_variables(program, arguments, directory, variables)?,
+    };
+    // A container's program may not see the library that `--abi` preloads.
+    Ok(Substitution { added, may_load_other_mpi: linked.is_none() || chosen.is_some() })
 }
 
 /// The MPI library that a program links.

@@ -17,6 +17,9 @@ use super::{Variables, library_directory};
 /// is a limit because each check runs the dynamic loader in a new process.
 const MAX_INSPECTED_PROGRAMS: usize = 16;
 
+const CONTAINER_RUNTIMES: &str =
+    "apptainer singularity ch-run enroot shifter sarus podman podman-hpc docker udocker";
+
 const AUDITOR: &str = "libconvoy_auditor.so";
 /// The auditor is used only with this version of glibc or a later one. In older versions, setting
 /// `LD_AUDIT` slows down every call from one shared library to another.
@@ -44,6 +47,14 @@ pub fn executables_in_arguments(
     let words = arguments.iter().flat_map(|argument| argument.as_bytes().split(is_separator));
     let words = words.filter(|word| word.first().is_some_and(|&first| first != b'-'));
     words.filter_map(find).take(MAX_INSPECTED_PROGRAMS).collect()
+}
+
+/// Whether a command, or one that it wraps, is a container runtime.
+pub fn starts_container(wrapper: &Path, arguments: &[OsString]) -> bool {
+    let line = format!("{} {}", wrapper.display(), arguments.join(" ".as_ref()).display());
+    let is_runtime =
+        |word: &str| CONTAINER_RUNTIMES.split(' ').any(|it| Path::new(word).ends_with(it));
+    line.split_whitespace().any(is_runtime)
 }
 
 /// Whether a command has `env -i` in it, which would drop the variables that swap the libraries.

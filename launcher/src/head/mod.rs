@@ -15,12 +15,15 @@ mod dpm_server;
 mod files;
 mod input;
 mod modex;
+mod mpir;
 mod parent;
 mod profile;
 mod rank_states;
+mod reports;
 mod signal_copies;
 pub mod spawned;
 mod stream_writer;
+mod terminal;
 mod termination;
 mod tolerance;
 
@@ -28,40 +31,35 @@ use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::time::{Duration, Instant};
 
-use convoy_bootstrap::report::{DEADLOCK, DEADLOCK_STATUS};
 use convoy_bootstrap::wire::{DpmRequest, FamilyEvent};
 use convoy_core::bootstrap::JobId;
 use convoy_core::ft::Notice;
-use libc::SIGTERM;
 
 use self::checkpoints::Saver;
 pub use self::checkpoints::resume;
 use self::console::Console;
-use self::deadlock::{DeadlockDetector, DeadlockVerdict, SUSPECTED_DEADLOCK_DELAY};
+use self::deadlock::DeadlockDetector;
 use self::display::ExitCodes;
 use self::dpm_server::DpmServer;
 use self::input::StdinForwarder;
+use self::mpir::ProcessTable;
 use self::parent::Parent;
 use self::rank_states::{Action, OnDeath, RankStates};
+use self::reports::StackRequest;
 use self::signal_copies::{DuplicateSignalFilter, SignalReceiver};
+use self::terminal::RawTerminal;
 use self::tolerance::{Origin, Tolerance};
 use crate::job::Job;
 use crate::job::options::Options;
 use crate::node::channel::Channel;
 use crate::node::signal_relay::SignalRelay;
-use crate::node::signals::FAILURE_GRACE_PERIOD;
 use crate::node::{Node, limits, remote};
 use crate::plan::placement::Topologies;
 use crate::protocol::{
     DownMessage, Host, HostId, MPIEXEC_HOST, RankEvent, ShellKind, Stream, UpMessage,
 };
-use crate::query::{self, JobSummary, QueryServer, Topic};
+use crate::query::QueryServer;
 use crate::rendezvous;
-
-/// The exit status of a job that runs out of time: `ETIMEDOUT`, as in Open MPI.
-const TIMED_OUT: u8 = 110;
-/// The most characters of a job's command that `convoy ps` shows.
-const MAX_COMMAND_CHARS: usize = 200;
 
 /// Runs a job to its end, and returns mpiexec's exit status.
 pub fn run(mut options: Options) -> crate::Result<u8> {
@@ -72,7 +70,11 @@ pub fn run(mut options: Options) -> crate::Result<u8> {
     })
 }
 
-fn run_job(job: Job) -> crate::Result<u8> {
+fn run_job(mut job: Job) -> crate::Result<u8> {
+    if mpir::is_being_debugged() {
+        // The debugger may stop mpiexec for any length of time.
+        job.shell.heartbeat_timeout = 0;
+    }
     let remote_hosts = job.remote_hosts_to_start()?;
     job.options.display.report_pid()?;
     if let Some(directory) = job.options.saving.directory.clone() {
@@ -90,6 +92,9 @@ struct Head {
     rank_states: RankStates,
     deadlock_detector: DeadlockDetector,
     query_server: QueryServer,
+    stack_request: Option<StackRequest>,
+    process_table: ProcessTable,
+    raw_terminal: Option<RawTerminal>,
     started: Instant,
     input: StdinForwarder,
     /// The hosts that have yet to answer.
@@ -147,6 +152,9 @@ impl Head {
                 .map(|seconds| Instant::now() + Duration::from_secs(seconds.into())),
             query_server: QueryServer::open(node.registry(), saver.is_some())?,
             deadlock_detector: DeadlockDetector::default(),
+            stack_request: None,
+            process_table: ProcessTable::default(),
+            raw_terminal: None,
             started: Instant::now(),
             job,
             node,
@@ -201,9 +209,11 @@ impl Head {
             if let Some(query_id) = self.deadlock_detector.query_to_send(now) {
                 self.node.handle_down(DownMessage::ConfirmStall { query_id });
             }
-            for client in self.query_server.accept(Topic::Summary) {
-                query::answer(client, &self.summary());
+            if self.process_table.break_if_due(now) {
+                self.node.handle_down(DownMessage::Release);
             }
+            self.serve_queries();
+            self.finish_reports(now);
             self.run_actions();
             if let Some(codes) = self.exit_codes.take_if(|_| self.node.is_done()) {
                 self.console.print(Stream::Out, codes.report());
@@ -241,6 +251,8 @@ impl Head {
                 self.deadlock_detector.confirm_at,
                 self.signal_relay.deadline(),
                 self.tolerance.deadline(),
+                self.stack_request.as_ref().map(|request| request.deadline),
+                self.process_table.breakpoint_at,
                 self.saver.as_ref().and_then(Saver::deadline),
             ];
             self.node
@@ -265,11 +277,19 @@ impl Head {
                             self.dpm_server.used_slots.clone(),
                         );
                     }
-                    self.node.handle_down(DownMessage::Fenced { round });
+                    self.node.handle_down(
+                        match self.rank_states.entries_for_other_library(round) {
+                            Some(entries) => DownMessage::AllEntries { round, entries },
+                            None => DownMessage::Fenced { round },
+                        },
+                    );
                 }
                 Action::Warn(message) => self.console.print_message(&format!("warning: {message}")),
                 Action::AnnounceFailure { ranks, cause } => self.announce_failure(ranks, cause),
-                Action::End => self.end_with_connected_jobs(),
+                Action::End => {
+                    mpir::report_abort();
+                    self.end_with_connected_jobs()
+                }
             }
         }
     }
@@ -305,7 +325,12 @@ impl Head {
                             codes.record(rank, exit);
                         }
                         self.input.note_chunk_consumed(rank, false);
+                        self.stack_request.iter_mut().for_each(|request| request.forget(rank));
+                        self.raw_terminal.take_if(|_| self.job.options.debugged_rank == Some(rank));
                         self.running_ranks = self.running_ranks.saturating_sub(1);
+                    }
+                    RankEvent::JoinedOnOtherLibrary { ref protocol } => {
+                        self.on_other_library(protocol)
                     }
                     RankEvent::Unreachable { process, ref cause } => {
                         self.on_unreachable(rank, process, cause)
@@ -320,9 +345,24 @@ impl Head {
                     saver.on_rank_event(rank, &event);
                 }
                 let verdict = self.deadlock_detector.record(rank, &event);
+                let had_arrived = self.rank_states.has_arrived(rank);
                 self.rank_states.record(rank, event);
+                if !had_arrived && self.rank_states.has_arrived(rank) {
+                    self.process_table.note_arrival();
+                }
                 if let Some(verdict) = verdict {
                     self.on_deadlock(verdict);
+                }
+            }
+            UpMessage::Process { rank, pid, program }
+                if (rank as usize) < self.rank_states.size() =>
+            {
+                self.rank_states.pids[rank as usize] = Some(pid as u32);
+                self.process_table.record(rank, self.rank_states.host_name_of(rank), pid, &program);
+            }
+            UpMessage::Stacks(stacks) => {
+                if let Some(request) = &mut self.stack_request {
+                    request.record(stacks);
                 }
             }
             UpMessage::Output { rank, stream, bytes } => {
@@ -361,7 +401,7 @@ impl Head {
                     self.node.handle_down(DownMessage::Restore);
                 }
             }
-            UpMessage::Heartbeat | UpMessage::Done => {}
+            UpMessage::Process { .. } | UpMessage::Heartbeat | UpMessage::Done => {}
         }
         self.run_actions();
     }
@@ -373,7 +413,7 @@ impl Head {
             self.console.print(Stream::Err, display::hosts_report(&self.job, &self.topologies));
             self.job.plan_launch(&self.topologies)
         };
-        let launch = match earlier.map(|(launch, _)| Ok(launch)).unwrap_or_else(plan) {
+        let mut launch = match earlier.map(|(launch, _)| Ok(launch)).unwrap_or_else(plan) {
             Ok(launch) => launch,
             Err(message) => return self.rank_states.fail(1, message),
         };
@@ -402,6 +442,10 @@ impl Head {
         self.dpm_server.note_launch(&launch);
         self.running_ranks = launch.ranks.len();
         self.deadlock_detector = DeadlockDetector::new(launch.ranks.len());
+        launch.holds_ranks = mpir::is_being_debugged() && !is_restored;
+        launch.watches_ranks &= !self.is_debugged();
+        self.process_table = ProcessTable::new(launch.ranks.len(), launch.holds_ranks);
+        self.raw_terminal = launch.debugged.and_then(|_| RawTerminal::enter());
         self.input = StdinForwarder::new(&self.node, &launch);
         if let Some(saver) = &mut self.saver {
             saver.note_launch(&launch, is_restored);
@@ -415,69 +459,33 @@ impl Head {
         self.replay_failures();
     }
 
-    fn on_deadlock(&mut self, verdict: DeadlockVerdict) {
-        match verdict {
-            // Ranks that wait for each other will never act on the signal.
-            DeadlockVerdict::Deadlock if self.exit_deadline.is_some() => self.end_ranks(),
-            DeadlockVerdict::Deadlock => self
-                .rank_states
-                .fail(DEADLOCK_STATUS, format!("{DEADLOCK}\n{}", self.describe_waits())),
-            DeadlockVerdict::Suspected(reason_for_doubt)
-                if self.warned_topics.insert(DEADLOCK.into()) =>
-            {
-                self.console.print_message(&format!(
-                    "warning: possible deadlock: every rank has been blocked in MPI for {} s. The job is left running, since {reason_for_doubt}\n{}",
-                    SUSPECTED_DEADLOCK_DELAY.as_secs(),
-                    self.describe_waits()
-                ));
+    fn on_other_library(&mut self, protocol: &str) {
+        let fact =
+            format!("this job is running on another MPI library than Convoy, over {protocol}");
+        let Job { is_encrypted, is_fault_tolerant, .. } = self.job;
+        let needs = [
+            (is_encrypted, "--encrypt"),
+            (is_fault_tolerant, "--with-ft"),
+            (self.saver.is_some(), "--checkpoint-dir"),
+        ];
+        match needs.iter().find(|(is_needed, _)| *is_needed) {
+            Some((_, option)) => {
+                self.rank_states.fail(1, format!("{fact}, and {option} needs Convoy; give --abi"))
             }
-            DeadlockVerdict::Suspected(_) => {}
+            None if self.warned_topics.insert("another library".into()) => {
+                self.console.print_message(&fact)
+            }
+            None => {}
         }
     }
 
-    /// Describes what the job is waiting for.
-    fn describe_waits(&self) -> String {
-        if self.unready_hosts.is_empty() {
-            return self.rank_states.report(self.deadlock_detector.stalls());
-        }
-        let name = |&id: &HostId| self.host_name(id);
-        format!(
-            "  no answer came from {}",
-            Vec::from_iter(self.unready_hosts.iter().map(name)).join(", ")
-        )
+    fn is_debugged(&self) -> bool {
+        self.job.options.debugged_rank.is_some() || mpir::is_being_debugged()
     }
 
     /// The hosts of a resumed job keep their ids, which are then not those of the allocation.
     fn host_name(&self, id: HostId) -> &str {
         let hosts = self.saver.as_ref().map_or(&self.job.allocation.hosts, |saver| &saver.hosts);
         hosts.iter().find(|host| host.id == id).map_or("a host", |host| &host.name)
-    }
-
-    fn summary(&self) -> JobSummary {
-        let programs = self.job.programs.iter().map(|program| program.command.join(" ".as_ref()));
-        let command = Vec::from_iter(programs).join(" : ".as_ref());
-        let printable = |letter: char| if letter.is_control() { ' ' } else { letter };
-        JobSummary {
-            ranks: self.rank_states.size(),
-            blocked: self.deadlock_detector.stalls().len(),
-            seconds: self.started.elapsed().as_secs(),
-            command: command
-                .to_string_lossy()
-                .chars()
-                .take(MAX_COMMAND_CHARS)
-                .map(printable)
-                .collect(),
-            report: self.describe_waits(),
-        }
-    }
-
-    fn on_timeout(&mut self) {
-        let seconds = self.job.timeout.unwrap_or_default();
-        let message = format!(
-            "the job ran past its time limit of {seconds} s (--timeout or MPIEXEC_TIMEOUT)\n{}",
-            self.describe_waits()
-        );
-        self.print_message(message);
-        self.interrupt_family(TIMED_OUT, SIGTERM, FAILURE_GRACE_PERIOD);
     }
 }

@@ -87,6 +87,12 @@ impl ModexStore {
         entry
     }
 
+    /// Returns the entries of the last complete round, in order of rank.
+    pub fn entries_of(&self, round: u32) -> Vec<Bytes> {
+        let keys = EntryKey { round, rank: 0 }..=EntryKey { round, rank: u32::MAX };
+        self.entries.range(keys).map(|(_, entry)| entry.clone()).collect()
+    }
+
     pub fn enter_fence(&mut self, rank: u32) {
         let round = self.latest_rounds[rank as usize];
         if round > self.last_complete_round {

@@ -3,13 +3,14 @@
 use std::io::IsTerminal;
 
 use convoy_bootstrap::system::random_job_id_and_secret;
+use rustix::termios::tcgetwinsize;
 
 use super::Job;
 use super::options::StdinTarget;
 use crate::Result;
 use crate::plan::mapping::{JobMap, Mapper};
 use crate::plan::placement::{JobPlacement, RankLocation, Topologies};
-use crate::protocol::{Host, Input, Launch, MPIEXEC_HOST, RankPlan};
+use crate::protocol::{DebuggedRank, Host, Input, Launch, MPIEXEC_HOST, RankPlan};
 
 impl Job {
     fn mapper<'a>(&'a self, counts: &'a [Option<u32>]) -> Mapper<'a> {
@@ -102,6 +103,13 @@ impl Job {
             is_fault_tolerant: self.is_fault_tolerant,
             is_savable: self.is_savable(),
             ignored_signal: self.options.saving.policy.signal,
+            // CRIU traces the processes that it saves.
+            watches_ranks: self.wants_stacks && !self.is_savable(),
+            holds_ranks: false,
+            debugged: self.options.debugged_rank.map(|rank| {
+                let window = tcgetwinsize(std::io::stdin()).ok();
+                DebuggedRank { rank, terminal: window.map(|it| (it.ws_row, it.ws_col)) }
+            }),
         })
     }
 
@@ -112,6 +120,12 @@ impl Job {
 
     fn route_input(&self, ranks: &mut [RankPlan]) -> Result<()> {
         let last = ranks.len() - 1;
+        if let Some(rank) = self.options.debugged_rank {
+            let plan = ranks.get_mut(rank as usize);
+            plan.ok_or_else(|| format!("--debug {rank}: the ranks are 0 to {last}"))?.input =
+                Input::Forwarded;
+            return Ok(());
+        }
         let StdinTarget::Ranks(readers) = &self.options.stdin else {
             for plan in ranks {
                 plan.input = Input::Forwarded;

@@ -17,7 +17,7 @@ pub mod targets;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use convoy_bootstrap::{CheckpointSettings, FtSettings, MappingSettings};
+use convoy_bootstrap::{CheckpointSettings, FtSettings, LocalSettings, MappingSettings};
 use convoy_core::mca::{self, COMMAND_LINE_VARIABLE, Registry, Sources, TUNE_VARIABLE};
 
 use self::environment::{Export, Inheritance, Variables};
@@ -42,6 +42,9 @@ pub struct Job {
     /// How many seconds the ranks have to act on a signal from outside before they are killed.
     pub sigkill_timeout: u32,
     pub is_fault_tolerant: bool,
+    pub is_encrypted: bool,
+    /// The value of `odls_base_stack_traces`.
+    pub wants_stacks: bool,
     /// The value of `checkpoint_criu`.
     pub criu: String,
     pub warnings: Vec<String>,
@@ -94,8 +97,8 @@ impl Job {
 
         // Inside a batch allocation, the other launchers all forward the environment.
         // At a rendezvous, each host has an environment of its own.
-        let is_batch_job = !batch.hosts.is_empty() && shell.shell_kind != ShellKind::Rendezvous;
-        if options.dialect.forwards_whole_environment() || is_batch_job {
+        let forwards_all = options.dialect.forwards_whole_environment() || !batch.hosts.is_empty();
+        if forwards_all && shell.shell_kind != ShellKind::Rendezvous {
             options.environment.inheritance.get_or_insert(Inheritance::All);
         }
         let describe =
@@ -105,11 +108,20 @@ impl Job {
         let has_lone_parent = options.spawn_info.as_ref().is_some_and(|it| it.pool.is_none());
         let is_fault_tolerant = FtSettings::read(&registry).enable && !has_lone_parent;
         options.saving.check(is_fault_tolerant)?;
+        if options.debugged_rank.is_some() && options.saving.directory.is_some() {
+            return Err(
+                "a job under a debugger cannot be saved; leave out --debug or --checkpoint-dir"
+                    .into(),
+            );
+        }
+        let local = LocalSettings::read(&registry);
         Ok(Self {
             is_fault_tolerant,
+            is_encrypted: convoy_core::encryption::Settings::read(&registry).encrypt,
+            wants_stacks: local.stack_traces,
             criu: CheckpointSettings::read(&registry).criu,
             timeout: options.timeout.filter(|&seconds| seconds > 0),
-            sigkill_timeout: convoy_bootstrap::LocalSettings::read(&registry).sigkill_timeout,
+            sigkill_timeout: local.sigkill_timeout,
             allocation,
             policies,
             programs,

@@ -184,6 +184,8 @@ pub struct Options {
     pub stdin: StdinTarget,
     pub style: OutputStyle,
     pub timeout: Option<u32>,
+    /// The rank of `--debug`.
+    pub debugged_rank: Option<u32>,
     /// Whether a rank that a fault-tolerant job has outlived sets the exit status, as under Hydra.
     pub failed_ranks_set_status: bool,
     pub saving: SaveOptions,

@@ -1,6 +1,7 @@
 //! A Unix socket that carries framed messages in both directions.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use bytes::Bytes;
@@ -39,6 +40,12 @@ impl Channel {
         source: EventSource,
     ) -> io::Result<Self> {
         Self::new(socket, MAX_REQUEST).register(registry, source)
+    }
+
+    /// Returns the id of the process at the other end, if this process can see that one.
+    pub fn peer_pid(&self) -> Option<i32> {
+        let peer = convoy_core::shm::peer_credentials(self.socket.as_fd()).ok()?;
+        (peer.pid > 0).then_some(peer.pid)
     }
 
     pub fn send(&mut self, frame: Bytes) {

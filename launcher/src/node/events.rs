@@ -24,9 +24,11 @@ pub enum EventSource {
     Output(usize),
     Input(usize),
     AgentLink(usize),
+    Pmi(usize),
+    Pmix,
 }
 
-const KINDS: usize = 8;
+const KINDS: usize = 16;
 
 impl From<EventSource> for Token {
     fn from(source: EventSource) -> Self {
@@ -38,6 +40,8 @@ impl From<EventSource> for Token {
             EventSource::Output(index) => (4, index),
             EventSource::Input(index) => (5, index),
             EventSource::AgentLink(index) => (6, index),
+            EventSource::Pmi(index) => (7, index),
+            EventSource::Pmix => (8, 0),
         };
         Self(index * KINDS + kind)
     }
@@ -53,6 +57,8 @@ impl From<Token> for EventSource {
             4 => Self::Output(index),
             5 => Self::Input(index),
             6 => Self::AgentLink(index),
+            7 => Self::Pmi(index),
+            8 => Self::Pmix,
             _ => Self::MainLoop,
         }
     }

@@ -41,6 +41,7 @@ use crate::protocol::{
     DownMessage, Exit, Host, HostId, Launch, MPIEXEC_HOST, RemoteShell, Requester, ShellKind,
     UpMessage,
 };
+use crate::stack::Stop;
 
 pub struct Node {
     /// The messages from this node and its descendants in the tree, which the owner removes and
@@ -138,6 +139,13 @@ impl Node {
             (DownMessage::Fenced { round }, Some(ranks)) => {
                 ranks.complete_round(round, &mut self.reports)
             }
+            (DownMessage::AllEntries { round, entries }, Some(ranks)) => {
+                ranks.pmi.iter_mut().for_each(|pmi| pmi.end_barrier(round, &entries))
+            }
+            (DownMessage::GetStacks, Some(ranks)) => {
+                self.reports.push(UpMessage::Stacks(ranks.stacks()))
+            }
+            (DownMessage::Release, Some(ranks)) => ranks.release(),
             (DownMessage::Entry { host, key, entry }, Some(ranks)) if host == self.host.id => {
                 ranks.store_entry(key, entry)
             }
@@ -281,6 +289,11 @@ impl Node {
             (EventSource::Client(key), Some(ranks)) => ranks.serve(key, &mut self.reports),
             (EventSource::Output(key), Some(ranks)) => ranks.outputs.mark_ready(key),
             (EventSource::Input(index), Some(ranks)) => ranks.flush_input(index, &mut self.reports),
+            (EventSource::Pmi(index), Some(ranks)) => ranks.serve_pmi(index, &mut self.reports),
+            (EventSource::Pmix, Some(ranks)) => match ranks.start_pmix(self.poll.registry()) {
+                Ok(()) => ranks.serve_pmix(&mut self.reports),
+                Err(cause) => self.fail("cannot start a PMIx server", &cause),
+            },
             (EventSource::MainLoop, _) | (_, None) => {}
         }
     }
@@ -303,6 +316,11 @@ impl Node {
     fn reap(&mut self) {
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             let pid = pid.as_raw_nonzero().get();
+            // Only a thread that is traced is reported when it stops.
+            if let Some(ranks) = self.ranks.as_mut().filter(|_| status.stopped()) {
+                ranks.on_traced_stop(Stop::new(pid, status.as_raw()), &mut self.reports);
+                continue;
+            }
             let exit = match status.terminating_signal() {
                 Some(signal) => Exit::Signal(signal as u8),
                 None => Exit::Code(status.exit_status().unwrap_or(1) as u8),

@@ -28,6 +28,8 @@ struct Pipe {
     unsent_bytes: Vec<u8>,
     unfinished_line_deadline: Option<Instant>,
     is_in_ready_queue: bool,
+    /// Whether unfinished lines are forwarded at once, since they echo what a user types.
+    is_interactive: bool,
 }
 
 #[derive(Default)]
@@ -47,6 +49,7 @@ impl OutputPipes {
         rank: u32,
         stream: Stream,
         file: OwnedFd,
+        is_interactive: bool,
     ) -> io::Result<()> {
         let entry = self.pipes.vacant_entry();
         register_nonblocking(
@@ -62,6 +65,7 @@ impl OutputPipes {
             unsent_bytes: Vec::new(),
             unfinished_line_deadline: None,
             is_in_ready_queue: false,
+            is_interactive,
         });
         Ok(())
     }
@@ -171,7 +175,7 @@ impl Pipe {
             bytes = &bytes[newline + 1..];
         }
         self.unsent_bytes.extend_from_slice(bytes);
-        if self.unsent_bytes.len() > LONGEST_LINE {
+        if self.unsent_bytes.len() > LONGEST_LINE || self.is_interactive {
             self.forward(reports);
         } else if !bytes.is_empty() {
             self.unfinished_line_deadline

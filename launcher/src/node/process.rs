@@ -5,6 +5,7 @@
 
 use std::io::PipeWriter;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -31,6 +32,11 @@ pub struct RankProcess {
     pub rank: u32,
     pub app_number: u32,
     pub pid: i32,
+    /// The last process to have called `MPI_Init` as the rank, and its directory then. At first they
+    /// are those of the process that was started.
+    pub mpi_pid: i32,
+    pub directory: PathBuf,
+    pub has_reported_crash: bool,
     pub running: bool,
     /// Whether the process group may still have members. Once a group is empty its id may be
     /// reused, and must not be signalled.
@@ -53,6 +59,7 @@ impl RankProcess {
         rank: u32,
         app_number: u32,
         pid: i32,
+        directory: PathBuf,
         stdin: Option<OwnedFd>,
         lifeline: PipeWriter,
     ) -> Self {
@@ -60,6 +67,9 @@ impl RankProcess {
             rank,
             app_number,
             pid,
+            mpi_pid: pid,
+            directory,
+            has_reported_crash: false,
             running: true,
             group_alive: true,
             was_told_to_end: false,
@@ -71,6 +81,11 @@ impl RankProcess {
             has_all_input: false,
             _lifeline: lifeline,
         }
+    }
+
+    /// Returns the MPI process if it lives, and else the process that was started.
+    pub fn pid_to_inspect(&self) -> i32 {
+        if matches!(self.mpi_process, MpiProcess::Joined(_)) { self.mpi_pid } else { self.pid }
     }
 
     /// Signals the rank's process group. Signal 0 only checks whether the group still has members.

@@ -17,19 +17,25 @@ use convoy_topology::MemoryPolicy;
 use convoy_topology::cpus::Mask;
 use rustix::fs::{Access, access};
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
+use rustix::process::{
+    Resource, Rlimit, Signal, ioctl_tiocsctty, set_parent_process_death_signal, setrlimit, setsid,
+};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
+use rustix::termios::{OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
+use super::ranks::PmiAccess;
 use super::{limits, signals};
-use crate::abi::{self, variable_value};
+use crate::abi::{self, Substitution, variable_value};
 use crate::own_directory;
-use crate::protocol::{Host, Input, Launch, MPIEXEC_HOST, Program, UpMessage};
+use crate::protocol::{DebuggedRank, Host, Input, Launch, MPIEXEC_HOST, Program, UpMessage};
 use crate::text::matches_name;
 
 /// The exit statuses that a shell gives for a missing program and for one that it cannot run.
 const NOT_FOUND: u8 = 127;
 const NOT_EXECUTABLE: u8 = 126;
+
+const DEBUGGER: &str = "gdb";
+const DEBUGGER_OPTIONS: [&str; 3] = ["-quiet", "-return-child-result", "--args"];
 
 pub struct StartedProcess {
     pub pid: i32,
@@ -52,8 +58,9 @@ pub struct Spawner<'a> {
 
 /// A program that has been found on this host, with its directory and its environment.
 pub struct LocatedProgram {
-    file: PathBuf,
-    directory: PathBuf,
+    pub file: PathBuf,
+    pub directory: PathBuf,
+    pub may_load_other_mpi: bool,
     variables: Vec<(OsString, OsString)>,
     /// The variables of this process that its ranks do not inherit.
     removed_variables: Vec<OsString>,
@@ -84,17 +91,13 @@ impl Spawner<'_> {
             .find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok());
         match found {
             Some(file) => {
-                match abi::substitution_variables(
-                    &file,
-                    &program.command[1..],
-                    &directory,
-                    &variables,
-                ) {
-                    Ok(added) => {
+                match abi::substitute(&file, &program.command[1..], &directory, &variables) {
+                    Ok(Substitution { added, may_load_other_mpi }) => {
                         let variables = [variables, added].concat();
                         Ok(LocatedProgram {
                             file,
                             directory,
+                            may_load_other_mpi,
                             variables,
                             removed_variables: self.removed_variables(program),
                         })
@@ -182,9 +185,13 @@ impl Spawner<'_> {
         located: &LocatedProgram,
         rank: usize,
         local_rank: usize,
+        pmi: Option<PmiAccess>,
     ) -> Result<StartedProcess, UpMessage> {
-        self.try_start(located, rank, local_rank).map_err(|cause| {
+        self.try_start(located, rank, local_rank, pmi).map_err(|cause| {
             let (status, reason) = match cause.kind() {
+                io::ErrorKind::NotFound if self.debugging(rank).is_some() => {
+                    (NOT_FOUND, format!("--debug needs {DEBUGGER} there; install it"))
+                }
                 io::ErrorKind::NotFound => {
                     (NOT_FOUND, "its interpreter or loader is missing".into())
                 }
@@ -202,19 +209,31 @@ impl Spawner<'_> {
         })
     }
 
+    fn debugging(&self, rank: usize) -> Option<DebuggedRank> {
+        self.launch.debugged.filter(|debugged| debugged.rank as usize == rank)
+    }
+
     fn try_start(
         &self,
         located: &LocatedProgram,
         rank: usize,
         local_rank: usize,
+        pmi: Option<PmiAccess>,
     ) -> io::Result<StartedProcess> {
         let plan = &self.launch.ranks[rank];
         let words = &self.launch.programs[plan.program as usize].command;
-        let mut command = Command::new(&located.file);
-        command.arg0(&words[0]).args(&words[1..]).current_dir(&located.directory);
+        let debugging = self.debugging(rank);
+        let mut command = Command::new(debugging.map_or(&*located.file, |_| Path::new(DEBUGGER)));
+        match debugging {
+            Some(_) => command.args(DEBUGGER_OPTIONS).arg(&located.file),
+            None => command.arg0(&words[0]),
+        };
+        command.args(&words[1..]).current_dir(&located.directory);
         for name in &located.removed_variables {
             command.env_remove(name);
         }
+        // The program's own variables come later, and so win.
+        command.envs(pmi.iter().flat_map(|pmi| pmi.variables.clone()));
         command.envs(located.variables.iter().map(|(name, value)| (name, value)));
         command.env(AGENT_VARIABLE, self.agent_address);
         let numbers: [(&[&str], usize); 5] = [
@@ -240,6 +259,17 @@ impl Spawner<'_> {
             Input::Forwarded => Stdio::piped(),
         });
 
+        let window = debugging.and_then(|debugged| debugged.terminal);
+        let (stdout, keyboard) = match window {
+            Some(window) => {
+                give_terminal(&mut command, window).map(|(out, keys)| (out, Some(keys)))?
+            }
+            None => {
+                command.process_group(0);
+                (stdout, None)
+            }
+        };
+
         let (lifeline_reader, lifeline) = io::pipe()?;
         let (mask, limit) = (Mask::of(&plan.cpus), self.descriptor_limit);
         let ignored_signal = self.launch.ignored_signal;
@@ -248,6 +278,9 @@ impl Spawner<'_> {
             signals::reset_in_child(ignored_signal);
             arm_lifeline(lifeline_reader.as_fd(), -(std::process::id() as i32))?;
             fcntl_setfd(&lifeline_reader, FdFlags::empty())?;
+            if let Some(pmi) = &pmi {
+                fcntl_setfd(&pmi.socket, FdFlags::empty())?;
+            }
             // The parent-death signal covers a program that closes the descriptors it inherits.
             set_parent_process_death_signal(Some(Signal::KILL))?;
             setrlimit(Resource::Nofile, limit)?;
@@ -257,10 +290,10 @@ impl Spawner<'_> {
             mask.bind()
         };
         // SAFETY: `prepare` only makes system calls, and allocates nothing.
-        let child = unsafe { command.process_group(0).pre_exec(prepare) }.spawn()?;
+        let child = unsafe { command.pre_exec(prepare) }.spawn()?;
         Ok(StartedProcess {
             pid: child.id() as i32,
-            stdin: child.stdin.map(Into::into),
+            stdin: keyboard.or(child.stdin.map(Into::into)),
             stdout,
             stderr,
             lifeline,
@@ -272,13 +305,33 @@ fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
 }
 
-/// Opens a pseudo-terminal to use like a [`pipe`]. Every language's runtime flushes each line that
-/// is written to a terminal.
-fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+/// Returns this process's end of a new pseudo-terminal, and then the child's.
+fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let ours = openpt(flags)?;
     unlockpt(&ours)?;
     let theirs = ioctl_tiocgptpeer(&ours, flags)?;
+    Ok((ours, theirs))
+}
+
+/// Gives a command a controlling terminal. Returns where to read its output, and where to type.
+fn give_terminal(
+    command: &mut Command,
+    (rows, columns): (u16, u16),
+) -> io::Result<(OwnedFd, OwnedFd)> {
+    let (ours, theirs) = open_terminal()?;
+    tcsetwinsize(&ours, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })?;
+    command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
+    let take_control = || Ok(setsid().and_then(|_| ioctl_tiocsctty(rustix::stdio::stdin()))?);
+    // SAFETY: `take_control` only makes system calls, and allocates nothing.
+    unsafe { command.pre_exec(take_control) };
+    Ok((ours.try_clone()?, ours))
+}
+
+/// Opens a pseudo-terminal to use like a [`pipe`]. Every language's runtime flushes each line that
+/// is written to a terminal.
+fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (ours, theirs) = open_terminal()?;
     let mut modes = tcgetattr(&theirs)?;
     modes.make_raw();
     tcsetattr(&theirs, OptionalActions::Now, &modes)?;

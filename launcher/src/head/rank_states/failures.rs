@@ -21,6 +21,8 @@ impl RankStates {
         if self.on_death != OnDeath::GoOnSilently {
             self.actions.push(Action::Warn(format!("the job goes on, although {cause}")));
         }
+        // The other ranks are told no stack.
+        let cause = cause.lines().next().unwrap_or_default().to_owned();
         self.actions.push(Action::AnnounceFailure { ranks, cause });
         self.put_for_failed_ranks();
     }

@@ -4,17 +4,16 @@
 //! report of what it waits for. A modex round is one exchange of entries: a rank's Nth put belongs
 //! to round N.
 
+mod description;
 mod failures;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use bytes::Bytes;
 use convoy_bootstrap::abort_status;
-use convoy_bootstrap::report::{self, Rank, State};
 use convoy_bootstrap::wire::FailureCause;
-use convoy_core::stall::Stall;
 
-use super::modex::{ModexStore, ModexWait};
+use super::modex::ModexStore;
 use crate::node::signals;
 use crate::protocol::{EntryKey, Exit, HostId, Launch, RankEvent};
 
@@ -66,10 +65,10 @@ enum EndCause {
     Other,
 }
 
-/// A rank that has joined, and its version of the ranks' protocol.
+/// A rank that has joined, and its version of the ranks' protocol. Another MPI library has none.
 #[derive(Clone, Copy)]
 struct Join {
-    version: u32,
+    version: Option<u32>,
     rank: u32,
 }
 
@@ -97,6 +96,9 @@ pub struct RankStates {
     host_names: Vec<String>,
     hosts: Vec<HostId>,
     phases: Vec<Phase>,
+    pub pids: Vec<Option<u32>>,
+    /// The ranks that have crashed and not yet exited, each with its stack if that is known.
+    crashes: BTreeMap<u32, Option<String>>,
     /// How many MPI programs have joined as each rank. A script may run several, one after another.
     join_counts: Vec<usize>,
     /// The first join of each of those programs.
@@ -125,6 +127,7 @@ impl RankStates {
         self.host_names.clone_from(&launch.host_names);
         self.hosts = launch.ranks.iter().map(|plan| plan.host).collect();
         self.phases = vec![Phase::Started; self.hosts.len()];
+        self.pids = vec![None; self.hosts.len()];
         self.join_counts = vec![0; self.hosts.len()];
         self.modex = ModexStore::new(self.hosts.len());
     }
@@ -147,34 +150,6 @@ impl RankStates {
 
     pub fn size(&self) -> usize {
         self.hosts.len()
-    }
-
-    /// Describes what every rank is doing.
-    pub fn report(&self, stalls: &BTreeMap<u32, Stall>) -> String {
-        let waits = self.modex.waits();
-        let state = |rank: usize| match (stalls.get(&(rank as u32)), self.phases[rank]) {
-            (Some(stall), _) => State::Stalled(stall),
-            (_, Phase::Started) => State::Other("before MPI_Init"),
-            (_, Phase::Joined) if waits.contains_key(&(rank as u32)) => match waits[&(rank as u32)]
-            {
-                ModexWait::Fence => {
-                    State::Other("in MPI_Init or a session, waiting for all ranks to start")
-                }
-                ModexWait::EntryOf(peer) => State::AwaitsStartOf(peer),
-            },
-            (_, Phase::Joined) => {
-                State::Other("not blocked in MPI (computing, polling or communicating)")
-            }
-            (_, Phase::Aborted) => State::Other("aborting"),
-            (_, Phase::Leaving | Phase::Closing) => State::Other("in MPI_Finalize"),
-            (_, Phase::Failed) => State::Other("failed"),
-            (_, Phase::Finalized) => State::Other("after MPI_Finalize"),
-            (_, Phase::Idle) => State::Other("outside MPI, with no session open"),
-            (_, Phase::Exited) => State::Exited,
-        };
-        let host = |rank: usize| &self.host_names[self.hosts[rank] as usize];
-        let ranks = (0..self.size()).map(|rank| Rank { host: host(rank), state: state(rank) });
-        report::render(&Vec::from_iter(ranks))
     }
 
     pub fn is_ending(&self) -> bool {
@@ -237,8 +212,13 @@ impl RankStates {
             _ if phase == Phase::Failed => {}
             RankEvent::Joined { version } => {
                 self.set_phase(rank, Phase::Joined);
-                self.check_version(Join { version, rank });
+                self.check_version(Join { version: Some(version), rank });
             }
+            RankEvent::JoinedOnOtherLibrary { .. } => {
+                self.set_phase(rank, Phase::Joined);
+                self.check_version(Join { version: None, rank });
+            }
+            RankEvent::Crashed(stack) => drop(self.crashes.insert(rank, stack)),
             RankEvent::Idle(false) => self.set_phase(rank, Phase::Joined),
             RankEvent::Idle(true) => self.set_phase(rank, Phase::Idle),
             RankEvent::Leaving => self.set_phase(rank, Phase::Leaving),
@@ -272,8 +252,12 @@ impl RankStates {
                 self.on_abort(status, message);
             }
             RankEvent::DisconnectedWithoutFinalize => {
-                let who = self.describe_rank(rank);
-                self.on_death(vec![rank], 1, format!("{who} ended without calling MPI_Finalize"));
+                let (who, crash) = (self.describe_rank(rank), self.describe_crash(rank));
+                self.on_death(
+                    vec![rank],
+                    1,
+                    format!("{who} ended without calling MPI_Finalize{crash}"),
+                );
             }
             RankEvent::Exited { exit, was_told_to_end } => {
                 self.set_phase(rank, Phase::Exited);
@@ -314,15 +298,37 @@ impl RankStates {
         if first.version != join.version {
             let (old, new) =
                 if join.version < first.version { (join, first) } else { (first, join) };
-            let message = format!(
-                "the program of {} contains an older release of Convoy (protocol {}), so it cannot \
-                 communicate with {} (protocol {}): build it again",
-                self.describe_rank(old.rank),
-                old.version,
-                self.describe_rank(new.rank),
-                new.version
-            );
+            let (older, newer) = (self.describe_rank(old.rank), self.describe_rank(new.rank));
+            let message = match old.version.zip(new.version) {
+                Some((old, new)) => format!(
+                    "the program of {older} contains an older release of Convoy (protocol {old}), so \
+                     it cannot communicate with {newer} (protocol {new}): build it again"
+                ),
+                None => format!(
+                    "{older} runs on another MPI library, so it cannot communicate with {newer}, \
+                     which runs on Convoy: give --abi"
+                ),
+            };
             self.fail(1, message);
+        }
+    }
+
+    /// Returns the entries of a round that has just ended, if the ranks' library needs them all.
+    pub fn entries_for_other_library(&self, round: u32) -> Option<Vec<Bytes>> {
+        self.first_joins.last()?.version.is_none().then(|| self.modex.entries_of(round))
+    }
+
+    /// Whether a rank has joined, or has exited without joining.
+    pub fn has_arrived(&self, rank: u32) -> bool {
+        self.phases.get(rank as usize).is_some_and(|&phase| phase != Phase::Started)
+    }
+
+    /// Returns the lines that follow the news of a rank's death.
+    fn describe_crash(&mut self, rank: u32) -> String {
+        match self.crashes.remove(&rank) {
+            Some(Some(stack)) => format!("\n  rank {rank}: {stack}"),
+            Some(None) => "\n  to see where, give --get-stack-traces".into(),
+            None => String::new(),
         }
     }
 
@@ -352,7 +358,7 @@ impl RankStates {
     }
 
     fn on_exit(&mut self, rank: u32, phase: Phase, exit: Exit, was_told_to_end: bool) {
-        let who = self.describe_rank(rank);
+        let (who, crash) = (self.describe_rank(rank), self.describe_crash(rank));
         let (status, what) = match exit {
             Exit::Code(code) => (code, format!("{who} exited with status {code}")),
             Exit::Signal(signal) => (
@@ -366,10 +372,11 @@ impl RankStates {
                 self.has_survivor = true
             }
             (Phase::Aborted | Phase::Exited | Phase::Failed, _) => {}
-            (Phase::Started | Phase::Idle, _) => self.on_death(vec![rank], status, what),
+            (Phase::Started | Phase::Idle, _) => self.on_death(vec![rank], status, what + &crash),
             (Phase::Finalized, _) => {
                 if matches!(exit, Exit::Signal(_)) && !self.is_ending() {
-                    self.actions.push(Action::PrintMessage(format!("{what}, after MPI_Finalize")));
+                    self.actions
+                        .push(Action::PrintMessage(format!("{what}, after MPI_Finalize{crash}")));
                 }
                 let is_tolerated =
                     matches!(exit, Exit::Signal(_)) && self.on_death != OnDeath::EndJob;
@@ -386,7 +393,7 @@ impl RankStates {
                 } else {
                     ""
                 };
-                self.on_death(vec![rank], status.max(1), format!("{what}{detail}"));
+                self.on_death(vec![rank], status.max(1), format!("{what}{detail}{crash}"));
             }
         }
         if self.phases[rank as usize] == Phase::Exited {

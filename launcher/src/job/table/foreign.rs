@@ -9,9 +9,9 @@ pub const IGNORED: &[Row] = rows! { Ignored:
         "These trace another launcher's own work. What a failing remote shell says is always shown.";
     "--no-aggregate-help" "" "It only repeats warnings for each rank.";
     "--noprefix --no-app-prefix" "" "Search paths are changed only by `--prefix`.";
-    "--pmix-prefix --app-pmix-prefix" "DIR" "Mpiexec uses no PMIx.";
+    "--pmix-prefix --app-pmix-prefix" "DIR" "`CONVOY_PMIX_LIBRARY` names the PMIx library.";
     "--novm --hetero-nodes --do-not-resolve --use-regexp --fwd-mpirun-port --set-sid" ""
-        "These tune Open MPI's daemons. Each of Convoy's agents reads its own host, and opens no port.";
+        "These tune Open MPI's daemons. Each of Convoy's agents reads its own host, and opens no port to the network.";
     "--personality" "NAME" "Mpiexec takes every launcher's options.";
     "--tmpdir" "DIR" "A job has no session directory.";
     "--stream-buffering" "MODE" "It changes only when output shows.";
@@ -43,10 +43,10 @@ pub const REFUSED: &[Row] = rows! { Refused:
     "--xml --xml-file" "" "Use `--tag-output` or `--output-filename`.";
     "| -output-from" "" "Use `-outfile-pattern out.%r`, and read that rank's file.";
     "--xterm" "" "Start those ranks as a program of their own: `-n 1 xterm -e ./app : -n 3 ./app`.";
-    "--debug --debugger --tv | -gdb -gdba -gdb-args -tva -idb -ddt" ""
-        "Start the ranks under the debugger, as in `-n 2 xterm -e gdb ./app`, or ask `convoy why`.";
+    "--debugger --tv | -gdb -gdba -gdb-args -tva -idb -ddt" ""
+        "Give `--debug RANK`, or start mpiexec under a parallel debugger, which finds the ranks through MPIR.";
     "--stop-on-exec --stop-in-init --stop-in-app --output-proctable" ""
-        "Have a wrapper script print its process id, and wait for the debugger.";
+        "Give `--debug RANK`, or start mpiexec under a debugger that speaks MPIR. `convoy why` shows process ids.";
     "| -gtool -gtoolfile" "" "Put the tool's command before the program, with `:` between the ranks that differ.";
     "| -aps -mps -trace-imbalance -trace-collectives -trace-pt2pt" "" "Use `--profile FILE.html` or `--trace FILE.json`.";
     "--continuous --max-restarts" ""

@@ -182,7 +182,7 @@ pub const REPORTS: &[Row] = obeyed! {
         |o, _| set_mca_parameter(o, "btl_base_report", "true");
     "--report-pid" "FILE" "Write mpiexec's process id to a file, to standard output (`-`) or to standard error (`+`)."
         |o, v| o.display.pid_file = Some(v[0].clone().into());
-    "--get-stack-traces --report-state-on-timeout" "" "At the time limit, show what each rank waits for, as `convoy why` does. This is the default. It shows no stacks."
+    "--report-state-on-timeout" "" "At the time limit, show what each rank waits for, as `convoy why` does. This is the default."
         |_, _| {};
 };
 
@@ -193,6 +193,10 @@ pub const TOOLS: &[Row] = obeyed! {
         |o, v| set_mca_parameter(o, "mpi_trace", &absolute_output_path(&v[0])?);
     "--check | -check-mpi" "" "End the job at a mistake in its use of MPI, and name the ranks and calls."
         |o, _| set_mca_parameter(o, "mpi_check", "1");
+    "--get-stack-traces" "" "Show the ranks' stacks at the time limit, and that of a rank that crashes."
+        |o, _| set_mca_parameter(o, "odls_base_stack_traces", "1");
+    "--debug" "RANK" "Run this rank under gdb, on the terminal."
+        |o, v| o.debugged_rank = Some(parse_count(as_utf8(&v[0])?, 0)?);
     "--exec-agent" "COMMAND" "Run each rank under this command."
         |o, v| o.wrapper = shell::split(as_utf8(&v[0])?)?;
 };

@@ -3,6 +3,8 @@
 //! `index` is a rank's position among those of this host. A wrapper is a program, such as a script,
 //! that is started as a rank and runs the MPI process.
 
+mod foreign;
+mod inspection;
 mod requests;
 mod saving;
 
@@ -17,6 +19,8 @@ use convoy_core::ft::{CommName, Notice};
 use mio::{Interest, Registry};
 use rustix::process::Rlimit;
 
+pub(super) use self::foreign::PmiAccess;
+use self::foreign::{PmiServers, pmi_job};
 use super::clients::Clients;
 use super::events::{EventSource, register_nonblocking};
 use super::limits;
@@ -28,6 +32,7 @@ use super::signals::DUPLICATE_SIGNAL_WINDOW;
 use super::spawn::Spawner;
 use super::version3::{self, FullModex};
 use crate::protocol::{Exit, Host, Launch, RankEvent, Requester, Stream, UpMessage};
+use crate::stack::Tracer;
 
 /// How long the ranks' background processes may go on writing, once all the ranks have exited.
 const BACKGROUND_OUTPUT_GRACE: Duration = Duration::from_secs(1);
@@ -35,6 +40,11 @@ const BACKGROUND_OUTPUT_GRACE: Duration = Duration::from_secs(1);
 pub struct LocalRanks {
     pub outputs: OutputPipes,
     pub clients: Clients,
+    pub pmi: Option<PmiServers>,
+    tracer: Tracer,
+    watches_ranks: bool,
+    /// The welcomes that are held back for a debugger, each with its rank's index.
+    held_welcomes: Option<Vec<(usize, Welcome)>>,
     /// The processes, in order of rank.
     processes: Vec<RankProcess>,
     running: usize,
@@ -67,6 +77,10 @@ impl LocalRanks {
         Ok(Self {
             outputs: OutputPipes::default(),
             clients: Clients::listen(registry, launch.ranks.len())?,
+            pmi: None,
+            tracer: Tracer::default(),
+            watches_ranks: launch.watches_ranks,
+            held_welcomes: launch.holds_ranks.then(Vec::new),
             processes: Vec::new(),
             running: 0,
             welcome: welcome(launch, host),
@@ -113,9 +127,15 @@ impl LocalRanks {
             let Ok(located) = located.map_err(|failure| reports.push(failure)) else {
                 return Ok(());
             };
+            if located.may_load_other_mpi && self.pmi.is_none() {
+                let job = pmi_job(launch, host, self.welcome.hosts.clone());
+                self.pmi = Some(PmiServers::new(registry, job, launch)?);
+            }
             for &(rank, _) in group {
                 let index = self.processes.len();
-                let started = spawner.start(&located, rank, index);
+                let pmi = self.pmi.as_mut().filter(|_| located.may_load_other_mpi);
+                let pmi = pmi.map(|servers| servers.admit(registry, index)).transpose()?;
+                let started = spawner.start(&located, rank, index, pmi);
                 let Ok(started) = started.map_err(|failure| reports.push(failure)) else {
                     return Ok(());
                 };
@@ -132,12 +152,19 @@ impl LocalRanks {
                     rank,
                     launch.programs[program as usize].app_number.unwrap_or(program),
                     started.pid,
+                    located.directory.clone(),
                     started.stdin,
                     started.lifeline,
                 ));
                 self.running += 1;
-                self.outputs.add(registry, rank, Stream::Out, started.stdout)?;
-                self.outputs.add(registry, rank, Stream::Err, started.stderr)?;
+                reports.push(UpMessage::Process {
+                    rank,
+                    pid: started.pid,
+                    program: located.file.clone(),
+                });
+                let is_interactive = launch.debugged.is_some_and(|it| it.rank == rank);
+                self.outputs.add(registry, rank, Stream::Out, started.stdout, is_interactive)?;
+                self.outputs.add(registry, rank, Stream::Err, started.stderr, is_interactive)?;
             }
         }
         Ok(())
@@ -204,6 +231,9 @@ impl LocalRanks {
             return;
         };
         self.drain_requests(index, reports);
+        self.serve_pmi(index, reports);
+        self.serve_pmix(reports);
+        self.report_core(index, exit, reports);
         let process = &mut self.processes[index];
         process.running = false;
         process.signal(0);

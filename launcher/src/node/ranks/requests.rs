@@ -23,7 +23,10 @@ const SHORT_WRAPPER_GRACE: Duration = Duration::from_millis(300);
 
 impl LocalRanks {
     pub fn send_to_all(&mut self, reply: &Reply) {
-        self.send(0..self.processes.len(), reply);
+        // A rank that is held expects nothing but its welcome.
+        if self.held_welcomes.is_none() {
+            self.send(0..self.processes.len(), reply);
+        }
     }
 
     pub fn notify(&mut self, notice: Notice) {
@@ -147,14 +150,30 @@ impl LocalRanks {
                 process.join_count += 1;
                 (process.mpi_process, process.is_idle) = (MpiProcess::Joined(key), false);
                 self.clients.note_join(key, index, version);
-                reports.push(UpMessage::Rank(rank, RankEvent::Joined { version }));
                 let app_number = process.app_number;
+                if let Some(pid) = self.clients.connections[key].channel.peer_pid() {
+                    self.note_mpi_pid(index, pid, reports);
+                }
+                reports.push(UpMessage::Rank(rank, RankEvent::Joined { version }));
                 let welcome = Welcome { id, app_number, parent_port, ..self.welcome.clone() };
-                self.send([index], &Reply::Welcome(welcome));
-                for notice in self.failures.clone() {
-                    self.send([index], &Reply::Notice(notice));
+                match &mut self.held_welcomes {
+                    Some(held) => held.push((index, welcome)),
+                    None => self.send_welcome(index, welcome),
                 }
             }
+        }
+    }
+
+    fn send_welcome(&mut self, index: usize, welcome: Welcome) {
+        self.send([index], &Reply::Welcome(welcome));
+        for notice in self.failures.clone() {
+            self.send([index], &Reply::Notice(notice));
+        }
+    }
+
+    pub fn release(&mut self) {
+        for (index, welcome) in self.held_welcomes.take().unwrap_or_default() {
+            self.send_welcome(index, welcome);
         }
     }
 

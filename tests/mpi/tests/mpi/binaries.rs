@@ -137,17 +137,18 @@ fn mpi_is_found_behind_another_library() {
 }
 
 #[test]
-fn a_script_that_drops_the_auditor_stops_and_names_the_flag() {
+fn a_script_that_drops_the_auditor_is_told_that_it_is_not_on_convoy() {
     require_peers!();
+    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
     for peer in ["mpich", "openmpi"] {
         let text = format!(
             "peer_cc {peer} $REPOSITORY/tests/c/peers.c -o program
             echo 'unset LD_AUDIT; ./program everything' >script
             if mpiexec -n 2 sh script >said 2>&1; then exit 1; fi
-            grep -q -e 'give-mpiexec--abi={peer}' said || cat said
+            grep -q 'running on another MPI library than Convoy' said || cat said
             mpiexec -n 2 --abi {peer} sh script"
         );
-        script(&text).run().passes(2);
+        script(&text).run_on_cluster(1).passes(2);
     }
 }
 

@@ -1,9 +1,6 @@
 //! Jobs that are saved by the real CRIU, and resumed.
 
-use std::process::Command;
-use std::sync::LazyLock;
-
-use crate::harness::Script;
+use crate::harness::{Script, criu};
 
 /// `job` starts a command in the background. `advances` waits for 20 more rounds of the case `counts`,
 /// and `finish` ends it and checks that the file `rounds` has each round once.
@@ -20,11 +17,7 @@ const PRELUDE: &str = r#"source "$REPOSITORY/ci/links.sh"
     "#;
 
 fn script(text: &str) -> Script {
-    static CRIU: LazyLock<String> = LazyLock::new(|| {
-        let install = concat!(env!("CARGO_MANIFEST_DIR"), "/../../ci/install-criu");
-        String::from_utf8(Command::new(install).output().unwrap().stdout).unwrap()
-    });
-    Script::new(format!("export CONVOY_MCA_checkpoint_criu={}\n{PRELUDE}{text}", *CRIU))
+    Script::new(format!("export CONVOY_MCA_checkpoint_criu={}\n{PRELUDE}{text}", criu()))
         .program("saved")
 }
 

@@ -108,13 +108,13 @@ fn what_cannot_be_proved_is_a_warning_and_kills_nothing() {
 fn a_slow_job_can_be_asked_why_and_is_left_alone() {
     let text = r#"mpiexec -n 3 ./stuck one_is_slow & job=$!
         listed() { [[ $(convoy ps) =~ \ $job\ +3\ +2\ .*one_is_slow ]]; }; eventually listed
-        convoy why $job | sed "s/ on $(uname -n)//; s/$job/N/"
+        convoy why $job | sed "s/ on $(uname -n)//; s/$job/N/; /pids* /s/[-0-9,]\+/N/"
         if convoy why 0 2>complaint; then exit 1; fi; grep -q 'no such job' complaint
         sleep 1; touch go; wait $job"#;
     script(text).run().prints(
         "job N: ./stuck one_is_slow\n  \
-         rank 0: not blocked in MPI (computing, polling or communicating)\n  \
-         ranks 1-2: in MPI_Barrier\n      waiting in a collective on MPI_COMM_WORLD\n\
+         rank 0: not blocked in MPI (computing, polling or communicating)\n      pid N\n  \
+         ranks 1-2: in MPI_Barrier\n      waiting in a collective on MPI_COMM_WORLD\n      pids N\n\
          passed\npassed\npassed\n",
     );
 }

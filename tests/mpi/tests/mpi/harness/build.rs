@@ -20,6 +20,15 @@ pub fn prefix() -> &'static Path {
     &PREFIX
 }
 
+/// Returns the path of CRIU, which is installed the first time that it is asked for.
+pub fn criu() -> &'static str {
+    static CRIU: LazyLock<String> = LazyLock::new(|| {
+        let output = Command::new(format!("{REPOSITORY}/ci/install-criu")).output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    });
+    CRIU.trim()
+}
+
 /// Compiles `tests/c/NAME.c`, or else `NAME.cpp`, the first time that it is asked for.
 pub fn program(name: &'static str) -> PathBuf {
     static BUILT: Mutex<BTreeMap<&str, Arc<OnceLock<PathBuf>>>> = Mutex::new(BTreeMap::new());

@@ -9,8 +9,9 @@ mod outcome;
 pub mod peers;
 mod script;
 
-pub use build::prefix;
+pub use build::{criu, prefix};
 pub use job::{FABRICS, Job};
+pub use outcome::Outcome;
 pub use script::{Script, is_installed};
 
 /// Declares a test for each `case on ranks` of a program, which must pass on every fabric.

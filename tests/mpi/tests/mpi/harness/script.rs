@@ -45,8 +45,13 @@ impl Script {
 
     /// Runs it on `node0` of a new cluster, which needs root.
     pub fn run_on_cluster(self, nodes: u32) -> Outcome {
+        self.run_on_cluster_with(&["--nodes", &nodes.to_string()])
+    }
+
+    /// The options are those of `ci/test-cluster`.
+    pub fn run_on_cluster_with(self, options: &[&str]) -> Outcome {
         let cluster = format!("{REPOSITORY}/ci/test-cluster");
-        Outcome::of(&mut self.command(&[&cluster, "--nodes", &nodes.to_string()]))
+        Outcome::of(&mut self.command(&[&[&*cluster], options].concat()))
     }
 
     fn command(&self, wrapper: &[&str]) -> Command {

@@ -1,0 +1,37 @@
+//! Serves the ranks of a program that runs on another MPI library, such as a container's own.
+//!
+//! MPICH and Intel MPI speak PMI-1 or PMI-2 on a socket that they inherit. Open MPI speaks PMIx,
+//! which a helper process serves. Either way, a barrier is a round of the modex after which every
+//! host gets every entry.
+
+mod command;
+pub mod pmix;
+mod server;
+
+pub use command::{Command, Reader};
+pub use server::{Outcome, PmiJob, Server};
+
+/// The variable that names a rank's socket.
+pub const SOCKET_VARIABLE: &str = "PMI_FD";
+
+/// What a rank has done, in any of the protocols.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub enum Event {
+    /// The text names the protocol.
+    Joined(String),
+    /// The rank waits in a barrier, and publishes these bytes.
+    Fence(bytes::Bytes),
+    Finalized,
+    Aborted {
+        status: i32,
+        message: String,
+    },
+}
+
+/// Explains a request that no server here has, such as a spawn or a name's publication.
+fn unserved(request: &str) -> String {
+    format!(
+        "made the request {request}, which mpiexec serves only for programs that run on Convoy; give \
+         --abi, or use that library's own launcher"
+    )
+}

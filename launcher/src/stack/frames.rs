@@ -1,0 +1,77 @@
+//! Words a stack from the point of view of the program's author.
+
+use std::collections::BTreeSet;
+
+/// How the names of the libraries begin whose insides tell that author nothing.
+const RUNTIME_LIBRARIES: &str = "libmpi libconvoy libfabric libibverbs ld- libc. libc- libm. \
+    libm- libpthread libgcc_s libstdc++ libgfortran libgomp libomp libiomp";
+/// The same for code that is linked or inlined into a program.
+const RUNTIME_FUNCTIONS: &str =
+    "std:: core:: alloc:: convoy:: convoy_ mio:: rustix:: __rust _start";
+/// The frames outside these are the same in every program.
+const MAIN_FUNCTIONS: [&str; 2] = ["main", "MAIN__"];
+const FRAMES_SHOWN: usize = 16;
+const MAX_NAME_CHARS: usize = 120;
+
+#[derive(Clone, PartialEq)]
+pub struct Frame {
+    /// The function, or the file's name if that has no symbol for it.
+    pub function: String,
+    /// The source file and the line, as in `solver.c:88`.
+    pub line: Option<String>,
+    pub is_runtime: bool,
+}
+
+pub fn is_runtime_library(file_name: &str) -> bool {
+    RUNTIME_LIBRARIES.split(' ').any(|start| file_name.starts_with(start))
+}
+
+pub fn is_runtime_function(name: &str) -> bool {
+    RUNTIME_FUNCTIONS.split(' ').any(|start| name.trim_start_matches('<').starts_with(start))
+}
+
+/// Describes the threads that are in the program's code, or else the first. Convoy's own threads
+/// and OpenMP's idle ones are thus left out.
+pub fn describe_threads(threads: Vec<Vec<Frame>>) -> Vec<String> {
+    let is_in_program = |frames: &&Vec<Frame>| frames.iter().any(|frame| !frame.is_runtime);
+    let first = threads.first().filter(|_| !threads.iter().any(|it| is_in_program(&it)));
+    let shown = threads.iter().filter(is_in_program).chain(first);
+    BTreeSet::from_iter(shown.map(|frames| describe(frames))).into_iter().collect()
+}
+
+/// Returns a line such as `solver.c:88 in MPI_Allreduce`, and then one for each of the program's
+/// frames. `frames` has the innermost first.
+pub fn describe(frames: &[Frame]) -> String {
+    let is_own = |frame: &Frame| !frame.is_runtime;
+    let with_line = frames.iter().position(|frame| is_own(frame) && frame.line.is_some());
+    let Some(caller) = with_line.or_else(|| frames.iter().position(is_own)) else {
+        return format!("in {}", frames.first().map_or("??".into(), name));
+    };
+    let callee = name(&frames[caller.saturating_sub(1)]);
+    let headline = match &frames[caller].line {
+        Some(line) => format!("{line} in {callee}"),
+        None => format!("in {callee}"),
+    };
+    let main = frames.iter().position(|frame| MAIN_FUNCTIONS.contains(&&*frame.function));
+    let mut own = Vec::from_iter(
+        frames[..main.map_or(frames.len(), |it| it + 1)].iter().filter(|it| is_own(it)),
+    );
+    own.dedup();
+    let mut lines = vec![headline];
+    lines.extend(own.iter().take(FRAMES_SHOWN).map(|frame| match &frame.line {
+        Some(line) => format!("{} at {line}", name(frame)),
+        None => name(frame),
+    }));
+    lines.extend((own.len() > FRAMES_SHOWN).then(|| "...".into()));
+    let printable = |line: String| line.replace(char::is_control, "?");
+    Vec::from_iter(lines.into_iter().map(printable)).join("\n      ")
+}
+
+/// Each `MPI_` function is also called `PMPI_`, and the linker may keep only that name.
+fn name(frame: &Frame) -> String {
+    let name = frame
+        .function
+        .strip_prefix(['P', 'p'])
+        .filter(|it| it.starts_with("MPI_") || it.starts_with("mpi_"));
+    name.unwrap_or(&frame.function).chars().take(MAX_NAME_CHARS).collect()
+}
