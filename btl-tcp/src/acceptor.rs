@@ -7,10 +7,10 @@ use convoy_core::peer::ProcTable;
 use mio::net::TcpListener;
 use slab::Slab;
 
+use crate::authentication::ReceivedHello;
+use crate::channel::Channel;
 use crate::endpoints::{Endpoints, MAX_LANES};
-use crate::handshake::{
-    Challenge, Hello, Message, MessageReader, Response, StreamState, fresh_nonce,
-};
+use crate::handshake::{Challenge, Hello, Message, MessageReader, Response, StreamState};
 use crate::resources::{EventSource, SharedResources};
 use crate::socket::Socket;
 
@@ -41,7 +41,7 @@ struct SentChallenge {
 
 /// An incoming connection that is not authenticated yet.
 struct Client {
-    socket: Socket,
+    channel: Channel,
     reader: MessageReader,
     /// The client's number in order of arrival.
     arrival: u64,
@@ -51,7 +51,7 @@ struct Client {
 /// An incoming connection whose client has proved that it is the peer of `endpoint`.
 pub struct AuthenticatedClient {
     pub endpoint: usize,
-    pub socket: Socket,
+    pub channel: Channel,
     pub stream_state: StreamState,
 }
 
@@ -122,8 +122,8 @@ impl Acceptor {
             return;
         }
         self.arrivals += 1;
-        let reader = MessageReader::default();
-        self.clients.insert(Client { socket, reader, arrival: self.arrivals, challenge: None });
+        let (channel, reader) = (socket.into(), MessageReader::default());
+        self.clients.insert(Client { channel, reader, arrival: self.arrivals, challenge: None });
         self.read_hello(key, endpoints, proc_table, resources);
         self.enforce_limit(Phase::AwaitingHello, MAX_AWAITING_HELLO, resources);
     }
@@ -181,12 +181,12 @@ impl Acceptor {
     ) -> Option<AuthenticatedClient> {
         let client = self.clients.get_mut(key)?;
         let &SentChallenge { endpoint, generation, expected_proof } = client.challenge.as_ref()?;
-        match client.reader.receive(&client.socket) {
+        match client.reader.receive(&mut client.channel) {
             Ok(Response { proof, stream_state })
                 if expected_proof == proof && endpoints[endpoint].generation == generation =>
             {
-                let socket = self.clients.remove(key).socket;
-                return Some(AuthenticatedClient { endpoint, socket, stream_state });
+                let channel = self.clients.remove(key).channel;
+                return Some(AuthenticatedClient { endpoint, channel, stream_state });
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             _ => self.drop_client(key, resources),
@@ -212,23 +212,24 @@ impl Client {
         endpoints: &mut Endpoints,
         proc_table: &ProcTable,
     ) -> io::Result<SentChallenge> {
-        let hello: Hello = self.reader.receive(&self.socket)?;
+        let mode = endpoints.keyring.mode;
+        let received = ReceivedHello::<Hello>::read(&mut self.reader, &mut self.channel, mode)?;
+        let hello = received.hello;
         if proc_table.name(proc_table.me()) != hello.to.into() {
-            Challenge::WRONG_PROCESS.send(&self.socket)?;
+            Challenge::WRONG_PROCESS.send(&mut self.channel)?;
             return Err(ErrorKind::NotFound.into());
         }
         let Some(peer) = proc_table.find(hello.from.into()) else {
-            Challenge::UNKNOWN_CLIENT.send(&self.socket)?;
+            Challenge::UNKNOWN_CLIENT.send(&mut self.channel)?;
             return Err(ErrorKind::NotFound.into());
         };
         if peer == proc_table.me() || hello.lane >= MAX_LANES {
             return Err(ErrorKind::NotFound.into());
         }
+        let key = endpoints.keyring.key_for(peer, proc_table);
+        let expected_proof = received.challenge(&key, &mut self.channel)?;
         let endpoint = endpoints.find_or_add(peer, hello.lane, proc_table);
-        let nonce = fresh_nonce()?;
-        let proofs = endpoints[endpoint].contact.pair_key.proofs(&hello, &nonce);
-        Challenge { nonce, proof: proofs.server.into() }.send(&self.socket)?;
         let generation = endpoints[endpoint].generation;
-        Ok(SentChallenge { endpoint, generation, expected_proof: proofs.client })
+        Ok(SentChallenge { endpoint, generation, expected_proof })
     }
 }

@@ -10,8 +10,8 @@ use convoy_topology::Binding;
 use ipnet::IpNet;
 
 use crate::NAME;
-use crate::handshake::PairKey;
 use crate::interfaces::{self, Interface};
+use crate::keys::{Key, Keyring};
 use crate::settings::Settings;
 
 /// The speed in Mbit/s of a link whose two ends report none, as those of virtual machines do.
@@ -19,6 +19,9 @@ const DEFAULT_SPEED: u32 = 1000;
 /// A link carries bulk data unless the best is more than this many times faster. A slower one would
 /// add little, and is often the management network.
 const MAX_SPEED_RATIO: u32 = 4;
+
+/// What parts a process's addresses from its public key, if it publishes one.
+const KEY_SEPARATOR: &str = ";";
 
 /// How good an interface is for one process.
 #[derive(Clone, Copy, Default)]
@@ -68,8 +71,18 @@ pub fn encode(addresses: &[impl ToString]) -> Vec<u8> {
     Vec::from_iter(addresses.iter().map(ToString::to_string)).join(",").into_bytes()
 }
 
+pub fn with_public_key(addresses: Vec<u8>, key: Option<&[u8]>) -> Vec<u8> {
+    let Some(key) = key else { return addresses };
+    [&addresses, KEY_SEPARATOR.as_bytes(), hex::encode(key).as_bytes()].concat()
+}
+
+pub fn public_key(published: &[u8]) -> Option<Vec<u8>> {
+    hex::decode(str::from_utf8(published).ok()?.split_once(KEY_SEPARATOR)?.1).ok()
+}
+
 fn parse_list(published: &[u8]) -> Option<Vec<Published>> {
-    str::from_utf8(published).ok()?.split_terminator(',').map(Published::parse).collect()
+    let addresses = str::from_utf8(published).ok()?.split(KEY_SEPARATOR).next()?;
+    addresses.split_terminator(',').map(Published::parse).collect()
 }
 
 /// Returns the socket addresses in what a process has published, or `None` if that is malformed.
@@ -222,7 +235,7 @@ fn links(candidates: &[Candidate]) -> Vec<SocketAddr> {
 pub struct PeerContact {
     pub own_name: Name,
     pub peer_name: Name,
-    pub pair_key: PairKey,
+    pub key: Key,
     /// The peer belongs to another job, and so may exit while this process goes on.
     pub is_foreign: bool,
     /// They are read from the modex only when this process first sends to the peer or has
@@ -233,11 +246,11 @@ pub struct PeerContact {
 }
 
 impl PeerContact {
-    pub fn new(peer: Peer, proc_table: &ProcTable) -> Self {
+    pub fn new(peer: Peer, keyring: &Keyring, proc_table: &ProcTable) -> Self {
         Self {
             own_name: proc_table.name(proc_table.me()),
             peer_name: proc_table.name(peer),
-            pair_key: PairKey::new(&proc_table.secret(peer)),
+            key: keyring.key_for(peer, proc_table),
             is_foreign: proc_table.is_foreign(peer),
             routes: None,
             description: String::new(),

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::task;
 use std::time::Duration;
 
+use convoy_core::bootstrap::RankInfo;
 use convoy_core::btl::{
     Btl, BufferRelease, Header, Limits, Outcome, Refused, Region, Sink, Sleep, Token, Urgency,
 };
@@ -17,11 +18,12 @@ use mio::{Events, Interest, Poll, Registry, Waker};
 use rustc_hash::FxHashSet;
 
 use crate::acceptor::Acceptor;
-use crate::address::LocalAddresses;
+use crate::address::{self, LocalAddresses};
 use crate::buffer::BufferPool;
 use crate::endpoints::Endpoints;
 use crate::flush_thread::FlushThread;
 use crate::interfaces;
+use crate::keys::{Keyring, Mode};
 use crate::listen::{Listeners, listen};
 use crate::polling::{EndpointActivity, EpollResult, EpollSchedule};
 use crate::resources::{EventSource, SharedResources};
@@ -47,10 +49,18 @@ pub struct Tcp {
 }
 
 impl Tcp {
-    pub fn open(settings: Settings, counters: Counters, is_oversubscribed: bool) -> Result<Self> {
+    pub fn open(
+        settings: Settings,
+        counters: Counters,
+        mode: Mode,
+        rank_info: &RankInfo,
+    ) -> Result<Self> {
+        let is_oversubscribed = rank_info.oversubscribed;
+        let keyring = Keyring::new(mode, &rank_info.job)
+            .map_err(|why| error!(Other, "cannot draw a key for mpi_encrypt: {why}"))?;
         let mut local = LocalAddresses::find(&settings)?;
         let Listeners { mut listeners, socket_addrs } = listen(&local.selected, &settings)?;
-        let address = local.publish(&socket_addrs);
+        let address = address::with_public_key(local.publish(&socket_addrs), keyring.public_key());
         let (epoll, registry, waker) = create_epoll(&mut listeners)
             .map_err(|why| error!(Other, "cannot set up epoll for TCP: {why}"))?;
         let limits = settings.limits();
@@ -60,7 +70,7 @@ impl Tcp {
             resources.pending_reports.warn("btl_tcp_buffer_size", message);
         }
         let state = TcpState::new(
-            Endpoints::new(local),
+            Endpoints::new(local, keyring),
             Acceptor::new(listeners),
             resources,
             waker,

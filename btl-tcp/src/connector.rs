@@ -15,9 +15,13 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use crate::address::PeerContact;
+use crate::authentication::Greeting;
+use crate::channel::Channel;
 use crate::handshake::{
     Challenge, Decision, Hello, Message, MessageReader, Proof, Response, StreamState, fresh_nonce,
 };
+use crate::keys::Mode;
+use crate::noise::Forged;
 use crate::resources::{EventSource, SharedResources};
 use crate::socket::Socket;
 
@@ -34,6 +38,16 @@ pub const MAX_BACKOFF: Duration = Duration::from_millis(250);
 /// can be tried meanwhile.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// How often an address may give a wrong answer to an encrypted handshake before it is given up. The
+/// answer is not authentic, so the first may be the network's doing.
+const MAX_WRONG_ANSWERS: u32 = 8;
+
+/// How long an encrypted handshake waits for an answer before it starts again, in case the network
+/// has cut bytes out of it.
+const RESTART_DELAY: Duration = Duration::from_secs(5);
+/// The most of those restarts. Each leaves a connection in the backlog of a peer that computes.
+const MAX_RESTARTS: u32 = 2;
+
 /// The state of an attempt. No step after `Connecting` has a time limit, because a peer answers
 /// only while it is inside MPI.
 enum AttemptState {
@@ -46,22 +60,22 @@ enum AttemptState {
         until: Instant,
     },
     Connecting {
-        socket: Socket,
-        hello: Hello,
+        channel: Channel,
+        greeting: Greeting<Hello>,
         since: Instant,
     },
     AwaitingChallenge {
-        socket: Socket,
-        hello: Hello,
+        channel: Channel,
+        greeting: Greeting<Hello>,
         reader: MessageReader,
     },
     /// The peer has proved who it is.
     Answered {
-        socket: Socket,
+        channel: Channel,
         proof: Proof,
     },
     AwaitingDecision {
-        socket: Socket,
+        channel: Channel,
         reader: MessageReader,
         /// When to begin checking the link, unless that has begun.
         check_at: Option<Instant>,
@@ -77,6 +91,10 @@ struct Attempt {
     backoff: Duration,
     /// The time that failures have cost so far, which counts against `btl_tcp_connect_timeout`.
     time_spent: Duration,
+    /// When the last message of the handshake was sent.
+    sent_at: Instant,
+    restarts: u32,
+    wrong_answers: u32,
 }
 
 pub enum ConnectProgress {
@@ -85,7 +103,7 @@ pub enum ConnectProgress {
     Answered,
     Connected {
         to: SocketAddr,
-        socket: Socket,
+        channel: Channel,
         stream_state: StreamState,
     },
     /// The peer has finished disconnecting, so it has received all that was sent.
@@ -128,6 +146,9 @@ impl Connector {
                     error: None,
                     backoff: FIRST_BACKOFF,
                     time_spent: Duration::ZERO,
+                    sent_at: now,
+                    restarts: 0,
+                    wrong_answers: 0,
                 });
             }
         }
@@ -159,12 +180,10 @@ impl Connector {
             match attempt.advance(endpoint, now) {
                 Ok(ConnectProgress::Waiting) => {}
                 Ok(progress) => return progress,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(error) => attempt.record_failure(
-                    error,
-                    now,
-                    endpoint.resources.settings.connect_time_limit(),
-                ),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    attempt.restart_if_unanswered(endpoint, now)
+                }
+                Err(error) => attempt.record_failure(error, now, endpoint),
             }
             better_addresses_failed &= attempt.error.is_some();
         }
@@ -198,22 +217,21 @@ impl Attempt {
                 AttemptState::Untried { .. } | AttemptState::Waiting { .. } => {
                     self.state = endpoint.connect(self.to, now)?
                 }
-                AttemptState::Connecting { socket, hello, since } => {
+                AttemptState::Connecting { channel, greeting, since } => {
                     let overdue = self.time_spent + (now - *since)
                         >= endpoint.resources.settings.connect_time_limit();
-                    hello.send(socket).map_err(|error| match error.kind() {
+                    greeting.send(channel).map_err(|error| match error.kind() {
                         ErrorKind::WouldBlock if overdue => endpoint.timeout_error(),
                         _ => error,
                     })?;
-                    let hello = *hello;
-                    self.move_socket_to(|socket| AttemptState::AwaitingChallenge {
-                        socket,
-                        hello,
-                        reader: MessageReader::default(),
-                    });
+                    if let AttemptState::Connecting { channel, greeting, .. } = self.take_state() {
+                        let reader = MessageReader::default();
+                        self.state = AttemptState::AwaitingChallenge { channel, greeting, reader };
+                        self.sent_at = now;
+                    }
                 }
-                AttemptState::AwaitingChallenge { socket, hello, reader } => {
-                    let challenge: Challenge = reader.receive(socket)?;
+                AttemptState::AwaitingChallenge { channel, reader, .. } => {
+                    let challenge: Challenge = reader.receive(channel)?;
                     if challenge == Challenge::UNKNOWN_CLIENT {
                         if endpoint.is_closed_both_ways {
                             return Ok(ConnectProgress::PeerDisconnected);
@@ -221,42 +239,47 @@ impl Attempt {
                         // The peer does not know this job yet, or has disconnected from it.
                         return Err(io::Error::other("it has not met this process's job"));
                     }
-                    let proof = endpoint.verify(hello, &challenge)?;
-                    self.move_socket_to(|socket| AttemptState::Answered { socket, proof });
+                    if let AttemptState::AwaitingChallenge { mut channel, greeting, .. } =
+                        self.take_state()
+                    {
+                        let proof = greeting
+                            .verify(&challenge, &mut channel)
+                            .map_err(|error| endpoint.explain_wrong_proof(error))?;
+                        self.state = AttemptState::Answered { channel, proof };
+                    }
                 }
                 AttemptState::Answered { .. } if endpoint.is_connected => {
                     return Ok(ConnectProgress::Answered);
                 }
-                AttemptState::Answered { socket, proof } => {
+                AttemptState::Answered { channel, proof } => {
                     endpoint.stream_state.responses_sent += 1;
                     Response { proof: *proof, stream_state: *endpoint.stream_state }
-                        .send(socket)?;
-                    self.move_socket_to(|socket| AttemptState::AwaitingDecision {
-                        socket,
-                        reader: MessageReader::default(),
-                        check_at: Some(now + PATIENCE),
-                    });
+                        .send(channel)?;
+                    if let AttemptState::Answered { channel, .. } = self.take_state() {
+                        let (reader, check_at) = (MessageReader::default(), Some(now + PATIENCE));
+                        self.state = AttemptState::AwaitingDecision { channel, reader, check_at };
+                        self.sent_at = now;
+                    }
                 }
-                AttemptState::AwaitingDecision { socket, reader, check_at } => {
+                AttemptState::AwaitingDecision { channel, reader, check_at } => {
                     if endpoint.contact.addresses().len() > 1
                         && check_at.take_if(|at| *at <= now).is_some()
                     {
-                        socket.fail_soon_if_silent(true)?;
+                        channel.socket.fail_soon_if_silent(true)?;
                     }
-                    let Decision { accepted, stream_state } = reader.receive(socket)?;
+                    let Decision { accepted, stream_state } = reader.receive(channel)?;
                     if check_at.is_none() {
-                        socket.fail_soon_if_silent(false)?;
+                        channel.socket.fail_soon_if_silent(false)?;
                     }
                     if endpoint.stream_state.has_missed_new_generation_of(&stream_state) {
                         return Ok(ConnectProgress::PeerDisconnected);
                     }
                     // If the peer has refused, its own connection is on its way and will replace
                     // this connector.
-                    let socket =
-                        self.take_socket(AttemptState::Waiting { until: now + MAX_BACKOFF });
-                    return Ok(match socket {
-                        Some(socket) if accepted != 0 => {
-                            ConnectProgress::Connected { to: self.to, socket, stream_state }
+                    let next = AttemptState::Waiting { until: now + MAX_BACKOFF };
+                    return Ok(match mem::replace(&mut self.state, next) {
+                        AttemptState::AwaitingDecision { channel, .. } if accepted != 0 => {
+                            ConnectProgress::Connected { to: self.to, channel, stream_state }
                         }
                         _ => ConnectProgress::Waiting,
                     });
@@ -265,35 +288,40 @@ impl Attempt {
         }
     }
 
-    fn take_socket(&mut self, next: AttemptState) -> Option<Socket> {
-        match mem::replace(&mut self.state, next) {
-            AttemptState::Connecting { socket, .. }
-            | AttemptState::AwaitingChallenge { socket, .. }
-            | AttemptState::Answered { socket, .. }
-            | AttemptState::AwaitingDecision { socket, .. } => Some(socket),
-            AttemptState::Untried { .. } | AttemptState::Waiting { .. } | AttemptState::GivenUp => {
-                None
-            }
-        }
+    /// Takes the current step's state, from which the caller makes the next.
+    fn take_state(&mut self) -> AttemptState {
+        mem::replace(&mut self.state, AttemptState::GivenUp)
     }
 
-    /// Moves on to the step that `next` makes from the current step's socket.
-    fn move_socket_to(&mut self, next: impl FnOnce(Socket) -> AttemptState) {
-        if let Some(socket) = self.take_socket(AttemptState::GivenUp) {
-            self.state = next(socket);
+    /// The peer sees a restart as a reset, so it needs `btl_tcp_reconnect`.
+    fn restart_if_unanswered(&mut self, endpoint: &EndpointView<'_>, now: Instant) {
+        use AttemptState::{AwaitingChallenge, AwaitingDecision};
+        if endpoint.is_encrypted()
+            && endpoint.resources.settings.reconnect
+            && matches!(self.state, AwaitingChallenge { .. } | AwaitingDecision { .. })
+            && self.restarts < MAX_RESTARTS
+            && now - self.sent_at >= RESTART_DELAY
+        {
+            self.restarts += 1;
+            self.state = AttemptState::Waiting { until: now };
         }
     }
 
     /// Records a failed try. After a transient error, such as a reset, the address is retried until
     /// the time limit. After a permanent one, such as a closed port or an answer from the wrong
     /// process, it is given up.
-    fn record_failure(&mut self, error: io::Error, now: Instant, time_limit: Duration) {
+    fn record_failure(&mut self, error: io::Error, now: Instant, endpoint: &EndpointView<'_>) {
         use ErrorKind::{ConnectionRefused, InvalidData, QuotaExceeded};
         if let AttemptState::Connecting { since, .. } = self.state {
             self.time_spent += now - since;
         }
         self.time_spent += self.backoff;
-        let is_permanent = matches!(error.kind(), ConnectionRefused | InvalidData | QuotaExceeded);
+        self.wrong_answers += u32::from(error.kind() == InvalidData);
+        let is_permanent = match error.kind() {
+            InvalidData => !endpoint.is_encrypted() || self.wrong_answers >= MAX_WRONG_ANSWERS,
+            kind => matches!(kind, ConnectionRefused | QuotaExceeded),
+        };
+        let time_limit = endpoint.resources.settings.connect_time_limit();
         self.state = if is_permanent || self.time_spent >= time_limit {
             AttemptState::GivenUp
         } else {
@@ -314,7 +342,12 @@ impl EndpointView<'_> {
         let PeerContact { own_name, peer_name, .. } = *self.contact;
         let (lane, nonce) = (self.lane, fresh_nonce()?);
         let hello = Hello { from: own_name.into(), to: peer_name.into(), lane, nonce };
-        Ok(AttemptState::Connecting { socket, hello, since: now })
+        let greeting = Greeting::new(hello, &self.contact.key)?;
+        Ok(AttemptState::Connecting { channel: socket.into(), greeting, since: now })
+    }
+
+    fn is_encrypted(&self) -> bool {
+        self.contact.key.mode() == Mode::Encrypted
     }
 
     fn timeout_error(&self) -> io::Error {
@@ -323,13 +356,12 @@ impl EndpointView<'_> {
         io::Error::new(ErrorKind::TimedOut, why)
     }
 
-    /// Checks the peer's proof, and returns this process's.
-    fn verify(&self, hello: &Hello, challenge: &Challenge) -> io::Result<Proof> {
-        let proofs = self.contact.pair_key.proofs(hello, &challenge.nonce);
-        if proofs.server != challenge.proof {
-            let why = "answered by a process that is not that rank, or lacks the job's secret";
-            return Err(io::Error::new(ErrorKind::InvalidData, why));
+    fn explain_wrong_proof(&self, error: io::Error) -> io::Error {
+        if !Forged::is_cause_of(&error) {
+            return error;
         }
-        Ok(proofs.client.into())
+        let why = "answered by a process that is not that rank, or lacks the job's secret";
+        let other = if self.is_encrypted() { ", or the network alters the handshake" } else { "" };
+        io::Error::new(ErrorKind::InvalidData, format!("{why}{other}"))
     }
 }

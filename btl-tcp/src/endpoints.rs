@@ -12,6 +12,7 @@ use slab::Slab;
 
 use crate::address::{LocalAddresses, PeerContact};
 use crate::endpoint::Endpoint;
+use crate::keys::Keyring;
 use crate::resources::EventSource;
 
 /// The most connections between two processes.
@@ -33,6 +34,7 @@ impl Lanes {
 
 pub struct Endpoints {
     pub local_addresses: LocalAddresses,
+    pub keyring: Keyring,
     /// Endpoints are never removed, so the keys are the numbers below the length.
     endpoints: Slab<Endpoint>,
     lanes_of_peer: FxHashMap<Peer, Lanes>,
@@ -44,9 +46,10 @@ pub struct Endpoints {
 }
 
 impl Endpoints {
-    pub fn new(local_addresses: LocalAddresses) -> Self {
+    pub fn new(local_addresses: LocalAddresses, keyring: Keyring) -> Self {
         Self {
             local_addresses,
+            keyring,
             endpoints: Slab::new(),
             lanes_of_peer: FxHashMap::default(),
             last_used: None,
@@ -99,7 +102,7 @@ impl Endpoints {
     fn add(&mut self, peer: Peer, lane: u8, proc_table: &ProcTable) -> usize {
         let key = self.vacant_keys.pop().unwrap_or(self.endpoints.vacant_key());
         self.lanes_of_peer.entry(peer).or_default().0[usize::from(lane)] = Some(key as u32);
-        let contact = PeerContact::new(peer, proc_table);
+        let contact = PeerContact::new(peer, &self.keyring, proc_table);
         if let Some(endpoint) = self.endpoints.get_mut(key) {
             endpoint.reset(contact, peer);
         } else {

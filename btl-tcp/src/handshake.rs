@@ -13,7 +13,9 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::socket::Socket;
+use crate::authentication::FirstMessage;
+use crate::channel::Channel;
+use crate::noise::TAG_LEN;
 
 pub type Nonce = [u8; 32];
 pub type Proof = [u8; 32];
@@ -116,9 +118,12 @@ pub trait Message: Copy + FromBytes + IntoBytes + Immutable {
     const MAGIC: Magic;
 
     /// Sends the message in one write, for which a new socket always has room.
-    fn send(self, socket: &Socket) -> io::Result<()> {
-        let bytes = [&Self::MAGIC, self.as_bytes()].concat();
-        if socket.send(&bytes)? < bytes.len() {
+    fn send(self, channel: &mut Channel) -> io::Result<()> {
+        let bytes = match channel.cipher() {
+            None => [&Self::MAGIC, self.as_bytes()].concat(),
+            Some(cipher) => [&Self::MAGIC, &cipher.seal_to_vec(self.as_bytes())?[..]].concat(),
+        };
+        if channel.socket.send(&bytes)? < bytes.len() {
             return Err(ErrorKind::WriteZero.into());
         }
         Ok(())
@@ -127,6 +132,10 @@ pub trait Message: Copy + FromBytes + IntoBytes + Immutable {
 
 impl Message for Hello {
     const MAGIC: Magic = *b"convoy3H";
+}
+
+impl FirstMessage for Hello {
+    const ENCRYPTED_MAGIC: Magic = *b"convoy1E";
 }
 
 impl Message for Challenge {
@@ -148,19 +157,23 @@ pub struct MessageReader(Vec<u8>);
 impl MessageReader {
     /// Returns the next message, and reads nothing beyond it. Fails with `WouldBlock` until the
     /// message is complete, and with `InvalidData` at the first byte that cannot belong to it.
-    pub fn receive<M: Message>(&mut self, socket: &Socket) -> io::Result<M> {
+    pub fn receive<M: Message>(&mut self, channel: &mut Channel) -> io::Result<M> {
+        let body_len = size_of::<M>() + channel.cipher().map_or(0, |_| TAG_LEN);
         loop {
             let (magic, body) = self.0.split_at(self.0.len().min(M::MAGIC.len()));
             if !M::MAGIC.starts_with(magic) {
                 let why = "answered by another program, or another version of Convoy";
                 return Err(io::Error::new(ErrorKind::InvalidData, why));
             }
-            if let Ok(message) = M::read_from_bytes(body) {
+            if body.len() == body_len {
+                let opened = channel.cipher().map(|it| it.open_to_vec(body)).transpose()?;
+                let message = M::read_from_bytes(opened.as_deref().unwrap_or(body))
+                    .expect("the body has the message's length");
                 self.0.clear();
                 return Ok(message);
             }
-            let mut missing = vec![0; M::MAGIC.len() + size_of::<M>() - self.0.len()];
-            let count = socket.receive(&mut missing)?;
+            let mut missing = vec![0; M::MAGIC.len() + body_len - self.0.len()];
+            let count = channel.socket.receive(&mut missing)?;
             self.0.extend(&missing[..count]);
         }
     }

@@ -13,7 +13,9 @@
 //! | `endpoint`, `send_stream`, `receive_stream`, `frame` | One peer's two streams |
 //! | `striping` | The sharing of long messages among several connections |
 //! | `buffer`, `splice`, `socket` | Memory for frames, zero-copy sends, and system calls |
-//! | `connector`, `acceptor`, `handshake` | Making connections and authenticating them |
+//! | `connector`, `acceptor`, `handshake` | Making connections |
+//! | `authentication`, `keys` | Proving who is at each end |
+//! | `channel`, `records`, `noise` | Encrypting a connection |
 //! | `interfaces`, `listen`, `address` | The addresses of this process and of its peers |
 //! | `port` | The ports of `MPI_Open_port`, through which processes of different jobs connect |
 
@@ -22,8 +24,10 @@
 
 mod acceptor;
 mod address;
+mod authentication;
 mod btl;
 mod buffer;
+mod channel;
 mod connector;
 mod endpoint;
 mod endpoints;
@@ -31,10 +35,13 @@ mod flush_thread;
 mod frame;
 mod handshake;
 mod interfaces;
+mod keys;
 mod listen;
+mod noise;
 mod polling;
 pub mod port;
 mod receive_stream;
+mod records;
 mod resources;
 mod send_stream;
 mod settings;
@@ -49,6 +56,7 @@ use convoy_core::btl::Btl;
 use convoy_core::mca::{Component, Registry};
 
 pub use address::decode as decode_addresses;
+pub use keys::Mode;
 pub use settings::{Counters, Settings};
 
 /// The component's name, and the key of its address in a rank's modex entry.
@@ -62,5 +70,5 @@ pub const COMPONENT: Component =
 /// Chooses this process's addresses and listens on them.
 pub fn open(registry: &Registry, rank_info: &RankInfo) -> Result<Box<dyn Btl>> {
     let (settings, counters) = (Settings::read(registry), Counters::attach(registry));
-    Ok(Box::new(btl::Tcp::open(settings, counters, rank_info.oversubscribed)?))
+    Ok(Box::new(btl::Tcp::open(settings, counters, Mode::read(registry), rank_info)?))
 }

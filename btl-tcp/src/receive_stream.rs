@@ -8,6 +8,7 @@ use convoy_core::peer::Peer;
 
 use crate::buffer::PayloadBuffer;
 use crate::frame::{FrameHeader, FrameKind, HEADER_LEN};
+use crate::records::Records;
 use crate::resources::SharedResources;
 use crate::socket::Socket;
 
@@ -120,8 +121,7 @@ impl ReceiveStream {
         };
         self.bytes_received += (read_directly + count) as u64;
         self.advance_partial(read_directly, resources, sink);
-        self.parse(&read_ahead[..count], resources, sink)
-            .map_err(|why| io::Error::new(ErrorKind::InvalidData, why))?;
+        self.parse(&read_ahead[..count], resources, sink).map_err(malformed)?;
         Ok(if count == capacity || self.partial.is_some() {
             RemainingInput::MayRemain
         } else {
@@ -129,6 +129,55 @@ impl ReceiveStream {
         })
     }
 
+    /// Does the work of [`Self::read`] on an encrypted connection. It reads until it has a whole
+    /// record, or the socket has no more.
+    ///
+    /// A record is opened in `scratch`, so the receiver's buffer never holds a byte that is not
+    /// authentic. That buffer may be a window, which the program can read at any time.
+    #[inline(never)]
+    pub fn read_records(
+        &mut self,
+        socket: &Socket,
+        records: &mut Records,
+        scratch: &mut [u8],
+        resources: &mut SharedResources,
+        sink: &mut dyn Sink,
+    ) -> io::Result<RemainingInput> {
+        let before = self.bytes_received;
+        loop {
+            let remaining = records.read(socket, &mut resources.record_pool)?;
+            while let Some(bytes) = records.open_next(scratch, &mut resources.record_pool)? {
+                self.bytes_received += bytes.len() as u64;
+                let rest = self.fill_partial(bytes, resources, sink);
+                self.parse(rest, resources, sink).map_err(malformed)?;
+            }
+            if remaining == RemainingInput::Drained || self.bytes_received > before {
+                return Ok(if self.partial.is_some() {
+                    RemainingInput::MayRemain
+                } else {
+                    remaining
+                });
+            }
+        }
+    }
+
+    /// Copies the start of `bytes` to the incomplete frame, if there is one, and returns the rest.
+    fn fill_partial<'a>(
+        &mut self,
+        bytes: &'a [u8],
+        resources: &mut SharedResources,
+        sink: &mut dyn Sink,
+    ) -> &'a [u8] {
+        let Some(unfilled) = self.partial.as_mut().map(PartialFrame::unfilled) else {
+            return bytes;
+        };
+        let (part, rest) = bytes.split_at(bytes.len().min(unfilled.len()));
+        unfilled[..part.len()].copy_from_slice(part);
+        self.advance_partial(part.len(), resources, sink);
+        rest
+    }
+
+    #[inline(always)]
     fn parse(
         &mut self,
         mut bytes: &[u8],
@@ -223,4 +272,8 @@ impl ReceiveStream {
             resources.counters.bytes_received.add(header.len as u64);
         }
     }
+}
+
+fn malformed(why: String) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, why)
 }

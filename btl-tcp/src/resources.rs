@@ -6,6 +6,7 @@ use convoy_core::Error;
 use convoy_core::btl::{Sink, Token};
 
 use crate::buffer::BufferPool;
+use crate::records::RecordPool;
 use crate::settings::{Counters, Settings};
 use crate::socket::largest_send_buffer;
 use crate::splice::Pipe;
@@ -19,6 +20,7 @@ pub struct SharedResources {
     pub settings: Settings,
     pub counters: Counters,
     pub pool: BufferPool,
+    pub record_pool: RecordPool,
     pub pending_reports: PendingReports,
     /// The most bytes of copies that an endpoint keeps until they are acknowledged. A socket's send
     /// buffer holds no more, so this limit does not slow a stream down.
@@ -38,6 +40,7 @@ impl SharedResources {
             settings,
             counters,
             pool: BufferPool::default(),
+            record_pool: RecordPool::default(),
             pending_reports: PendingReports::default(),
             pipe: OnceCell::new(),
         }

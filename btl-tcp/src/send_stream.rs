@@ -13,6 +13,8 @@ use bytes::Buf;
 use convoy_core::btl::{Region, Token};
 
 use crate::buffer::{BufferPool, CopyBuffer, PayloadBuffer};
+use crate::receive_stream::READ_AHEAD_LEN;
+use crate::records::{RecordPool, Records};
 use crate::resources::SharedResources;
 use crate::socket::Socket;
 use crate::splice;
@@ -20,6 +22,10 @@ use crate::splice;
 /// The most slices in one vectored write. A header and its payload are two, so this covers four
 /// frames.
 const MAX_SLICES: usize = 8;
+
+/// A slice that is shorter than this, such as a header, is copied into one record with the bytes
+/// that follow it. A longer one is sealed where it lies.
+const GATHERED_LEN: usize = READ_AHEAD_LEN;
 
 /// A payload that is part of the stream, but lies outside the stream's copy buffer.
 struct ExternalPayload {
@@ -167,6 +173,44 @@ impl SendStream {
         Ok(())
     }
 
+    /// Does the work of [`Self::write`] on an encrypted connection. A record's bytes count as
+    /// written only once the socket has taken all of it.
+    #[inline(never)]
+    pub fn write_records(
+        &mut self,
+        socket: &Socket,
+        records: &mut Records,
+        pool: &mut RecordPool,
+    ) -> io::Result<()> {
+        while self.written < self.end {
+            if !records.is_sending() {
+                self.seal_next(records, pool)?;
+            }
+            self.written += records.send(socket, pool)? as u64;
+        }
+        Ok(())
+    }
+
+    fn seal_next(&self, records: &mut Records, pool: &mut RecordPool) -> io::Result<()> {
+        if self.external.is_empty() {
+            return records.seal(&self.copied.bytes[(self.written - self.start) as usize..], pool);
+        }
+        let mut slices = self.unwritten_slices(self.end).peekable();
+        let is_worth_a_record = |it: &&[u8]| it.len() >= GATHERED_LEN.min(self.unwritten_len());
+        if let Some(slice) = slices.next_if(is_worth_a_record) {
+            return records.seal(slice, pool);
+        }
+        let (mut gathered, mut len) = (pool.take(), 0);
+        while let Some(slice) = slices.next_if(|_| len < GATHERED_LEN) {
+            let part = &slice[..slice.len().min(GATHERED_LEN - len)];
+            gathered[len..][..part.len()].copy_from_slice(part);
+            len += part.len();
+        }
+        let sealed = records.seal(&gathered[..len], pool);
+        pool.recycle(gathered);
+        sealed
+    }
+
     /// Splices the next payload if it can be spliced. Otherwise writes up to the first payload that
     /// can.
     fn write_with_external(
@@ -197,19 +241,23 @@ impl SendStream {
 
     /// Makes one vectored write that stops at or before `end`, which must be the end of a slice.
     fn write_slices(&self, socket: &Socket, end: u64) -> io::Result<usize> {
-        let mut next = self.start;
-        let unwritten = self.slices().filter_map(|slice| {
-            let skip = self.written.saturating_sub(next) as usize;
-            next += slice.len() as u64;
-            (skip < slice.len() && next <= end).then(|| IoSlice::new(&slice[skip..]))
-        });
         let mut slices = [IoSlice::new(&[]); MAX_SLICES];
         let mut count = 0;
-        for (entry, slice) in iter::zip(&mut slices, unwritten) {
-            *entry = slice;
+        for (entry, slice) in iter::zip(&mut slices, self.unwritten_slices(end)) {
+            *entry = IoSlice::new(slice);
             count += 1;
         }
         socket.send_vectored(&slices[..count], end < self.end)
+    }
+
+    /// Returns the bytes that have yet to be written, up to `end`, which must be the end of a slice.
+    fn unwritten_slices(&self, end: u64) -> impl Iterator<Item = &[u8]> {
+        let mut next = self.start;
+        self.slices().filter_map(move |slice| {
+            let skip = self.written.saturating_sub(next) as usize;
+            next += slice.len() as u64;
+            (skip < slice.len() && next <= end).then(|| &slice[skip..])
+        })
     }
 
     /// Returns all the bytes that the stream holds, in order.

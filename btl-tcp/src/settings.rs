@@ -88,6 +88,8 @@ convoy_core::counters! {
         link_changes: Counter;
         /// Incoming connections that were dropped before they had proved the job's secret.
         strays_dropped: Counter;
+        /// Encrypted records that failed authentication. Each ends its connection.
+        records_rejected: Counter;
     }
 }
 

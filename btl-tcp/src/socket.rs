@@ -80,6 +80,11 @@ impl Socket {
         fail_at_eof(rustix::io::readv(&self.0, &mut [first, second].map(IoSliceMut::new))?)
     }
 
+    /// Returns whether the kernel holds bytes that have not been read.
+    pub fn has_input(&self) -> bool {
+        rustix::io::ioctl_fionread(self).is_ok_and(|bytes| bytes > 0)
+    }
+
     pub fn local_address(&self) -> io::Result<SocketAddr> {
         self.0.local_addr()
     }

@@ -14,8 +14,10 @@ use mio::event::Event;
 use crate::acceptor::{Acceptor, AuthenticatedClient};
 use crate::buffer::BufferPool;
 use crate::endpoints::Endpoints;
+use crate::keys::Mode;
 use crate::polling::{CoarseTime, EndpointActivity, EpollResult, HotEndpoints};
 use crate::receive_stream::READ_AHEAD_LEN;
+use crate::records::MAX_SEALED_LEN;
 use crate::resources::{EventSource, SharedResources};
 use crate::send_stream::SendStream;
 
@@ -35,6 +37,7 @@ pub struct TcpState {
     /// This is `None` on an oversubscribed host, where another rank has a better use for the CPU
     /// than reads that may find nothing.
     hot: Option<HotEndpoints>,
+    /// Where bytes wait to be parsed. With encryption, each record is opened here.
     read_ahead: Box<[u8]>,
     /// The number of the current burst of sends. An endpoint writes its first frame of a burst at
     /// once, and merges the later ones. A poll ends the burst, and so does the coarse clock's next
@@ -57,13 +60,17 @@ impl TcpState {
         waker: Waker,
         is_oversubscribed: bool,
     ) -> Self {
+        let read_ahead_len = match endpoints.keyring.mode {
+            Mode::Clear => READ_AHEAD_LEN,
+            Mode::Encrypted => MAX_SEALED_LEN,
+        };
         Self {
             endpoints,
             resources,
             acceptor,
             scheduled_keys: Vec::new(),
             hot: (!is_oversubscribed).then(HotEndpoints::default),
-            read_ahead: vec![0; READ_AHEAD_LEN].into(),
+            read_ahead: vec![0; read_ahead_len].into(),
             burst_number: 1,
             burst_time: CoarseTime::default(),
             is_closing: false,
@@ -195,7 +202,7 @@ impl TcpState {
 
     fn accept_client(&mut self, client: AuthenticatedClient) {
         let endpoint = &mut self.endpoints[client.endpoint];
-        endpoint.accept(client.socket, client.stream_state, &mut self.resources);
+        endpoint.accept(client.channel, client.stream_state, &mut self.resources);
         if self.is_closing {
             endpoint.close(&mut self.resources);
         }

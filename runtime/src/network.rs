@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use convoy_core::Result;
 use convoy_core::bootstrap::{Bootstrap, RankInfo};
 use convoy_core::btl::{Btl, failover};
 use convoy_core::mca::Registry;
+use convoy_core::{Result, encryption};
 use convoy_loader::Plugin;
 
 use crate::plugins;
@@ -61,10 +61,15 @@ impl Network {
             }
         }
         loaded.sort_by_key(|plugin| Reverse(plugin.priority()));
-        loaded.iter().for_each(|plugin| network.open_plugin(plugin, registry, bootstrap));
+        let encrypts = encryption::Settings::read(registry).encrypt;
+        if encrypts {
+            network.refuse_unencrypted(&loaded, registry, bootstrap);
+        } else {
+            loaded.iter().for_each(|plugin| network.open_plugin(plugin, registry, bootstrap));
+        }
         for (name, reason) in missing {
             network.pass_over(name, &reason);
-            if network.btls.is_empty() && has_adapter_for(name) {
+            if !encrypts && network.btls.is_empty() && has_adapter_for(name) {
                 bootstrap.warn(
                     name,
                     &format!("this host has a fast network, but {name} is not used: {reason}"),
@@ -90,6 +95,31 @@ impl Network {
 
     fn pass_over(&mut self, name: &str, reason: &str) {
         self.reasons += &format!("\n  {name}: {reason}");
+    }
+
+    /// Passes over every plugin, since none can encrypt. Each is opened for a moment, so that the
+    /// warning names only those that the job would have used.
+    fn refuse_unencrypted(
+        &mut self,
+        plugins: &[Plugin],
+        registry: &Arc<Registry>,
+        bootstrap: &Rc<dyn Bootstrap>,
+    ) {
+        let mut usable = Vec::new();
+        for plugin in plugins {
+            self.pass_over(plugin.name(), "it cannot encrypt, and mpi_encrypt is on");
+            if plugin.open(registry, bootstrap.rank_info(), Box::new(|_, _| {})).is_ok() {
+                usable.push(plugin.name());
+            }
+        }
+        if !usable.is_empty() {
+            let message = format!(
+                "mpi_encrypt is on, so the job does not use {}, which cannot encrypt; traffic \
+                 between hosts needs tcp",
+                usable.join(" or ")
+            );
+            bootstrap.warn(encryption::PARAMETER, &message);
+        }
     }
 
     /// A plugin that declines may warn of an adapter that it cannot use. That is dropped if a more

@@ -8,12 +8,14 @@ use convoy_core::{Error, error};
 use rustix::io::Errno;
 
 use super::failover::Watch;
+use super::tampering::Quiet;
 use super::{Connection, Endpoint, State};
+use crate::channel::Channel;
 use crate::connector::{ConnectProgress, Connector, EndpointView};
 use crate::handshake::{Decision, Message, StreamState};
+use crate::noise::Forged;
 use crate::resources::SharedResources;
 use crate::send_stream::SendStream;
-use crate::socket::Socket;
 use crate::striping::Throughput;
 
 /// How long after a further lane has failed to connect it is tried again.
@@ -40,7 +42,7 @@ impl Endpoint {
         if let State::Connected(connection) = mem::replace(&mut self.state, state)
             && !matches!(self.state, State::Closed)
         {
-            connection.socket.abort();
+            connection.channel.socket.abort();
         }
     }
 
@@ -118,12 +120,12 @@ impl Endpoint {
         let is_closed_both_ways = self.is_closed_both_ways();
         match self.step_connector(resources) {
             ConnectProgress::Waiting | ConnectProgress::Answered => {}
-            ConnectProgress::Connected { to, socket, stream_state } => {
+            ConnectProgress::Connected { to, channel, stream_state } => {
                 // The next connector starts with the address that worked.
                 if let Some(routes) = &mut self.contact.routes {
                     routes.addresses.sort_by_key(|&address| address != to);
                 }
-                self.resume_streams(socket, stream_state, resources);
+                self.resume_streams(channel, stream_state, resources);
             }
             // A peer that is finalizing stops listening only when it has all that was sent.
             ConnectProgress::PeerDisconnected | ConnectProgress::Failed(_)
@@ -173,7 +175,7 @@ impl Endpoint {
     /// peer the decision.
     pub fn accept(
         &mut self,
-        mut socket: Socket,
+        mut channel: Channel,
         theirs: StreamState,
         resources: &mut SharedResources,
     ) {
@@ -200,17 +202,17 @@ impl Endpoint {
         let decision = Decision { accepted: accepted.into(), stream_state: self.stream_state() };
         // If this fails, the peer sees the connection end and connects again.
         let answered =
-            socket.reregister(&resources.epoll_registry, self.event_source.into()).is_ok()
-                && decision.send(&socket).is_ok();
+            channel.socket.reregister(&resources.epoll_registry, self.event_source.into()).is_ok()
+                && decision.send(&mut channel).is_ok();
         if accepted && answered {
-            self.resume_streams(socket, theirs, resources);
+            self.resume_streams(channel, theirs, resources);
         }
     }
 
     /// Continues both streams on a new connection.
     fn resume_streams(
         &mut self,
-        socket: Socket,
+        channel: Channel,
         theirs: StreamState,
         resources: &mut SharedResources,
     ) {
@@ -235,9 +237,10 @@ impl Endpoint {
         self.throughput = Throughput::default();
         self.is_watched = false;
         self.set_state(State::Connected(Connection {
-            peer_ip: socket.peer_address().ok().map(|address| address.ip()),
+            peer_ip: channel.socket.peer_address().ok().map(|address| address.ip()),
             watch: Watch::default(),
-            socket,
+            quiet: Quiet::default(),
+            channel,
             is_readable: true,
             is_writable: true,
             must_read_until_blocked: true,
@@ -249,12 +252,15 @@ impl Endpoint {
     /// Handles the end of the connection or an error on it, by closing, reconnecting or failing.
     #[cold]
     pub(super) fn handle_error(&mut self, cause: io::Error, resources: &mut SharedResources) {
+        if let Some(error) = self.note_lost_record(&cause, resources) {
+            return self.fail(error);
+        }
         let peer = &self.contact.description;
         let is_all_delivered =
             self.end_position.is_some_and(|end| self.incoming.acknowledged_by_peer >= end);
         let error = match (cause.kind(), Errno::from_io_error(&cause)) {
             _ if !self.is_open() => return,
-            (ErrorKind::InvalidData, _) => {
+            (ErrorKind::InvalidData, _) if !Forged::is_cause_of(&cause) => {
                 error!(Intern, "the TCP stream from {peer} is corrupt: {cause}")
             }
             (_, Some(Errno::FAULT)) => error!(

@@ -53,12 +53,14 @@ impl Endpoint {
         }
     }
 
+    /// Loopback does not fall silent, so a connection on it is checked only for cuts.
     #[cold]
     fn begin_watch(&mut self, resources: &mut SharedResources) {
         self.is_watched = true;
         if let (State::Connected(connection), EventSource::Endpoint(key)) =
             (&self.state, self.event_source)
-            && connection.peer_ip.is_some_and(|ip| !ip.is_loopback())
+            && (connection.channel.records.is_some()
+                || connection.peer_ip.is_some_and(|ip| !ip.is_loopback()))
         {
             resources.watched_keys.push(key);
         }
@@ -79,7 +81,7 @@ impl Endpoint {
         let State::Connected(connection) = &mut self.state else { return };
         let (watch, current) = (&mut connection.watch, connection.peer_ip);
         let has_heard = std::mem::replace(&mut watch.bytes_received, received) != received;
-        let unanswered = (!has_heard).then(|| connection.socket.unanswered_for()).flatten();
+        let unanswered = (!has_heard).then(|| connection.channel.socket.unanswered_for()).flatten();
         // An idle connection has had no acknowledgement for long, so the wait counts from a check.
         let silence = unanswered.map(|time| time.min(now - watch.silent_since.unwrap_or(now)));
         watch.silent_since = silence.map(|time| now - time);
@@ -106,6 +108,7 @@ impl Endpoint {
             self.queue_control_frame(FrameKind::Ack, resources);
             self.write_queued(resources);
         }
+        self.check_for_cuts(has_heard, resources);
         self.advance_probe(resources);
         if has_heard || is_stalled || may_move || silence.is_some() {
             self.watch(resources);

@@ -7,6 +7,7 @@ use std::time::Instant;
 use convoy_core::btl::{BufferRelease, Header, Outcome, Region, Sink, Token};
 
 use super::{Endpoint, State};
+use crate::channel::Channel;
 use crate::frame::{FrameHeader, FrameKind, HEADER_LEN};
 use crate::receive_stream::RemainingInput;
 use crate::resources::{MIN_UNACKNOWLEDGED_BYTES, SharedResources};
@@ -178,13 +179,19 @@ impl Endpoint {
         self.watch(resources);
         let is_closed_both_ways = self.is_closed_both_ways();
         let State::Connected(connection) = &mut self.state else { return };
-        let mut result = self.outgoing.write(&connection.socket, resources);
+        let Channel { socket, records } = &mut connection.channel;
+        let mut result = match records {
+            None => self.outgoing.write(socket, resources),
+            Some(records) => {
+                self.outgoing.write_records(socket, records, &mut resources.record_pool)
+            }
+        };
         connection.is_writable = result.is_ok();
         // The peer may ask for acknowledgements until its own last frame, so the half-close waits
         // for that.
         if is_closed_both_ways && connection.is_writable && !connection.is_half_closed {
             connection.is_half_closed = true;
-            result = connection.socket.half_close();
+            result = socket.half_close();
         }
         if !resources.settings.reconnect {
             self.release_sent_bytes(self.outgoing.written_position(), resources);
@@ -202,12 +209,19 @@ impl Endpoint {
     ) -> u64 {
         let State::Connected(connection) = &mut self.state else { return 0 };
         let before = self.incoming.bytes_received;
+        let Channel { socket, records } = &mut connection.channel;
+        let is_encrypted = records.is_some();
         let mut result = Ok(());
         for turn in 0..MAX_READS_PER_POLL {
             if !connection.is_readable || turn > 0 && sink.should_stop_polling(self.incoming.from) {
                 break;
             }
-            let input = self.incoming.read(&connection.socket, read_ahead, resources, sink);
+            let input = match records {
+                None => self.incoming.read(socket, read_ahead, resources, sink),
+                Some(records) => {
+                    self.incoming.read_records(socket, records, read_ahead, resources, sink)
+                }
+            };
             connection.is_readable = match input {
                 Ok(RemainingInput::MayRemain) => true,
                 Ok(RemainingInput::Drained) => connection.must_read_until_blocked,
@@ -220,6 +234,9 @@ impl Endpoint {
         // The peer's last frame is answered even when the end of the stream comes with it.
         let processed = if received > 0 { self.handle_acks_and_close(resources) } else { Ok(()) };
         self.handle_io_result(processed.and(result), resources);
+        if is_encrypted {
+            self.attend_to_records(resources);
+        }
         received
     }
 

@@ -7,6 +7,7 @@
 mod connection;
 mod failover;
 mod frames;
+mod tampering;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -18,20 +19,22 @@ use convoy_core::peer::Peer;
 use mio::event::Event;
 
 use self::failover::Watch;
+use self::tampering::{FruitlessConnections, Quiet};
 use crate::address::PeerContact;
+use crate::channel::Channel;
 use crate::connector::Connector;
 use crate::receive_stream::ReceiveStream;
 use crate::resources::{EventSource, SharedResources};
 use crate::send_stream::SendStream;
-use crate::socket::Socket;
 use crate::striping::Throughput;
 
 /// An established connection. Epoll is edge-triggered, so the socket's readiness is kept here.
 struct Connection {
-    socket: Socket,
+    channel: Channel,
     /// The peer's address on the link that the connection takes.
     peer_ip: Option<IpAddr>,
     watch: Watch,
+    quiet: Quiet,
     is_readable: bool,
     is_writable: bool,
     /// Reading must go on after a short read, because the end of the stream or an error may follow.
@@ -71,7 +74,7 @@ pub struct Endpoint {
     has_carried_bulk: bool,
     /// When this lane, which is not lane 0, last failed to connect.
     unreachable_since: Option<Instant>,
-    /// The flush thread checks the link, or the connection is on loopback and needs no check.
+    /// The flush thread checks the link, or the connection is one that needs no check.
     is_watched: bool,
     /// The number of handshake responses that this process has sent.
     responses_sent: u64,
@@ -83,6 +86,7 @@ pub struct Endpoint {
     peer_generation: u64,
     /// The error that ended the last connection.
     last_error: Option<io::Error>,
+    fruitless: FruitlessConnections,
     /// The endpoint has refused a frame, so the pml must be told when there is room.
     pub has_refused_frame: bool,
     /// The number of the last burst of sends in which the endpoint had a frame. See `TcpState`.
@@ -113,6 +117,7 @@ impl Endpoint {
             generation: NEXT_GENERATION.fetch_add(1, Ordering::Relaxed),
             peer_generation: 0,
             last_error: None,
+            fruitless: FruitlessConnections::default(),
             has_refused_frame: false,
             last_burst: 0,
             is_scheduled: false,
@@ -181,7 +186,7 @@ impl Endpoint {
     /// Returns this end's address, if the endpoint is connected.
     pub fn local_address(&self) -> Option<IpAddr> {
         let State::Connected(connection) = &self.state else { return None };
-        connection.socket.local_address().ok().map(|address| address.ip())
+        connection.channel.socket.local_address().ok().map(|address| address.ip())
     }
 
     /// Returns the peer's address on the link that this lane belongs on, if it has such a link.

@@ -8,39 +8,60 @@ use std::time::{Duration, Instant};
 use convoy_core::{Error, Result, bail, ensure, error};
 use rustix::event::PollFlags;
 
+use super::messages::{receive_message, send_message};
 use super::name::{PortName, network};
 use super::{
-    MESSAGE_LIMIT, PortHello, PortResponse, RECONNECT_GRACE_PERIOD, deadline_after, is_reset,
-    receive_message, send_message, wait_for_any,
+    MESSAGE_LIMIT, PortHello, PortResponse, RECONNECT_GRACE_PERIOD, deadline_after,
+    describe_mismatch, is_reset, wait_for_any,
 };
 use crate::address::{self, LocalAddresses};
+use crate::authentication::Greeting;
+use crate::channel::Channel;
 use crate::connector::{FIRST_BACKOFF, MAX_BACKOFF};
-use crate::handshake::{Challenge, Message, MessageReader, Nonce, PairKey, fresh_nonce};
+use crate::handshake::{Challenge, Message, MessageReader, Nonce, fresh_nonce};
+use crate::keys::{Key, Mode};
+use crate::noise::Forged;
 use crate::settings::Settings;
 use crate::socket::Socket;
+
+/// The most tries of an encrypted exchange, so that a network that alters each of them is reported.
+const MAX_ENCRYPTED_TRIES: u32 = 20;
 
 /// Waits for the port's owner to accept, sends it `own_message`, and returns the owner's message.
 pub fn connect(
     settings: &Settings,
+    mode: Mode,
     name: &str,
     own_message: &[u8],
     timeout: Option<Duration>,
 ) -> Result<Vec<u8>> {
     let (name, mut deadline) =
         (PortName::parse(name)?, Deadline { timeout, until: deadline_after(timeout) });
+    ensure!(name.mode == mode, Port, "{}", describe_mismatch(mode));
     let client_id = fresh_nonce().map_err(|why| error!(Port, "cannot draw a nonce: {why}"))?;
-    let mut backoff = FIRST_BACKOFF;
+    let (mut backoff, mut tries) = (FIRST_BACKOFF, 0);
     loop {
-        if let Some(socket) = connect_to_any(settings, &name, client_id, &deadline)? {
-            match exchange(&socket, own_message, &mut deadline) {
+        let why = match connect_to_any(settings, &name, client_id, &deadline)? {
+            Ok(mut channel) => match exchange(&mut channel, own_message, &mut deadline) {
                 Ok(peer_message) => return Ok(peer_message),
-                Err(why) if is_reset(&why) => backoff = FIRST_BACKOFF,
+                Err(why) if is_worth_retrying(&why, mode) => {
+                    backoff = FIRST_BACKOFF;
+                    why
+                }
                 Err(why) if why.kind() == ErrorKind::TimedOut => {
                     return Err(deadline.error_for(&why));
                 }
                 Err(why) => bail!(Port, "the port was closed before it accepted this call ({why})"),
-            }
-        }
+            },
+            Err(why) => why,
+        };
+        tries += 1;
+        ensure!(
+            mode == Mode::Clear || tries < MAX_ENCRYPTED_TRIES,
+            Port,
+            "{tries} encrypted connections to the port have failed ({why}); either the port has \
+             been closed, or something on the network alters traffic"
+        );
         if deadline.until.is_some_and(|until| until <= Instant::now()) {
             return Err(deadline.error_for(&ErrorKind::TimedOut.into()));
         }
@@ -49,18 +70,26 @@ pub fn connect(
     }
 }
 
-fn exchange(socket: &Socket, own_message: &[u8], deadline: &mut Deadline) -> io::Result<Vec<u8>> {
-    let is_chosen = || rustix::io::ioctl_fionread(socket).is_ok_and(|bytes| bytes > 0);
-    wait_for_any([(socket.as_fd(), PollFlags::IN)], deadline.until)
-        .or_else(|why| if is_chosen() { Ok(()) } else { Err(why) })?;
-    let peer_message = receive_message(socket, MESSAGE_LIMIT)?;
-    let confirmed = send_message(socket, own_message).and_then(|()| receive_message(socket, 0));
+/// With encryption, bytes that make no sense may be the network's doing, as a reset is.
+fn is_worth_retrying(why: &io::Error, mode: Mode) -> bool {
+    is_reset(why) || mode == Mode::Encrypted && why.kind() == ErrorKind::InvalidData
+}
+
+fn exchange(
+    channel: &mut Channel,
+    own_message: &[u8],
+    deadline: &mut Deadline,
+) -> io::Result<Vec<u8>> {
+    wait_for_any([(channel.socket.as_fd(), PollFlags::IN)], deadline.until)
+        .or_else(|why| if channel.socket.has_input() { Ok(()) } else { Err(why) })?;
+    let peer_message = receive_message(channel, MESSAGE_LIMIT)?;
+    let confirmed = send_message(channel, own_message).and_then(|()| receive_message(channel, 0));
     // The server may be committed even if the confirmation failed, so the client needs time to
     // connect again.
     deadline.until = deadline.until.map(|until| until.max(Instant::now() + RECONNECT_GRACE_PERIOD));
     confirmed?;
     // If this last confirmation is lost, the server only waits a little longer.
-    let _ = send_message(socket, &[]);
+    let _ = send_message(channel, &[]);
     Ok(peer_message)
 }
 
@@ -85,14 +114,13 @@ impl Deadline {
 }
 
 /// Tries all the addresses at once, and returns a connection to the first server that proves to be
-/// the port. Returns `None` if a connection was reset and none succeeded, and the caller then tries
-/// again.
+/// the port. The inner error is one after which the caller tries again, such as a reset.
 fn connect_to_any(
     settings: &Settings,
     name: &PortName,
     client_id: Nonce,
     deadline: &Deadline,
-) -> Result<Option<Socket>> {
+) -> Result<io::Result<Channel>> {
     let published = name.socket_addrs.iter().map(|&socket_addr| socket_addr.into()).collect();
     let addresses =
         LocalAddresses::find(settings)?.rank(published, name.network == network()).addresses;
@@ -105,20 +133,25 @@ fn connect_to_any(
     );
     let (key, unreachable_at) = (name.key(), Instant::now() + settings.connect_time_limit());
     let mut attempts: Vec<_> =
-        addresses.iter().map(|&to| Attempt::begin(to, client_id, settings)).collect();
+        addresses.iter().map(|&to| Attempt::begin(to, client_id, &key, settings)).collect();
     loop {
         for index in 0..attempts.len() {
             let Ok(attempt) = &mut attempts[index] else { continue };
-            match attempt.advance(&key, unreachable_at) {
-                Ok(()) => return Ok(attempts.swap_remove(index).ok().map(|it| it.socket)),
+            match attempt.advance(unreachable_at) {
+                Ok(()) => return Ok(attempts.swap_remove(index).map(|it| it.channel)),
                 Err(why) if why.kind() == ErrorKind::WouldBlock => {}
                 Err(why) => attempts[index] = Err(why),
             }
         }
-        let live = || attempts.iter().flatten();
-        if live().next().is_none() && attempts.iter().any(|it| it.as_ref().is_err_and(is_reset)) {
-            return Ok(None);
+        let is_transient = |attempt: &io::Result<Attempt>| {
+            attempt.as_ref().is_err_and(|why| is_worth_retrying(why, name.mode))
+        };
+        if attempts.iter().all(io::Result::is_err)
+            && let Some(index) = attempts.iter().position(is_transient)
+        {
+            return Ok(attempts.swap_remove(index).map(|it| it.channel));
         }
+        let live = || attempts.iter().flatten();
         if live().next().is_none() {
             let errors = addresses.iter().zip(attempts.iter().filter_map(|it| it.as_ref().err()));
             let tried: String = errors.map(|(to, why)| format!("\n  {to}: {why}")).collect();
@@ -127,7 +160,7 @@ fn connect_to_any(
         let connecting = live().any(|attempt| !attempt.has_sent_hello).then_some(unreachable_at);
         let wake_at = deadline.until.into_iter().chain(connecting).min();
         if let Err(why) =
-            wait_for_any(live().map(|it| (it.socket.as_fd(), it.awaited_events())), wake_at)
+            wait_for_any(live().map(|it| (it.channel.socket.as_fd(), it.awaited_events())), wake_at)
             && (wake_at == deadline.until || why.kind() != ErrorKind::TimedOut)
         {
             return Err(deadline.error_for(&why));
@@ -136,17 +169,18 @@ fn connect_to_any(
 }
 
 struct Attempt {
-    socket: Socket,
-    hello: PortHello,
+    channel: Channel,
+    /// This is taken when the challenge comes.
+    greeting: Option<Greeting<PortHello>>,
     has_sent_hello: bool,
     reader: MessageReader,
 }
 
 impl Attempt {
-    fn begin(to: SocketAddr, client_id: Nonce, settings: &Settings) -> io::Result<Self> {
-        let (socket, hello) =
-            (Socket::connect(to, settings)?, PortHello { client_id, nonce: fresh_nonce()? });
-        Ok(Self { socket, hello, has_sent_hello: false, reader: MessageReader::default() })
+    fn begin(to: SocketAddr, client_id: Nonce, key: &Key, settings: &Settings) -> io::Result<Self> {
+        let channel = Socket::connect(to, settings)?.into();
+        let greeting = Some(Greeting::new(PortHello { client_id, nonce: fresh_nonce()? }, key)?);
+        Ok(Self { channel, greeting, has_sent_hello: false, reader: MessageReader::default() })
     }
 
     fn awaited_events(&self) -> PollFlags {
@@ -155,9 +189,9 @@ impl Attempt {
 
     /// Advances the handshake. Fails with `WouldBlock` until the server's challenge has been
     /// answered.
-    fn advance(&mut self, key: &PairKey, unreachable_at: Instant) -> io::Result<()> {
-        if !self.has_sent_hello {
-            self.hello.send(&self.socket).map_err(|why| match why.kind() {
+    fn advance(&mut self, unreachable_at: Instant) -> io::Result<()> {
+        if let Some(greeting) = self.greeting.as_ref().filter(|_| !self.has_sent_hello) {
+            greeting.send(&mut self.channel).map_err(|why| match why.kind() {
                 ErrorKind::WouldBlock if Instant::now() >= unreachable_at => {
                     io::Error::new(ErrorKind::TimedOut, "no answer (btl_tcp_connect_timeout)")
                 }
@@ -165,11 +199,14 @@ impl Attempt {
             })?;
             self.has_sent_hello = true;
         }
-        let challenge: Challenge = self.reader.receive(&self.socket)?;
-        let proofs = key.proofs(&self.hello, &challenge.nonce);
-        if proofs.server != challenge.proof {
-            return Err(io::Error::new(ErrorKind::InvalidData, "answered by another port"));
+        let challenge: Challenge = self.reader.receive(&mut self.channel)?;
+        let greeting = self.greeting.take().expect("an attempt ends with its challenge");
+        match greeting.verify(&challenge, &mut self.channel) {
+            Ok(proof) => PortResponse(proof).send(&mut self.channel),
+            Err(why) if Forged::is_cause_of(&why) => {
+                Err(io::Error::new(ErrorKind::InvalidData, "answered by another port"))
+            }
+            Err(why) => Err(why),
         }
-        PortResponse(proofs.client.into()).send(&self.socket)
     }
 }

@@ -5,27 +5,32 @@
 //! With these, each proves that it knows the secret in the name. The server then chooses a client
 //! by sending its message, and the client's own message commits the server to that client. An empty
 //! message in each direction confirms the exchange. A client whose connection is reset connects
-//! again, and the exchange is repeated.
+//! again, and the exchange is repeated. With encryption, a message that fails authentication counts
+//! as a reset.
 //!
 //! Every function here blocks its thread.
 
 mod client;
+mod join;
+mod messages;
 mod name;
 mod server;
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 pub use client::connect;
+pub use join::exchange_names;
 pub use name::network;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags};
 pub use server::Port;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::authentication::FirstMessage;
 use crate::handshake::{Magic, Message, Nonce, Proof};
+use crate::keys::Mode;
 
 /// The most bytes in a message.
 pub const MESSAGE_LIMIT: usize = 256 << 20;
@@ -45,6 +50,10 @@ struct PortHello {
 
 impl Message for PortHello {
     const MAGIC: Magic = *b"convoy2K";
+}
+
+impl FirstMessage for PortHello {
+    const ENCRYPTED_MAGIC: Magic = *b"convoy1P";
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -79,51 +88,13 @@ fn deadline_after(timeout: Option<Duration>) -> Option<Instant> {
     Instant::now().checked_add(timeout?)
 }
 
-/// Writes a message and its length to a socket of any kind.
-pub fn send_message(socket: impl AsFd, message: &[u8]) -> io::Result<()> {
-    let whole = [&(message.len() as u64).to_le_bytes(), message].concat();
-    let mut rest = whole.as_slice();
-    while !rest.is_empty() {
-        match rustix::net::send(&socket, rest, SendFlags::NOSIGNAL) {
-            Ok(count) => rest = &rest[count..],
-            Err(Errno::AGAIN | Errno::INTR) => {
-                wait_for_any([(socket.as_fd(), PollFlags::OUT)], None)?
-            }
-            Err(errno) => return Err(errno.into()),
-        }
-    }
-    Ok(())
-}
-
-/// Reads what [`send_message`] wrote, and nothing beyond it.
-pub fn receive_message(socket: impl AsFd, limit: usize) -> io::Result<Vec<u8>> {
-    let fill = |mut rest: &mut [u8]| {
-        while !rest.is_empty() {
-            match rustix::net::recv(&socket, &mut *rest, RecvFlags::empty()) {
-                Ok((0, _)) => {
-                    return Err(io::Error::new(
-                        ErrorKind::UnexpectedEof,
-                        "closed by the other end",
-                    ));
-                }
-                Ok((count, _)) => rest = &mut rest[count..],
-                Err(Errno::AGAIN | Errno::INTR) => {
-                    wait_for_any([(socket.as_fd(), PollFlags::IN)], None)?
-                }
-                Err(errno) => return Err(errno.into()),
-            }
-        }
-        Ok(())
-    };
-    let mut length = [0; size_of::<u64>()];
-    fill(&mut length)?;
-    let length = u64::from_le_bytes(length);
-    if length > limit as u64 {
-        let why = format!("the other end announced {length} bytes, and the limit is {limit}");
-        return Err(io::Error::new(ErrorKind::InvalidData, why));
-    }
-    let mut message = vec![0; length as usize];
-    fill(&mut message).map(|()| message)
+/// Explains that the other process does not have this one's `mode`.
+fn describe_mismatch(mode: Mode) -> String {
+    let (here, there) = if mode == Mode::Encrypted { ("on", "off") } else { ("off", "on") };
+    format!(
+        "mpi_encrypt is {here} here, and {there} in the other job; jobs that connect must agree on \
+         it, so start both with `mpiexec --encrypt`"
+    )
 }
 
 #[cfg(test)]
@@ -142,9 +113,14 @@ mod tests {
     use super::*;
     use crate::Settings;
 
+    fn settings() -> Settings {
+        let values = [("btl_tcp_if_include", "127.0.0.1/32")];
+        Settings::read(&Registry::with_values(&[crate::COMPONENT], values).unwrap())
+    }
+
     /// Exchanges two messages of 8 bytes, with this damage to the first connection.
-    fn exchange_despite(settings: &Settings, damage: [Damage; 2]) {
-        let port = Port::open(settings).unwrap();
+    fn exchange_despite(settings: &Settings, mode: Mode, damage: [Damage; 2]) {
+        let port = Port::open(settings, mode).unwrap();
         let (mut name, mut damage) = (PortName::parse(port.name()).unwrap(), Some(damage));
         let plan = move || damage.take().unwrap_or([Damage::None; 2]);
         name.socket_addrs = vec![relay::to(name.socket_addrs[0], plan)];
@@ -152,23 +128,57 @@ mod tests {
         thread::scope(|scope| {
             scope.spawn(move || assert_eq!(port.accept(b"listener", limit).unwrap(), b"a caller"));
             assert_eq!(
-                connect(settings, &name.to_string(), b"a caller", limit).unwrap(),
+                connect(settings, mode, &name.to_string(), b"a caller", limit).unwrap(),
                 b"listener"
             );
         });
     }
 
-    #[test]
-    fn an_exchange_survives_a_reset_in_any_of_its_messages() {
-        let values = [("btl_tcp_if_include", "127.0.0.1/32")];
-        let settings =
-            &Settings::read(&Registry::with_values(&[crate::COMPONENT], values).unwrap());
+    fn exchange_despite_each(mode: Mode, damages: impl Iterator<Item = Damage>) {
+        let settings = &settings();
         thread::scope(|scope| {
-            for cut in (0..136).step_by(8).map(Damage::CutAfter) {
-                for damage in [[cut, Damage::None], [Damage::None, cut]] {
-                    scope.spawn(move || exchange_despite(settings, damage));
+            for damage in damages {
+                for damage in [[damage, Damage::None], [Damage::None, damage]] {
+                    scope.spawn(move || exchange_despite(settings, mode, damage));
                 }
             }
+        });
+    }
+
+    #[test]
+    fn an_exchange_survives_a_reset_in_any_of_its_messages() {
+        exchange_despite_each(Mode::Clear, (0..136).step_by(8).map(Damage::CutAfter));
+        exchange_despite_each(Mode::Encrypted, (0..248).step_by(12).map(Damage::CutAfter));
+    }
+
+    #[test]
+    fn an_encrypted_exchange_survives_a_flip_in_any_of_its_messages() {
+        exchange_despite_each(Mode::Encrypted, (0..248).step_by(7).map(Damage::FlipAt));
+    }
+
+    #[test]
+    fn an_encrypted_exchange_that_is_always_altered_is_an_error() {
+        let settings = settings();
+        let port = Port::open(&settings, Mode::Encrypted).unwrap();
+        let mut name = PortName::parse(port.name()).unwrap();
+        let plan = || [Damage::None, Damage::FlipAt(100)];
+        name.socket_addrs = vec![relay::to(name.socket_addrs[0], plan)];
+        thread::scope(|scope| {
+            scope.spawn(|| assert!(port.accept(b"listener", None).is_err()));
+            let result = connect(&settings, Mode::Encrypted, &name.to_string(), b"", None);
+            port.close();
+            assert!(result.unwrap_err().to_string().contains("failed authentication"));
+        });
+    }
+
+    #[test]
+    fn an_encrypted_message_may_be_longer_than_one_of_noise() {
+        let (settings, message) = (settings(), Vec::from_iter((0..200_000).map(|it| it as u8)));
+        let port = Port::open(&settings, Mode::Encrypted).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| assert_eq!(port.accept(&message, None).unwrap(), message));
+            let answer = connect(&settings, Mode::Encrypted, port.name(), &message, None);
+            assert_eq!(answer.unwrap(), message);
         });
     }
 }

@@ -1,4 +1,4 @@
-//! A port's name: `convoy:`, its secret, the id of its loopback network, a checksum, `@`, and its
+//! A port's name: its scheme, its secret, the id of its loopback network, a checksum, `@`, and its
 //! socket addresses.
 
 use std::fmt;
@@ -10,9 +10,12 @@ use convoy_core::{Result, error};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::address;
-use crate::handshake::{PairKey, fresh_nonce};
+use crate::handshake::fresh_nonce;
+use crate::keys::{Key, Mode};
 
 const SCHEME: &str = "convoy:";
+/// This is no longer than the other, so that as many addresses fit.
+const ENCRYPTED_SCHEME: &str = "convoy+";
 /// MPICH's `MPI_MAX_PORT_NAME` is the smallest of any ABI. Addresses that do not fit are left out.
 const MAX_LEN: usize = 255;
 
@@ -32,6 +35,10 @@ fn digest<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
     std::array::from_fn(|index| hash.as_bytes()[index])
 }
 
+fn scheme(mode: Mode) -> &'static str {
+    if mode == Mode::Encrypted { ENCRYPTED_SCHEME } else { SCHEME }
+}
+
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Credentials {
@@ -43,29 +50,34 @@ struct Credentials {
 }
 
 pub struct PortName {
+    /// This only lets a client name a mismatch. Its own mode decides whether it encrypts.
+    pub mode: Mode,
     pub secret: [u8; 16],
     pub network: LoopbackNetworkId,
     pub socket_addrs: Vec<SocketAddr>,
 }
 
 impl PortName {
-    pub fn new(socket_addrs: Vec<SocketAddr>) -> Result<Self> {
+    pub fn new(socket_addrs: Vec<SocketAddr>, mode: Mode) -> Result<Self> {
         let random = fresh_nonce().map_err(|why| error!(Port, "cannot draw a secret: {why}"))?;
-        Ok(Self { secret: digest(&[&random]), network: network(), socket_addrs })
+        Ok(Self { mode, secret: digest(&[&random]), network: network(), socket_addrs })
     }
 
-    pub fn key(&self) -> PairKey {
-        PairKey::new(&Secret(digest(&[&self.secret])))
+    pub fn key(&self) -> Key {
+        Key::from_secret(&Secret(digest(&[&self.secret])), self.mode)
     }
 
     pub fn parse(text: &str) -> Result<Self> {
         let read = || {
-            let (credentials, socket_addrs) = text.trim().strip_prefix(SCHEME)?.split_once('@')?;
+            let with_scheme_of = |mode| Some((mode, text.trim().strip_prefix(scheme(mode))?));
+            let (mode, rest) =
+                [Mode::Clear, Mode::Encrypted].into_iter().find_map(with_scheme_of)?;
+            let (credentials, socket_addrs) = rest.split_once('@')?;
             let Credentials { secret, network, checksum } =
                 Credentials::read_from_bytes(&hex::decode(credentials).ok()?).ok()?;
             let is_intact = checksum == digest(&[&secret, &network, socket_addrs.as_bytes()]);
             let socket_addrs = address::decode(socket_addrs.as_bytes()).filter(|_| is_intact)?;
-            Some(Self { secret, network, socket_addrs })
+            Some(Self { mode, secret, network, socket_addrs })
         };
         read().ok_or_else(|| {
             // The message shows only the start of the name, because the rest may hold a secret.
@@ -81,14 +93,15 @@ impl PortName {
 
 impl fmt::Display for PortName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { secret, network, socket_addrs } = self;
-        let room = MAX_LEN - SCHEME.len() - 2 * size_of::<Credentials>() - "@".len();
+        let Self { mode, secret, network, socket_addrs } = self;
+        let scheme = scheme(*mode);
+        let room = MAX_LEN - scheme.len() - 2 * size_of::<Credentials>() - "@".len();
         let lists = (1..=socket_addrs.len()).map(|count| address::encode(&socket_addrs[..count]));
         let socket_addrs = lists.take_while(|list| list.len() <= room).last().unwrap_or_default();
         let checksum = digest(&[secret, network, &socket_addrs]);
         let credentials = Credentials { secret: *secret, network: *network, checksum };
         let socket_addrs = String::from_utf8_lossy(&socket_addrs);
-        write!(f, "{SCHEME}{}@{socket_addrs}", hex::encode(credentials.as_bytes()))
+        write!(f, "{scheme}{}@{socket_addrs}", hex::encode(credentials.as_bytes()))
     }
 }
 
@@ -99,14 +112,19 @@ mod tests {
     #[test]
     fn the_longest_name_fits_and_no_part_of_it_passes_for_a_name() {
         let longest = "[fd00:1111:2222:3333:4444:5555:6666:7777]:65535".parse().unwrap();
-        let name =
-            PortName { secret: [7; 16], network: network(), socket_addrs: vec![longest; 40] };
-        let text = name.to_string();
-        assert!(text.len() <= MAX_LEN);
-        assert_eq!(PortName::parse(&text).unwrap().socket_addrs, [longest; 4]);
-        for index in 0..text.len() {
-            assert!(PortName::parse(&text[..index]).is_err());
-            assert!(PortName::parse(&format!("{}{}", &text[..index], &text[index + 1..])).is_err());
+        for mode in [Mode::Clear, Mode::Encrypted] {
+            let socket_addrs = vec![longest; 40];
+            let text =
+                PortName { mode, secret: [7; 16], network: network(), socket_addrs }.to_string();
+            assert!(text.len() <= MAX_LEN);
+            let parsed = PortName::parse(&text).unwrap();
+            assert_eq!((parsed.mode, parsed.socket_addrs), (mode, vec![longest; 4]));
+            for index in 0..text.len() {
+                assert!(PortName::parse(&text[..index]).is_err());
+                assert!(
+                    PortName::parse(&format!("{}{}", &text[..index], &text[index + 1..])).is_err()
+                );
+            }
         }
     }
 }

@@ -11,13 +11,17 @@ use parking_lot::Mutex;
 use rustix::event::PollFlags;
 use rustix::net::Shutdown;
 
+use super::messages::{receive_message, send_message};
 use super::name::PortName;
 use super::{
     MESSAGE_LIMIT, PortHello, PortResponse, RECONNECT_GRACE_PERIOD, deadline_after, is_reset,
-    receive_message, send_message, wait_for_any,
+    wait_for_any,
 };
 use crate::address::LocalAddresses;
-use crate::handshake::{Challenge, Message, MessageReader, Nonce, PairKey, fresh_nonce};
+use crate::authentication::ReceivedHello;
+use crate::channel::Channel;
+use crate::handshake::{MessageReader, Nonce};
+use crate::keys::{Key, Mode};
 use crate::listen::{Listeners, listen};
 use crate::settings::Settings;
 use crate::socket::Socket;
@@ -28,14 +32,14 @@ const MAX_AWAITING_HELLO: usize = 64;
 
 pub struct Port {
     name: String,
-    key: PairKey,
+    key: Key,
     listeners: Vec<TcpListener>,
     /// The clients in order of arrival. Those that one `accept` does not choose wait for the next.
     clients: Mutex<VecDeque<Client>>,
 }
 
 struct Client {
-    socket: Socket,
+    channel: Channel,
     reader: MessageReader,
     /// The client's id and the proof that it must give, once it has been challenged.
     challenged: Option<(Nonce, blake3::Hash)>,
@@ -43,7 +47,7 @@ struct Client {
 }
 
 impl Port {
-    pub fn open(settings: &Settings) -> Result<Self> {
+    pub fn open(settings: &Settings, mode: Mode) -> Result<Self> {
         let Listeners { listeners, socket_addrs } =
             listen(&LocalAddresses::find(settings)?.selected, settings)?;
         ensure!(
@@ -52,7 +56,7 @@ impl Port {
             "this host has no address to listen on; check btl_tcp_if_exclude and \
              btl_tcp_disable_family, and that the interface lo is up"
         );
-        let name = PortName::new(socket_addrs)?;
+        let name = PortName::new(socket_addrs, mode)?;
         Ok(Self { name: name.to_string(), key: name.key(), listeners, clients: Mutex::default() })
     }
 
@@ -95,15 +99,25 @@ impl Port {
                         client_id
                     }
                     // The client has given up, or does not know the name.
-                    Err(why) if why.kind() != ErrorKind::WouldBlock => continue,
+                    Err(why) if why.kind() != ErrorKind::WouldBlock => {
+                        client.dismiss(&why, &self.key);
+                        continue;
+                    }
                     _ => {
                         clients.push_back(client);
                         continue;
                     }
                 };
-                let Ok(peer_message) = client.exchange(own_message) else { continue };
-                if client.confirm().is_ok() {
-                    return Ok(peer_message);
+                let peer_message = match client.exchange(own_message) {
+                    Ok(peer_message) => peer_message,
+                    Err(why) => {
+                        client.dismiss(&why, &self.key);
+                        continue;
+                    }
+                };
+                match client.confirm() {
+                    Ok(()) => return Ok(peer_message),
+                    Err(why) => client.dismiss(&why, &self.key),
                 }
                 (committed, deadline) = (
                     Some((client_id, peer_message)),
@@ -113,7 +127,7 @@ impl Port {
             let listeners = self.listeners.iter().map(AsFd::as_fd);
             // An authenticated client sends nothing more until it is chosen, so it is not polled.
             let unauthenticated = clients.iter().filter(|client| !client.is_authenticated);
-            let all = listeners.chain(unauthenticated.map(|client| client.socket.as_fd()));
+            let all = listeners.chain(unauthenticated.map(|client| client.channel.socket.as_fd()));
             let accepted =
                 wait_for_any(all.map(|file| (file, PollFlags::IN)), deadline).and_then(|()| {
                     self.listeners
@@ -140,7 +154,7 @@ fn accept_one(listener: &TcpListener, clients: &mut VecDeque<Client>) -> io::Res
         clients.remove(oldest);
     }
     clients.push_back(Client {
-        socket,
+        channel: socket.into(),
         reader: MessageReader::default(),
         challenged: None,
         is_authenticated: false,
@@ -151,31 +165,40 @@ fn accept_one(listener: &TcpListener, clients: &mut VecDeque<Client>) -> io::Res
 impl Client {
     /// Returns the client's id. Fails with `WouldBlock` until the client has proved that it knows
     /// the name.
-    fn authenticate(&mut self, key: &PairKey) -> io::Result<Nonce> {
+    fn authenticate(&mut self, key: &Key) -> io::Result<Nonce> {
         let (client_id, expected) = match self.challenged {
             Some(challenged) => challenged,
             None => {
-                let (hello, nonce) =
-                    (self.reader.receive::<PortHello>(&self.socket)?, fresh_nonce()?);
-                let proofs = key.proofs(&hello, &nonce);
-                Challenge { nonce, proof: proofs.server.into() }.send(&self.socket)?;
-                *self.challenged.insert((hello.client_id, proofs.client))
+                let received = ReceivedHello::<PortHello>::read(
+                    &mut self.reader,
+                    &mut self.channel,
+                    key.mode(),
+                )?;
+                let expected = received.challenge(key, &mut self.channel)?;
+                *self.challenged.insert((received.hello.client_id, expected))
             }
         };
         if !self.is_authenticated {
-            let PortResponse(proof) = self.reader.receive(&self.socket)?;
+            let PortResponse(proof) = self.reader.receive(&mut self.channel)?;
             self.is_authenticated = expected == proof;
         }
         if self.is_authenticated { Ok(client_id) } else { Err(ErrorKind::InvalidData.into()) }
     }
 
-    fn exchange(&self, own_message: &[u8]) -> io::Result<Vec<u8>> {
-        send_message(&self.socket, own_message)?;
-        receive_message(&self.socket, MESSAGE_LIMIT)
+    fn exchange(&mut self, own_message: &[u8]) -> io::Result<Vec<u8>> {
+        send_message(&mut self.channel, own_message)?;
+        receive_message(&mut self.channel, MESSAGE_LIMIT)
     }
 
-    fn confirm(&self) -> io::Result<()> {
-        send_message(&self.socket, &[])?;
-        receive_message(&self.socket, 0).map(drop)
+    fn confirm(&mut self) -> io::Result<()> {
+        send_message(&mut self.channel, &[])?;
+        receive_message(&mut self.channel, 0).map(drop)
+    }
+
+    /// Drops the client. If the network may have altered its bytes, a reset makes it connect again.
+    fn dismiss(self, why: &io::Error, key: &Key) {
+        if key.mode() == Mode::Encrypted && why.kind() == ErrorKind::InvalidData {
+            self.channel.socket.abort();
+        }
     }
 }

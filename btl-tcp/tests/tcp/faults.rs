@@ -13,7 +13,7 @@ use crate::{assert_mentions, counted, endpoint_of, exchange, opener, publish};
 const HANDSHAKE: usize = 137;
 const HEAD: usize = 48;
 
-fn route_through_relays<P>(me: Peer, modex: &mut Modex, plan: impl Fn(Peer) -> P)
+pub fn route_through_relays<P>(me: Peer, modex: &mut Modex, plan: impl Fn(Peer) -> P)
 where
     P: FnMut() -> [Damage; 2] + Send + 'static,
 {
@@ -23,7 +23,7 @@ where
 }
 
 /// Cuts every connection within `longest` bytes, and some during their handshakes.
-fn cutting(seed: u64, longest: usize) -> impl Fn(Peer, &mut Modex) + Sync {
+pub fn cutting(seed: u64, longest: usize) -> impl Fn(Peer, &mut Modex) + Sync {
     move |me, modex| {
         route_through_relays(me, modex, |peer| {
             let mut rng = Rng::with_seed(seed << 16 | u64::from(me.0 << 8 | peer.0));

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod admission;
+mod encryption;
 mod faults;
 mod peer_failure;
 mod relay;
@@ -22,7 +23,8 @@ fn registry(values: &[(&str, &str)]) -> Registry {
     const INCLUDE: &str = "btl_tcp_if_include";
     let named = values.iter().any(|(name, _)| *name == INCLUDE);
     let default = (!named).then_some((INCLUDE, "127.0.0.1"));
-    Registry::with_values(&[COMPONENT], values.iter().copied().chain(default)).unwrap()
+    let components = [COMPONENT, convoy_core::encryption::COMPONENT];
+    Registry::with_values(&components, values.iter().copied().chain(default)).unwrap()
 }
 
 fn opener(values: &[(&str, &str)]) -> impl Fn(&RankInfo) -> Result<Box<dyn Btl>> + Sync {
@@ -31,7 +33,14 @@ fn opener(values: &[(&str, &str)]) -> impl Fn(&RankInfo) -> Result<Box<dyn Btl>>
 
 /// Returns a function that opens each rank's BTL, and each rank's counters.
 fn counted(ranks: u32) -> (impl Fn(&RankInfo) -> Result<Box<dyn Btl>> + Sync, Vec<Counters>) {
-    let registries: Vec<_> = (0..ranks).map(|_| registry(&[])).collect();
+    counted_with(ranks, &[])
+}
+
+fn counted_with(
+    ranks: u32,
+    values: &[(&str, &str)],
+) -> (impl Fn(&RankInfo) -> Result<Box<dyn Btl>> + Sync + use<>, Vec<Counters>) {
+    let registries: Vec<_> = (0..ranks).map(|_| registry(values)).collect();
     let counters = registries.iter().map(Counters::attach).collect();
     let open = move |it: &RankInfo| convoy_btl_tcp::open(&registries[it.rank as usize], it);
     (open, counters)

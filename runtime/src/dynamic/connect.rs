@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use convoy_btl_tcp::Mode;
 use convoy_btl_tcp::port::{self, Port};
 use convoy_core::bootstrap::JobId;
 use convoy_core::coll::Form;
@@ -17,7 +18,6 @@ use convoy_core::info::Info;
 use convoy_core::{Result, ensure, error};
 use serde::{Deserialize, Serialize};
 
-use super::names::LONGEST_NAME;
 use super::proc_info::ProcInfo;
 use crate::Process;
 use crate::create::cid::LeaderBridge;
@@ -35,7 +35,7 @@ struct GroupInfo {
 
 impl Process {
     pub fn open_port(&self) -> Result<String> {
-        let port = Arc::new(Port::open(&self.tcp_settings())?);
+        let port = Arc::new(Port::open(&self.tcp_settings(), Mode::read(self.registry()))?);
         self.dpm.ports.borrow_mut().push(port.clone());
         Ok(port.name().into())
     }
@@ -105,23 +105,20 @@ impl Process {
         self.connect_groups(comm, root, |ours| {
             let (name, hints) = arguments()?;
             let timeout = timeout_from_hints(&hints, self.settings().connect_timeout)?;
-            let settings = self.tcp_settings();
-            self.in_helper_thread(|| port::connect(&settings, &name, ours, timeout))?
+            let (settings, mode) = (self.tcp_settings(), Mode::read(self.registry()));
+            self.in_helper_thread(|| port::connect(&settings, mode, &name, ours, timeout))?
         })
     }
 
     /// Implements `MPI_Comm_join`, and leaves nothing unread in the socket.
     pub fn join(&self, socket: BorrowedFd<'_>) -> Result<Rc<Comm>> {
-        let ours = self.open_port()?;
-        let exchange_with_peer_leader = || {
-            port::send_message(socket, ours.as_bytes())?;
-            port::receive_message(socket, LONGEST_NAME)
-        };
+        let (ours, mode) = (self.open_port()?, Mode::read(self.registry()));
+        let exchange_with_peer_leader = || port::exchange_names(socket, &ours, mode);
         let joined = self.in_helper_thread(exchange_with_peer_leader).and_then(|theirs| {
             let theirs = theirs.map_err(|cause| {
                 error!(Arg, "no process answers with MPI_Comm_join on that socket: {cause}")
             })?;
-            match String::from_utf8_lossy(&theirs).into_owned() {
+            match theirs {
                 theirs if theirs > ours => {
                     // The other end connects at once, unless it has failed.
                     let (port, seconds) =

@@ -7,7 +7,7 @@ use convoy_core::{Class, Error, Result, error};
 use crate::Process;
 
 /// The most bytes in the name of a service or a port: `MPI_MAX_PORT_NAME`, less C's terminator.
-pub(super) const LONGEST_NAME: usize = 1023;
+const LONGEST_NAME: usize = 1023;
 
 impl Process {
     pub fn publish_name(&self, service: &str, port: &str) -> Result<()> {
