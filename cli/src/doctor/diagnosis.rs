@@ -197,6 +197,14 @@ fn differing_mtus(all: &[HostFacts]) -> Vec<Finding> {
 }
 
 pub fn check_rdma(all: &[HostFacts]) -> Vec<Finding> {
+    if all.iter().all(|facts| facts.encrypts) {
+        let what = "mpi_encrypt is on, so jobs use encrypted TCP between hosts, and no RDMA";
+        return vec![fine(what.into())];
+    }
+    if let Some(HostFacts { host, .. }) = all.iter().find(|facts| facts.encrypts) {
+        let what = format!("mpi_encrypt is on for {host} but not for every host, so no job starts");
+        return vec![problem(what, "give it the same value in every host's parameter files")];
+    }
     if all.iter().all(|facts| facts.ports.is_empty() && facts.ofi.is_err() && !facts.wants_ofi) {
         return vec![fine("no host has an RDMA port, so jobs use TCP between hosts".into())];
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use convoy_bootstrap::CheckpointSettings;
 use convoy_core::bootstrap::Bootstrap;
-use convoy_core::{Result, error};
+use convoy_core::{Result, encryption, error};
 use convoy_launcher::checkpoint;
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,8 @@ pub struct HostFacts {
     pub ofi: Result<(), String>,
     /// Whether a parameter names a provider of libfabric.
     pub wants_ofi: bool,
+    /// Whether `mpi_encrypt` is on, which leaves a job only TCP.
+    pub encrypts: bool,
     /// Whether jobs can be saved and resumed here, or why not.
     pub checkpoints: Result<(), String>,
     pub failures: Vec<ConnectFailure>,
@@ -133,6 +135,7 @@ fn examine(bootstrap: &dyn Bootstrap) -> Result<()> {
         wants_ofi: registry
             .get("btl_ofi_provider_include")
             .is_some_and(|it: String| !it.is_empty()),
+        encrypts: encryption::Settings::read(registry).encrypt,
         checkpoints: checkpoint::check_host(&CheckpointSettings::read(registry).criu),
         failures: connect_to_others(&endpoints_by_rank, rank),
     };

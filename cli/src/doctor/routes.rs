@@ -42,6 +42,7 @@ fn devices(facts: &HostFacts, transport: Transport) -> Vec<(&str, Option<u32>)> 
         Transport::Tcp => {
             facts.interfaces.iter().flatten().map(|it| (&*it.name, it.speed)).collect()
         }
+        _ if facts.encrypts => Vec::new(),
         Transport::Verbs => {
             let ports = facts.ports.iter().filter(|port| port.is_active() && facts.verbs.is_ok());
             ports.map(|port| (&*port.name, port.speed())).collect()
