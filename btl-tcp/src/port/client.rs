@@ -25,7 +25,7 @@ use crate::settings::Settings;
 use crate::socket::Socket;
 
 /// The most tries of an encrypted exchange, so that a network that alters each of them is reported.
-const MAX_ENCRYPTED_TRIES: u32 = 20;
+const MAX_ENCRYPTED_TRIES: u32 = 100;
 
 /// Waits for the port's owner to accept, sends it `own_message`, and returns the owner's message.
 pub fn connect(
@@ -55,6 +55,10 @@ pub fn connect(
             },
             Err(why) => why,
         };
+        // A stale name gets a wrong answer every time, and its error should not take long.
+        if why.kind() == ErrorKind::InvalidData {
+            backoff = FIRST_BACKOFF;
+        }
         tries += 1;
         ensure!(
             mode == Mode::Clear || tries < MAX_ENCRYPTED_TRIES,
