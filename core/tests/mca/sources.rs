@@ -1,6 +1,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use convoy_core::encryption;
 use convoy_core::mca::{
     COMMAND_LINE_VARIABLE, Registry, Sources, TUNE_VARIABLE, WriteError, encode_command_line,
     encode_tune_files,
@@ -86,6 +87,23 @@ fn named_files_replace_the_usual_ones() {
     setup.file("etc/convoy-mca-params-override.conf");
     setup.set("CONVOY_MCA_mca_base_param_files", "None");
     setup.expect("none", "default");
+}
+
+#[test]
+fn no_user_escapes_a_site_that_requires_encryption() {
+    let mut setup = Setup::new();
+    fs::write(setup.file("etc/convoy-mca-params-override.conf"), "mpi_encrypt = true").unwrap();
+    fs::write(setup.file(".convoy/mca-params.conf"), "mpi_encrypt = false").unwrap();
+    setup.set("CONVOY_MCA_mpi_encrypt", "false");
+    for files in ["", "none", "~/.convoy/mca-params.conf"] {
+        let options = [("mpi_encrypt", "false"), ("mca_base_param_files", files)];
+        let options = (COMMAND_LINE_VARIABLE, encode_command_line(&options).unwrap());
+        let (environment, root) = (setup.environment.iter().cloned(), Some(setup.root.path()));
+        let sources = Sources::read(environment.chain([options]), root, root).unwrap();
+        let registry = sources.into_registry(&[encryption::COMPONENT]).unwrap();
+        assert!(encryption::Settings::read(&registry).encrypt, "{files}");
+        assert!(matches!(registry.write("mpi_encrypt", "false"), Err(WriteError::Never)));
+    }
 }
 
 #[test]

@@ -220,3 +220,12 @@ fn input_from_a_file_goes_on_and_a_pipe_prevents_a_restart() {
         advances; kill -KILL $(rank_ids); ends_with 1; says 'not restarted, since input'"#,
     );
 }
+
+#[test]
+fn an_encrypted_job_goes_on_and_resumes() {
+    passes(
+        2,
+        "job mpiexec --checkpoint-dir ck -n 2 --mca btl self,tcp --mca mpi_encrypt 1 ./saved counts
+        save; advances; save --stop; ends_with 75; job convoy resume ck; advances; finish",
+    );
+}

@@ -16,6 +16,7 @@ mod command_lines;
 mod compatibility;
 mod components;
 mod dynamic;
+mod encryption;
 mod errors;
 mod events;
 mod exports;
