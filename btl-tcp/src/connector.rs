@@ -38,8 +38,8 @@ pub const MAX_BACKOFF: Duration = Duration::from_millis(250);
 /// can be tried meanwhile.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// How often an address may give a wrong answer to an encrypted handshake before it is given up. The
-/// answer is not authentic, so the first may be the network's doing.
+/// How often an address may give a wrong answer to an encrypted handshake before it is given up.
+/// The answer is not authentic, so the first may be the network's doing.
 const MAX_WRONG_ANSWERS: u32 = 8;
 
 /// How long an encrypted handshake waits for an answer before it starts again, in case the network
@@ -48,8 +48,8 @@ const RESTART_DELAY: Duration = Duration::from_secs(5);
 /// The most of those restarts. Each leaves a connection in the backlog of a peer that computes.
 const MAX_RESTARTS: u32 = 2;
 
-/// The state of an attempt. No step after `Connecting` has a time limit, because a peer answers
-/// only while it is inside MPI.
+/// The state of an attempt. No step after `Connecting` fails for lack of time, because a peer
+/// answers only while it is inside MPI.
 enum AttemptState {
     /// The address has not been tried, and waits for its turn.
     Untried {

@@ -250,7 +250,7 @@ impl SendStream {
         socket.send_vectored(&slices[..count], end < self.end)
     }
 
-    /// Returns the bytes that have yet to be written, up to `end`, which must be the end of a slice.
+    /// Returns the unwritten bytes up to `end`, which must be the end of a slice.
     fn unwritten_slices(&self, end: u64) -> impl Iterator<Item = &[u8]> {
         let mut next = self.start;
         self.slices().filter_map(move |slice| {

@@ -1,8 +1,8 @@
 //! The exchange of ports' names over the program's own socket, for `MPI_Comm_join`.
 //!
-//! A name holds its port's secret. So with encryption each end begins a Noise handshake, and answers
-//! the other's with its name. The two share nothing beforehand, and must trust that the socket
-//! leads to the right process.
+//! A name holds its port's secret. So with encryption each end begins a Noise handshake, and
+//! answers the other's with its name. The two share nothing beforehand, and must trust that the
+//! socket leads to the right process.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
