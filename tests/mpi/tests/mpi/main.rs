@@ -17,6 +17,7 @@ mod compatibility;
 mod components;
 mod containers;
 mod dynamic;
+mod encryption;
 mod errors;
 mod events;
 mod exports;
