@@ -84,6 +84,8 @@ pub struct ConnectionQp {
     pool: BufferPool,
     depth: u32,
     free_send_slots: Vec<u32>,
+    /// A work request has failed, as a send does on a port that is down. That stops the queue pair.
+    has_failed: bool,
     neighbours: FxHashMap<([u8; 16], u16), Neighbour>,
     pub port: LocalPort,
 }
@@ -115,6 +117,7 @@ impl ConnectionQp {
             pool,
             depth,
             free_send_slots: (depth..2 * depth).collect(),
+            has_failed: false,
             neighbours: FxHashMap::default(),
             port: port.clone(),
         })
@@ -145,7 +148,7 @@ impl ConnectionQp {
             self.neighbours.insert(key, handle.map_or_else(unresolved, Neighbour::Resolved));
         }
         let Neighbour::Resolved(handle) = &self.neighbours[&key] else { return };
-        let Some(slot) = self.free_send_slots.pop() else { return };
+        let Some(slot) = self.free_send_slots.pop_if(|_| !self.has_failed) else { return };
         self.pool.slot_bytes(slot, size_of::<Hello>()).copy_from_slice(hello.as_bytes());
         let mut work = WorkRequest::send(Some(self.pool.sge(0, slot, size_of::<Hello>())));
         work.set_id(slot.into());
@@ -168,14 +171,20 @@ impl ConnectionQp {
             }
             for completion in completions.drain(..) {
                 let slot = completion.id as u32;
+                self.has_failed |= !completion.succeeded();
                 if slot >= self.depth {
                     self.free_send_slots.push(slot);
                     continue;
                 }
-                let bytes = self.pool.slot_bytes(slot, completion.len).get(GRH_LEN..);
+                let len = if completion.succeeded() { completion.len } else { 0 };
+                let bytes = self.pool.slot_bytes(slot, len).get(GRH_LEN..);
                 hellos.extend(Hello::try_read_from_bytes(bytes.unwrap_or_default()));
                 used_slots.push(slot);
             }
+        }
+        // A reset would discard the completions of the sends that are still being flushed.
+        if self.has_failed && self.free_send_slots.len() == self.depth as usize {
+            self.has_failed = self.queue_pair.restart_datagrams(&self.port).is_err();
         }
         let receive = |&slot: &u32| (slot.into(), self.pool.whole_slot_sge(slot));
         self.receives.post(used_slots.iter().map(receive)).map(|()| hellos)

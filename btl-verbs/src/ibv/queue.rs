@@ -134,13 +134,22 @@ impl QueuePair {
         depth: u32,
     ) -> io::Result<Self> {
         let pair = Self::new(ibv_qp_type::IBV_QPT_UD, completions, receives, depth, 0)?;
-        pair.modify(IBV_QPS_INIT, mask!(IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY), |it| {
+        pair.start_datagrams(local_port).map(|()| pair)
+    }
+
+    /// Makes a datagram queue pair that has failed work again, under the same number.
+    pub fn restart_datagrams(&self, local_port: &LocalPort) -> io::Result<()> {
+        self.modify(IBV_QPS_RESET, 0, |_| {})?;
+        self.start_datagrams(local_port)
+    }
+
+    fn start_datagrams(&self, local_port: &LocalPort) -> io::Result<()> {
+        self.modify(IBV_QPS_INIT, mask!(IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY), |it| {
             (it.port_num, it.pkey_index, it.qkey) =
                 (local_port.number, local_port.pkey_index, QKEY);
         })?;
-        pair.modify(IBV_QPS_RTR, 0, |_| {})?;
-        pair.modify(IBV_QPS_RTS, mask!(IBV_QP_SQ_PSN), |_| {})?;
-        Ok(pair)
+        self.modify(IBV_QPS_RTR, 0, |_| {})?;
+        self.modify(IBV_QPS_RTS, mask!(IBV_QP_SQ_PSN), |_| {})
     }
 
     /// Connects to a peer's queue pair, by moving this one through RTR to RTS. Both ends give the
