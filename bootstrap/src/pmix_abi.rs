@@ -12,6 +12,7 @@ pub const OPERATION_SUCCEEDED: c_int = -157;
 
 const BOOL: u16 = 1;
 pub(crate) const STRING: u16 = 3;
+const UINT16: u16 = 13;
 pub(crate) const UINT32: u16 = 14;
 const INFO: u16 = 24;
 pub(crate) const BYTE_OBJECT: u16 = 27;
@@ -51,6 +52,10 @@ impl Value {
         Self { kind: UINT32, data: Data { number } }
     }
 
+    pub fn short(short: u16) -> Self {
+        Self { kind: UINT16, data: Data { short } }
+    }
+
     pub fn rank(number: u32) -> Self {
         Self { kind: PROC_RANK, data: Data { number } }
     }
@@ -69,6 +74,7 @@ impl Value {
 #[repr(C)]
 pub(crate) union Data {
     flag: bool,
+    short: u16,
     pub number: u32,
     pub text: *const c_char,
     pub bytes: Bytes,

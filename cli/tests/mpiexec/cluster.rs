@@ -146,3 +146,24 @@ fn a_silent_host_cannot_hold_up_the_end() {
         mpiexec --timeout 1 -H node0,node1 true; echo $?";
     assert_eq!(on_cluster!(2, script).ends(0, &["no answer came from node1"]).stdout, "143\n110\n");
 }
+
+#[test]
+fn an_encrypted_link_shows_nothing_and_notices_a_change() {
+    // The remote shell keeps a copy of what it carries, as a listener on an rsh or srun link could.
+    let script = r#"printf '#!/bin/sh\ntee -a %s/seen | ssh "$@" | tee -a %s/seen\n' "$PWD" "$PWD" >spy; chmod +x spy
+        job=(--mca routed_radix 1 -H node1,node2 --stdin 1 -x SECRET=marker); head -c 3000000 /dev/urandom >sent
+        for flag in --noprefix --encrypt; do
+            mpiexec $flag --mca plm_rsh_agent "$PWD/spy" "${job[@]}" sh -c 'echo $SECRET >&2; cat' <sent 2>said | cmp - sent
+            echo $(<said) $(grep -aq marker seen && echo seen); rm seen
+        done
+        printf '#!/bin/sh\nssh "$@" | { dd bs=1 count=9000 2>/dev/null; printf x; cat; }\n' >changer; chmod +x changer
+        mpiexec --encrypt --mca plm_rsh_agent "$PWD/changer" -H node1 head -c 20000 /dev/zero | tr -d '\0'; echo $?
+        mpiexec --encrypt -H node1 sh -c 'trap "echo usr1; exit 3" USR1; echo ready; while :; do sleep 0.1; done' >out 2>said &
+        within 30 has_lines 1 out; kill -USR1 $!; wait $!; echo $? $(<out)"#;
+    let outcome = on_cluster!(3, script);
+    let expected = "marker marker seen\nmarker marker\n1\n3 ready usr1\n";
+    assert_eq!(
+        outcome.ends(0, &["lost node1 and its ranks: encrypted bytes were changed"]).stdout,
+        expected
+    );
+}

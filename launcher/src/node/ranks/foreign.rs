@@ -23,6 +23,9 @@ use crate::protocol::{Host, Launch, RankEvent, UpMessage};
 const OPEN_MPI_GUARD: (&str, &str) =
     ("OMPI_MCA_pml", "CONVOY--loaded-Open-MPI--give-mpiexec--abi=openmpi");
 
+/// MPICH 5 refuses to choose when it is offered both PMI and PMIx.
+const MPICH_PROTOCOL: (&str, &str) = ("MPIR_CVAR_PMI_VERSION", "1");
+
 /// What a rank is given, so that another MPI library finds the job.
 pub struct PmiAccess {
     pub socket: OwnedFd,
@@ -51,6 +54,8 @@ pub struct PmiServers {
     server: Server,
     /// The socket of each such rank, by its index.
     sockets: BTreeMap<usize, PmiSocket>,
+    /// The round of the PMI barrier that is under way.
+    barrier: Option<u32>,
     pmix: Pmix,
 }
 
@@ -76,7 +81,13 @@ impl PmiServers {
             register_descriptor(registry, listener, EventSource::Pmix, Interest::READABLE)?;
         }
         let pmix = listener.map_or(Pmix::Absent, Pmix::Listening);
-        Ok(Self { server: Server::new(job.clone()), job, sockets: BTreeMap::new(), pmix })
+        Ok(Self {
+            server: Server::new(job.clone()),
+            job,
+            sockets: BTreeMap::new(),
+            barrier: None,
+            pmix,
+        })
     }
 
     pub fn admit(&mut self, registry: &Registry, index: usize) -> io::Result<PmiAccess> {
@@ -92,6 +103,9 @@ impl PmiServers {
             PmiSocket { socket, reader: Reader::default(), outbox: Outbox::default() },
         );
         let mut variables = vec![(pmi::SOCKET_VARIABLE, theirs.as_raw_fd().to_string())];
+        if std::env::var_os(MPICH_PROTOCOL.0).is_none() {
+            variables.push((MPICH_PROTOCOL.0, MPICH_PROTOCOL.1.into()));
+        }
         variables.extend(match &self.pmix {
             Pmix::Listening(listener) => pmix::client_variables(
                 &self.job,
@@ -155,8 +169,10 @@ impl PmiServers {
         {
             return helper.send(encode_frame(&Bytes::from(entries.concat())));
         }
-        let replies = self.server.end_barrier(entries);
-        self.send(replies);
+        if self.barrier.take_if(|it| *it == round).is_some() {
+            let replies = self.server.end_barrier(entries);
+            self.send(replies);
+        }
     }
 }
 
@@ -196,12 +212,6 @@ impl LocalRanks {
                         *fence = round;
                     }
                 }
-                // The library reports a fence only once all of the host's ranks are in it. With a
-                // round for joining, mpiexec notices a rank that exits and never will be.
-                Event::Joined(_) => {
-                    self.on_pmi_event(index, event, reports);
-                    self.enter_barrier(index, Bytes::new(), reports);
-                }
                 _ => self.on_pmi_event(index, event, reports),
             }
         }
@@ -210,8 +220,18 @@ impl LocalRanks {
     fn on_pmi_event(&mut self, index: usize, event: Event, reports: &mut Vec<UpMessage>) {
         let Some(process) = self.processes.get_mut(index) else { return };
         let event = match event {
-            Event::Joined(protocol) => RankEvent::JoinedOnOtherLibrary { protocol },
-            Event::Fence(entry) => return drop(self.enter_barrier(index, entry, reports)),
+            // With a round for joining, mpiexec notices a rank that exits and never will join. The
+            // others may wait for it where no server sees them.
+            Event::Joined(protocol) => {
+                let joined = RankEvent::JoinedOnOtherLibrary { protocol };
+                reports.push(UpMessage::Rank(process.rank, joined));
+                self.enter_barrier(index, Bytes::new(), reports);
+                return;
+            }
+            Event::Fence(entry) => {
+                let round = self.enter_barrier(index, entry, reports);
+                return self.pmi.iter_mut().for_each(|pmi| pmi.barrier = Some(round));
+            }
             Event::Finalized => RankEvent::Finalized,
             Event::Aborted { .. } if self.ending => return,
             Event::Aborted { status, message } => {

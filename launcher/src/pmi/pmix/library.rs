@@ -129,27 +129,32 @@ pub fn start(job: &PmiJob) -> Result<u16> {
         .ok_or_else(|| "needs a PMIx server, which takes libpmix 4 or later".into())
 }
 
-/// Returns what the library must know of the job. It works out the rest from the two maps.
+/// Returns what the library must know of the job. Of other hosts' ranks it gets only the two maps.
 fn describe(job: &PmiJob) -> Vec<Info> {
-    let list = |ranks: &mut dyn Iterator<Item = u32>| {
-        Vec::from_iter(ranks.map(|it| it.to_string())).join(",")
-    };
-    let ranks_by_host =
-        (0..job.host_names.len() as u32).map(|host| list(&mut job.hosts.ranks_on(host)));
+    let ranks_on =
+        |host| Vec::from_iter(job.hosts.ranks_on(host).map(|it| it.to_string())).join(",");
+    let ranks_by_host = Vec::from_iter((0..job.hosts.host_count()).map(ranks_on));
+    let (first_rank, _) = job.local_ranks[0];
+    let host = job.hosts.host_of(first_rank);
     let mut about_job = vec![
         Info::new("pmix.jobid", text(&job.name)),
         Info::new("pmix.job.size", Value::number(job.hosts.size())),
         Info::new("pmix.univ.size", Value::number(job.universe_size)),
         Info::new("pmix.max.size", Value::number(job.universe_size)),
-        Info::new("pmix.num.nodes", Value::number(job.host_names.len() as u32)),
+        Info::new("pmix.num.nodes", Value::number(job.hosts.host_count())),
         Info::new("pmix.local.size", Value::number(job.local_ranks.len() as u32)),
+        Info::new("pmix.lpeers", text(&ranks_by_host[host as usize])),
+        Info::new("pmix.lldr", Value::rank(first_rank)),
         Info::new("pmix.nmap", text(&format!("raw:{}", job.host_names.join(",")))),
-        Info::new("pmix.pmap", text(&format!("raw:{}", Vec::from_iter(ranks_by_host).join(";")))),
+        Info::new("pmix.pmap", text(&format!("raw:{}", ranks_by_host.join(";")))),
     ];
-    for &(rank, app_number) in &job.local_ranks {
+    for (index, &(rank, app_number)) in (0..).zip(&job.local_ranks) {
         let about_rank = vec![
             Info::new("pmix.rank", Value::rank(rank)),
             Info::new("pmix.appnum", Value::number(app_number)),
+            Info::new("pmix.lrank", Value::short(index)),
+            Info::new("pmix.nrank", Value::short(index)),
+            Info::new("pmix.nodeid", Value::number(host)),
         ];
         about_job.push(Info::new("pmix.pdata", Value::array(about_rank)));
     }

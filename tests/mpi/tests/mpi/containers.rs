@@ -29,10 +29,11 @@ macro_rules! require_peers_and_root {
 #[test]
 fn programs_run_on_their_own_libraries_over_each_protocol() {
     require_peers_and_root!();
-    let text = r#"for run in 'mpich 1' 'mpich 2' 'openmpi x'; do
-            set -- $run; inside="apptainer exec image ./$1 runs 4 2"
-            mpiexec -H node0:2,node1:2 --map-by node -genv MPIR_CVAR_PMI_VERSION $2 -n 3 $inside : -n 1 $inside 1 2>&1 |
-                sort | uniq -c | sed 's/^ *//'
+    let text = r#"cc -Wall -Werror "$REPOSITORY/tests/c/pmi2_client.c" -o pmi2 -lpmi2
+        for program in mpich pmi2 openmpi; do
+            inside="apptainer exec image ./$program runs 4 2"
+            mpiexec -genvall -H node0:2,node1:2 --map-by ppr:2:node --rank-by node -n 4 $inside 2>&1 | sort | uniq -c | sed 's/^ *//'
+            [[ $program == pmi2 ]] || mpiexec -n 1 ${inside% 4 2} 2 2 0 : -n 1 ${inside% 4 2} 2 2 1 &>said || cat said
         done"#;
     let says = |protocol| {
         format!(
