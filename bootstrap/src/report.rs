@@ -108,7 +108,11 @@ pub fn render_stacks(ranks: &[Rank<'_>], ranks_by_stack: BTreeMap<String, Vec<us
 
     let mut text = String::from(if groups.is_empty() { "" } else { "stacks:\n" });
     for (stack, members) in &groups {
-        text += &format!("  {}: {stack}\n{}", name_ranks(members), list_processes(ranks, members));
+        let mut places = list_processes(ranks, members);
+        if places.is_empty() {
+            places = list_hosts(ranks, members);
+        }
+        text += &format!("  {}: {stack}\n{places}", name_ranks(members));
     }
     if left_out > 0 {
         text += &format!("  and {left_out} more stacks\n");
@@ -135,6 +139,15 @@ fn list_processes(ranks: &[Rank<'_>], members: &[usize]) -> String {
         1 => format!("      pid {}\n", shown[0]),
         _ => format!("      pids {}\n", shown.join("; ")),
     }
+}
+
+/// The ranks of a resumed job have process ids only in a namespace of their own.
+fn list_hosts(ranks: &[Rank<'_>], members: &[usize]) -> String {
+    let mut hosts = Vec::from_iter(members.iter().map(|&rank| ranks[rank].host));
+    hosts.dedup();
+    let more = if hosts.len() > HOSTS_SHOWN { ", ..." } else { "" };
+    hosts.truncate(HOSTS_SHOWN);
+    format!("      on {}{more}\n", hosts.join(", "))
 }
 
 /// Describes the calls that a rank's threads are in. `calls` is sorted, and has an entry for each

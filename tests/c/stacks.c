@@ -60,6 +60,8 @@ CASE(one_crashes) {
     pthread_t thread;
     if (rank == 1 && !strcmp(arguments[0], "fault")) fault(NULL);
     if (rank == 1 && !strcmp(arguments[0], "abort")) abort(); /* abort */
+    void (*volatile nothing)(void) = NULL;
+    if (rank == 1 && !strcmp(arguments[0], "call")) nothing(); /* call */
     if (rank == 1 && !strcmp(arguments[0], "thread")) {
         CHECK_EQ(pthread_create(&thread, NULL, fault, NULL), 0);
         pthread_join(thread, NULL);

@@ -158,10 +158,10 @@ fn an_encrypted_link_shows_nothing_and_notices_a_change() {
         done
         printf '#!/bin/sh\nssh "$@" | { dd bs=1 count=9000 2>/dev/null; printf x; cat; }\n' >changer; chmod +x changer
         mpiexec --encrypt --mca plm_rsh_agent "$PWD/changer" -H node1 head -c 20000 /dev/zero | tr -d '\0'; echo $?
-        mpiexec --encrypt -H node1 sh -c 'trap "echo usr1; exit 3" USR1; echo ready; while :; do sleep 0.1; done' >out 2>said &
-        within 30 has_lines 1 out; kill -USR1 $!; wait $!; echo $? $(<out)"#;
+        mpiexec --encrypt -H node1 sh -c 'trap "echo hup; exit" HUP; echo ready; while :; do sleep 0.1; done' >out 2>said &
+        within 30 has_lines 1 out; kill -HUP $!; wait $!; echo $? $(<out)"#;
     let outcome = on_cluster!(3, script);
-    let expected = "marker marker seen\nmarker marker\n1\n3 ready usr1\n";
+    let expected = "marker marker seen\nmarker marker\n1\n129 ready hup\n";
     assert_eq!(
         outcome.ends(0, &["lost node1 and its ranks: encrypted bytes were changed"]).stdout,
         expected

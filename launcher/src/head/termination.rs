@@ -11,12 +11,15 @@ use super::parent::Parent;
 use super::signal_copies::SignalReceiver;
 use super::tolerance::Origin;
 use crate::node::signals::{self, FAILURE_GRACE_PERIOD};
-use crate::protocol::{DownMessage, MPIEXEC_HOST};
+use crate::protocol::{DownMessage, MPIEXEC_HOST, ShellKind};
 
 /// How long mpiexec may outlive the ranks of an interrupted job, even if nobody reads its output.
 const OUTPUT_GRACE: Duration = Duration::from_secs(3);
 /// How long interrupted ranks may take before the user is told what mpiexec waits for.
 const REMINDER_DELAY: Duration = Duration::from_secs(2);
+/// How long the relay of a rendezvous has to pass a stop on, before it is stopped with this process.
+/// Those of spawned jobs come through their own launchers, so nothing here can wait for them.
+const RELAY_GRACE: Duration = Duration::from_millis(500);
 
 impl Head {
     pub(super) fn handle_signals(&mut self) {
@@ -36,6 +39,9 @@ impl Head {
             SIGCONT => self.forward_signal(signal),
             SIGTSTP => {
                 self.forward_signal(SIGSTOP);
+                if self.job.shell.shell_kind == ShellKind::Rendezvous {
+                    std::thread::sleep(RELAY_GRACE);
+                }
                 signals::send(std::process::id() as i32, SIGSTOP);
             }
             _ if !signals::is_forwarded_to_ranks(signal)

@@ -120,14 +120,24 @@ pub fn command(host: &Host, shell: &RemoteShell) -> Command {
         ShellKind::Fork | ShellKind::Rendezvous => drop(command.process_group(0)),
     }
     command.arg(AGENT_FLAG);
+    if matches!(kind_for(host, shell), ShellKind::Login | ShellKind::Slurm) {
+        // Signals are for mpiexec to pass on. An agent must not inherit this, since it would take an
+        // ignored SIGHUP for `nohup`.
+        let ignore = || {
+            signals::reset_in_child(signals::handled_signals());
+            Ok(())
+        };
+        // SAFETY: `ignore` only makes system calls, and allocates nothing.
+        unsafe { command.pre_exec(ignore) };
+    }
     tie_to_this_process(&mut command);
     command
 }
 
-/// Has a child die with this process, and leave the signals of a process group to it.
+/// Has a child die with this process, and start with no signal blocked.
 pub fn tie_to_this_process(command: &mut Command) {
     let prepare = || {
-        signals::reset_in_child(signals::handled_signals());
+        signals::reset_in_child([]);
         Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
     };
     // SAFETY: `prepare` only makes system calls, and allocates nothing.

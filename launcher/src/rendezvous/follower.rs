@@ -31,7 +31,7 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Makes one attempt to join. The inner error is an obstacle that may pass.
+    /// Makes one attempt to join, and waits until the job begins. The inner error is an obstacle that may pass.
     pub(super) fn join(
         terms: &Terms,
         place: &Place,
@@ -55,12 +55,8 @@ impl Follower {
             match connection.receive::<Verdict>() {
                 Ok(Some(verdict)) => {
                     let leader_name = verdict.map_err(refusal)?;
-                    return Ok(Ok(Self {
-                        poll,
-                        connection,
-                        leader_name,
-                        is_savable: terms.is_savable,
-                    }));
+                    let is_savable = terms.is_savable;
+                    return Self { poll, connection, leader_name, is_savable }.await_job(signals);
                 }
                 Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
                     return Err(refusal(
@@ -84,6 +80,22 @@ impl Follower {
         Ok(Err(obstacle + hint))
     }
 
+    /// Waits until the job begins. The inner error is the loss of the leader, which may come back.
+    fn await_job(mut self, signals: &mut Signals) -> Result<Result<Self>, Failure> {
+        loop {
+            fail_on_signal(signals)?;
+            match self.connection.advance() {
+                Ok(None) => events::wait(&mut self.poll, &mut Events::with_capacity(2), None)?,
+                Ok(Some(Message::Begin)) => return Ok(Ok(self)),
+                Ok(Some(Message::Reminder(text))) => {
+                    tell(&format!("{} is {text}", self.leader_name))
+                }
+                Ok(Some(message)) => return Err(explain_end(&self.leader_name, message)),
+                Err(cause) => return Ok(Err(cause.to_string())),
+            }
+        }
+    }
+
     /// Serves the leader, and returns the job's exit status once the agents have ended.
     pub(super) fn run(mut self, mut signals: Signals) -> Result<u8, Failure> {
         // The ranks of an agent that is killed are then reaped here. Emulators may refuse the call.
@@ -105,14 +117,14 @@ impl Follower {
         let queries = QueryServer::open(self.poll.registry(), self.is_savable)?;
         let mut events = Events::with_capacity(8);
         loop {
-            if agents.is_empty() {
-                fail_on_signal(signals)?;
-            }
             // An agent reports a signal to the leader, which acts on it for the whole job.
             while let Some(caught) = signals.take() {
                 if signals::is_forwarded_to_ranks(caught.signal) && !caught.was_also_sent_to_ranks()
                 {
                     agents.iter().for_each(|&pid| _ = signals::send(pid, caught.signal));
+                    if agents.is_empty() {
+                        connection.send(&Message::Signal(caught.signal));
+                    }
                 }
             }
             reap(agents);
@@ -132,23 +144,22 @@ impl Follower {
                     agents.push(pid);
                     connection.answer_open(registry, id, Ok(socket));
                 }
-                Some(Message::Reminder(reminder)) => tell(&format!("{leader} is {reminder}")),
                 Some(Message::End { status: 0, .. }) => return Ok(0),
-                Some(Message::End { status, cause }) => {
-                    let message = match cause {
-                        Some(cause) => format!("the job's leader, {leader}, says: {cause}"),
-                        None => {
-                            format!("the job ended with status {status}; its output is on {leader}")
-                        }
-                    };
-                    return Err(Failure { status, message });
-                }
-                Some(_) => {
-                    return Err(format!("{leader} sent a message that is not a leader's").into());
-                }
+                Some(message) => return Err(explain_end(leader, message)),
             }
         }
     }
+}
+
+fn explain_end(leader: &str, last_message: Message) -> Failure {
+    let Message::End { status, cause } = last_message else {
+        return format!("{leader} sent a message out of turn").into();
+    };
+    let message = match cause {
+        Some(cause) => format!("the job's leader, {leader}, says: {cause}"),
+        None => format!("the job ended with status {status}; its output is on {leader}"),
+    };
+    Failure { status, message }
 }
 
 fn connect(place: &Place) -> io::Result<TcpStream> {

@@ -19,7 +19,7 @@ use super::roster::{Roster, Seat};
 use super::{Failure, Members, Terms, Wait, fail_on_signal, tell};
 use crate::node::events::{self, EventSource, register_descriptor, register_nonblocking};
 use crate::node::limits;
-use crate::node::signals::Signals;
+use crate::node::signals::{self, Signals};
 use crate::protocol::{self, RelayRequest};
 use crate::{Result, query};
 
@@ -129,6 +129,7 @@ impl Leader {
             }
             self.serve(Some(wait.deadline()))?;
         }
+        self.tell_followers(&Message::Begin);
         Ok(Members { hosts: self.roster.close(), relay: self.relay_name.clone() })
     }
 
@@ -257,6 +258,9 @@ impl Leader {
                         let socket = query::connect_to_own_job(topic);
                         connection.answer_open(self.poll.registry(), id, socket);
                     }
+                    Some(Message::Signal(signal)) if signals::is_forwarded_to_ranks(signal) => {
+                        signals::send(std::process::id() as i32, signal);
+                    }
                     Some(_) => return Err(io::ErrorKind::InvalidData.into()),
                 },
                 State::Refused => return connection.skip_input(),
@@ -270,6 +274,9 @@ impl Leader {
         self.callers[key].state = match seat {
             Ok(seat) => {
                 self.unadmitted.retain(|&other| other != key);
+                if self.roster.is_closed() {
+                    self.callers[key].connection.send(&Message::Begin);
+                }
                 State::Seated(seat)
             }
             Err(reason) => {

@@ -38,6 +38,10 @@ pub enum Message {
     Close(StreamId),
     /// A line for the follower to show while the leader waits for other hosts.
     Reminder(String),
+    /// All hosts have come.
+    Begin,
+    /// A follower that has no agent to report it has got this signal.
+    Signal(i32),
     /// The job is over. The text says why it could not start.
     End {
         status: u8,

@@ -141,8 +141,8 @@ impl Wait {
     /// Fails if the time is up, and returns a reminder if one is due.
     fn check(&mut self, awaited: impl Fn() -> String) -> Result<Option<String>> {
         let waited = self.started.elapsed();
-        if let Some(limit) = self.limit.filter(|&limit| limit <= waited) {
-            let (seconds, awaited) = (limit.as_secs(), awaited());
+        if self.limit.is_some_and(|limit| limit <= waited) {
+            let (seconds, awaited) = (waited.as_secs(), awaited());
             return Err(format!("waited {seconds} s (plm_rendezvous_timeout) for {awaited}"));
         }
         if waited < self.remind_after {

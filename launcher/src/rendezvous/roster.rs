@@ -115,6 +115,10 @@ impl Roster {
         self.members.len() == self.nodes as usize
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.seats_by_name.is_some()
+    }
+
     /// Begins the job, and returns the hosts' names in order. A name that the job could take for
     /// that of another host gets the host's position as a suffix.
     pub fn close(&mut self) -> Vec<String> {

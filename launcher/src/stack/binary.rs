@@ -100,15 +100,14 @@ impl Binary {
         while let Some(frame) = found.next().ok()? {
             let named = frame.function.and_then(|name| Some(name.demangle().ok()?.into_owned()));
             let function = named.or_else(|| self.symbol_at(address))?;
+            let file = frame.location.as_ref().and_then(|location| location.file);
+            let is_runtime = frames::is_runtime_function(&function)
+                || file.is_some_and(frames::is_system_header);
             let line = frame.location.and_then(|location| {
                 let file = Path::new(location.file?).file_name()?.display();
                 Some(format!("{file}:{}", location.line?))
             });
-            frames.push(Frame {
-                is_runtime: frames::is_runtime_function(&function),
-                function,
-                line,
-            });
+            frames.push(Frame { function, line, is_runtime });
         }
         Some(frames)
     }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-/// How the names of the libraries begin whose insides tell that author nothing.
-const RUNTIME_LIBRARIES: &str = "libmpi libconvoy libfabric libibverbs ld- libc. libc- libm. \
-    libm- libpthread libgcc_s libstdc++ libgfortran libgomp libomp libiomp";
-/// The same for code that is linked or inlined into a program.
-const RUNTIME_FUNCTIONS: &str =
-    "std:: core:: alloc:: convoy:: convoy_ mio:: rustix:: __rust _start";
+use crate::text::matches_name;
+
+/// The libraries whose insides tell that author nothing, by their names up to a dot or a dash.
+const RUNTIME_LIBRARIES: &str = "libmpi libmpi_* libmpich* libmpifort* libconvoy* libfabric libibverbs \
+    ld libc libm libpthread libgcc_s libstdc++ libgfortran libgomp libomp libiomp5";
+/// The same for Rust code, which is linked into a program.
+const RUNTIME_RUST_PATHS: &str = "std:: core:: alloc:: convoy:: convoy_ mio:: rustix::";
 /// The frames outside these are the same in every program.
 const MAIN_FUNCTIONS: [&str; 2] = ["main", "MAIN__"];
 const FRAMES_SHOWN: usize = 16;
@@ -22,12 +23,26 @@ pub struct Frame {
     pub is_runtime: bool,
 }
 
+impl Frame {
+    pub fn outside_program(function: &str) -> Self {
+        Self { function: function.into(), line: None, is_runtime: true }
+    }
+}
+
 pub fn is_runtime_library(file_name: &str) -> bool {
-    RUNTIME_LIBRARIES.split(' ').any(|start| file_name.starts_with(start))
+    let stem = file_name.split(['.', '-']).next().unwrap_or_default();
+    RUNTIME_LIBRARIES.split_whitespace().any(|pattern| matches_name(pattern, stem))
 }
 
 pub fn is_runtime_function(name: &str) -> bool {
-    RUNTIME_FUNCTIONS.split(' ').any(|start| name.trim_start_matches('<').starts_with(start))
+    // A C++ function's name has its parameters, and a C function's has no path.
+    let is_rust = name.contains("::") && !name.contains('(');
+    let has_path = |start| name.trim_start_matches('<').starts_with(start);
+    name == "_start" || has_path("std::") || is_rust && RUNTIME_RUST_PATHS.split(' ').any(has_path)
+}
+
+pub fn is_system_header(path: &str) -> bool {
+    path.starts_with("/usr/include/") || path.contains("/include/c++/")
 }
 
 /// Describes the threads that are in the program's code, or else the first. Convoy's own threads
@@ -73,5 +88,8 @@ fn name(frame: &Frame) -> String {
         .function
         .strip_prefix(['P', 'p'])
         .filter(|it| it.starts_with("MPI_") || it.starts_with("mpi_"));
-    name.unwrap_or(&frame.function).chars().take(MAX_NAME_CHARS).collect()
+    // gfortran calls a module's procedure `__MODULE_MOD_NAME`.
+    let procedure =
+        frame.function.strip_prefix("__").and_then(|it| Some(it.split_once("_MOD_")?.1));
+    name.or(procedure).unwrap_or(&frame.function).chars().take(MAX_NAME_CHARS).collect()
 }

@@ -31,6 +31,21 @@ impl From<RegisterSet> for Registers {
     }
 }
 
+impl Registers {
+    /// Returns the registers at the call, for a function that has run no instruction yet.
+    #[cfg(target_arch = "x86_64")]
+    pub fn of_caller(&self, image: &Image) -> Option<Self> {
+        let (sp, bp) = (self.rest.sp(), self.rest.bp());
+        let pc = image.read_word(sp)?.checked_sub(1)?;
+        Some(Self { pc, rest: UnwindRegsNative::new(pc, sp + size_of::<u64>() as u64, bp) })
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    pub fn of_caller(&self, _: &Image) -> Option<Self> {
+        Some(Self { pc: self.rest.lr().checked_sub(1)?, rest: self.rest })
+    }
+}
+
 /// A part of a file that is mapped into the process.
 pub struct Mapping {
     pub addresses: Range<u64>,

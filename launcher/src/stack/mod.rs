@@ -29,14 +29,16 @@ pub fn of_processes(tracer: &Tracer, pids: &[i32]) -> Vec<Vec<String>> {
     // All are stopped first, so that those that compute leave the CPUs to this process.
     let stopped = tracer.stop_all(pids);
     let mut reader = StackReader::default();
-    let mut read = |pid, threads: &io::Result<Vec<Stop>>| {
+    let mut read = |threads: &io::Result<Vec<Stop>>| {
         let threads = threads.as_ref().map_err(describe_refusal)?;
-        let image = Image::of_process(pid).map_err(|cause| describe_refusal(&cause))?;
+        // The main thread may have exited.
+        let image =
+            Image::of_process(threads[0].thread).map_err(|cause| describe_refusal(&cause))?;
         let registers = threads.iter().flat_map(Stop::registers);
         Ok(frames::describe_threads(registers.map(|it| reader.unwind(&image, it)).collect()))
     };
-    let stacks = pids.iter().zip(&stopped).map(|(&pid, threads)| {
-        read(pid, threads).unwrap_or_else(|cause: String| vec![format!("no stack, since {cause}")])
+    let stacks = stopped.iter().map(|threads| {
+        read(threads).unwrap_or_else(|cause: String| vec![format!("no stack, since {cause}")])
     });
     let stacks = stacks.collect();
     stopped.into_iter().flatten().flatten().for_each(|stop| tracer.resume(stop));
@@ -78,10 +80,17 @@ struct StackReader {
 impl StackReader {
     /// Returns the frames, the innermost first.
     fn unwind(&mut self, image: &Image, registers: Registers) -> Vec<Frame> {
+        // A call through a bad pointer has not made a frame yet.
+        let is_astray =
+            image.mapping_at(registers.pc).is_none() && image.read_word(registers.pc).is_none();
+        let caller = is_astray.then(|| registers.of_caller(image)).flatten();
+        let mut frames =
+            Vec::from_iter(caller.as_ref().map(|_| Frame::outside_program("a bad address")));
+        let registers = caller.unwrap_or(registers);
         let mut unwinder = UnwinderNative::<Bytes, MayAllocateDuringUnwind>::new();
         let (mut address, mut registers) =
             (FrameAddress::InstructionPointer(registers.pc), registers.rest);
-        let (mut frames, mut known) = (Vec::new(), Vec::new());
+        let mut known = Vec::new();
         for _ in 0..MAX_DEPTH {
             let code = address.address_for_lookup();
             let mapping = image.mapping_at(code);
@@ -93,8 +102,8 @@ impl StackReader {
                     }
                     frames.extend(binary.frames_at(mapping, code));
                 }
-                // This is the vDSO, or code that was generated.
-                None => frames.push(Frame { function: "??".into(), line: None, is_runtime: true }),
+                // This is the vDSO, generated code, or a library that has been replaced.
+                None => frames.push(Frame::outside_program(mapping.map_or("??", |it| &it.name))),
             }
             let mut read = |at| image.read_word(at).ok_or(());
             let caller = unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut read);

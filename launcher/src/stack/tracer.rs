@@ -79,13 +79,14 @@ impl Tracer {
     pub(super) fn stop_all(&self, pids: &[i32]) -> Vec<io::Result<Vec<Stop>>> {
         let interrupted = Vec::from_iter(pids.iter().map(|&pid| interrupt(pid)));
         let mut deadline = Instant::now() + STOP_TIMEOUT;
-        let mut collect = |threads: Vec<i32>| {
-            let stops = threads.into_iter().filter_map(|thread| await_stop(thread, &mut deadline));
-            Some(Vec::from_iter(stops))
-                .filter(|it| !it.is_empty())
-                .ok_or(io::ErrorKind::TimedOut.into())
+        let collect = |(threads, &pid): (io::Result<Vec<i32>>, _)| {
+            let stops = threads?.into_iter().filter_map(|it| await_stop(it, &mut deadline));
+            match Vec::from_iter(stops) {
+                stops if !stops.is_empty() => Ok(stops),
+                _ => Err(unless_ended(pid, io::ErrorKind::TimedOut)),
+            }
         };
-        interrupted.into_iter().map(|threads| threads.and_then(&mut collect)).collect()
+        interrupted.into_iter().zip(pids).map(collect).collect()
     }
 
     /// Lets a thread go on as if it had not been traced.
@@ -114,7 +115,16 @@ fn interrupt(pid: i32) -> io::Result<Vec<i32>> {
         let _ = request(PTRACE_SEIZE, thread, 0);
         request(PTRACE_INTERRUPT, thread, 0).is_ok()
     });
-    if threads.is_empty() { Err(io::ErrorKind::PermissionDenied.into()) } else { Ok(threads) }
+    if threads.is_empty() {
+        Err(unless_ended(pid, io::ErrorKind::PermissionDenied))
+    } else {
+        Ok(threads)
+    }
+}
+
+/// A process that is exiting has let go of its memory.
+fn unless_ended(pid: i32, kind: io::ErrorKind) -> io::Error {
+    status_field(pid, "VmSize").map_or(io::ErrorKind::NotFound, |_| kind).into()
 }
 
 /// Waits for a stop and never for an exit, which is the event loop's to reap.

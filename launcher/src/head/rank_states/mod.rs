@@ -327,7 +327,7 @@ impl RankStates {
     fn describe_crash(&mut self, rank: u32) -> String {
         match self.crashes.remove(&rank) {
             Some(Some(stack)) => format!("\n  rank {rank}: {stack}"),
-            Some(None) => "\n  to see where, give --get-stack-traces".into(),
+            Some(None) => "\n  to see where, give --get-stack-traces, or allow core files with `ulimit -c unlimited`".into(),
             None => String::new(),
         }
     }

@@ -70,9 +70,7 @@ impl LocalRanks {
             && !process.has_reported_crash
         {
             let stack = stack::of_core(process.mpi_pid, &process.directory);
-            if stack.is_some() || !self.watches_ranks {
-                reports.push(UpMessage::Rank(process.rank, RankEvent::Crashed(stack)));
-            }
+            reports.push(UpMessage::Rank(process.rank, RankEvent::Crashed(stack)));
         }
     }
 }

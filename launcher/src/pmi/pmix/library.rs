@@ -1,7 +1,7 @@
 //! Drives the server in libpmix, by the PMIx standard's ABI.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::ptr::{null, null_mut};
+use std::ptr::{null, null_mut, slice_from_raw_parts};
 use std::sync::{Mutex, OnceLock};
 
 use bytes::Bytes;
@@ -224,8 +224,7 @@ unsafe extern "C" fn on_fence(
     }
     *fence = Some((callback, argument as usize));
     // SAFETY: the data has this length, unless there is none.
-    let data =
-        if data.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(data, length) } };
+    let data = unsafe { slice_from_raw_parts(data, length).as_ref() }.unwrap_or_default();
     report(job.local_ranks[0].0, Event::Fence(Bytes::copy_from_slice(data)));
     SUCCESS
 }

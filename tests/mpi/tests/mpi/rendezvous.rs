@@ -70,10 +70,27 @@ fn every_host_ends_with_the_jobs_status() {
 }
 
 #[test]
+fn signals_reach_the_whole_job_from_any_host() {
+    let text = r#"export CONVOY_MCA_plm_heartbeat_timeout=4; is_up() { [[ $(wc -l <out) == $1 ]]; }
+        meet_all -ppn 1 sh -c 'echo; exec sleep 100'; eventually is_up 3 2>/dev/null
+        are() { [[ $(ps -C sleep -o stat=,args= | grep -c "^$1.* 100") == 3 ]]; }
+        signal 0 TSTP; eventually are T; sleep 7; signal 0 CONT; eventually are S; signal 1 HUP; end 0 1 2
+        meet_all -n 1 sh -c 'echo; exec sleep 100'; eventually is_up 4; signal 2 TERM; end 0 1 2"#;
+    prints(text, "129 129 129\n143 143 143\n");
+}
+
+#[test]
+fn a_leader_may_be_started_again_until_the_job_begins() {
+    let text = r#"job=(-ppn 1 ./jobs exchange 3); meet 0 "${job[@]}"; meet 1 "${job[@]}"; says 1 'node0 is waiting'
+        signal 0 KILL; end 0 >/dev/null; meet 0 "${job[@]}"; meet 2 "${job[@]}"; end 0 1 2"#;
+    prints(text, "0 0 0\n");
+}
+
+#[test]
 fn a_wait_names_the_missing_and_has_a_limit() {
     let text = r#"export CONVOY_MCA_plm_rendezvous_timeout=4; nodes=5
         meet 1 --node-rank 3 true; leader=node3 meet 2 true; meet 0 --node-rank 0 true; end 0 1 2
-        says 0 'waited 4 s .plm_rendezvous_timeout. for 3 of 5 hosts: node ranks 1-2,4$'; says 1 'node ranks 1-2,4$'
+        says 0 'waited [0-9]+ s .plm_rendezvous_timeout. for 3 of 5 hosts: node ranks 1-2,4$'; says 1 'node ranks 1-2,4$'
         says 2 'for the mpiexec that leads at node3:29400: cannot connect'
         meet 0 true; eventually bash -c ': </dev/tcp/node0/29400' 2>/dev/null; signal 0 TERM; end 0"#;
     prints(text, "1 1 1\n143\n");

@@ -55,6 +55,17 @@ fn a_deadlock_and_a_time_limit_show_stacks() {
 }
 
 #[test]
+fn a_namespace_is_the_programs_whatever_its_name_and_a_system_header_is_not() {
+    let source = "#include <mpi.h>
+        #include <mutex>
+        namespace core { void step(std::mutex &lock) { lock.lock(); } }
+        int main() { std::mutex lock; MPI_Init(0, 0); lock.lock(); core::step(lock); }";
+    let text = r#"mpicxx -g -pthread lock.cpp -o lock; mpiexec -n 1 ./lock 2>said & job=$!
+        eventually stacks_have 'rank 0: lock.cpp:3 in std::mutex::lock'; kill $job; wait $job || echo $?"#;
+    script(text).file("lock.cpp", source).run().prints("143\n");
+}
+
+#[test]
 fn a_crash_shows_its_stack_with_no_handler() {
     let text = r#"ulimit -Sc 0
         fails_with 139 mpiexec -n 2 ./stacks one_crashes fault; shows 'to see where, give --get-stack-traces'
@@ -62,6 +73,7 @@ fn a_crash_shows_its_stack_with_no_handler() {
             fails_with 139 mpiexec -n 2 --get-stack-traces ./stacks one_crashes $where
             shows 'rank 1 on .* was killed by signal 11'; shows "rank 1: $(at fault) in fault"
         done
+        fails_with 139 mpiexec -n 2 --get-stack-traces ./stacks one_crashes call; shows "rank 1: $(at call) in a bad address"
         fails_with 134 mpiexec -n 2 --get-stack-traces sh -c './stacks one_crashes abort; exit $?'
         shows "rank 1: $(at abort) in abort""#;
     script(text).run().prints("");
