@@ -65,11 +65,15 @@ fn entry_points(item: &ItemFn, style: Style, function: &Function) -> TokenStream
         |marker| quote!(let arg_language = unsafe { crate::language::Language::of(&#marker) };),
     );
     let fortran = fortran::entry_points(function, quote!((#(#types),*) -> #output));
+    // The symbols jump to `enter` and leave no frame, so its own name must tell a stack's reader
+    // which function it is.
+    let enter = format_ident!("enter_{}", function.public_name());
     quote! {
         #[allow(non_snake_case, clippy::too_many_arguments, clippy::undocumented_unsafe_blocks)]
         const _: () = {
             #[inline(never)]
-            unsafe extern "C-unwind" fn enter #signature { #language #body }
+            unsafe extern "C-unwind" fn #enter #signature { #language #body }
+            use #enter as enter;
             #(#symbols)*
             #fortran
         };

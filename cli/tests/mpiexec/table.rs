@@ -238,6 +238,13 @@ const STREAMS: &[Case] = &[
         "said mpiexec -n 1 --timeout 0:01 --get-stack-traces sleep 50 | grep -c 'before MPI_Init'",
         "1",
     ),
+    ("said mpiexec -n 1 --timeout 1 --report-state-on-timeout sleep 50 | grep -c stacks", "0"),
+    ("out --debug 9 | grep -c 'the ranks are 0 to 0'; out --encrypt", "1 a"),
+    (
+        "echo a-token-that-is-long-enough >t; unshare -rn sh -c 'ip link set lo up; mpiexec --rendezvous localhost:29400 --nodes 1 --node-rank 0 --token-file t -n 1 echo a'",
+        "a",
+    ),
+    ("out --nodes 2 | grep -c 'need --rendezvous'; out --rendezvous x | grep -c HOST:PORT", "1 1"),
     (
         "I_MPI_JOB_TIMEOUT=1 MPIEXEC_TIMEOUT=50 said mpiexec -n 1 sleep 40 | grep -c 'limit of 1 s'",
         "1",

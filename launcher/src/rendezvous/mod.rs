@@ -82,8 +82,8 @@ pub fn run_if_wanted(
     lead: impl FnOnce(Option<Members>) -> Result<u8>,
 ) -> Result<u8> {
     let Some((options, registry)) = meeting else { return lead(None) };
-    let key = token::take_key(options.token_file.as_deref())?;
     let (address, nodes) = options.address_and_nodes()?;
+    let key = token::take_key(options.token_file.as_deref())?;
     let node_rank = options.node_rank(nodes)?;
     let hello = Hello { host: system::host_name(), node_rank, command: options.command };
     let silence_limit = limit(RemoteSettings::read(&registry).heartbeat_timeout);

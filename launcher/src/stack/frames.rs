@@ -82,12 +82,12 @@ pub fn describe(frames: &[Frame]) -> String {
     Vec::from_iter(lines.into_iter().map(printable)).join("\n      ")
 }
 
-/// Each `MPI_` function is also called `PMPI_`, and the linker may keep only that name.
+/// Returns the name by which the program knows a function.
 fn name(frame: &Frame) -> String {
-    let name = frame
-        .function
-        .strip_prefix(['P', 'p'])
-        .filter(|it| it.starts_with("MPI_") || it.starts_with("mpi_"));
+    // Convoy's `MPI_` and `PMPI_` symbols both jump to a function called `enter_MPI_...`.
+    let entered = frame.function.rsplit_once("::enter_").map(|(_, name)| name);
+    let name = entered.or(frame.function.strip_prefix(['P', 'p']));
+    let name = name.filter(|it| it.starts_with("MPI") || it.starts_with("mpi_"));
     // gfortran calls a module's procedure `__MODULE_MOD_NAME`.
     let procedure =
         frame.function.strip_prefix("__").and_then(|it| Some(it.split_once("_MOD_")?.1));
