@@ -16,6 +16,9 @@ use crate::state::TcpState;
 const STRIPES_PER_SECOND: u64 = 10_000;
 /// Below this length, a frame's system calls and its acknowledgement cost more than its bytes.
 const MIN_STRIPE_LEN: usize = 64 << 10;
+/// A shorter frame, such as a message's tail, would time an idle lane's latency and not its rate. A
+/// trickle of those would keep a lane that once seemed slow from ever being timed again.
+const MIN_TIMED_LEN: usize = 8 << 10;
 /// A lane may hold this many bytes, and as many again as it has been timed on. So a lane that turns
 /// out to be slow has been given little.
 const INITIAL_WINDOW: u64 = 128 << 10;
@@ -118,7 +121,14 @@ impl TcpState {
             // A lane that has yet to be timed may be the slowest, so the others do not wait for it.
             throughput.bytes > 0 || self.endpoints[key].striped_backlog() < INITIAL_WINDOW
         };
-        let usable = self.usable_lanes(first).filter(is_open);
+        let suits_length = |&key: &usize| {
+            let endpoint = &self.endpoints[key];
+            let rate = endpoint.throughput.bytes_per_second();
+            len >= MIN_TIMED_LEN
+                || endpoint.striped_backlog() > 0
+                || rate.map_or(key == first, |rate| rate == fastest)
+        };
+        let usable = self.usable_lanes(first).filter(is_open).filter(suits_length);
         let key = usable.min_by_key(|&key| arrival_time(&self.endpoints[key]))?;
         let endpoint = &mut self.endpoints[key];
         if endpoint.striped_backlog() >= INITIAL_WINDOW + endpoint.throughput.bytes {

@@ -122,7 +122,7 @@ fn a_debugger_reads_the_mpir_table_while_the_ranks_are_held() {
         while $i < MPIR_proctable_size
             set $entry = MPIR_proctable[$i++]
             printf "on %s: %s\n", $entry.host_name, $entry.executable_name
-            eval "shell gdb -batch -ex bt -p %d 2>&1 | grep -c ' in P*MPI_Init'", $entry.pid
+            eval "shell gdb -batch -ex bt -p %d 2>&1 | grep -cm 1 'MPI_Init_thread'", $entry.pid
         end
         shell sleep 7; test -e ran || echo held
         continue"#;
