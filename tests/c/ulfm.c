@@ -42,6 +42,8 @@ CASE(nobody_dies) {
     if (rank == 0) SUCCEEDS(MPIX_Comm_revoke(WORLD));
     FAILS(MPI_Recv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE), MPIX_ERR_REVOKED, "revoke");
     FAILS(MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD), MPIX_ERR_REVOKED, "revoke");
+    FAILS(MPI_Send(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, WORLD), MPIX_ERR_REVOKED, "revoke");
+    FAILS(MPI_Recv(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, WORLD, MPI_STATUS_IGNORE), MPIX_ERR_REVOKED, "revoke");
     FAILS(MPI_Barrier(WORLD), MPIX_ERR_REVOKED, "revoke");
     CHECK(!MPIX_Comm_is_revoked(WORLD, &flag) && flag && !MPIX_Comm_is_revoked(copy, &flag) && !flag);
     check_sum(shrunk(WORLD), size);

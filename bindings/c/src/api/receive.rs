@@ -40,6 +40,7 @@ pub(super) fn blocking_receive(
     status: StatusOut,
 ) -> Result<()> {
     let Some(pattern) = pattern else {
+        comm.check_revoked_for_null_peer()?;
         return wait_and_set_status(comm.mpi, ActiveRequest::NothingToReceive, status);
     };
     let id = comm.core().engine().pml().receive(into, pattern);

@@ -62,6 +62,9 @@ impl Destination {
         fn wait(mpi: Mpi, id: RequestId) -> Result<()> {
             mpi.engine().check(&mpi.wait_for_completion(id))
         }
+        if self.rank.is_none() {
+            return comm.check_revoked_for_null_peer();
+        }
         self.start_send(data, comm, mode).map_or(Ok(()), |id| wait(comm.mpi, id))
     }
 

@@ -212,6 +212,16 @@ impl Comm {
         }
     }
 
+    /// A blocking send or receive fails on a revoked communicator, even if its peer is `MPI_PROC_NULL`.
+    #[inline(always)]
+    pub fn check_revoked_for_null_peer(&self) -> Result<()> {
+        #[cold]
+        fn check(comm: &comm::Comm) -> Result<()> {
+            comm.check_revoked()
+        }
+        check(self.core())
+    }
+
     #[cold]
     pub fn no_such_rank(&self, class: Class, rank: i32) -> Error {
         let (name, last) = (self.name.borrow(), self.core().targets().size() - 1);
