@@ -98,8 +98,8 @@ pub struct RemoteShell {
     pub radix: usize,
     /// How many seconds a node may be silent before it counts as lost.
     pub heartbeat_timeout: u32,
-    /// Whether Convoy encrypts what the program carries.
-    pub has_tunnel: bool,
+    /// The value of `mpi_encrypt`.
+    pub is_encrypted: bool,
 }
 
 /// How the program of a [`RemoteShell`] is told what to run, and where.

@@ -40,7 +40,7 @@ pub fn run(has_keeper: bool) -> io::Result<u8> {
     while tunnel.advance()? == Agent::Running {
         events::wait(&mut poll, &mut events, None)?;
         while let Some(caught) = signals.take() {
-            if signals::is_forwarded_to_ranks(caught.signal) && !caught.was_also_sent_to_ranks() {
+            if caught.is_for_agent() {
                 signals::send(pid, caught.signal);
             }
         }

@@ -116,7 +116,7 @@ fn supervise(
 ) -> io::Result<Option<u8>> {
     loop {
         while let Some(caught) = signals.take() {
-            if signals::is_forwarded_to_ranks(caught.signal) && !caught.was_also_sent_to_ranks() {
+            if caught.is_for_agent() {
                 signals::send(child, caught.signal);
             }
         }

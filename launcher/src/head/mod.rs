@@ -462,10 +462,9 @@ impl Head {
     fn on_other_library(&mut self, protocol: &str) {
         let fact =
             format!("this job is running on another MPI library than Convoy, over {protocol}");
-        let Job { is_encrypted, is_fault_tolerant, .. } = self.job;
         let needs = [
-            (is_encrypted, "--encrypt"),
-            (is_fault_tolerant, "--with-ft"),
+            (self.job.shell.is_encrypted, "--encrypt"),
+            (self.job.is_fault_tolerant, "--with-ft"),
             (self.saver.is_some(), "--checkpoint-dir"),
         ];
         match needs.iter().find(|(is_needed, _)| *is_needed) {

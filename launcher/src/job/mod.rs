@@ -42,7 +42,6 @@ pub struct Job {
     /// How many seconds the ranks have to act on a signal from outside before they are killed.
     pub sigkill_timeout: u32,
     pub is_fault_tolerant: bool,
-    pub is_encrypted: bool,
     /// The value of `odls_base_stack_traces`.
     pub wants_stacks: bool,
     /// The value of `checkpoint_criu`.
@@ -117,7 +116,6 @@ impl Job {
         let local = LocalSettings::read(&registry);
         Ok(Self {
             is_fault_tolerant,
-            is_encrypted: convoy_core::encryption::Settings::read(&registry).encrypt,
             wants_stacks: local.stack_traces,
             criu: CheckpointSettings::read(&registry).criu,
             timeout: options.timeout.filter(|&seconds| seconds > 0),

@@ -75,6 +75,7 @@ impl RemoteShellOptions {
         agent_path: PathBuf,
     ) -> Result<RemoteShell> {
         let settings = RemoteSettings::read(registry);
+        let is_encrypted = convoy_core::encryption::Settings::read(registry).encrypt;
         if let Some(members) = &self.members {
             return Ok(RemoteShell {
                 command: vec![members.relay.clone()],
@@ -82,7 +83,7 @@ impl RemoteShellOptions {
                 agent_path: agent_path.into(),
                 radix: usize::MAX,
                 heartbeat_timeout: settings.heartbeat_timeout,
-                has_tunnel: false,
+                is_encrypted,
             });
         }
         let has_rsh_agent = settings.agent != DEFAULT_REMOTE_SHELL;
@@ -133,7 +134,7 @@ impl RemoteShellOptions {
             agent_path: agent_path.into(),
             radix: if is_flat { usize::MAX } else { settings.radix as usize },
             heartbeat_timeout: settings.heartbeat_timeout,
-            has_tunnel: convoy_core::encryption::Settings::read(registry).encrypt,
+            is_encrypted,
         })
     }
 

@@ -75,7 +75,7 @@ pub fn is_local(host: &Host) -> bool {
 }
 
 pub fn has_tunnel(host: &Host, shell: &RemoteShell) -> bool {
-    shell.has_tunnel && matches!(kind_for(host, shell), ShellKind::Login | ShellKind::Slurm)
+    shell.is_encrypted && matches!(kind_for(host, shell), ShellKind::Login | ShellKind::Slurm)
 }
 
 /// Returns a socket that the relay of a rendezvous connects to a new agent on `host`.

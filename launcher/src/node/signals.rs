@@ -41,6 +41,11 @@ pub struct CaughtSignal {
 }
 
 impl CaughtSignal {
+    /// Whether a process that stands in front of an agent must pass the signal on to it.
+    pub fn is_for_agent(&self) -> bool {
+        is_forwarded_to_ranks(self.signal) && !self.was_also_sent_to_ranks()
+    }
+
     /// Whether the ranks have received the signal too. Slurm signals only a step's tasks, unless it
     /// finds the step's processes through `/proc`.
     pub fn was_also_sent_to_ranks(&self) -> bool {

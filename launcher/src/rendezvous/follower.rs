@@ -119,8 +119,7 @@ impl Follower {
         loop {
             // An agent reports a signal to the leader, which acts on it for the whole job.
             while let Some(caught) = signals.take() {
-                if signals::is_forwarded_to_ranks(caught.signal) && !caught.was_also_sent_to_ranks()
-                {
+                if caught.is_for_agent() {
                     agents.iter().for_each(|&pid| _ = signals::send(pid, caught.signal));
                     if agents.is_empty() {
                         connection.send(&Message::Signal(caught.signal));
