@@ -17,8 +17,9 @@ pub const A_MOMENT: Duration = Duration::from_millis(20);
 /// Fills the path to a partner that is not receiving.
 pub fn send_until_refused(rank: &mut Rank<'_>, call: SendCall) {
     let (len, partner) = (rank.btl().limits().copied_frame.min(frames::LONGEST), rank.partner());
-    let mut taken = 0;
+    let (mut taken, deadline) = (0, Instant::now() + DEADLINE);
     loop {
+        assert!(Instant::now() < deadline, "the BTL never stops working for a full path");
         let worked = rank.poll();
         if rank.try_send(partner, len, call) {
             taken += len;
