@@ -1,6 +1,5 @@
 /* Jobs that are deadlocked, and jobs that only look it. */
 #include <pthread.h>
-#include <signal.h>
 
 #include "check.h"
 
@@ -114,14 +113,10 @@ CASE(a_window_and_a_file_are_left_waiting) {
     else MPI_File_close(&file);
 }
 
-static MPI_Request generalized;
-static void complete_generalized(int signal) { MPI_Grequest_complete(generalized); }
-
+/* For all that MPI knows, a thread of the program's will complete the request. */
 CASE(generalized_request) {
-    MPI_Grequest_start(NULL, NULL, NULL, NULL, &generalized);
-    signal(SIGALRM, complete_generalized);
-    alarm(3);
-    MPI_Request request = generalized;
+    MPI_Request request;
+    MPI_Grequest_start(NULL, NULL, NULL, NULL, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 

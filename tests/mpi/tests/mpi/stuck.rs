@@ -97,11 +97,12 @@ fn waits_on_partitions_windows_and_files_are_called_that() {
 fn what_cannot_be_proved_is_a_warning_and_kills_nothing() {
     let text = "mpiexec -n 2 ./stuck threaded 2>threads & first=$!
         mpiexec --mca mpi_abort_on_deadlock off -n 2 ./stuck wrong_tag 2>off & second=$!
-        mpiexec -n 2 ./stuck generalized_request
+        mpiexec --timeout 3 -n 2 ./stuck generalized_request 2>generalized || echo $?
+        grep -c deadlock generalized || true
         eventually grep -q 'possible deadlock.*MPI_THREAD_MULTIPLE' threads
         eventually grep -q 'possible deadlock.*mpi_abort_on_deadlock' off
         kill $first $second; wait $first || echo $?; wait $second || echo $?";
-    script(text).run().prints("passed\npassed\n143\n143\n");
+    script(text).run().prints("110\n0\n143\n143\n");
 }
 
 #[test]
