@@ -5,6 +5,7 @@
 # make test      runs the project's own tests
 # make test-verbs   tests the InfiniBand and RoCE plugin in emulated guests
 # make test-ofi     tests the libfabric plugin on each provider that needs no adapter
+# make test-gpu     tests GPU buffers, on this host's GPU or else on a stand-in
 # make test-packages   installs Convoy in each way that users do, and runs a job with each
 # make lint      runs the formatters and linters
 # make conformance   runs outside suites
@@ -34,7 +35,7 @@ ABIS ?= standard mpich openmpi
 FORTRAN ?= yes
 COMMANDS := mpiexec mpirun mpicc mpicxx mpic++ mpifort mpif90 mpif77 ompi_info mpichversion
 
-.PHONY: all demo install dist test test-verbs test-ofi test-packages lint conformance check-model bench clean
+.PHONY: all demo install dist test test-verbs test-ofi test-gpu test-packages lint conformance check-model bench clean
 
 all:
 	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy $(ABIS:%=-p convoy-c-%) --lib \
@@ -79,6 +80,7 @@ test:
 	ci/install-packages $(PLUGIN_PACKAGES) gfortran $(WRAPPER_PACKAGES)
 	$(MAKE) all
 	CONVOY_PREFIX=$(TREE) ci/test
+	CONVOY_PREFIX=$(TREE) ci/conformance --gpu --quick --fabric sm
 	CONVOY_PREFIX=$(TREE) ci/test-verbs
 	CONVOY_PREFIX=$(TREE) ci/test-ofi
 	CONVOY_PREFIX=$(TREE) ci/test-nfs version_4 loss_without_the_driver
@@ -88,6 +90,10 @@ test-verbs: all
 
 test-ofi: all
 	CONVOY_PREFIX=$(TREE) ci/test-ofi
+
+test-gpu: all
+	CONVOY_PREFIX=$(TREE) $(CARGO) test --locked -p convoy-mpi-tests --test mpi gpu::
+	CONVOY_PREFIX=$(TREE) ci/conformance --gpu --quick --fabric sm
 
 test-packages:
 	ci/test-packages
@@ -99,6 +105,7 @@ lint:
 conformance: all
 	CONVOY_PREFIX=$(TREE) ci/conformance $(ARGS)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/conformance-components)
+	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/conformance --gpu)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/large-jobs)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/test-nfs)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/binaries)

@@ -1,4 +1,4 @@
-/* What programs written for Open MPI ask of its extensions. Convoy takes no buffer in a GPU's memory. */
+/* What programs written for Open MPI ask of its extensions. */
 #ifndef CONVOY_MPI_EXT_H
 #define CONVOY_MPI_EXT_H
 
@@ -10,8 +10,11 @@
 #define OMPI_HAVE_MPIX_COMM_ACK_FAILED 1
 #define OMPI_HAVE_MPIX_COMM_ISHRINK 1
 
-#define MPIX_CUDA_AWARE_SUPPORT 0
-#define MPIX_ROCM_AWARE_SUPPORT 0
+/* Convoy is always built for GPUs. The functions tell whether this host has their drivers. */
+#define OMPI_HAVE_MPI_EXT_CUDA 1
+#define OMPI_HAVE_MPI_EXT_ROCM 1
+#define MPIX_CUDA_AWARE_SUPPORT 1
+#define MPIX_ROCM_AWARE_SUPPORT 1
 
 #ifdef __cplusplus
 extern "C" {

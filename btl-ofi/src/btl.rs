@@ -2,11 +2,12 @@
 
 use std::ffi::CStr;
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::time::Duration;
 
-use convoy_plugin::{Header, Host, Key, Limits, Outcome, Region, Remote, Sink, Transport};
+use convoy_plugin::{Dmabuf, Header, Host, Key, Limits, Outcome, Region, Remote, Sink, Transport};
 use convoy_plugin_support::system::keeping_signals_and_affinity;
 use convoy_plugin_support::warn_of_unreached;
 use rustc_hash::FxBuildHasher;
@@ -42,6 +43,11 @@ impl OfiBtl {
         let (library, mut reasons) = (Libfabric::get()?, Vec::new());
         for &name in providers {
             let offer = provider::choose(library.offers(name), name, settings, host.me() as usize);
+            let for_gpus = offer.as_ref().filter(|_| provider::wants_gpus(settings));
+            let for_gpus = for_gpus.and_then(|offer| library.offer_for_gpus(offer));
+            if let Some(Ok(btl)) = for_gpus.map(|offer| Self::new(host, settings, &offer)) {
+                return Ok(btl);
+            }
             let missing = || provider::why_none_suits(&library.offers(name), name, settings);
             match offer.ok_or_else(missing).and_then(|offer| Self::new(host, settings, &offer)) {
                 Ok(btl) => return Ok(btl),
@@ -87,6 +93,7 @@ impl Transport for OfiBtl {
     const PRIORITY: i32 = 60;
     const CAN_FORGET: bool = true;
     const CAN_EVICT: bool = true;
+    const TAKES_DMABUFS: bool = true;
 
     fn declare(host: &Host) {
         Settings::read(host);
@@ -180,6 +187,23 @@ impl Transport for OfiBtl {
         let started =
             self.thread.with_state(|state| state.start_read(&self.host, from, into, token));
         started.unwrap_or(Outcome::Refused)
+    }
+
+    fn register_dmabuf(&mut self, dmabuf: &Dmabuf) -> Option<Key> {
+        self.thread.with_state(|state| state.register_dmabuf(dmabuf))
+    }
+
+    fn get_into_dmabuf(
+        &mut self,
+        from: Remote,
+        into: &Key,
+        bytes: Range<usize>,
+        token: u64,
+    ) -> Outcome {
+        let start = |state: &mut State| {
+            state.start_read_into_dmabuf(&self.host, from, (into, bytes), token)
+        };
+        self.thread.with_state(start).unwrap_or(Outcome::Refused)
     }
 
     fn path(&mut self, _peer: u32) -> Option<String> {

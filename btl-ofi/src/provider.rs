@@ -86,6 +86,12 @@ pub fn why_none_suits(offers: &[Offer], name: Option<&str>, settings: &Settings)
     format!("btl_ofi_domain_include = {wanted} names none of the domains here, which are {domains}")
 }
 
+/// Asking a provider for a GPU's memory makes it load the GPU's driver, so only hosts with one ask.
+pub fn wants_gpus(settings: &Settings) -> bool {
+    let has_gpu = || ["/dev/nvidiactl", "/dev/kfd"].iter().any(|it| Path::new(it).exists());
+    settings.dmabuf == 1 || settings.dmabuf < 0 && has_gpu()
+}
+
 pub fn serves_one_host(offer: &Offer) -> bool {
     offer.domain() == "lo" || ["shm", "sm2"].contains(&&*offer.provider())
 }

@@ -17,6 +17,8 @@ convoy_plugin_support::settings! {
     max_send_size: usize = SIZE 0, 0..=1 << 20, level 5;
     /// How many receive buffers a rank has, and as many for sends, for all peers together.
     buffers: usize = INTEGER 128, 8..=65_535, level 5;
+    /// Whether to ask the provider to take a GPU's memory. With -1 a host that has a GPU asks.
+    dmabuf: i32 = INTEGER -1, -1..=1, level 5;
 }
 
 convoy_plugin_support::counters! {

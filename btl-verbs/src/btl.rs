@@ -2,11 +2,14 @@
 
 use std::ffi::CStr;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use convoy_plugin::{Atomic, Header, Host, Key, Limits, Outcome, Region, Remote, Sink, Transport};
+use convoy_plugin::{
+    Atomic, Dmabuf, Header, Host, Key, Limits, Outcome, Region, Remote, Sink, Transport,
+};
 use convoy_plugin_support::warn_of_unreached;
 use rustix::event::epoll;
 use zerocopy::IntoBytes;
@@ -95,6 +98,7 @@ impl Transport for VerbsBtl {
     const PRIORITY: i32 = 50;
     const CAN_FORGET: bool = true;
     const CAN_RESET: bool = true;
+    const TAKES_DMABUFS: bool = true;
 
     fn declare(host: &Host) {
         Settings::read(host);
@@ -187,6 +191,22 @@ impl Transport for VerbsBtl {
         let start = |state: &mut State| {
             state.start_rdma(&self.host, from, into, RdmaDirection::Read, token)
         };
+        self.manager.with_state(start).unwrap_or(Outcome::Refused)
+    }
+
+    fn register_dmabuf(&mut self, dmabuf: &Dmabuf) -> Option<Key> {
+        self.manager.with_state(|state| state.register_dmabuf(dmabuf))
+    }
+
+    fn get_into_dmabuf(
+        &mut self,
+        from: Remote,
+        into: &Key,
+        bytes: Range<usize>,
+        token: u64,
+    ) -> Outcome {
+        let start =
+            |state: &mut State| state.start_get_into_dmabuf(&self.host, from, (into, bytes), token);
         self.manager.with_state(start).unwrap_or(Outcome::Refused)
     }
 

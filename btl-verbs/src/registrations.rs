@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{io, mem};
 
-use convoy_plugin::{Host, Region};
+use convoy_plugin::{Dmabuf, Host, Region};
 use slab::Slab;
 
 use crate::ibv::access::{LOCAL_WRITE, RELAXED_ORDERING, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE};
@@ -57,6 +57,7 @@ pub struct Keys {
 }
 
 struct Entry {
+    /// The host's pages that are pinned. A dmabuf has none.
     pages: Range<usize>,
     /// The registration with each device that has not failed.
     per_device: Vec<Option<Registration>>,
@@ -205,6 +206,29 @@ impl RegistrationCache {
         self.counters.registrations.add(1);
         self.counters.pinned_bytes.set(self.pinned_bytes as u64);
         Some(id)
+    }
+
+    /// Registers a GPU's memory until [`Self::release`]. Convoy itself caches such registrations.
+    pub fn acquire_dmabuf(&mut self, dmabuf: &Dmabuf) -> Option<usize> {
+        let access = LOCAL_WRITE | REMOTE_READ | self.relaxed_ordering;
+        let register = |device| Registration::of_dmabuf(device, dmabuf, access);
+        let each = self.devices.iter().map(|device| device.as_ref().map(register).transpose());
+        let per_device = each.collect::<io::Result<_>>().ok()?;
+        self.acquire_count += 1;
+        self.counters.registrations.add(1);
+        Some(self.entries.insert(Entry {
+            pages: 0..0,
+            per_device,
+            reference_count: 1,
+            last_used: self.acquire_count,
+            is_window: false,
+            is_watched: false,
+        }))
+    }
+
+    /// Keeps an entry that is in use until one more [`Self::release`].
+    pub fn retain(&mut self, id: usize) {
+        self.entries[id].reference_count += 1;
     }
 
     /// Drops idle entries until `len` more bytes fit. One message that is being sent may exceed the

@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
-from . import fortran, guests, mpi4py, testlist
-from .build import Tree
+from . import fortran, gpu, guests, mpi4py, testlist
+from .build import CACHE, Tree
 from .job import Launcher, Outcome
 from .report import Report
 from .testlist import Test
@@ -39,6 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--build-only", action="store_true", help="build the programs and stop")
     add("--this-network", action="store_true", help="make no namespace, as in a cluster or guest")
     add("--guests", action="store_true", help="run over verbs, between two emulated guests")
+    add("--gpu", action="store_true", help="run the tests that put their buffers on a GPU")
     add("-v", "--verbose", action="store_true", help="print a line for every test")
     return parser.parse_intermixed_args()
 
@@ -52,6 +53,8 @@ def restart_with_only_loopback() -> None:
 def choose(tree: Tree, names: list[str], options: argparse.Namespace) -> list[Test]:
     if names:
         tree.configure()
+    if options.gpu:
+        return testlist.select(tree.root, names, ["testlist.gpu"])
     tests = testlist.select(tree.root, names, ["testlist"] if options.guests else options.lists.split(","))
     small = [test for test in tests if test.is_small]
     return small[::SAMPLE_STRIDE] if options.quick else tests
@@ -78,7 +81,9 @@ def run_mpich(tests: list[Test], launcher: Launcher, options: argparse.Namespace
 def run_mpi4py(names: list[str], launcher: Launcher, options: argparse.Namespace, report: Report) -> None:
     suite = mpi4py.Suite(launcher.prefix)
     modules = [name.partition("/")[2] for name in names]
-    if "" in modules:
+    if "" in modules and options.gpu:
+        modules = (gpu.MPI4PY_SAMPLE if options.quick else gpu.MPI4PY_MODULES).split()
+    elif "" in modules:
         modules = mpi4py.SAMPLE.split() if options.quick else []
     for fabric in options.fabric.split(","):
         for ranks in map(int, (options.ranks or ("2" if options.quick else "1,2,3,4")).split(",")):
@@ -95,7 +100,10 @@ def main() -> int:
 
     # A sample leaves Fortran out, since configuring its tree would take longer than all the rest.
     fortran_directories = [] if options.quick else fortran.DIRECTORIES
-    names = options.names or [*DIRECTORIES.split(), *fortran_directories, mpi4py.NAME]
+    usual = [*DIRECTORIES.split(), *fortran_directories]
+    if options.gpu:
+        usual = gpu.MPICH_SAMPLE if options.quick else gpu.MPICH_DIRECTORIES
+    names = options.names or [*usual, mpi4py.NAME]
     mpi4py_names = [name for name in names if name.partition("/")[0] == mpi4py.NAME]
     fortran_names = [name for name in names if name.partition("/")[0] in fortran.DIRECTORIES]
     directories = [name for name in names if name not in mpi4py_names + fortran_names]
@@ -112,6 +120,8 @@ def main() -> int:
     if not options.this_network:
         (guests.restart_there if options.guests else restart_with_only_loopback)()
 
+    if options.gpu:
+        gpu.set_up(prefix, CACHE / "gpu")
     settings = [word for setting in options.mca for word in ("--mca", *setting)]
     arguments = settings + shlex.split(options.mpiexec_args)
     if options.guests:

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import debian
+from . import debian, gpu
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "convoy"
 TREES = CACHE / "mpich-suite"
@@ -64,7 +64,7 @@ class Tree:
 
     def __init__(self, prefix: Path) -> None:
         header = (prefix / "include/mpi.h").read_text()
-        recipe = repr((header, EDITS, CONFIGURE)).encode()
+        recipe = repr((header, EDITS, CONFIGURE, (gpu.SOURCES / "memory.h").read_text())).encode()
         self.root = TREES / hashlib.sha256(recipe).hexdigest()[:12]
         self.mpicc = prefix / "bin/mpicc"
         self.mpiexec = prefix / "bin/mpiexec"
@@ -88,7 +88,7 @@ class Tree:
             "configure": ["./configure", *CONFIGURE, *self.tools()],
             # The .dtp lists spend most of their time in dtpools, filling and checking buffers.
             "dtpools": [*self.make("dtpools"), "CFLAGS=-O2 -w"],
-            "util": self.make("util"),
+            "util": [*self.make("util"), f"CPPFLAGS=-DHAVE_CUDA -I{gpu.SOURCES}"],
         }
 
     def tools(self) -> list[str]:

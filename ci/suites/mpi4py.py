@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from . import gpu
 from .build import CACHE, locked, require
 from .job import GRACE_SECONDS, Launcher, execute
 from .testlist import NOT_RUN, expected_failures
@@ -28,6 +29,11 @@ TIME_LIMIT = 3600
 ULFM = """ERR_REVOKED ERR_PROC_FAILED ERR_PROC_FAILED_PENDING Comm_revoke Comm_is_revoked Comm_get_failed
     Comm_ack_failed Comm_agree Comm_iagree Comm_shrink Comm_ishrink"""
 ULFM_FLAGS = " ".join(f"-DPyMPI_HAVE_MPIX_{name}=1" for name in ULFM.split())
+# This is added to the module that lists the tests' kinds of array.
+GPU_ARRAYS = """
+if "GPU_LIBRARY" in __import__("os").environ:
+    ArrayBackends[:] = [__import__("gpu_arrays").backend(ArrayNumPy)]
+"""
 
 
 @dataclass
@@ -44,7 +50,7 @@ class Suite:
     """The package and its tests, for one mpi.h."""
 
     def __init__(self, prefix: Path) -> None:
-        recipe = repr(((prefix / "include/mpi.h").read_text(), RELEASE)).encode()
+        recipe = repr(((prefix / "include/mpi.h").read_text(), RELEASE, GPU_ARRAYS)).encode()
         self.cache = CACHE / "mpi4py-suite"
         self.tools = self.cache / f"tools-{hashlib.sha256(repr(TOOLS).encode()).hexdigest()[:12]}"
         self.python = str(self.tools / "bin/python")
@@ -78,16 +84,18 @@ class Suite:
         with tempfile.TemporaryDirectory(dir=self.cache) as scratch, tarfile.open(archive) as tar:
             tar.extractall(scratch)
             Path(scratch, RELEASE).rename(self.root)
+        with (self.root / "test/arrayimpl.py").open("a") as module:
+            module.write(GPU_ARRAYS)
 
     def run(self, launcher: Launcher, modules: Sequence[str], ranks: int, fabric: str) -> Results:
         """Runs the named modules, or all if none is named. Each rank's output is kept under `logs`."""
         logs = self.logs(ranks, fabric)
         shutil.rmtree(logs, ignore_errors=True)
-        variables = [f"PYTHONPATH={self.root / 'site'}", f"PATH={launcher.prefix}/bin:{os.defpath}"]
+        variables = [f"PYTHONPATH={self.root / 'site'}:{gpu.SOURCES}", f"PATH={launcher.prefix}/bin:{os.defpath}"]
         command = [
             *launcher.mpiexec(fabric, TIME_LIMIT, variables),
             *("--output-filename", str(logs), "-n", str(ranks)),
-            *(self.python, "test/main.py", "--verbose", "--no-builddir"),
+            *(self.python, "-B", "test/main.py", "--verbose", "--no-builddir"),
             *(word for module in modules for word in ("-i", rf"^test_{module}\.py$")),
             *(word for test in not_run() for word in ("-x", test)),
         ]

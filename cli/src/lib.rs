@@ -7,6 +7,7 @@ mod arguments;
 mod checkpoint;
 mod doctor;
 mod env;
+mod gpus;
 mod info;
 mod jobs;
 mod manual;

@@ -7,7 +7,9 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use crate::Result;
+use crate::accelerator::Accelerators;
 use crate::bootstrap::Bootstrap;
+use crate::buffer::Buffer;
 use crate::locality::CpuLocation;
 use crate::mca::Registry;
 use crate::peer::ProcTable;
@@ -48,6 +50,8 @@ pub struct Engine {
     bootstrap: Rc<dyn Bootstrap>,
     changes: Cell<u64>,
     cpu_location: OnceCell<LazyCell<CpuLocation, Box<dyn FnOnce() -> CpuLocation>>>,
+    accelerators: OnceCell<Box<dyn Accelerators>>,
+    has_met_device_memory: Cell<bool>,
     /// The counter from which [`CommId::propose`](crate::comm::CommId::propose) makes its next id.
     pub(crate) next_comm_id_count: Cell<u32>,
     /// The blocks of this process's shared area that may be in use, in ascending order.
@@ -71,6 +75,8 @@ impl Engine {
             bootstrap,
             changes: Cell::new(0),
             cpu_location: OnceCell::new(),
+            accelerators: OnceCell::new(),
+            has_met_device_memory: Cell::new(false),
             next_comm_id_count: Cell::new(0),
             reserved_shared_blocks: RefCell::default(),
             refuses_short_transfers: Cell::new(false),
@@ -89,6 +95,26 @@ impl Engine {
 
     pub fn cpu_location(&self) -> CpuLocation {
         self.cpu_location.get().map_or(CpuLocation::UNBOUND, |location| **location)
+    }
+
+    pub fn set_accelerators(&self, accelerators: Box<dyn Accelerators>) {
+        self.accelerators.get_or_init(|| accelerators);
+    }
+
+    /// Returns a buffer of the program's with the kind of memory that it lies in.
+    #[cold]
+    #[inline(never)]
+    pub fn locate(&self, buffer: Buffer) -> Buffer {
+        let Some(accelerators) = self.accelerators.get() else { return buffer };
+        let buffer = buffer.located(&**accelerators);
+        self.has_met_device_memory.update(|before| before || buffer.is_on_device());
+        buffer
+    }
+
+    /// Whether the program has ever passed a buffer that is on a device.
+    #[inline]
+    pub fn has_met_device_memory(&self) -> bool {
+        self.has_met_device_memory.get()
     }
 
     /// Borrows the pml for one operation. The borrow must end before an await or a user's callback.

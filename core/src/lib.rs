@@ -6,6 +6,7 @@
 // A program may trap on any floating-point exception.
 #![cfg_attr(not(test), deny(clippy::float_arithmetic))]
 
+pub mod accelerator;
 pub mod bootstrap;
 pub mod btl;
 pub mod buffer;
@@ -22,6 +23,7 @@ pub mod float;
 pub mod ft;
 pub mod group;
 pub mod info;
+pub mod loader;
 pub mod locality;
 pub mod mca;
 pub mod memory;

@@ -99,7 +99,7 @@ impl Access {
             Direction::Read => self.file.check_readable()?,
         }
         let stored = match (self.view.representation.as_deref(), self.direction) {
-            (None, _) => data.to_buffer()?,
+            (None, _) => data.buffer().clone(),
             (Some(representation), Direction::Write) => {
                 representation::encode(representation, &data)?
             }
@@ -169,7 +169,7 @@ impl Access {
         };
         match (self.view.representation.as_deref(), self.direction) {
             (None, _) => Ok(moved),
-            (Some(_), Direction::Write) => Ok(self.data.len()),
+            (Some(_), Direction::Write) => Ok(self.data.buffer().len()),
             (Some(representation), Direction::Read) => {
                 representation::decode(representation, &self.data, &self.file_data.slice(0..moved))
             }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use convoy_core::Result;
 use convoy_core::buffer::Buffer;
-use convoy_core::datatype::{Constructor, Datatype, Form, Primitive};
+use convoy_core::datatype::{Constructor, Datatype, Elements, Form, Primitive};
 
 /// Elements in the program's memory.
 #[derive(Clone)]
@@ -15,17 +15,18 @@ pub struct Data {
     base: *mut u8,
     count: usize,
     datatype: Rc<Datatype>,
+    buffer: Buffer,
 }
 
 impl Data {
     /// # Safety
-    /// As for [`Buffer::typed`].
-    pub unsafe fn new(base: *mut u8, count: usize, datatype: Rc<Datatype>) -> Self {
-        Self { base, count, datatype }
+    /// `buffer` is that of `count` elements of `datatype` at `base`.
+    pub unsafe fn new(base: *mut u8, count: usize, datatype: Rc<Datatype>, buffer: Buffer) -> Self {
+        Self { base, count, datatype, buffer }
     }
 
     pub(crate) fn empty(datatype: Rc<Datatype>) -> Self {
-        Self { base: std::ptr::null_mut(), count: 0, datatype }
+        Self { base: std::ptr::null_mut(), count: 0, datatype, buffer: Buffer::EMPTY }
     }
 
     pub fn base(&self) -> *mut u8 {
@@ -40,18 +41,22 @@ impl Data {
         &self.datatype
     }
 
-    /// Returns the packed size of the elements.
-    pub(crate) fn len(&self) -> usize {
-        self.count * self.datatype.size()
+    pub fn buffer(&self) -> &Buffer {
+        &self.buffer
     }
 
-    pub fn to_buffer(&self) -> Result<Buffer> {
-        // SAFETY: the caller of `Data::new` guarantees that the elements are valid.
-        unsafe { Buffer::typed(self.base, self.count, &self.datatype) }
+    /// Calls `convert` with the same elements on the host. It writes their first `written` bytes.
+    fn on_host(&self, written: usize, convert: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        Elements::with_host_address((&self.buffer, self.base), &self.datatype, written, |base| {
+            // SAFETY: the elements are valid there during the call.
+            let buffer = unsafe { Buffer::typed(base, self.count, &self.datatype) }?;
+            convert(&Self { base, buffer, ..self.clone() })
+        })
     }
 }
 
-/// A way to store values in a file that differs from how they lie in memory.
+/// A way to store values in a file that differs from how they lie in memory. The data that it
+/// converts is on the host.
 pub trait Representation {
     /// Returns how many bytes a value takes in the file.
     fn size_of(&self, primitive: Primitive) -> Result<usize>;
@@ -98,7 +103,7 @@ impl Representation for External32 {
         let whole = len / datatype.size();
         // SAFETY: the caller of `Data::new` guarantees that the elements are valid.
         unsafe { datatype.unpack_external(data.base(), whole, stored) }?;
-        let memory = data.to_buffer()?;
+        let memory = data.buffer();
         let (mut at, mut rest) =
             (whole * datatype.size(), &stored[whole * datatype.external_size()..]);
         if at == len {
@@ -133,7 +138,7 @@ pub fn encode(representation: &dyn Representation, data: &Data) -> Result<Buffer
             region.cast::<u8>().write_bytes(0, region.len());
             region.as_mut()
         };
-        representation.encode(data, bytes)?;
+        data.on_host(0, |data| representation.encode(data, bytes))?;
     }
     Ok(stored)
 }
@@ -158,7 +163,8 @@ pub fn decode(representation: &dyn Representation, data: &Data, stored: &Buffer)
     }
     if len > 0 {
         // SAFETY: it is scratch memory, which the read has filled and nothing else uses.
-        representation.decode(data, len, unsafe { region.as_mut() })?;
+        let bytes = unsafe { region.as_mut() };
+        data.on_host(len, |data| representation.decode(data, len, bytes))?;
     }
     Ok(len)
 }

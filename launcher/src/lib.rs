@@ -23,6 +23,7 @@
 pub mod abi;
 pub mod agent;
 pub mod checkpoint;
+pub mod gpus;
 pub mod head;
 pub mod job;
 pub mod node;

@@ -233,6 +233,7 @@ pub struct Launch {
     /// An install tree to put on remote ranks' search paths.
     pub prefix: Option<OsString>,
     pub memory: Option<MemoryPolicy>,
+    pub gpus_per_rank: Option<u32>,
     pub is_fault_tolerant: bool,
     pub is_savable: bool,
     /// The signal that saves the job. A batch system may send it to the ranks too.

@@ -32,6 +32,8 @@ enum { CONVOY_BTL_EVENTS, CONVOY_BTL_SUM, CONVOY_BTL_LEVEL };
 enum { CONVOY_BTL_FETCH_ADD, CONVOY_BTL_COMPARE_SWAP };
 /* Hints about memory, which stays mapped from LASTING until LEAVING. Ignore unknown hints. */
 enum { CONVOY_BTL_LASTING, CONVOY_BTL_LEAVING };
+/* The vendors of GPUs. */
+enum { CONVOY_BTL_CUDA, CONVOY_BTL_ROCM };
 /* A flag of a send: more frames may follow, and this one may wait for them for a bounded time. */
 #define CONVOY_BTL_BURST 1u
 /* The reader of a region that every peer may get from, put to and apply atomics to. */
@@ -118,6 +120,15 @@ struct convoy_btl_sink {
     void (*route_lost)(convoy_btl_sink *, uint32_t peer, const char *message);
 };
 
+/* The pages of an allocation on a GPU. The CPU may not touch them. */
+typedef struct {
+    size_t size;
+    void *base; /* the address of the dmabuf's first byte */
+    size_t len;
+    int descriptor; /* the host closes it after `deregister_memory` */
+    uint32_t vendor, ordinal;
+} convoy_btl_dmabuf;
+
 /* Writes a payload of `len` bytes into `slot`. */
 typedef void convoy_btl_fill(void *source, void *slot, size_t len);
 
@@ -176,6 +187,13 @@ typedef struct {
      * uses no memory that it borrowed for that peer, reports none of those tokens, and closes without
      * waiting for that peer. A fault-tolerant job uses only plugins that have this, or `reset`. */
     bool (*evict)(void *btl, uint32_t peer);
+    /* With both of these, long messages go straight from and to a GPU. Every peer may get from a
+     * dmabuf until its key is passed to `deregister_memory`. `get_into_dmabuf` is a `get` into the
+     * bytes from `into_offset` on of the dmabuf that has the key `into`. */
+    bool (*register_dmabuf)(void *btl, const convoy_btl_dmabuf *, convoy_btl_key *);
+    uint32_t (*get_into_dmabuf)(void *btl, uint32_t from, const convoy_btl_key *, size_t offset,
+                                const convoy_btl_key *into, size_t into_offset, size_t len,
+                                uint64_t token);
 } convoy_btl_table;
 
 /* The one symbol that mca_btl_<plugin>.so exports. `version` is the newest that the host knows. */

@@ -23,11 +23,25 @@ pub const COMPARE_SWAP: u32 = 1;
 pub const LASTING: u32 = 0;
 pub const LEAVING: u32 = 1;
 
+pub const CUDA: u32 = 0;
+pub const ROCM: u32 = 1;
+
 pub const BURST: u32 = 1;
 pub const EVERYONE: u32 = u32::MAX;
 
 pub type Header = [u64; 4];
 pub type Key = [u64; 4];
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Dmabuf {
+    pub size: usize,
+    pub base: usize,
+    pub len: usize,
+    pub descriptor: c_int,
+    pub vendor: u32,
+    pub ordinal: u32,
+}
 
 /// A process's name, which means the same in every process.
 #[repr(C)]
@@ -138,4 +152,7 @@ pub struct Table {
     pub reset: Option<unsafe extern "C" fn(Btl, u32)>,
     pub probe: Option<unsafe extern "C" fn(Btl, u32) -> bool>,
     pub evict: Option<unsafe extern "C" fn(Btl, u32) -> bool>,
+    pub register_dmabuf: Option<unsafe extern "C" fn(Btl, &Dmabuf, &mut Key) -> bool>,
+    pub get_into_dmabuf:
+        Option<unsafe extern "C" fn(Btl, u32, &Key, usize, &Key, usize, usize, u64) -> u32>,
 }

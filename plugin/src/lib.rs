@@ -12,11 +12,12 @@ mod host;
 mod table;
 
 use std::ffi::CStr;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-pub use abi::{Header, Key, Limits, Name};
+pub use abi::{Dmabuf, Header, Key, Limits, Name};
 pub use host::{Counter, Host, Sink};
 #[doc(hidden)]
 pub use table::table;
@@ -60,6 +61,8 @@ pub trait Transport: Sized {
     const CAN_RESET: bool = false;
     /// Whether [`Transport::evict`] is implemented.
     const CAN_EVICT: bool = false;
+    /// Whether [`Transport::register_dmabuf`] and [`Transport::get_into_dmabuf`] are implemented.
+    const TAKES_DMABUFS: bool = false;
 
     /// Asks `host` for every parameter and counter that `open` will ask for.
     fn declare(_host: &Host) {}
@@ -135,6 +138,13 @@ pub trait Transport: Sized {
     }
     fn evict(&mut self, _peer: u32) -> bool {
         true
+    }
+    fn register_dmabuf(&mut self, _dmabuf: &Dmabuf) -> Option<Key> {
+        None
+    }
+    /// Gets into some bytes of the dmabuf that has the key `into`.
+    fn get_into_dmabuf(&mut self, _: Remote, _into: &Key, _: Range<usize>, _: u64) -> Outcome {
+        Outcome::Refused
     }
 }
 

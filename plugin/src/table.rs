@@ -150,5 +150,16 @@ pub const fn table<T: Transport>() -> Table {
             true => entry!(|it, peer: u32| -> bool { it.transport.evict(peer) }),
             false => None,
         },
+        register_dmabuf: match T::TAKES_DMABUFS {
+            true => entry!(|it, dmabuf: &abi::Dmabuf, key: &mut Key| -> bool {
+                it.transport.register_dmabuf(dmabuf).map(|made| *key = made).is_some()
+            }),
+            false => None,
+        },
+        get_into_dmabuf: entry!(|it, peer: u32, key: &Key, offset: usize, into: &Key, start: usize,
+                                 len: usize, token: u64| -> u32 {
+            let from = Remote { peer, key: *key, offset };
+            it.transport.get_into_dmabuf(from, into, start..start + len, token) as u32
+        }),
     }
 }

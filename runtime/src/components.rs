@@ -28,6 +28,7 @@ pub fn descriptors() -> Vec<Component> {
         convoy_coll::DESCRIPTORS,
         convoy_osc::DESCRIPTORS,
         convoy_io::DESCRIPTORS,
+        convoy_accelerator::DESCRIPTORS,
         convoy_bootstrap::DESCRIPTORS,
     ]
     .concat()

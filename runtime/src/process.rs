@@ -162,6 +162,12 @@ impl Process {
         if bootstrap.is_savable() {
             engine.pml().make_network_replaceable();
         }
+        let prefix = crate::components::install_prefix();
+        if let Some(accelerators) =
+            convoy_accelerator::open(registry, bootstrap.clone(), prefix.as_deref(), name.clone())
+        {
+            engine.set_accelerators(accelerators);
+        }
         engine.locate_cpus_with(cpu_location);
         let spec =
             |first, size, rank| CommSpec::new(Rc::new(Group::range(Peer(first), size)), rank);

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null_mut};
 
-use convoy_plugin::Region;
+use convoy_plugin::{Dmabuf, Region, abi};
 
 use super::sys::*;
 use super::{Libfabric, Offer};
@@ -20,6 +20,33 @@ macro_rules! op {
 const ANY_ADDRESS: fi_addr_t = u64::MAX;
 /// The most completions that one poll takes, which bounds the poll's time.
 const MAX_COMPLETIONS_PER_POLL: usize = 16;
+
+/// The flag of a registration whose memory is a [`MrDmabuf`]. Headers before 1.20 have neither.
+const MR_DMABUF: u64 = 1 << 40;
+
+/// `struct fi_mr_dmabuf`
+#[repr(C)]
+struct MrDmabuf {
+    descriptor: c_int,
+    offset: u64,
+    len: usize,
+    base: usize,
+}
+
+/// `struct fi_mr_attr` as every version begins it, and room for what later ones add.
+#[derive(Default)]
+#[repr(C)]
+struct MrAttributes {
+    dmabuf: usize,
+    count: usize,
+    access: u64,
+    offset: u64,
+    requested_key: u64,
+    context_and_auth_key: [usize; 3],
+    interface: fi_hmem_iface,
+    ordinal: u64,
+    later_fields: [usize; 8],
+}
 
 /// Memory that the provider may use during one operation, and the id under which that completes.
 #[derive(Default)]
@@ -115,6 +142,7 @@ pub struct Endpoint {
     /// The most that one read moves, or 0 if the provider cannot read.
     pub max_read_len: usize,
     pub max_receives: usize,
+    pub takes_dmabufs: bool,
 }
 
 impl Endpoint {
@@ -166,6 +194,7 @@ impl Endpoint {
                 max_inject_len: (*(*info).tx_attr).inject_size,
                 max_read_len: if can_read { (*(*info).ep_attr).max_msg_size } else { 0 },
                 max_receives: (*(*info).rx_attr).size,
+                takes_dmabufs: (*info).caps & FI_HMEM != 0,
             })
         }
     }
@@ -216,18 +245,42 @@ impl Endpoint {
     }
 
     pub fn register(&mut self, memory: Region, access: u32) -> Result<Registration, String> {
-        self.last_key = self.last_key.wrapping_add(1);
-        let (library, start, key) =
-            (self.library, memory.cast::<c_void>().as_ptr(), self.last_key & self.key_mask);
-        // SAFETY: the domain and the endpoint are open, and no byte of the memory is touched.
-        unsafe {
-            let register = |it: &mut _| {
-                op!(
-                    self.domain.0,
-                    mr.reg(start, memory.len(), access.into(), 0, key, 0, it, null_mut())
-                )
+        let (start, len) = (memory.cast::<c_void>().as_ptr(), memory.len());
+        // SAFETY: the domain is open, and no byte of the memory is touched.
+        self.open_region(start.addr(), |domain, key, region| unsafe {
+            op!(domain, mr.reg(start, len, access.into(), 0, key, 0, region, null_mut()))
+        })
+    }
+
+    pub fn register_dmabuf(&mut self, dmabuf: &Dmabuf) -> Result<Registration, String> {
+        let &Dmabuf { base, len, descriptor, vendor, ordinal, .. } = dmabuf;
+        let memory = MrDmabuf { descriptor, offset: 0, len, base };
+        self.open_region(base, |domain, requested_key, region| {
+            let attributes = MrAttributes {
+                dmabuf: (&raw const memory).expose_provenance(),
+                count: 1,
+                access: (FI_READ | FI_REMOTE_READ).into(),
+                requested_key,
+                interface: if vendor == abi::CUDA { FI_HMEM_CUDA } else { FI_HMEM_ROCR },
+                ordinal: ordinal.into(),
+                ..MrAttributes::default()
             };
-            let region = Object::open(library, "fi_mr_reg", register)?;
+            // SAFETY: the domain is open, and the attributes outlive the call.
+            unsafe { op!(domain, mr.regattr((&raw const attributes).cast(), MR_DMABUF, region)) }
+        })
+    }
+
+    /// `register` is given the domain, and a key to ask for.
+    fn open_region(
+        &mut self,
+        start: usize,
+        register: impl FnOnce(*mut fid_domain, u64, &mut *mut fid_mr) -> c_int,
+    ) -> Result<Registration, String> {
+        self.last_key = self.last_key.wrapping_add(1);
+        let (library, key) = (self.library, self.last_key & self.key_mask);
+        let region = Object::open(library, "fi_mr_reg", |it| register(self.domain.0, key, it))?;
+        // SAFETY: the region and the endpoint are open.
+        unsafe {
             if self.binds_regions() {
                 library.check("fi_mr_bind", op!(region.fid(), ops.bind(self.raw().cast(), 0)))?;
                 library.check(

@@ -20,9 +20,14 @@ use sys::*;
 
 /// The newest version of the interface that this plugin knows: 1.18.
 const VERSION: u32 = 1 << 16 | 18;
+/// The first version that registers dmabufs: 1.20.
+const DMABUF_VERSION: u32 = 1 << 16 | 20;
+const CAPS_WITH_READS: u64 =
+    (FI_MSG | FI_RMA | FI_READ | FI_REMOTE_READ | FI_SEND | FI_RECV) as u64;
 
 /// The functions that libfabric exports.
 pub struct Libfabric {
+    /// The library's own version.
     version: u32,
     getinfo: unsafe extern "C" fn(
         u32,
@@ -51,8 +56,7 @@ impl Libfabric {
         unsafe {
             let library = Box::leak(Box::new(Library::new("libfabric.so.1")?));
             Ok(Self {
-                version: VERSION
-                    .min(library.get::<unsafe extern "C" fn() -> u32>(b"fi_version")?()),
+                version: library.get::<unsafe extern "C" fn() -> u32>(b"fi_version")?(),
                 getinfo: *library.get(b"fi_getinfo")?,
                 dupinfo: *library.get(b"fi_dupinfo")?,
                 freeinfo: *library.get(b"fi_freeinfo")?,
@@ -74,11 +78,16 @@ impl Libfabric {
     /// Lists the ways to open an endpoint with `provider`, or with any, best first. Those that can
     /// read a peer's memory are listed alone if there are any.
     pub fn offers(&'static self, provider: Option<&str>) -> Vec<Offer> {
-        let with_reads = self.offers_with(
-            provider,
-            u64::from(FI_MSG | FI_RMA | FI_READ | FI_REMOTE_READ | FI_SEND | FI_RECV),
-        );
+        let with_reads = self.offers_with(provider, CAPS_WITH_READS);
         if with_reads.is_empty() { self.offers_with(provider, FI_MSG.into()) } else { with_reads }
+    }
+
+    /// Returns an offer like `plain` that also takes a GPU's memory, if its provider has one.
+    pub fn offer_for_gpus(&'static self, plain: &Offer) -> Option<Offer> {
+        let identity = |it: &Offer| (it.provider(), it.domain(), it.address_format());
+        let offers = (self.version >= DMABUF_VERSION)
+            .then(|| self.offers_with(Some(&plain.provider()), CAPS_WITH_READS | FI_HMEM))?;
+        offers.into_iter().find(|offer| identity(offer) == identity(plain))
     }
 
     fn offers_with(&'static self, provider: Option<&str>, caps: u64) -> Vec<Offer> {
@@ -97,10 +106,14 @@ impl Libfabric {
             domain.mr_mode =
                 (FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT)
                     as c_int;
+            if caps & FI_HMEM != 0 {
+                domain.mr_mode |= FI_MR_HMEM as c_int;
+            }
             (*wanted.fabric_attr).prov_name =
                 provider.map_or(null_mut(), |name| libc::strdup(name.as_ptr()));
             let mut first = null_mut();
-            if (self.getinfo)(self.version, null(), null(), 0, wanted, &mut first) < 0 {
+            if (self.getinfo)(VERSION.min(self.version), null(), null(), 0, wanted, &mut first) < 0
+            {
                 return Vec::new();
             }
             let all = std::iter::successors(first.as_ref(), |info| info.next.as_ref());

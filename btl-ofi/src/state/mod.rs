@@ -68,6 +68,8 @@ pub struct State {
     unposted_reads: Vec<usize>,
     /// The regions that peers may read.
     regions: Slab<Registration>,
+    /// Those on a GPU, which adapters read without this process's help.
+    dmabufs: Slab<reads::DmabufRegion>,
     /// The completions that have been polled and not yet handled.
     polled: Vec<Completion>,
     generations: u32,
@@ -94,6 +96,7 @@ impl Drop for State {
         }
         self.pool.registration = None;
         self.regions.clear();
+        self.dmabufs.clear();
         self.reads.iter_mut().for_each(|(_, read)| read.deregister());
         self.endpoint.stop();
         // SAFETY: the memory came from a box, and the provider no longer uses it.
@@ -134,6 +137,7 @@ impl State {
             reads: Slab::new(),
             unposted_reads: Vec::new(),
             regions: Slab::new(),
+            dmabufs: Slab::new(),
             polled: Vec::new(),
             generations: 0,
             is_closing: false,

@@ -1,6 +1,10 @@
 //! Registers the program's buffers, and reads a peer's.
 
-use convoy_plugin::{Host, Key, Outcome, Region, Remote, Sink};
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::rc::Rc;
+
+use convoy_plugin::{Dmabuf, Host, Key, Outcome, Region, Remote, Sink};
 use zerocopy::{FromBytes, IntoBytes, transmute};
 
 use super::State;
@@ -18,7 +22,14 @@ struct RemoteKey {
     len: u64,
     key: u64,
     /// The region's index, which only its owner uses.
-    region: u64,
+    region: u32,
+    is_dmabuf: u32,
+}
+
+/// A GPU's memory that is registered.
+pub struct DmabufRegion {
+    start: usize,
+    registration: Rc<Registration>,
 }
 
 pub struct Read {
@@ -28,7 +39,7 @@ pub struct Read {
     /// The peer's address and key.
     remote: (u64, u64),
     into: Region,
-    local: Option<Registration>,
+    local: Option<Rc<Registration>>,
     token: u64,
 }
 
@@ -44,17 +55,25 @@ impl State {
         let registration = self.endpoint.register(memory, FI_REMOTE_READ).ok()?;
         let (base, key, len) = (registration.base, registration.key(), memory.len() as u64);
         self.counters.registrations.add(1);
-        Some(transmute!(RemoteKey {
-            base,
-            len,
-            key,
-            region: self.regions.insert(registration) as u64
-        }))
+        let region = self.regions.insert(registration) as u32;
+        Some(transmute!(RemoteKey { base, len, key, region, is_dmabuf: 0 }))
+    }
+
+    pub fn register_dmabuf(&mut self, dmabuf: &Dmabuf) -> Option<Key> {
+        let registration =
+            self.endpoint.takes_dmabufs.then(|| self.endpoint.register_dmabuf(dmabuf))?.ok()?;
+        let (base, key, len) = (registration.base, registration.key(), dmabuf.len as u64);
+        self.counters.registrations.add(1);
+        let (start, registration) = (dmabuf.base, Rc::new(registration));
+        let region = self.dmabufs.insert(DmabufRegion { start, registration }) as u32;
+        Some(transmute!(RemoteKey { base, len, key, region, is_dmabuf: 1 }))
     }
 
     pub fn deregister(&mut self, key: &Key) {
-        let RemoteKey { region, .. } = transmute!(*key);
-        self.regions.remove(region as usize);
+        match transmute!(*key) {
+            RemoteKey { region, is_dmabuf: 0, .. } => drop(self.regions.remove(region as usize)),
+            RemoteKey { region, .. } => drop(self.dmabufs.remove(region as usize)),
+        }
     }
 
     /// Returns `None` if the read is refused.
@@ -65,11 +84,35 @@ impl State {
         into: Region,
         token: u64,
     ) -> Option<Outcome> {
+        let local = self.endpoint.register_if_needed(into, FI_READ).ok()?;
+        self.queue_read(host, remote, (into, local.map(Rc::new)), token)
+    }
+
+    pub fn start_read_into_dmabuf(
+        &mut self,
+        host: &Host,
+        remote: Remote,
+        (into, bytes): (&Key, Range<usize>),
+        token: u64,
+    ) -> Option<Outcome> {
+        let RemoteKey { region, .. } = transmute!(*into);
+        let DmabufRegion { start, registration } = &self.dmabufs[region as usize];
+        let first = NonNull::new(std::ptr::without_provenance_mut(start + bytes.start))?;
+        let local = (Region::slice_from_raw_parts(first, bytes.len()), Some(registration.clone()));
+        self.queue_read(host, remote, local, token)
+    }
+
+    fn queue_read(
+        &mut self,
+        host: &Host,
+        remote: Remote,
+        (into, local): (Region, Option<Rc<Registration>>),
+        token: u64,
+    ) -> Option<Outcome> {
         let (Remote { peer, offset, .. }, RemoteKey { base, len, key, .. }) =
             (remote, transmute!(remote.key));
         let from = self.destination(host, peer)?.address;
         offset.checked_add(into.len()).filter(|&end| end as u64 <= len)?;
-        let local = self.endpoint.register_if_needed(into, FI_READ).ok()?;
         let context = Context::new((self.pool.contexts.len() + self.reads.vacant_key()) as u64);
         let remote = (base.wrapping_add(offset as u64), key);
         let read =
@@ -94,7 +137,7 @@ impl State {
                 None if under_way >= MAX_READS || refusing.contains(peer) => return true,
                 // SAFETY: the caller of `get` keeps the memory, and the box keeps the context.
                 None => unsafe {
-                    self.endpoint.read(*into, local.as_ref(), *from, *remote, context)
+                    self.endpoint.read(*into, local.as_deref(), *from, *remote, context)
                 },
             };
             match posted {

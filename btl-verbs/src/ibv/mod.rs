@@ -13,6 +13,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 pub use completion::{Completion, CompletionQueue};
+use convoy_plugin::Dmabuf;
 pub use queue::{AddressHandle, QueuePair, SharedReceiveQueue};
 use rdma_sys::*;
 pub use work::{RdmaDirection, WorkRequest};
@@ -259,17 +260,34 @@ pub struct Registration {
 
 impl Registration {
     pub fn new(device: &Arc<Device>, range: Range<usize>, access: u32) -> io::Result<Self> {
+        let (start, len) = (range.start, range.len());
         // SAFETY: the kernel checks the range, and no byte of it is touched.
         unsafe {
-            let (start, len) = (range.start, range.len());
-            let raw = non_null(ibv_reg_mr_iova2(device.domain, start, len, start as u64, access))?;
-            Ok(Self {
-                raw,
-                local_key: (*raw).lkey,
-                remote_key: (*raw).rkey,
-                _device: device.clone(),
-            })
+            Self::own(device, ibv_reg_mr_iova2(device.domain, start, len, start as u64, access))
         }
+    }
+
+    /// The function is looked up by name, since rdma-core has it only from version 34 on.
+    pub fn of_dmabuf(device: &Arc<Device>, dmabuf: &Dmabuf, access: u32) -> io::Result<Self> {
+        type Register =
+            unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, c_int, u32) -> *mut ibv_mr;
+        let &Dmabuf { base, len, descriptor, .. } = dmabuf;
+        // SAFETY: the signature is that of verbs.h, and the kernel checks the descriptor.
+        unsafe {
+            let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"ibv_reg_dmabuf_mr".as_ptr());
+            let register = std::mem::transmute::<*mut libc::c_void, Option<Register>>(symbol);
+            let register = register.ok_or(io::ErrorKind::Unsupported)?;
+            Self::own(device, register(device.domain, 0, len, base as u64, descriptor, access))
+        }
+    }
+
+    /// # Safety
+    /// `raw` is what a call has just returned for this device.
+    unsafe fn own(device: &Arc<Device>, raw: *mut ibv_mr) -> io::Result<Self> {
+        let raw = non_null(raw)?;
+        // SAFETY: the call has succeeded.
+        let ibv_mr { lkey: local_key, rkey: remote_key, .. } = unsafe { *raw };
+        Ok(Self { raw, local_key, remote_key, _device: device.clone() })
     }
 }
 

@@ -3,9 +3,10 @@
 //! One such operation is a *transfer*, and each of its work requests is a *piece*. A short transfer
 //! is *staged*, which means that it is copied through a send buffer.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 
-use convoy_plugin::{Atomic, Host, Key, Outcome, Region, Remote, Sink};
+use convoy_plugin::{Atomic, Dmabuf, Host, Key, Outcome, Region, Remote, Sink};
 use rdma_sys::ibv_sge;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -44,6 +45,11 @@ impl From<Key> for RemoteKey {
 
 impl RemoteKey {
     const LEN_BITS: u32 = 40;
+    const LENGTHS: Range<usize> = 1..1 << Self::LEN_BITS;
+
+    fn registration(&self) -> usize {
+        (self.len_and_registration >> Self::LEN_BITS) as usize
+    }
 
     /// Returns the address of `len` bytes at `offset`, unless they end outside the region. The
     /// device cannot check that, because a cached registration may be longer than the region.
@@ -89,10 +95,21 @@ impl State {
         purpose: RegistrationPurpose,
     ) -> Option<Key> {
         let bytes = address_range(region);
-        if !(1..1 << RemoteKey::LEN_BITS).contains(&bytes.len()) {
+        if !RemoteKey::LENGTHS.contains(&bytes.len()) {
             return None;
         }
         let id = self.registrations.acquire(host, bytes.clone(), purpose)?;
+        Some(self.key_for(id, bytes))
+    }
+
+    pub fn register_dmabuf(&mut self, dmabuf: &Dmabuf) -> Option<Key> {
+        let id = RemoteKey::LENGTHS
+            .contains(&dmabuf.len)
+            .then(|| self.registrations.acquire_dmabuf(dmabuf))??;
+        Some(self.key_for(id, dmabuf.base..dmabuf.base + dmabuf.len))
+    }
+
+    fn key_for(&self, id: usize, bytes: Range<usize>) -> Key {
         let mut key = RemoteKey {
             address: bytes.start as u64,
             len_and_registration: (id << RemoteKey::LEN_BITS | bytes.len()) as u64,
@@ -101,12 +118,11 @@ impl State {
         for (rkey, rail) in key.rkeys.iter_mut().zip(&self.rails) {
             *rkey = self.registrations.keys(id, rail.device_index).remote;
         }
-        Some(zerocopy::transmute!(key))
+        zerocopy::transmute!(key)
     }
 
     pub fn deregister(&mut self, key: &Key) {
-        let id = RemoteKey::from(*key).len_and_registration >> RemoteKey::LEN_BITS;
-        self.registrations.release(id as usize);
+        self.registrations.release(RemoteKey::from(*key).registration());
     }
 
     /// Returns the peer's endpoint if it is open, and otherwise begins to connect.
@@ -151,7 +167,9 @@ impl State {
             self.transfers.insert(Transfer { token: Some(token), pieces_left: 0, memory });
         let rdma = PutOrGet { endpoint, transfer, key, direction };
         match memory {
-            TransferMemory::Registered(id) => self.stripe(&rdma, id, local, remote_address),
+            TransferMemory::Registered(id) => {
+                self.stripe(&rdma, id, address_range(local), remote_address)
+            }
             TransferMemory::Staged { slot, .. } => {
                 let rail = self.endpoints[endpoint].queues[FRAME_QUEUE].contact.rail;
                 let sge = self.send_pool.buffers.sge(self.rails[rail].device_index, slot, len);
@@ -163,6 +181,30 @@ impl State {
             RdmaDirection::Write => &self.counters.bytes_written,
         };
         counter.add(len as u64);
+        self.post_all(endpoint);
+        Some(Outcome::Pending)
+    }
+
+    /// Starts a get into some bytes of a registered dmabuf. Returns `None` if it is refused.
+    pub fn start_get_into_dmabuf(
+        &mut self,
+        host: &Host,
+        remote: Remote,
+        (into, bytes): (&Key, Range<usize>),
+        token: u64,
+    ) -> Option<Outcome> {
+        let (endpoint, len) = (self.endpoint_for_rdma(host, remote.peer)?, bytes.len());
+        let (key, into) = (RemoteKey::from(remote.key), RemoteKey::from(*into));
+        let remote_address = key.checked_address_at(remote.offset, len).filter(|_| len > 0)?;
+        let (start, id) =
+            (into.checked_address_at(bytes.start, len)? as usize, into.registration());
+        self.registrations.retain(id);
+        let memory = TransferMemory::Registered(id);
+        let transfer =
+            self.transfers.insert(Transfer { token: Some(token), pieces_left: 0, memory });
+        let rdma = PutOrGet { endpoint, transfer, key, direction: RdmaDirection::Read };
+        self.stripe(&rdma, id, start..start + len, remote_address);
+        self.counters.bytes_read.add(len as u64);
         self.post_all(endpoint);
         Some(Outcome::Pending)
     }
@@ -183,8 +225,14 @@ impl State {
 
     /// Shares a transfer out among the endpoint's rails by their speeds. The pml splits a long message
     /// into several transfers, so one of them moves while the next is registered.
-    fn stripe(&mut self, rdma: &PutOrGet, registration: usize, local: Region, remote_address: u64) {
-        let (bytes, is_long) = (address_range(local), local.len() >= MIN_STRIPED_LEN);
+    fn stripe(
+        &mut self,
+        rdma: &PutOrGet,
+        registration: usize,
+        bytes: Range<usize>,
+        remote_address: u64,
+    ) {
+        let is_long = bytes.len() >= MIN_STRIPED_LEN;
         if is_long && self.rails.len() > 1 {
             self.request_further_rail(rdma.endpoint);
         }

@@ -37,6 +37,8 @@ struct region {
     pid_t pid;
     int adapter, access;
     uint64_t start, end;
+    /* Where a dmabuf is mapped in its process, or 0. */
+    uint64_t mapping;
 };
 
 /* A queue of receives or of completions. */

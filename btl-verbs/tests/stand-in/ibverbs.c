@@ -124,6 +124,12 @@ static int allows(uint32_t key, pid_t pid, int adapter, uint64_t start, size_t l
                     start + len <= region->end && (region->access & access) == access);
 }
 
+/* Returns the address at which a region's process can touch one of its bytes. */
+static uint64_t translate(uint32_t key, uint64_t address) {
+    struct region *region = &fabric->regions[key % MAX_REGIONS];
+    return region->mapping ? region->mapping + (address - region->start) : address;
+}
+
 static enum outcome deliver(struct shared_queue_pair *to, uint32_t number, struct ibv_sge *sge) {
     struct ring *ring = AT(to->receives);
     uint32_t skipped = to->is_datagram ? GRH_BYTES : 0;
@@ -144,7 +150,9 @@ static enum outcome access_memory(struct shared_queue_pair *to, struct request *
         int right = is_write ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ;
         if (!allows(work->wr.rdma.rkey, to->pid, to->adapter, work->wr.rdma.remote_addr, request->sge.length, right)) return REFUSED;
         if (request->sge.length) ++*(is_write ? &fabric->adapters[to->adapter].writes : &fabric->adapters[to->adapter].reads);
-        return move(to->pid, request->sge.addr, work->wr.rdma.remote_addr, request->sge.length, is_write) ? DONE : SILENT;
+        uint64_t local = translate(request->sge.lkey, request->sge.addr);
+        uint64_t remote = translate(work->wr.rdma.rkey, work->wr.rdma.remote_addr);
+        return move(to->pid, local, remote, request->sge.length, is_write) ? DONE : SILENT;
     }
     uint64_t address = work->wr.atomic.remote_addr, operand = work->wr.atomic.compare_add, *held = (void *)request->sge.addr;
     if (!allows(work->wr.atomic.rkey, to->pid, to->adapter, address, 8, IBV_ACCESS_REMOTE_ATOMIC)) return REFUSED;
@@ -416,7 +424,16 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *domain, void *start, size_t len, 
     return region;
 }
 
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *domain, uint64_t offset, size_t len, uint64_t iova, int file, int access) {
+    REQUIRE(offset % getpagesize() == iova % getpagesize());
+    void *mapping = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset);
+    struct ibv_mr *region = mapping == MAP_FAILED ? NULL : ibv_reg_mr_iova2(domain, mapping, len, iova, access);
+    if (region) fabric->regions[region->lkey].mapping = (uint64_t)mapping;
+    return region;
+}
+
 int ibv_dereg_mr(struct ibv_mr *region) {
+    if (fabric->regions[region->lkey].mapping) munmap(region->addr, region->length);
     lock(), fabric->regions[region->lkey].pid = 0, unlock();
     return pin(region->context, -region->length), free(region), 0;
 }

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use convoy_launcher::gpus::Inventory;
 use convoy_launcher::{Result, own_path};
 
 use super::examine::{HostFacts, Interface, RdmaPort};
 use super::measure::Speed;
+use crate::gpus;
 use crate::output::VERSION;
 
 /// The lowest limit on locked memory that is not reported. The verbs BTL works with less, but must
@@ -261,6 +263,32 @@ fn check_host_rdma(
         Some(bytes) => fine(format!("{host} lets a process lock {} MiB of memory", bytes >> 20)),
         None => fine(format!("{host} has no limit on locked memory")),
     });
+    findings
+}
+
+/// There are no findings if no host has a GPU's driver.
+pub fn check_gpus(all: &[HostFacts]) -> Vec<Finding> {
+    let most = all.iter().map(|facts| facts.gpus.gpus.len()).max().unwrap_or_default();
+    let mut findings = Vec::new();
+    for HostFacts { host, gpus: Inventory { gpus, faults }, verbs, ofi, encrypts, .. } in all {
+        findings.extend(gpus.iter().map(|gpu| fine(format!("{host} {}", gpus::describe(gpu)))));
+        let has_rdma = Some((verbs.is_ok() || ofi.is_ok()) && !encrypts);
+        let paths = gpus.first().map(|gpu| gpus::describe_paths(gpu, has_rdma));
+        findings.extend(paths.map(|paths| fine(format!("{host}: {paths}"))));
+        findings.extend(faults.iter().map(|fault| {
+            note(
+                format!("{host}: {fault}"),
+                "if it has GPUs, make `nvidia-smi` or `rocminfo` work there",
+            )
+        }));
+        if gpus.len() < most && faults.is_empty() {
+            let what = format!("{host} has {} GPUs, and another host has {most}", gpus.len());
+            findings.push(note(
+                what,
+                "if it should have more, check its driver and the job's allocation",
+            ));
+        }
+    }
     findings
 }
 

@@ -12,6 +12,7 @@ use convoy_bootstrap::CheckpointSettings;
 use convoy_core::bootstrap::Bootstrap;
 use convoy_core::{Result, encryption, error};
 use convoy_launcher::checkpoint;
+use convoy_launcher::gpus::Inventory;
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +45,7 @@ pub struct HostFacts {
     pub encrypts: bool,
     /// Whether jobs can be saved and resumed here, or why not.
     pub checkpoints: Result<(), String>,
+    pub gpus: Inventory,
     pub failures: Vec<ConnectFailure>,
 }
 
@@ -137,6 +139,7 @@ fn examine(bootstrap: &dyn Bootstrap) -> Result<()> {
             .is_some_and(|it: String| !it.is_empty()),
         encrypts: encryption::Settings::read(registry).encrypt,
         checkpoints: checkpoint::check_host(&CheckpointSettings::read(registry).criu),
+        gpus: crate::gpus::inventory(registry),
         failures: connect_to_others(&endpoints_by_rank, rank),
     };
     bootstrap.put(serde_json::json!(facts).to_string().as_bytes())?;

@@ -28,8 +28,9 @@ const USAGE: &str = "\
 Usage: convoy doctor [--host A,B | --hostfile FILE] [--fabric] [--mca NAME VALUE] [--prefix DIR]
 
 Checks the hosts that mpiexec would use with the same options: that it can start there, the versions,
-the interfaces and which of them reach each other, the RDMA ports and the limit on locked memory. It
-measures latency and bandwidth, and says how to fix what it finds. The status is 1 if there is a problem.
+the interfaces and which of them reach each other, the RDMA ports, the limit on locked memory and the
+GPUs. It measures latency and bandwidth, and says how to fix what it finds. The status is 1 if there is a
+problem.
 
   convoy doctor                  This host, or inside a batch job its allocation
   convoy doctor --host a,b,c     Those hosts
@@ -108,6 +109,10 @@ impl Doctor {
             self.print_findings("Hosts", diagnosis::check_hosts(&facts))?;
             self.print_findings("Network", diagnosis::check_network(&facts))?;
             self.print_findings("RDMA", diagnosis::check_rdma(&facts))?;
+            let gpus = diagnosis::check_gpus(&facts);
+            if !gpus.is_empty() {
+                self.print_findings("GPUs", gpus)?;
+            }
             self.print_findings("Checkpoints", diagnosis::check_checkpoints(&facts))?;
             let joined = facts.iter().filter(|it| it.is_connected_to(&facts[0]));
             let joined = Vec::from_iter(joined);

@@ -42,7 +42,7 @@ const PATHS: [(&str, &str); 10] = [
 ];
 
 /// Open MPI's parameters that scripts query before they pass a GPU buffer. Each is reported as
-/// false.
+/// true, since no build lacks the components.
 const GPU_SUPPORT_PARAMETERS: [&str; 3] =
     ["opal_built_with_cuda_support", "mpi_built_with_cuda_support", "opal_built_with_rocm_support"];
 
@@ -236,7 +236,7 @@ fn parameters(registry: &Registry, options: &OmpiInfoOptions) -> Vec<Line> {
             .filter(|name| name.starts_with(wanted.trim_end_matches("base")))
         {
             let framework = name.split('_').next().unwrap_or_default();
-            lines.push(describe(framework, "", name, "false".into()));
+            lines.push(describe(framework, "", name, "true".into()));
         }
     }
     lines

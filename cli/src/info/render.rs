@@ -5,6 +5,8 @@ use std::fmt::Write;
 use convoy_core::mca::{Binding, Component, Parameter, ParameterEntry, PvarEntry, Registry, Scope};
 use serde_json::{Value, json};
 
+use crate::gpus;
+
 fn title(component: &Component) -> String {
     [component.framework, component.name].join(" ").trim_end().to_owned()
 }
@@ -49,12 +51,13 @@ fn binding(pvar: &PvarEntry) -> &'static str {
     }
 }
 
-pub fn components(registry: &Registry) -> String {
+pub fn overview(registry: &Registry) -> String {
+    let gpus = gpus::section(&gpus::inventory(registry)).unwrap_or_default();
     let line =
         |(component, _): (Component, _)| format!("  {:20} {}\n", title(&component), component.help);
     let lines: String = distinct_components(registry).into_iter().map(line).collect();
     format!(
-        "Convoy {}\n\nComponents:\n{lines}\nParameters (--level 9 shows all):\n\n",
+        "Convoy {}\n\nComponents:\n{lines}\n{gpus}Parameters (--level 9 shows all):\n\n",
         crate::output::VERSION
     )
 }

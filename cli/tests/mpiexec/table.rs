@@ -139,6 +139,7 @@ const CPUS: &[Case] = &[
         "interleave:0",
     ),
     ("HYDRA_MEMBIND=bind:0 mpiexec -n 1 awk 'NR == 1 { print $2 }' /proc/self/numa_maps", "bind:0"),
+    ("out --gpus-per-rank 99 | grep -c 'needs more GPUs'; out -gpus-per-proc auto", "1 a"),
     ("out -membind bind:1000 | grep -c 'no NUMA node'", "1"),
 ];
 

@@ -47,7 +47,7 @@ pub async fn linear(team: &Team, Allgather { send, receive }: &Allgather) -> Res
 pub async fn bruck(team: &Team, Allgather { send, receive }: &Allgather) -> Result<()> {
     let size = team.size();
     let nearest = |count| (0..count).map(|distance| team.rank_ahead(distance));
-    let gathered = Buffer::scratch(total_block_bytes(receive, 0..size))?;
+    let gathered = send.scratch_beside(total_block_bytes(receive, 0..size))?;
     let end = |count| total_block_bytes(receive, nearest(count));
     team.copy_to_self(send, &gathered.slice(0..end(1)));
     for distance in powers_of_two_below(size) {
@@ -136,7 +136,7 @@ impl<'a> PackedBlocks<'a> {
         let len = total_block_bytes(blocks, 0..team.size());
         let bytes = match blocks {
             Blocks::Uniform { whole, .. } => whole.slice(0..len),
-            Blocks::Separate(_) => Buffer::scratch(len)?,
+            Blocks::Separate(_) => blocks.block(team.rank()).scratch_beside(len)?,
         };
         Ok(Self { bytes, blocks })
     }

@@ -63,7 +63,7 @@ async fn in_place(team: &Team, blocks: &Blocks) -> Result<()> {
         let partner = (round + team.size() - team.rank()) % team.size();
         let block = blocks.block(partner);
         if partner != team.rank() && !block.is_empty() {
-            team.exchange(&block.duplicate()?, partner, &block, partner).await?;
+            team.exchange(&block.duplicate_beside()?, partner, &block, partner).await?;
         }
     }
     Ok(())

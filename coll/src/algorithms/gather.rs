@@ -3,7 +3,6 @@
 //! In the costs, p is the number of ranks. A *block* is the data of one rank.
 
 use convoy_core::Result;
-use convoy_core::buffer::Buffer;
 use convoy_core::coll::{Gather, Team};
 
 use crate::parts::{Branching, InFlight, Tree, root_rank, total_block_bytes, unpack};
@@ -27,7 +26,7 @@ pub async fn binomial(team: &Team, Gather { send, receive, root }: &Gather) -> R
         if tree.parent.is_some() { send.len() } else { total_block_bytes(receive, 0..1) };
     let gathered = match tree.parent {
         Some(_) if tree.is_leaf() => send.clone(),
-        _ => Buffer::scratch(tree.subtree_vranks.len() * block_len)?,
+        _ => send.scratch_beside(tree.subtree_vranks.len() * block_len)?,
     };
     let offset = |vrank: usize| (vrank - tree.subtree_vranks.start) * block_len;
     let mut receives = InFlight::post(tree.subtrees().map(|(child, subtree_vranks)| {

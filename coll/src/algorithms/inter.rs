@@ -93,7 +93,7 @@ pub async fn allreduce(team: &Team, call: &Allreduce) -> Result<()> {
 }
 
 pub async fn reduce_scatter(team: &Team, call: &ReduceScatter) -> Result<()> {
-    let theirs = Buffer::scratch(if team.rank() == 0 { call.send.len() } else { 0 })?;
+    let theirs = call.send.scratch_beside(if team.rank() == 0 { call.send.len() } else { 0 })?;
     swap_reductions(team, &call.send, &theirs, &call.reducer).await?;
     let part = |rank| reduce_scatter::part_for_rank(call, &theirs, rank);
     scatter::scatter_blocks(&team.local(), part, &call.receive, 0).await

@@ -27,9 +27,9 @@ pub async fn tree(
     let tree = Tree::new(team, top, branching);
     let work = match team.rank() {
         rank if rank == root => receive.clone(),
-        rank if rank == top => Buffer::scratch(send.len())?,
+        rank if rank == top => send.scratch_beside(send.len())?,
         _ if tree.is_leaf() => Buffer::EMPTY,
-        _ => Buffer::scratch(
+        _ => send.scratch_beside(
             segment_ranges(send.len(), segment_size, reducer.unit()).next().map_or(0, |it| it.end),
         )?,
     };
@@ -57,7 +57,7 @@ pub async fn rabenseifner(team: &Team, call: &Reduce) -> Result<()> {
     if let Role::Extra { proxy } = cube.role {
         return team.send(send, proxy).await;
     }
-    let work = if team.rank() == root { receive.clone() } else { Buffer::scratch(send.len())? };
+    let work = if team.rank() == root { receive.clone() } else { send.scratch_beside(send.len())? };
     let chunks = Chunks::new(send.len(), cube.vertex_count, reducer.unit());
     reduce_scatter::recursive_halving(team, &cube, send, &work, reducer, |chunk| {
         chunks.start(chunk)
@@ -99,7 +99,7 @@ pub(super) async fn up_tree(
 pub(super) async fn to_rank_zero(team: &Team, send: &Buffer, reducer: &Reducer) -> Result<Buffer> {
     let tree = Tree::new(team, 0, Branching::BINOMIAL);
     let only_sends = tree.is_leaf() && tree.parent.is_some();
-    let work = Buffer::scratch(if only_sends { 0 } else { send.len() })?;
+    let work = send.scratch_beside(if only_sends { 0 } else { send.len() })?;
     up_tree(team, &tree, send, &work, reducer).await?;
     Ok(work)
 }

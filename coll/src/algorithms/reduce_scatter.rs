@@ -30,7 +30,7 @@ pub async fn butterfly(team: &Team, call: &ReduceScatter) -> Result<()> {
         team.send(send, proxy).await?;
         return team.receive(receive, holder).await;
     }
-    let work = Buffer::scratch(send.len())?;
+    let work = send.scratch_beside(send.len())?;
     recursive_halving(team, &cube, send, &work, reducer, |chunk| {
         part_start(call, cube.first_rank_at(chunk))
     })
@@ -55,7 +55,7 @@ pub async fn pairwise(team: &Team, call: &ReduceScatter) -> Result<()> {
     let own = part_for_rank(call, send, team.rank());
     // In place, the receive buffer holds the other ranks' parts until those have been sent.
     // Programs also expect the bytes beyond the result to stay unchanged.
-    let spare = send.aliases(receive).then(|| Buffer::scratch(own.len())).transpose()?;
+    let spare = send.aliases(receive).then(|| own.scratch_beside(own.len())).transpose()?;
     let out = spare.as_ref().unwrap_or(receive);
     let mut mine = &own;
     for distance in 1..team.size() {
@@ -72,8 +72,9 @@ pub async fn pairwise(team: &Team, call: &ReduceScatter) -> Result<()> {
 /// The parts go around a ring in segments, which moves n bytes over each link. The operation must
 /// commute.
 pub async fn segmented_ring(team: &Team, call: &ReduceScatter, segment_size: usize) -> Result<()> {
-    let (work, part) =
-        (Buffer::scratch(call.send.len())?, |rank| part_start(call, rank)..call.ends[rank]);
+    let (work, part) = (call.send.scratch_beside(call.send.len())?, |rank| {
+        part_start(call, rank)..call.ends[rank]
+    });
     ring::reduce_scatter(team, &call.send, &work, &call.reducer, part, segment_size).await?;
     team.copy_to_self(&part_for_rank(call, &work, team.rank()), &call.receive);
     Ok(())

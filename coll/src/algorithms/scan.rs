@@ -7,7 +7,7 @@ use convoy_core::buffer::Buffer;
 use convoy_core::coll::{Allreduce, Team};
 use convoy_core::op::Reducer;
 
-use crate::parts::{combine, powers_of_two_below, receive_and_reduce, reduce_while_sending};
+use crate::parts::{powers_of_two_below, receive_and_reduce, reduce_while_sending};
 
 /// Passes the result along a chain, in p − 1 rounds of one message each.
 pub async fn linear(team: &Team, Allreduce { send, receive, reducer }: &Allreduce) -> Result<()> {
@@ -34,9 +34,9 @@ pub async fn exclusive_linear(team: &Team, call: &Allreduce) -> Result<()> {
         (None, Some(next)) => team.send(send, next).await?,
         (Some(previous), None) => team.receive(receive, previous).await?,
         (Some(previous), Some(next)) => {
-            let inclusive = send.duplicate()?;
+            let inclusive = send.duplicate_beside()?;
             team.receive(receive, previous).await?;
-            combine(reducer, receive, &inclusive, &inclusive)?;
+            reducer.combine(receive, &inclusive, &inclusive)?;
             team.send(&inclusive, next).await?;
         }
     }
@@ -47,7 +47,7 @@ pub async fn exclusive_linear(team: &Team, call: &Allreduce) -> Result<()> {
 pub async fn exclusive_recursive_doubling(team: &Team, call: &Allreduce) -> Result<()> {
     let Allreduce { send, receive, reducer } = call;
     let sent = match higher_rank(team, 1) {
-        Some(next) if send.aliases(receive) => Some(team.send(&send.duplicate()?, next)),
+        Some(next) if send.aliases(receive) => Some(team.send(&send.duplicate_beside()?, next)),
         next => next.map(|next| team.send(send, next)),
     };
     if let Some(previous) = team.rank().checked_sub(1) {

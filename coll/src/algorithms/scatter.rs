@@ -20,7 +20,7 @@ pub async fn binomial(team: &Team, Scatter { send, receive, root }: &Scatter) ->
         if tree.parent.is_some() { receive.len() } else { total_block_bytes(send, 0..1) };
     let subtree_data = match tree.parent {
         Some(_) if tree.is_leaf() => receive.clone(),
-        _ => Buffer::scratch(tree.subtree_vranks.len() * block_len)?,
+        _ => receive.scratch_beside(tree.subtree_vranks.len() * block_len)?,
     };
     match tree.parent {
         Some(parent) => team.receive(&subtree_data, parent).await?,

@@ -15,7 +15,7 @@ use convoy_core::buffer::Buffer;
 use convoy_core::coll::{Blocks, Root, Team};
 pub use hypercube::{Hypercube, Role};
 pub use in_flight::InFlight;
-pub use reduction::{combine, post_reduction, receive_and_reduce, reduce_while_sending};
+pub use reduction::{post_reduction, receive_and_reduce, reduce_while_sending};
 pub use tree::{Branching, Tree};
 
 /// Yields 1, 2, 4 and so on.

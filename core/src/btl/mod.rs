@@ -12,6 +12,7 @@ pub mod failover;
 mod loopback;
 
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::rc::Rc;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 pub use loopback::Loopback;
 
+use crate::accelerator::Dmabuf;
 use crate::engine::Progress;
 use crate::peer::{Peer, ProcTable};
 use crate::{Error, Result, error};
@@ -296,6 +298,32 @@ pub trait Btl {
         _key: &Key,
         _offset: usize,
         _into: Region,
+        _token: Token,
+    ) -> Outcome {
+        Outcome::Refused
+    }
+
+    /// Whether [`Btl::register_dmabuf`] is worth trying.
+    fn takes_dmabufs(&self) -> bool {
+        false
+    }
+
+    /// Lets every peer get from a GPU's memory, and this process get into it, until
+    /// [`Btl::deregister`].
+    fn register_dmabuf(&mut self, _dmabuf: &Dmabuf) -> Option<Key> {
+        None
+    }
+
+    /// Works as [`Btl::get`] does, into some bytes of the dmabuf that has a key.
+    ///
+    /// # Safety
+    /// Those bytes stay allocated and registered until the operation is over.
+    unsafe fn get_into_dmabuf(
+        &mut self,
+        _from: Peer,
+        _key: &Key,
+        _offset: usize,
+        _into: (&Key, Range<usize>),
         _token: Token,
     ) -> Outcome {
         Outcome::Refused

@@ -11,11 +11,13 @@ mod construct;
 mod constructor;
 mod contents;
 mod copy;
+mod elements;
 mod external;
 mod fortran;
 mod layout;
 mod map;
 mod primitive;
+mod rectangles;
 mod signature;
 mod strided_runs;
 mod walk;
@@ -25,8 +27,10 @@ use std::rc::Rc;
 
 pub use constructor::{Constructor, Darray, Distribution, Form, Order, Subarray};
 pub use contents::{Combiner, Contents, Integer};
+pub use elements::Elements;
 pub use fortran::TypeClass;
 pub use primitive::{Kind, Precision, Primitive};
+pub use rectangles::Rectangle;
 pub use strided_runs::StridedRuns;
 
 use copy::Copier;

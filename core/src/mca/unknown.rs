@@ -4,14 +4,15 @@ use super::Assignment;
 use super::select::{ALIASES, open_mpi_components};
 
 /// The first words of the names of Open MPI's, PRRTE's and PMIx's frameworks.
-const OPEN_MPI_FRAMEWORKS: &str = "accelerator allocator atomic backtrace bml common crs dl errmgr \
+const OPEN_MPI_FRAMEWORKS: &str = "allocator atomic backtrace bml common crs dl errmgr \
     ess fbtl fcoll filem fs gds grpcomm hook hwloc if installdirs io iof memchecker memheap memory \
     mpool mtl odls ompi oob op opal orte osc oshmem part patcher plm pmix pml prte prtedl prteif prtereachable psec ptl ras \
     rcache reachable rmaps rml routed rtc schizo scoll sharedfp shmem smsc spml sshmem state \
     threads timer topo vprotocol";
 
 /// The prefixes of Open MPI's own parameters inside frameworks that Convoy has too.
-const OPEN_MPI_PREFIXES: &str = "btl_base_warn_ btl_sm_backing_directory btl_sm_segment_size \
+const OPEN_MPI_PREFIXES: &str = "accelerator_base_ accelerator_cuda_ accelerator_rocm_ accelerator_ze_ \
+    btl_base_warn_ btl_sm_backing_directory btl_sm_segment_size \
     btl_sm_fbox_ btl_tcp_progress_thread cpu_type initial_wdir mca_base_env_list mca_base_component_show_load_errors \
     mca_component_show_load_errors mpi_add_procs_cutoff mpi_built_with_ mpi_cuda_support \
     mpi_leave_pinned mpi_oversubscribe mpi_paffinity_alone mpi_warn_on_fork num_procs";

@@ -2,6 +2,7 @@
 //! alignment.
 
 mod arithmetic;
+mod buffers;
 mod kernel;
 mod location;
 mod select;
@@ -140,6 +141,7 @@ impl Op {
             unit: unit.max(1),
             commutes: self.commutes,
             builtin: self.as_builtin(),
+            scalar: datatype.sole_primitive(),
         })
     }
 }
@@ -157,6 +159,7 @@ pub struct Reducer {
     unit: usize,
     commutes: bool,
     builtin: Option<Builtin>,
+    scalar: Option<Primitive>,
 }
 
 #[derive(Clone, Debug)]
@@ -166,6 +169,13 @@ enum Method {
 }
 
 impl Reducer {
+    /// Returns the reducer of a predefined operation whose kernel has been selected.
+    pub(crate) fn of_kernel(op: Builtin, scalar: Primitive, kernel: Kernel) -> Self {
+        let (method, unit, commutes) =
+            (Method::Kernel(kernel), scalar.size(), !op.is_one_sided_only());
+        Self { method, unit, commutes, builtin: Some(op), scalar: Some(scalar) }
+    }
+
     pub fn name(&self) -> &'static str {
         self.builtin.map_or("a user-defined operation", Builtin::name)
     }
@@ -196,12 +206,12 @@ impl Reducer {
         }
     }
 
-    /// Sets `out` to `left` op `right`. It may call a user-defined function.
+    /// Works as [`Reducer::combine`] does, on contiguous host memory.
     ///
     /// # Safety
     /// As for a [`Kernel`].
     #[inline]
-    pub unsafe fn combine(
+    pub unsafe fn combine_bytes(
         &self,
         left: *const u8,
         right: *const u8,

@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use crate::buffer::{Buffer, copy};
 use crate::datatype::{Datatype, Primitive};
-use crate::op::{Builtin, Kernel};
+use crate::engine::Engine;
+use crate::op::{Builtin, Kernel, Reducer};
 use crate::{Result, error};
 
 /// One of MPI's RMA communication calls, with its buffers at the origin. Each buffer that the
@@ -44,10 +45,13 @@ pub struct Operand<'a> {
     len: usize,
     /// The type of the elements at `address`, or `None` if the bytes there are contiguous.
     scattered: Option<&'a Rc<Datatype>>,
+    /// The engine that can tell which device the bytes are on, if they may be on one.
+    locator: Option<&'a Engine>,
 }
 
 impl<'a> Operand<'a> {
-    pub const EMPTY: Self = Self { address: std::ptr::dangling_mut(), len: 0, scattered: None };
+    pub const EMPTY: Self =
+        Self { address: std::ptr::dangling_mut(), len: 0, scattered: None, locator: None };
 
     /// Describes `count` elements of `datatype` at `base`.
     ///
@@ -67,7 +71,7 @@ impl<'a> Operand<'a> {
     /// # Safety
     /// As for [`Buffer::bytes`].
     pub unsafe fn bytes(address: *mut u8, len: usize) -> Self {
-        Self { address, len, scattered: None }
+        Self { address, len, scattered: None, locator: None }
     }
 
     /// # Safety
@@ -80,9 +84,23 @@ impl<'a> Operand<'a> {
         len: usize,
     ) -> Self {
         match datatype.contiguous_offset(count) {
-            Some(offset) => Self { address: base.wrapping_offset(offset), len, scattered: None },
-            None => Self { address: base, len, scattered: Some(datatype) },
+            Some(offset) => {
+                Self { address: base.wrapping_offset(offset), len, scattered: None, locator: None }
+            }
+            None => Self { address: base, len, scattered: Some(datatype), locator: None },
         }
+    }
+
+    /// Has `locator`, if there is one, ask where the bytes are whenever they are used.
+    #[inline(always)]
+    pub fn located_by(self, locator: Option<&'a Engine>) -> Self {
+        Self { locator, ..self }
+    }
+
+    /// Whether the bytes are contiguous, and known to be on the host.
+    #[inline(always)]
+    fn is_region(self) -> bool {
+        self.scattered.is_none() && self.locator.is_none()
     }
 
     #[inline(always)]
@@ -119,23 +137,24 @@ impl<'a> Operand<'a> {
                 }
             }
         }
-        convert(self.address, self.len, self.scattered)
+        let buffer = || convert(self.address, self.len, self.scattered);
+        self.locator.map_or_else(buffer, |engine| engine.locate(buffer()))
     }
 
     /// Fills the operand from `source`, which is at least as long.
     #[inline(always)]
     fn copy_from(self, source: Operand<'_>) {
-        if self.scattered.is_none() && source.scattered.is_none() {
+        if self.is_region() && source.is_region() {
             // SAFETY: both are contiguous, and valid by the contracts of their constructors.
             unsafe { copy(source.address, self.address, self.len) }
         } else {
-            copy_scattered(source.to_buffer(), self.to_buffer());
+            copy_buffers(source.to_buffer(), self.to_buffer());
         }
     }
 }
 
 #[inline(never)]
-fn copy_scattered(from: Buffer, to: Buffer) {
+fn copy_buffers(from: Buffer, to: Buffer) {
     to.copy_from(&from);
 }
 
@@ -207,16 +226,17 @@ impl Access<Operand<'_>> {
 /// Describes the first `len` bytes of `staging`, for one copy.
 #[inline(always)]
 fn staging_operand(staging: &mut [u8], len: usize) -> Operand<'_> {
-    Operand { address: staging[..len].as_mut_ptr(), len, scattered: None }
+    Operand { address: staging[..len].as_mut_ptr(), len, scattered: None, locator: None }
 }
 
 impl Update {
-    /// The size of a staging buffer. Two fit easily in a first-level data cache of 32 KiB.
-    const STAGING_BYTES: usize = 8 << 10;
-
     /// Returns the kernel, if it can be applied to each frame of a message as that arrives.
     pub fn kernel_for_frames(self) -> Option<Kernel> {
         self.kernel.filter(|_| 64usize.is_multiple_of(self.primitive.size()))
+    }
+
+    pub fn reducer(self) -> Option<Reducer> {
+        self.kernel.map(|kernel| Reducer::of_kernel(self.op, self.primitive, kernel))
     }
 
     #[inline(always)]
@@ -224,36 +244,28 @@ impl Update {
         match (self.op, self.kernel) {
             (Builtin::Replace, _) => target.copy_from(origin),
             (Builtin::NoOp, _) | (_, None) => {}
-            (_, Some(kernel)) if origin.scattered.is_none() && target.scattered.is_none() => {
+            (_, Some(kernel)) if origin.is_region() && target.is_region() => {
                 // SAFETY: the two are equally long, and the result replaces exactly one of them.
                 unsafe { kernel(origin.address, target.address, target.address, target.len) }
             }
             (_, Some(kernel)) => {
-                let step = Self::STAGING_BYTES / self.primitive.size() * self.primitive.size();
-                return combine_in_chunks(kernel, step, origin.to_buffer(), target.to_buffer());
+                let reducer = (self.op, self.primitive, kernel);
+                return combine_buffers(reducer, origin.to_buffer(), target.to_buffer());
             }
         }
         Ok(())
     }
 }
 
-/// Combines data that is not contiguous, by packing `step` bytes of both sides at a time.
 #[inline(never)]
-fn combine_in_chunks(kernel: Kernel, step: usize, origin: Buffer, target: Buffer) -> Result<()> {
-    // Both staging buffers are allocated first, so a failure leaves the target as it was.
-    let staging_len = step.min(target.len());
-    let (operands, sums) = (Buffer::scratch(staging_len)?, Buffer::scratch(staging_len)?);
-    let address =
-        |staging: &Buffer| staging.region().expect("scratch is contiguous").cast().as_ptr();
-    for start in (0..target.len()).step_by(step) {
-        let bytes = start..target.len().min(start + step);
-        let part = target.slice(bytes.clone());
-        operands.copy_from(&origin.slice(bytes));
-        sums.copy_from(&part);
-        // SAFETY: both staging buffers hold this many bytes, and the result replaces exactly one of
-        // them.
-        unsafe { kernel(address(&operands), address(&sums), address(&sums), part.len()) };
-        part.copy_from(&sums);
-    }
-    Ok(())
+fn combine_buffers(
+    (op, primitive, kernel): (Builtin, Primitive, Kernel),
+    origin: Buffer,
+    target: Buffer,
+) -> Result<()> {
+    Reducer::of_kernel(op, primitive, kernel).combine(
+        &origin.slice(0..target.len()),
+        &target,
+        &target,
+    )
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::counts::{AllCounts, Direction, PeerCounts};
+use super::device::IncomingCopy;
 use super::flow_control::PeerUsage;
 use super::send_queue::SendQueue;
 use super::wire::Frame;
@@ -58,6 +59,8 @@ pub(super) struct Endpoint {
     pub frags: VecDeque<u32>,
     /// Receives that have yet to read the sender's buffer.
     pub gets: VecDeque<u32>,
+    /// The copies of the peer's messages to a device, which may not have ended.
+    pub incoming_copies: VecDeque<IncomingCopy>,
     /// Whether the peer is in [`Endpoints::scheduled`], as it is while a queue has work.
     pub is_scheduled: bool,
     pub partial_eager: Option<PartialEager>,
@@ -73,6 +76,7 @@ impl Endpoint {
             && self.sends.is_empty()
             && self.frags.is_empty()
             && self.gets.is_empty()
+            && self.incoming_copies.is_empty()
     }
 
     pub fn clear_queues(&mut self) {
@@ -80,6 +84,7 @@ impl Endpoint {
         self.sends = SendQueue::default();
         self.frags.clear();
         self.gets.clear();
+        self.incoming_copies.clear();
     }
 }
 

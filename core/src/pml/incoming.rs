@@ -1,15 +1,17 @@
 //! What the pml does with each frame that a BTL delivers.
 
 use smallvec::SmallVec;
-use zerocopy::{FromBytes, transmute_ref};
+use zerocopy::transmute_ref;
 
+use super::dmabuf::KeyAndOffset;
 use super::endpoint::{Destination, PartialEager, SendState};
 use super::failure::Fault;
 use super::operation::{Operation, Stage, parse_token, token};
 use super::unexpected::{Message, SendName};
 use super::wire::{Frame, MatchHeader, Protocol};
 use super::{Direction, Envelope, Event, State};
-use crate::btl::{Header, Key, Region, Sink, Token};
+use crate::accelerator::IpcKey;
+use crate::btl::{Header, Region, Sink, Token};
 use crate::memory::Limit;
 use crate::peer::Peer;
 use crate::{Error, error};
@@ -102,7 +104,8 @@ impl State {
     #[inline(never)]
     fn is_valid_first_frame(&self, from: Peer, header: &MatchHeader, payload: &[u8]) -> bool {
         let fits = match header.protocol() {
-            Protocol::Rget => payload.len() == size_of::<Key>(),
+            Protocol::Rget => KeyAndOffset::decode(payload).is_some(),
+            Protocol::Ipc => payload.len() == size_of::<IpcKey>(),
             Protocol::Eager | Protocol::Rendezvous => payload.len() <= header.eager_len(),
         };
         fits && self.partial_eager(from).is_none()
@@ -135,7 +138,11 @@ impl State {
             return self.operations.end(id, Stage::Failed(failure));
         }
         if header.protocol() == Protocol::Rget {
-            return self.request_rest(id, from, header, Key::read_from_bytes(payload).ok());
+            return self.request_rest(id, from, header, KeyAndOffset::decode(payload));
+        }
+        if header.protocol() == Protocol::Ipc {
+            let started = self.start_ipc_copy(id, from, header, payload);
+            return started.unwrap_or_else(|| self.request_rest(id, from, header, None));
         }
         self.begin_eager(from, Destination::Receive(id), payload.len(), header);
         self.request_rest(id, from, header, None);
@@ -190,13 +197,22 @@ impl State {
 
     /// Records that a receive has matched a message. Then it schedules a get, or queues a CTS, for
     /// the bytes that the sender does not send eagerly.
-    fn request_rest(&mut self, id: u32, from: Peer, header: &MatchHeader, key: Option<Key>) {
+    fn request_rest(
+        &mut self,
+        id: u32,
+        from: Peer,
+        header: &MatchHeader,
+        key: Option<KeyAndOffset>,
+    ) {
         let operation = self.record_match(id, from, header);
         operation.stage = Stage::Receiving;
-        let can_get = key.is_some() && operation.direct_region(0..header.size()).is_some();
+        let can_get = key.is_some()
+            && (operation.direct_region(0..header.size()).is_some()
+                || operation.buffer.is_on_device() && header.size() <= operation.buffer.len());
         if can_get || header.eager_len() < header.size() {
             let rendezvous = self.operations.begin_rendezvous(id, header.protocol());
-            (rendezvous.key, rendezvous.remote_id) = (key, header.send);
+            (rendezvous.key, rendezvous.remote_id) = (key.map(|it| it.key), header.send);
+            rendezvous.key_offset = key.map_or(0, |it| it.offset);
             rendezvous.next_offset = header.eager_len();
         }
         if can_get {
@@ -210,7 +226,12 @@ impl State {
     }
 
     #[inline(always)]
-    fn record_match(&mut self, id: u32, from: Peer, header: &MatchHeader) -> &mut Operation {
+    pub(super) fn record_match(
+        &mut self,
+        id: u32,
+        from: Peer,
+        header: &MatchHeader,
+    ) -> &mut Operation {
         self.endpoints.count(from, Direction::Received, header.size());
         self.emit(|| Event::Matched(header.info(from)));
         let operation = &mut self.operations[id];
@@ -296,8 +317,12 @@ impl State {
             Frame::Frag { receive, offset } => {
                 let operation = self.receive_for_frag(from, receive, offset, payload.len())?;
                 operation.rendezvous().next_offset += payload.len();
-                operation.store_fragment(offset, payload);
-                self.operations.advance(receive, payload.len());
+                if operation.buffer.is_on_device() {
+                    self.stage_fragment(receive, offset, payload);
+                } else {
+                    operation.store_fragment(offset, payload);
+                    self.operations.advance(receive, payload.len());
+                }
             }
             Frame::Cts { send, receive, offset } => self.on_cts(from, send, receive, offset)?,
             Frame::Cancel { send } => {
@@ -387,9 +412,9 @@ impl State {
         let (size, rendezvous) = (operation.size, operation.rendezvous());
         let skipped = offset.checked_sub(rendezvous.eager_len).filter(|_| offset <= size);
         let skipped = skipped.ok_or(Malformed)?;
-        // The receiver may skip bytes only if it has read them with a get, or has dropped the
-        // message.
-        if skipped > 0 && rendezvous.key.is_none() && rendezvous.final_stage == Stage::Complete {
+        // The receiver may skip bytes only if it has read them itself, or has dropped the message.
+        let is_readable = rendezvous.key.is_some() || rendezvous.device_key.is_some();
+        if skipped > 0 && !is_readable && rendezvous.final_stage == Stage::Complete {
             return Err(Malformed);
         }
         rendezvous.remote_id = receive;

@@ -5,6 +5,8 @@
 
 mod completion;
 mod counts;
+mod device;
+mod dmabuf;
 mod eager_id;
 mod endpoint;
 mod failure;
@@ -71,6 +73,7 @@ pub struct Pml {
     watched_words: slab::Slab<watch::WatchedWord>,
     eager_send_log: eager_id::EagerSendLog,
     timers: timer::Timers,
+    dmabufs: dmabuf::DmabufCache,
     proc_table: Rc<ProcTable>,
     bootstrap: Rc<dyn Bootstrap>,
     settings: Settings,
@@ -141,6 +144,7 @@ impl Pml {
             watched_words: slab::Slab::new(),
             eager_send_log: eager_id::EagerSendLog::new(),
             timers: timer::Timers::default(),
+            dmabufs: dmabuf::DmabufCache::default(),
             proc_table,
             bootstrap,
             settings,

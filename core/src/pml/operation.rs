@@ -2,7 +2,10 @@
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut, Range};
+use std::rc::Rc;
 
+use super::device::Staged;
+use super::dmabuf;
 use super::wire::{Envelope, Protocol};
 use super::{EagerSendId, Failure, Pattern};
 use crate::btl::{Key, Region, Token};
@@ -109,6 +112,14 @@ pub(super) struct RendezvousState {
     pub remote_id: u32,
     /// The key of the sender's registered buffer, in the RGET protocol.
     pub key: Option<Key>,
+    /// Where the message begins in the region of that key.
+    pub key_offset: usize,
+    /// What a send's first frame carries, if the receiver can read the buffer on its device.
+    pub device_key: Option<Rc<[u8]>>,
+    /// The registration of a buffer on a device.
+    pub dmabuf: Option<Rc<dmabuf::Entry>>,
+    /// The bytes of a buffer on a device that are passing through the host.
+    pub staged: VecDeque<Staged>,
     pub eager_id: EagerSendId,
     /// A send's position in its endpoint's queue.
     pub queue_position: usize,
@@ -130,6 +141,10 @@ impl RendezvousState {
             next_offset: 0,
             remote_id: 0,
             key: None,
+            key_offset: 0,
+            device_key: None,
+            dmabuf: None,
+            staged: VecDeque::new(),
             eager_id: EagerSendId::NONE,
             queue_position: 0,
             stage_if_cancelled: None,
@@ -137,6 +152,18 @@ impl RendezvousState {
             long_receive_bytes: 0,
             bypasses_cache: false,
         })
+    }
+
+    pub fn for_device(protocol: Protocol, key: &[u8]) -> Box<Self> {
+        let mut state = Self::new(protocol, 0);
+        state.device_key = Some(key.into());
+        state
+    }
+
+    /// Drops the state, and returns its `long_receive_bytes`.
+    #[inline(never)]
+    fn free(self: Box<Self>) -> usize {
+        self.long_receive_bytes
     }
 }
 
@@ -312,9 +339,11 @@ impl Operations {
         let operation = &mut self[id];
         let value = read(operation)?;
         operation.stage = Stage::Vacant;
+        // A staged copy reads the buffer until it is dropped.
+        let long_receive_bytes = operation.rendezvous.take().map(RendezvousState::free);
         operation.buffer.release();
-        if let Some(rendezvous) = operation.rendezvous.take() {
-            self.long_receive_bytes -= rendezvous.long_receive_bytes;
+        if let Some(bytes) = long_receive_bytes {
+            self.long_receive_bytes -= bytes;
         }
         self.free.push(id);
         Some(value)

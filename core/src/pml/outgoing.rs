@@ -1,14 +1,17 @@
 //! Passes the frames that are queued for a peer to its BTL, until the BTL refuses one.
 
+use std::task::Poll;
+
 use zerocopy::IntoBytes;
 
+use super::dmabuf::{DmabufCache, KeyAndOffset};
 use super::endpoint::{Endpoint, Route, SendState};
 use super::failures::Failures;
-use super::operation::{Operations, RendezvousState, Stage, token};
+use super::operation::{Operations, RendezvousState, Stage, Waiter, token};
 use super::wire::{Frame, MatchHeader, Protocol};
-use super::{EagerSendId, Pml};
+use super::{EagerSendId, Envelope, Pml};
 use crate::btl::{Btl, BufferRelease, Header, Outcome, Refused, Urgency};
-use crate::buffer::Payload;
+use crate::buffer::{Buffer, Payload};
 use crate::engine::Progress;
 use crate::peer::Peer;
 
@@ -50,11 +53,15 @@ impl Pml {
             endpoint: self.state.endpoints.get_or_create(peer),
             operations: &mut self.state.operations,
             failures: &self.state.failures,
+            dmabufs: &mut self.dmabufs,
             peer,
             route,
             urgency,
             progress: Progress::Idle,
         };
+        if !sender.endpoint.incoming_copies.is_empty() {
+            sender.progress = sender.endpoint.finish_incoming_copies(sender.operations);
+        }
         sender.run_gets();
         // The first refusal ends the round, so that nothing overtakes the frame that was refused.
         let _ = sender.send_all();
@@ -77,6 +84,7 @@ struct Sender<'a> {
     endpoint: &'a mut Endpoint,
     operations: &'a mut Operations,
     failures: &'a Failures,
+    dmabufs: &'a mut DmabufCache,
     peer: Peer,
     route: Route,
     urgency: Urgency,
@@ -125,12 +133,14 @@ impl Sender<'_> {
             let send = if protocol == Protocol::Eager { eager_id.0 } else { id };
             let first = MatchHeader::new(protocol, envelope, size, eager_len, send);
             let header = if is_first_frame { first.encode() } else { Frame::EagerFrag.encode() };
-            let done = match key {
-                Some(key) => self.send_short(&header, key.as_bytes()).map(|()| 0)?,
-                None => {
+            let device_key = operation.rendezvous().device_key.clone();
+            let done = match (key, device_key) {
+                (Some(key), _) => self.send_short(&header, key.as_bytes()).map(|()| 0)?,
+                (_, Some(key)) => self.send_short(&header, &key).map(|()| 0)?,
+                (None, None) => {
                     let release = match protocol {
                         Protocol::Eager => BufferRelease::Soon,
-                        Protocol::Rendezvous | Protocol::Rget => BufferRelease::OnReceive,
+                        _ => BufferRelease::OnReceive,
                     };
                     self.send_next(id, &header, eager_len, self.urgency, release)?
                 }
@@ -173,10 +183,24 @@ impl Sender<'_> {
             let (size, rendezvous) = (operation.size, operation.rendezvous());
             let frame =
                 Frame::Frag { receive: rendezvous.remote_id, offset: rendezvous.next_offset };
-            let end =
-                size.min(rendezvous.next_offset.saturating_add(self.btl.stripe_len(self.peer)));
-            let done =
-                self.send_next(id, &frame.encode(), end, Urgency::Bulk, BufferRelease::Bulk)?;
+            let (start, header) = (rendezvous.next_offset, &frame.encode());
+            let end = size.min(start.saturating_add(self.btl.stripe_len(self.peer)));
+            let staged = match operation.buffer.is_on_device() {
+                true => operation.poll_staged(),
+                false => Poll::Ready(None),
+            };
+            let done = match staged {
+                Poll::Pending => break,
+                Poll::Ready(None) => {
+                    self.send_next(id, header, end, Urgency::Bulk, BufferRelease::Bulk)?
+                }
+                Poll::Ready(Some(bytes)) => {
+                    let len =
+                        self.send_staged(header, &bytes.slice(0..bytes.len().min(end - start)))?;
+                    self.operations[id].rendezvous().next_offset += len;
+                    len
+                }
+            };
             if self.operations[id].rendezvous().next_offset == size {
                 self.endpoint.frags.pop_front();
             }
@@ -221,6 +245,37 @@ impl Sender<'_> {
         Ok(if outcome == Outcome::Done { len } else { 0 })
     }
 
+    /// Sends one frame of the first bytes of a staging buffer, and returns its length. The send's own
+    /// buffer is then done with those bytes.
+    #[cold]
+    fn send_staged(&mut self, header: &Header, bytes: &Buffer) -> Result<usize, Refused> {
+        let limits = &self.route.limits;
+        let longest = bytes.len().min(limits.zero_copy_frame);
+        let is_worth_it = |_: &_| longest > 0 && longest >= limits.zero_copy_threshold;
+        let len = match bytes.region_of(0..longest).filter(is_worth_it) {
+            Some(region) => {
+                let frame = bytes.slice(0..longest);
+                let id = self.operations.insert(&frame, self.peer, Envelope::NONE, Stage::Sending);
+                self.operations[id].waiter = Waiter::Nobody;
+                let (token, release) = (token(id, longest), BufferRelease::Bulk);
+                // SAFETY: the new operation keeps the staging buffer until these bytes are done.
+                let outcome =
+                    unsafe { self.btl.send_zero_copy(self.peer, header, region, token, release) };
+                if outcome != Outcome::Pending {
+                    self.operations.remove(id);
+                }
+                Refused::unless(outcome != Outcome::Refused).map(|()| longest)?
+            }
+            None => {
+                let frame = bytes.slice(0..bytes.len().min(limits.copied_frame));
+                send_copy(self.btl, self.peer, header, &frame, Urgency::Bulk)
+                    .map(|()| frame.len())?
+            }
+        };
+        self.progress = Progress::Made;
+        Ok(len)
+    }
+
     fn send_short(&mut self, header: &Header, payload: &[u8]) -> Result<(), Refused> {
         self.btl.send(self.peer, header, payload, Urgency::Now)?;
         self.progress = Progress::Made;
@@ -254,10 +309,24 @@ impl Sender<'_> {
         while let Some(key) = operation.rendezvous().key {
             let start = operation.rendezvous().next_offset;
             let len = (operation.size - start).min(self.route.limits.get);
-            let outcome = match operation.direct_region(start..start + len).filter(|_| len > 0) {
+            let at = operation.rendezvous().key_offset.wrapping_add(start);
+            let outcome = match operation.direct_region(start..start + len) {
+                _ if len == 0 => Outcome::Refused,
                 // SAFETY: the operation keeps its buffer, and lasts until these bytes are done.
-                Some(into) => unsafe { self.btl.get(self.peer, &key, start, into, token(id, len)) },
-                None => Outcome::Refused,
+                Some(into) => unsafe { self.btl.get(self.peer, &key, at, into, token(id, len)) },
+                None => {
+                    match self.dmabufs.register((self.route.btl, self.btl), &operation.buffer) {
+                        Some((KeyAndOffset { key: local, offset }, entry)) => {
+                            operation.rendezvous().dmabuf = Some(entry);
+                            let into = (&local, offset + start..offset + start + len);
+                            // SAFETY: as above, and the operation keeps the registration too.
+                            unsafe {
+                                self.btl.get_into_dmabuf(self.peer, &key, at, into, token(id, len))
+                            }
+                        }
+                        None => Outcome::Refused,
+                    }
+                }
             };
             match outcome {
                 Outcome::Refused => return operation.rendezvous().key = None,

@@ -69,7 +69,7 @@ impl Pml {
         self.is_armed = true;
         self.publish_awaited_words();
         let own = self.check_paused_before_sleep().min(self.timers.longest_sleep());
-        let own = own.min(self.arm_detector());
+        let own = own.min(self.arm_detector()).min(self.state.longest_sleep_for_events());
         let sleep = self.btls.iter_mut().map(|(_, btl)| btl.arm()).fold(own, Sleep::min);
         // The watched words are read after the BTLs are armed. A peer that writes one later then
         // wakes this process, so no write is missed.

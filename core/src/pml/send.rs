@@ -2,10 +2,13 @@
 
 use zerocopy::transmute_ref;
 
+use zerocopy::IntoBytes;
+
 use super::endpoint::{Endpoint, Route, SendState};
 use super::operation::{RendezvousState, Stage};
 use super::wire::{MatchHeader, Protocol};
 use super::{Direction, EagerSendId, Envelope, Event, Pml, RequestId, outgoing};
+use crate::accelerator::IpcKey;
 use crate::btl::{Header, Refused, Urgency};
 use crate::buffer::{Buffer, Payload};
 use crate::peer::Peer;
@@ -83,7 +86,7 @@ impl Pml {
                 state: SendState::Open,
                 counts,
                 ..
-            }) if data.size() <= route.max_send_immediate => {
+            }) if data.size() <= route.max_send_immediate && !data.is_long_on_device() => {
                 outgoing::send_copy(
                     &mut *self.btls[route.btl].1,
                     to,
@@ -116,7 +119,11 @@ impl Pml {
         }
         let route = route.expect("a peer with no route has failed");
         self.state.endpoints.count(to, envelope.direction(), data.len());
-        let mut rendezvous = self.choose_protocol(data, to, route, mode);
+        let exported = data.is_long_on_device().then(|| self.export(data, to, route)).flatten();
+        let (mut rendezvous, data) = match &exported {
+            Some((key, data)) => (RendezvousState::for_device(Protocol::Ipc, key.as_bytes()), data),
+            None => (self.choose_protocol(data, to, route, mode), data),
+        };
         rendezvous.queue_position = self.state.endpoints.get_or_create(to).sends.end();
         rendezvous.eager_id = EagerSendId(header.send);
         let id = self.state.operations.insert(data, to, envelope, Stage::Queued);
@@ -127,6 +134,13 @@ impl Pml {
         self.finish(RequestId(id)).err()
     }
 
+    /// Exports a buffer on a device, if the peer is on this host.
+    #[cold]
+    fn export(&self, data: &Buffer, to: Peer, route: Route) -> Option<(IpcKey, Buffer)> {
+        let is_local = self.proc_table.host(to) == self.proc_table.host(self.proc_table.me());
+        (is_local && route.limits.copied_frame >= size_of::<IpcKey>()).then(|| data.export())?
+    }
+
     fn choose_protocol(
         &mut self,
         data: &Buffer,
@@ -135,10 +149,21 @@ impl Pml {
         mode: Mode,
     ) -> Box<RendezvousState> {
         let is_long = data.len() > limits.eager;
+        if is_long
+            && limits.get > 0
+            && data.is_long_on_device()
+            && let Some((place, entry)) = self.dmabufs.register((btl, &mut *self.btls[btl].1), data)
+        {
+            let mut rendezvous = RendezvousState::for_device(Protocol::Rget, place.as_bytes());
+            rendezvous.dmabuf = Some(entry);
+            return rendezvous;
+        }
         let readable = data.region().filter(|_| is_long && limits.get > 0);
         let key = readable.and_then(|region| self.btls[btl].1.register(to, region));
         let mut rendezvous = match key {
             Some(_) => RendezvousState::new(Protocol::Rget, 0),
+            // An eager part could not go through the pipeline.
+            None if is_long && data.is_on_device() => RendezvousState::new(Protocol::Rendezvous, 0),
             None if is_long => RendezvousState::new(Protocol::Rendezvous, limits.rendezvous_eager),
             None if mode == Mode::Synchronous => {
                 RendezvousState::new(Protocol::Rendezvous, data.len())

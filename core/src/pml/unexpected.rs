@@ -22,7 +22,7 @@ const ALL_WILDCARDS: usize = MASKS - 1;
 pub(super) struct Message {
     pub from: Peer,
     pub header: MatchHeader,
-    /// As much of the eager part as has arrived, or the key of an RGET.
+    /// As much of the eager part as has arrived, or the key with which to read the message.
     pub payload: SmallVec<[u8; 32]>,
     place: Place,
     /// While the message is indexed, it has an entry for each mask of wildcards that is in use.

@@ -51,6 +51,7 @@ mod kind {
     pub const CANCEL_EAGER: u8 = 10;
     pub const SENDS_QUEUED: u8 = 11;
     pub const REVOKE: u8 = 12;
+    pub const IPC: u8 = 13;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +62,8 @@ pub(super) enum Protocol {
     Rendezvous = kind::RTS,
     /// The first frame carries a key, with which the receiver reads the sender's buffer.
     Rget = kind::RGET,
+    /// The same for a buffer on a GPU of this host, which the receiver's GPU reads.
+    Ipc = kind::IPC,
 }
 
 /// The header of a message's first frame.
@@ -100,7 +103,7 @@ impl MatchHeader {
         let is_consistent = match header.kind {
             kind::MATCH => eager_len == size,
             kind::RTS => eager_len <= size && size as isize >= 0,
-            kind::RGET => eager_len == 0 && size as isize >= 0,
+            kind::RGET | kind::IPC => eager_len == 0 && size as isize >= 0,
             _ => false,
         };
         (is_consistent && eager_len <= MAX_EAGER && header.tag >= 0).then_some(header)
@@ -116,7 +119,8 @@ impl MatchHeader {
         match self.kind {
             kind::MATCH => Protocol::Eager,
             kind::RTS => Protocol::Rendezvous,
-            _ => Protocol::Rget,
+            kind::RGET => Protocol::Rget,
+            _ => Protocol::Ipc,
         }
     }
 

@@ -27,7 +27,7 @@ fn assert_combines(
         let base = memory.as_mut_ptr();
         let operands = places.map(|at| base.wrapping_add(at));
         // SAFETY: the three places are apart, and each has `len` bytes.
-        unsafe { reducer.combine(operands[0], operands[1], operands[target], len).unwrap() };
+        unsafe { reducer.combine_bytes(operands[0], operands[1], operands[target], len).unwrap() };
         assert!(memory == wanted, "{what}: {len} bytes into buffer {target}, skewed by {skew}");
     }
 }

@@ -81,7 +81,7 @@ fn aligned_dense_operands_are_not_copied() {
     let (left, mut right) = ([0_i32; 3], [0_i32; 3]);
     let (left, right) = (left.as_ptr().cast::<u8>(), right.as_mut_ptr().cast::<u8>());
     // SAFETY: both arrays have 12 bytes.
-    unsafe { op.reducer(&ints(&[0])).unwrap().combine(left, right, right, 12).unwrap() };
+    unsafe { op.reducer(&ints(&[0])).unwrap().combine_bytes(left, right, right, 12).unwrap() };
     assert_eq!(seen.get(), Some((left, right, 3)));
 }
 
@@ -91,6 +91,6 @@ fn a_layout_too_wide_to_allocate_is_an_error() {
     let (left, mut right) = ([0_u8; 8], [0_u8; 8]);
     let (reducer, right) = (subtract(places).reducer(&ints(places)).unwrap(), right.as_mut_ptr());
     // SAFETY: both arrays hold one packed element.
-    let result = unsafe { reducer.combine(left.as_ptr(), right, right, 8) };
+    let result = unsafe { reducer.combine_bytes(left.as_ptr(), right, right, 8) };
     assert_eq!(result.unwrap_err().class(), Class::NoMem);
 }

@@ -100,6 +100,7 @@ impl Job {
             interactive: std::io::stdout().is_terminal() && !self.is_savable(),
             prefix: self.options.prefix.clone().map(Into::into),
             memory: self.options.memory.clone(),
+            gpus_per_rank: self.options.gpus_per_rank,
             is_fault_tolerant: self.is_fault_tolerant,
             is_savable: self.is_savable(),
             ignored_signal: self.options.saving.policy.signal,

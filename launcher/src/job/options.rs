@@ -164,6 +164,7 @@ pub struct Options {
     /// The first program's placement options as they were typed, which spawned jobs may inherit.
     pub placement_options: Vec<(String, Vec<OsString>)>,
     pub memory: Option<MemoryPolicy>,
+    pub gpus_per_rank: Option<u32>,
     pub universe_size: Option<u32>,
     pub ignore_batch_allocation: bool,
     pub default_hostfile: Option<Hostfile>,

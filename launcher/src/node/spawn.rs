@@ -26,6 +26,7 @@ use rustix::termios::{OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsi
 use super::ranks::PmiAccess;
 use super::{limits, signals};
 use crate::abi::{self, Substitution, variable_value};
+use crate::gpus::Inventory;
 use crate::own_directory;
 use crate::protocol::{DebuggedRank, Host, Input, Launch, MPIEXEC_HOST, Program, UpMessage};
 use crate::text::matches_name;
@@ -64,6 +65,8 @@ pub struct LocatedProgram {
     variables: Vec<(OsString, OsString)>,
     /// The variables of this process that its ranks do not inherit.
     removed_variables: Vec<OsString>,
+    /// For each of the host's ranks, the variable that chooses its GPUs. It is empty if they see all.
+    gpus: Vec<(String, String)>,
 }
 
 impl Spawner<'_> {
@@ -93,6 +96,7 @@ impl Spawner<'_> {
             Some(file) => {
                 match abi::substitute(&file, &program.command[1..], &directory, &variables) {
                     Ok(Substitution { added, may_load_other_mpi }) => {
+                        let gpus = self.share_out_gpus(&variables)?;
                         let variables = [variables, added].concat();
                         Ok(LocatedProgram {
                             file,
@@ -100,6 +104,7 @@ impl Spawner<'_> {
                             may_load_other_mpi,
                             variables,
                             removed_variables: self.removed_variables(program),
+                            gpus,
                         })
                     }
                     Err(problem) => Err(UpMessage::Failure {
@@ -125,6 +130,21 @@ impl Spawner<'_> {
                 ),
             }),
         }
+    }
+
+    fn share_out_gpus(
+        &self,
+        variables: &[(OsString, OsString)],
+    ) -> Result<Vec<(String, String)>, UpMessage> {
+        let Some(each) = self.launch.gpus_per_rank else { return Ok(Vec::new()) };
+        let local = self.launch.ranks.iter().filter(|plan| plan.host == self.host.id);
+        let ranks = Vec::from_iter(local.map(|plan| &plan.cpus[..]));
+        let shares =
+            Inventory::seen_with(variables).and_then(|it| it.share_out(&ranks, each as usize));
+        shares.map_err(|why| UpMessage::Failure {
+            status: 1,
+            message: format!("--gpus-per-rank {each} needs more GPUs on {}: {why}", self.host.name),
+        })
     }
 
     fn working_directory(
@@ -235,6 +255,7 @@ impl Spawner<'_> {
         // The program's own variables come later, and so win.
         command.envs(pmi.iter().flat_map(|pmi| pmi.variables.clone()));
         command.envs(located.variables.iter().map(|(name, value)| (name, value)));
+        command.envs(located.gpus.get(local_rank).cloned());
         command.env(AGENT_VARIABLE, self.agent_address);
         let numbers: [(&[&str], usize); 5] = [
             (&[RANK_VARIABLE, "OMPI_COMM_WORLD_RANK", "PMI_RANK"], rank),

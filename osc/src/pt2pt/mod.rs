@@ -199,11 +199,11 @@ impl Module for Pt2pt {
     }
 
     unsafe fn attach(&self, addresses: Range<i64>) -> Result<()> {
-        self.server.exposed().attach(addresses)
+        self.server.attach(addresses)
     }
 
     fn detach(&self, address: i64) -> Result<()> {
-        self.server.exposed().detach(address)
+        self.server.detach(address)
     }
 
     unsafe fn access<'a>(&'a self, access: Access<Operand<'a>>, target: Target<'a>) -> Pending<'a> {

@@ -7,11 +7,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::rc::Rc;
 
 use convoy_core::buffer::Buffer;
 use convoy_core::comm::Comm;
 use convoy_core::datatype::{Constructor, Datatype, Form, Primitive};
+use convoy_core::engine::Engine;
 use convoy_core::op::Builtin;
 use convoy_core::osc::{Access, LockKind, Operand, Segment, Update};
 use convoy_core::pml::{Mode, RequestId};
@@ -22,6 +24,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::exposed::ExposedMemory;
 use super::lock::{Lock, LockRequest};
 use super::predefined::PredefinedCache;
+use super::rdma::is_on_device;
 use super::segments::RemoteSegment;
 use super::wire::{self, Ack, Header, Opcode, Run};
 use crate::messages::{try_finish, wait};
@@ -30,6 +33,8 @@ pub struct Server {
     comm: Rc<Comm>,
     base: *mut u8,
     exposed: ExposedMemory,
+    /// Whether some of the window's memory is on a GPU, or has been.
+    has_device_memory: Cell<bool>,
     segment_description: RemoteSegment,
     predefined: PredefinedCache,
     lock: RefCell<Lock>,
@@ -52,14 +57,11 @@ impl Server {
         segment_description: RemoteSegment,
     ) -> Result<Rc<Self>> {
         let inbox = Buffer::scratch(size_of::<Header>() + wire::MAX_INLINE_BYTES)?;
-        let exposed = ExposedMemory::default();
-        if segment.size > 0 {
-            exposed.attach(0..segment.size as i64)?;
-        }
         let server = Rc::new(Self {
             comm,
             base: segment.base,
-            exposed,
+            exposed: ExposedMemory::default(),
+            has_device_memory: Cell::new(false),
             segment_description,
             predefined: PredefinedCache::default(),
             lock: RefCell::default(),
@@ -68,12 +70,28 @@ impl Server {
             out_of_range_origins: RefCell::default(),
             running_tasks: Cell::new(0),
         });
+        if segment.size > 0 {
+            server.attach(0..segment.size as i64)?;
+        }
         server.spawn(async move |server| server.listen(inbox).await);
         Ok(server)
     }
 
-    pub fn exposed(&self) -> &ExposedMemory {
-        &self.exposed
+    /// Opens a range of offsets from the window's base to accesses.
+    pub fn attach(&self, range: Range<i64>) -> Result<()> {
+        let first = self.base.wrapping_offset(range.start as isize);
+        if !range.is_empty() && is_on_device(self.comm.engine(), first) {
+            self.has_device_memory.set(true);
+        }
+        self.exposed.attach(range)
+    }
+
+    pub fn detach(&self, start: i64) -> Result<()> {
+        self.exposed.detach(start)
+    }
+
+    fn locator(&self) -> Option<&Engine> {
+        self.has_device_memory.get().then(|| &**self.comm.engine())
     }
 
     /// Ends the server's tasks, and waits until no transfer uses the window's memory.
@@ -151,7 +169,11 @@ impl Server {
                 let receive = self.receive_data(origin, header, body.clone());
                 body = body.slice(0..wait(&self.comm, receive).await?.received);
             }
-            self.execute(origin, header, &body)?;
+            if header.opcode == Opcode::LongAccumulate && self.has_device_memory.get() {
+                self.accumulate_whole(origin, header, &body).await?;
+            } else {
+                self.execute(origin, header, &body)?;
+            }
             // An origin's accumulates take effect in their order (MPI 5.0, "Ordering").
             if header.ack != Ack::None || header.opcode == Opcode::LongAccumulate {
                 self.wait_for_transfers(origin).await?;
@@ -160,6 +182,32 @@ impl Server {
         }
         self.backlogs.borrow_mut().remove(&origin);
         Ok(())
+    }
+
+    /// Receives all the data of a long accumulate and then applies it, since a GPU's memory cannot be
+    /// combined with each frame as that arrives.
+    async fn accumulate_whole(&self, origin: usize, header: Header, body: &Buffer) -> Result<()> {
+        let runs = header.split_body(body).map(|(runs, _)| runs).unwrap_or_default();
+        let update = self.predefined.update(header.op, header.primitive);
+        let (&[run], Some(reducer)) = (&runs[..], update.and_then(Update::reducer)) else {
+            return Err(malformed_request_error(origin));
+        };
+        if !self.exposed.covers(run.offset, run.len) {
+            return self.drop_out_of_range_access(origin, header);
+        }
+        // SAFETY: the run is exposed.
+        let target = unsafe { self.operand_for(run) }.to_buffer();
+        let data = target.scratch_beside(target.len())?;
+        wait(&self.comm, self.receive_data(origin, header, data.clone())).await?;
+        reducer.combine(&data, &target, &target)
+    }
+
+    /// # Safety
+    /// The run is exposed.
+    unsafe fn operand_for(&self, Run { offset, len }: Run) -> Operand<'_> {
+        // SAFETY: as the caller promises.
+        unsafe { Operand::bytes(self.base.wrapping_offset(offset as isize), len as usize) }
+            .located_by(self.locator())
     }
 
     /// Waits for an origin's transfers. After a failure it leaves the rest to [`Server::stop`].
@@ -203,10 +251,10 @@ impl Server {
         // SAFETY: every run is exposed.
         let target = unsafe {
             if let [run] = runs[..] {
-                Operand::bytes(self.base.wrapping_offset(run.offset as isize), run.len as usize)
+                self.operand_for(run)
             } else {
                 layout = self.datatype_for_runs(&runs)?;
-                Operand::new(self.base, 1, &layout)?
+                Operand::new(self.base, 1, &layout)?.located_by(self.locator())
             }
         };
         let transfer = match header.opcode {
@@ -271,10 +319,7 @@ impl Server {
                 None => Access::Put(operand),
             };
             // SAFETY: the run is exposed, and is as long as the operand, which `data` keeps alive.
-            unsafe {
-                access
-                    .apply(Operand::bytes(self.base.wrapping_offset(offset as isize), len as usize))
-            }?;
+            unsafe { access.apply(self.operand_for(Run { offset, len })) }?;
         }
         Ok(())
     }

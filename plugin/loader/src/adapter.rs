@@ -6,13 +6,15 @@
 //! number that identifies an operation when it completes.
 
 use std::ffi::c_void;
-use std::os::fd::BorrowedFd;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::rc::Rc;
 use std::slice;
 use std::task::Poll;
 use std::time::Duration;
 
+use convoy_core::accelerator::Dmabuf;
 use convoy_core::btl::{
     Atomic, Btl, BufferRelease, Header, Hint, Key, Limits, Outcome, Refused, Region, Sink, Sleep,
     Token, Urgency,
@@ -185,6 +187,34 @@ impl Btl for Adapter {
 
     unsafe fn get(&mut self, from: Peer, key: &Key, at: usize, into: Region, t: Token) -> Outcome {
         outcome(call!(self.get(from.0, key, at, base_address(into), into.len(), t.0)))
+    }
+
+    fn takes_dmabufs(&self) -> bool {
+        self.table.register_dmabuf.is_some() && self.table.get_into_dmabuf.is_some()
+    }
+
+    fn register_dmabuf(&mut self, dmabuf: &Dmabuf) -> Option<Key> {
+        let mut key = Key::default();
+        let dmabuf = abi::Dmabuf {
+            size: size_of::<abi::Dmabuf>(),
+            base: dmabuf.address,
+            len: dmabuf.memory.len(),
+            descriptor: dmabuf.descriptor.as_raw_fd(),
+            vendor: dmabuf.vendor as u32,
+            ordinal: dmabuf.ordinal,
+        };
+        call!(self.register_dmabuf(&dmabuf, &mut key))?.then_some(key)
+    }
+
+    unsafe fn get_into_dmabuf(
+        &mut self,
+        Peer(from): Peer,
+        key: &Key,
+        at: usize,
+        (into, bytes): (&Key, Range<usize>),
+        Token(token): Token,
+    ) -> Outcome {
+        outcome(call!(self.get_into_dmabuf(from, key, at, into, bytes.start, bytes.len(), token)))
     }
 
     unsafe fn put(&mut self, to: Peer, key: &Key, at: usize, from: Region, t: Token) -> Outcome {

@@ -117,6 +117,7 @@ fn the_header_and_the_rust_types_have_one_layout() {
     same!(Sink "convoy_btl_sink": deliver lend finished failed peer_failed);
     same!(Table "convoy_btl_table": version priority help open destroy limits address reaches send
         poll descriptor arm close declare start disarm send_in_place register_memory
-        deregister_memory get put atomic hint);
+        deregister_memory get put atomic hint register_dmabuf get_into_dmabuf);
+    same!(Dmabuf "convoy_btl_dmabuf": base len descriptor vendor ordinal);
     assert!(load(&source).is_ok());
 }

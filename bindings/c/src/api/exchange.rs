@@ -56,7 +56,7 @@ impl SendRecv {
     /// Returns what to send from a buffer that the receive overwrites.
     fn copy_if_overwritten(self, buffer: &Buffer) -> Result<Buffer> {
         if self.to.rank.is_some() && self.pattern.is_some() {
-            buffer.duplicate()
+            buffer.duplicate_beside()
         } else {
             Ok(buffer.clone())
         }

@@ -1,7 +1,5 @@
 //! Reduction operations (MPI 5.0, "User-Defined Reduction Operations").
 
-use convoy_core::buffer::Buffer;
-
 use super::prelude::*;
 
 #[mpi]
@@ -41,15 +39,5 @@ fn reduce_local(
         Buffer,
         "inbuf and inoutbuf are the same buffer"
     );
-    let packed = |buffer: &Buffer| {
-        if buffer.region().is_some() { Ok(buffer.clone()) } else { buffer.duplicate() }
-    };
-    let (left, right) = (packed(&input)?, packed(&inout)?);
-    if let Some((left, right)) = left.region().zip(right.region()) {
-        let out = right.cast::<u8>().as_ptr();
-        // SAFETY: the two regions are equally long, and the output is exactly the right operand.
-        unsafe { reducer.combine(left.cast().as_ptr(), out, out, right.len()) }?;
-    }
-    inout.copy_from(&right);
-    Ok(())
+    reducer.combine(&input, &inout, &inout)
 }

@@ -1,12 +1,12 @@
 //! Packing and unpacking, natively and in external32 (MPI 5.0, "Pack and Unpack").
 
-use convoy_core::btl::Region;
 use convoy_core::buffer::Buffer;
+use convoy_core::datatype::Elements;
 
 use super::prelude::*;
 
 /// Describes the `len` bytes at `position` in a packed buffer of `size` bytes.
-fn packed_range(packed: Memory, size: i64, position: i64, len: usize) -> Result<Buffer> {
+fn packed_range(mpi: Mpi, packed: Memory, size: i64, position: i64, len: usize) -> Result<Buffer> {
     let size = Count(size).get()?;
     let start = usize::try_from(position)
         .map_err(|_| error!(Arg, "the position {position} is negative"))?;
@@ -15,7 +15,7 @@ fn packed_range(packed: Memory, size: i64, position: i64, len: usize) -> Result<
         Truncate,
         "the data takes {len} bytes from position {start}, and the packed buffer has only {size}"
     );
-    Memory(packed.0.wrapping_add(start)).bytes(len, "of the packed buffer")
+    Memory(packed.0.wrapping_add(start)).bytes(mpi, len, "of the packed buffer")
 }
 
 fn total_bytes(count: Count, each: usize) -> Result<usize> {
@@ -33,10 +33,10 @@ fn pack(
     outbuf: Memory,
     outsize: Count,
     position: CountOut,
-    _comm: Comm,
+    comm: Comm,
 ) -> Result<()> {
     let data = inbuf.typed_buffer(incount, datatype)?;
-    packed_range(outbuf, outsize.0, position.get(), data.len())?.copy_from(&data);
+    packed_range(comm.mpi, outbuf, outsize.0, position.get(), data.len())?.copy_from(&data);
     position.set(position.get() as usize + data.len())
 }
 
@@ -48,10 +48,10 @@ fn unpack(
     outbuf: Memory,
     outcount: Count,
     datatype: Raw<Datatype>,
-    _comm: Comm,
+    comm: Comm,
 ) -> Result<()> {
     let data = outbuf.typed_buffer(outcount, datatype)?;
-    data.copy_from(&packed_range(inbuf, insize.0, position.get(), data.len())?);
+    data.copy_from(&packed_range(comm.mpi, inbuf, insize.0, position.get(), data.len())?);
     position.set(position.get() as usize + data.len())
 }
 
@@ -70,18 +70,6 @@ fn external_size(datarep: &Str, count: Count, datatype: &Datatype) -> Result<usi
     total_bytes(count, datatype.external_size())
 }
 
-/// Runs `convert` on the `len` bytes at `position`, and advances the position past them.
-fn convert_at(
-    packed: Memory,
-    size: Bytes,
-    position: InOut<Bytes>,
-    len: usize,
-    convert: impl FnOnce(Region) -> Result<()>,
-) -> Result<()> {
-    packed_range(packed, size, position.raw(), len)?.region().map_or(Ok(()), convert)?;
-    position.set(position.raw() + len as i64)
-}
-
 #[mpi]
 fn pack_external(
     datarep: Str,
@@ -93,10 +81,16 @@ fn pack_external(
     position: InOut<Bytes>,
 ) -> Result<()> {
     let (len, count) = (external_size(&datarep, incount, &datatype)?, incount.get()?);
-    inbuf.elements(count, &datatype)?;
-    // SAFETY: the program passed that many elements, and the region is inside its packed buffer.
-    let pack = |mut into: Region| unsafe { datatype.pack_external(inbuf.0, count, into.as_mut()) };
-    convert_at(outbuf, outsize, position, len, pack)
+    let data = inbuf.elements(count, &datatype)?;
+    let packed = packed_range(datatype.mpi(), outbuf, outsize, position.raw(), len)?;
+    let on_host = if packed.is_on_device() { Buffer::scratch(len)? } else { packed.clone() };
+    if let Some(mut into) = on_host.region() {
+        // SAFETY: there are that many elements at the base, and the region is the buffer's.
+        let pack = |base: *mut u8| unsafe { datatype.pack_external(base, count, into.as_mut()) };
+        Elements::with_host_address((&data, inbuf.0), datatype.get(), 0, pack)?;
+    }
+    packed.copy_from(&on_host);
+    position.set(position.raw() + len as i64)
 }
 
 #[mpi]
@@ -110,11 +104,15 @@ fn unpack_external(
     datatype: Datatype,
 ) -> Result<()> {
     let (len, count) = (external_size(&datarep, outcount, &datatype)?, outcount.get()?);
-    outbuf.elements(count, &datatype)?;
-    // SAFETY: the program passed room for that many elements, and the region is inside its packed
-    // buffer.
-    let unpack = |from: Region| unsafe { datatype.unpack_external(outbuf.0, count, from.as_ref()) };
-    convert_at(inbuf, insize, position, len, unpack)
+    let data = outbuf.elements(count, &datatype)?;
+    let packed = packed_range(datatype.mpi(), inbuf, insize, position.raw(), len)?;
+    let on_host = if packed.is_on_device() { packed.duplicate()? } else { packed };
+    if let Some(from) = on_host.region() {
+        // SAFETY: there is room for that many elements at the base, and the region is the buffer's.
+        let unpack = |base| unsafe { datatype.unpack_external(base, count, from.as_ref()) };
+        Elements::with_host_address((&data, outbuf.0), datatype.get(), data.len(), unpack)?;
+    }
+    position.set(position.raw() + len as i64)
 }
 
 #[mpi]

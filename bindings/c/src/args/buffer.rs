@@ -7,10 +7,12 @@ use std::ptr::NonNull;
 
 use convoy_core::buffer::{Buffer, Span};
 use convoy_core::{Result, error};
+use convoy_runtime::accelerator;
 
 use super::{Count, Name, Raw, check, non_null, passed_as_is};
 use crate::abi;
 use crate::objects::Datatype;
+use crate::state::Mpi;
 
 /// `void *`
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,11 +55,14 @@ impl Memory {
         self != Self::NULL && !self.is_in_place()
     }
 
-    /// Describes the buffer as a [`Span`], if the datatype is predefined and has no gaps and the
-    /// arguments are valid. Otherwise the caller must use [`Memory::typed_buffer`].
+    /// Describes the buffer as a [`Span`], if the datatype is predefined and has no gaps, the
+    /// arguments are valid, and no GPU's driver is loaded. Otherwise the caller must use
+    /// [`Memory::typed_buffer`].
     #[inline(always)]
     pub fn span(self, count: Count, datatype: Raw<Datatype>) -> Option<Span> {
-        let size = Datatype::size_if_predefined_contiguous(datatype)?;
+        // The watched word is 0 or an address, so one comparison tests it and the size.
+        let size = Datatype::predefined_contiguous_size(datatype)
+            .filter(|&size| size > accelerator::watched_word())?;
         let count = u32::try_from(count.0).ok()?;
         match NonNull::new(self.0).filter(|_| !self.is_in_place()) {
             // SAFETY: the standard has the program keep the memory for as long as the operation
@@ -92,7 +97,13 @@ impl Memory {
             self.check_bottom_or_in_place(offset, datatype)?;
         }
         // SAFETY: the standard has the program keep the memory for as long as the operation lasts.
-        unsafe { Buffer::typed(self.0.wrapping_offset(offset as isize), count, datatype.get()) }
+        let buffer = unsafe {
+            Buffer::typed(self.0.wrapping_offset(offset as isize), count, datatype.get())
+        };
+        buffer.map(
+            #[inline(always)]
+            |buffer| located(datatype.mpi(), buffer),
+        )
     }
 
     /// Checks a buffer that is `MPI_IN_PLACE` or null. A null pointer is `MPI_BOTTOM`, which is
@@ -113,12 +124,12 @@ impl Memory {
     }
 
     /// Describes `len` bytes at this address.
-    pub fn bytes(self, len: usize, name: Name) -> Result<Buffer> {
+    pub fn bytes(self, mpi: Mpi, len: usize, name: Name) -> Result<Buffer> {
         if len > 0 {
             non_null(self.0, name)?;
         }
         // SAFETY: the program passed this length for this memory.
-        Ok(unsafe { Buffer::bytes(self.0, len) })
+        Ok(located(mpi, unsafe { Buffer::bytes(self.0, len) }))
     }
 
     /// Reads a value from an argument that the standard defines as pointing to a `T`.
@@ -144,6 +155,12 @@ impl Memory {
             .map(|index| Self(self.0.wrapping_add(index * size_of::<T>())).read(name))
             .collect()
     }
+}
+
+/// Asks which kind of memory a buffer is in, if the program may have loaded a GPU's driver.
+#[inline(always)]
+fn located(mpi: Mpi, buffer: Buffer) -> Buffer {
+    if accelerator::may_be_loaded() { mpi.engine().locate(buffer) } else { buffer }
 }
 
 /// Evaluates `$body` with `$data` bound to a message buffer. The body is compiled twice: inlined

@@ -97,7 +97,7 @@ impl Sections {
             }
             if !request.is_some_and(|request| mpi.requests.is_pending(request)) {
                 for copy in &mut staged {
-                    copy.write_back();
+                    copy.write_back(mpi);
                 }
             }
             if let Some(request) = request {

@@ -185,9 +185,13 @@ impl Datatype {
 
     /// Returns the size of a predefined type whose elements follow each other with no gap.
     #[inline(always)]
-    pub fn size_if_predefined_contiguous(Raw(handle, mpi): Raw<Self>) -> Option<usize> {
-        let size = *mpi.datatypes.contiguous_sizes.get(abi::datatype_index(handle))?;
-        (size > 0).then_some(size.into())
+    pub fn predefined_contiguous_size(Raw(handle, mpi): Raw<Self>) -> Option<usize> {
+        mpi.datatypes.contiguous_sizes.get(abi::datatype_index(handle)).map(|&size| size.into())
+    }
+
+    #[inline(always)]
+    pub fn mpi(&self) -> Mpi {
+        self.0.mpi
     }
 
     /// Runs `action` on a handle's type. For a predefined type this changes no reference count.

@@ -1,9 +1,11 @@
-//! Memory allocation kinds (MPI 5.0, section 11.4.3). Convoy knows only the host's memory.
+//! Memory allocation kinds (MPI 5.0, section 11.4.3). Those of GPUs are from the side document "Memory
+//! Allocation Kinds".
 
 use std::cell::RefCell;
 
 use convoy_core::Result;
 use convoy_core::info::Info;
+use convoy_runtime::accelerator::Vendor;
 
 use super::Session;
 
@@ -14,16 +16,25 @@ const ASSERTION_KEY: &str = "mpi_assert_memory_alloc_kinds";
 const ENV_VARIABLE: &str = "CONVOY_MEMORY_ALLOC_KINDS";
 
 const DEFAULTS: [&str; 2] = ["mpi", "system"];
-const RESTRICTORS: [&str; 3] = ["alloc_mem", "win_allocate", "win_allocate_shared"];
+const MPI_RESTRICTORS: [&str; 3] = ["alloc_mem", "win_allocate", "win_allocate_shared"];
+const GPU_RESTRICTORS: [&str; 3] = ["host", "device", "managed"];
+
+/// Whether the program can pass buffers that are on this vendor's GPUs.
+pub fn is_usable(vendor: Vendor) -> bool {
+    convoy_runtime::registry().is_ok_and(|registry| vendor.is_usable(registry))
+}
 
 fn entries(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|entry| !entry.is_empty())
 }
 
 fn is_supported(entry: &str) -> bool {
-    match entry.split_once(':') {
-        Some(("mpi", restrictors)) => restrictors.split(':').all(|it| RESTRICTORS.contains(&it)),
-        _ => DEFAULTS.contains(&entry),
+    let mut words = entry.split(':');
+    let kind = words.next().unwrap_or_default();
+    match Vendor::ALL.into_iter().find(|vendor| vendor.name() == kind) {
+        Some(vendor) => words.all(|it| GPU_RESTRICTORS.contains(&it)) && is_usable(vendor),
+        None if kind == "mpi" => words.all(|it| MPI_RESTRICTORS.contains(&it)),
+        None => DEFAULTS.contains(&entry),
     }
 }
 

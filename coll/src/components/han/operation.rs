@@ -151,6 +151,12 @@ impl Operation<'_> {
         self.team.scratch_or_stand_in(len, |error| self.record(Err(error)))
     }
 
+    /// Works as [`Operation::scratch`] does, but prefers the device that `buffer` is on.
+    pub fn scratch_beside(&self, buffer: &Buffer, len: usize) -> Buffer {
+        let beside = buffer.is_on_device().then(|| buffer.scratch_beside(len).ok());
+        beside.flatten().unwrap_or_else(|| self.scratch(len))
+    }
+
     pub fn record(&self, result: Result<()>) {
         if let Err(error) = result {
             self.error.get_or_init(|| error);

@@ -36,7 +36,7 @@ pub async fn reduce(operation: &Operation<'_>, call: &Reduce, segment_size: usiz
     let Reduce { send, reducer, .. } = call;
     let partial = match operation.team.rank() == root_rank(call.root) {
         true => call.receive.clone(),
-        false => operation.scratch(if operation.is_leader() { send.len() } else { 0 }),
+        false => operation.scratch_beside(send, if operation.is_leader() { send.len() } else { 0 }),
     };
     let step = |send: &Buffer, bytes: std::ops::Range<usize>, root| {
         let receive =
@@ -76,7 +76,7 @@ pub async fn allreduce(operation: &Operation<'_>, call: &Allreduce, segment_size
 pub async fn reduce_scatter(operation: &Operation<'_>, call: &ReduceScatter) {
     let (ReduceScatter { send, receive, reducer, .. }, root) = (call, operation.local_root);
     let (levels, len) = (operation.levels, send.len());
-    let partial = operation.scratch(if operation.is_leader() { len } else { 0 });
+    let partial = operation.scratch_beside(send, if operation.is_leader() { len } else { 0 });
     let local =
         Reduce { send: send.clone(), receive: partial.clone(), reducer: reducer.clone(), root };
     operation.before(Call::Reduce(local)).await;
@@ -90,7 +90,7 @@ pub async fn reduce_scatter(operation: &Operation<'_>, call: &ReduceScatter) {
         if !levels.is_block_mapped() {
             let by_rank =
                 (0..operation.team.size()).map(|rank| part_for_rank(call, &partial, rank));
-            by_host = operation.scratch(len);
+            by_host = operation.scratch_beside(send, len);
             pack(&by_host, &Blocks::Separate(by_rank.collect()), hosts.iter().flatten().copied());
         }
         let ends = hosts.iter().scan(0, |end, ranks| {

@@ -6,8 +6,8 @@
 //! order. Persistent collectives may start in any order, so each has its own set.
 //!
 //! All ranks must make the same choice between the slots and the next module. The choice depends
-//! only on the count of calls, on the call's length and operand size, and on the outcome of the
-//! set-up.
+//! only on the count of calls, on the call's length and operand size, and on what the ranks have
+//! told each other: the outcome of the set-up, and whether one of them uses a GPU.
 
 mod errors;
 mod exchange;
@@ -166,17 +166,18 @@ enum Availability {
 
 impl Module for SmModule {
     fn start(&self, team: Team, call: &Call) -> Result<Task, Team> {
-        let Some(queue) = self.queue_for(&team, call) else { return Err(team) };
+        let Some((queue, length)) = self.queue_for(&team, call) else { return Err(team) };
         let Some(turn) = queue.next_turn(&team, call) else { return Err(team) };
-        let mut done = 0;
+        let mut done = None;
         match queue.slots.get() {
             Some(Availability::Unavailable) => return Err(team),
             Some(Availability::Ready(slots))
                 if queue.turns.current() == turn
                     && slots.memory.failure.get().is_none()
-                    && resumable::serves(&team, slots, call) =>
+                    && resumable::serves(&team, slots, call)
+                    && !length.is_for_next_module(slots) =>
             {
-                if let Ok(result) = queue.run_without_task(&team, slots, call, &mut done) {
+                if let Ok(result) = queue.run_without_task(&team, slots, call, done.insert(0)) {
                     queue.end_turn(team.comm().engine());
                     return Ok(result
                         .and(team.take_mismatch())
@@ -185,15 +186,30 @@ impl Module for SmModule {
             }
             _ => {}
         }
-        Ok(queue.clone().make_task(turn, team, call, done))
+        Ok(queue.clone().make_task((turn, length), team, call, done))
+    }
+}
+
+/// Whether a call's length is past `coll_sm_max_size`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Length {
+    Short,
+    Long,
+}
+
+impl Length {
+    /// Slots are host memory, and messages can go from one GPU straight to another.
+    #[inline(always)]
+    fn is_for_next_module(self, slots: &SharedSlots) -> bool {
+        self == Self::Long && slots.has_rank_with_device()
     }
 }
 
 impl Settings {
     #[inline(always)]
-    fn accepts(&self, team: &Team, call: &Call) -> bool {
+    fn length_if_accepted(&self, team: &Team, call: &Call) -> Option<Length> {
         let len = match call {
-            Call::Barrier => return true,
+            Call::Barrier => return Some(Length::Short),
             Call::Bcast(call) => Some(call.data.len()),
             Call::Gather(Gather { send: own, receive: all, root })
             | Call::Scatter(Scatter { send: all, receive: own, root }) => {
@@ -220,22 +236,24 @@ impl Settings {
             Call::Bcast(_) => self.max_bcast_size,
             _ => self.max_blocking_size,
         };
-        len.is_some_and(|len| {
-            len <= self.max_size
-                || (team.form() == Form::Blocking && team.size() > 2 && len <= most_if_blocking)
-        })
+        if len? <= self.max_size {
+            return Some(Length::Short);
+        }
+        (team.form() == Form::Blocking && team.size() > 2 && len? <= most_if_blocking)
+            .then_some(Length::Long)
     }
 }
 
 impl SmModule {
     /// Returns the queue that takes this call, if any does.
     #[inline(always)]
-    fn queue_for(&self, team: &Team, call: &Call) -> Option<&Rc<Queue>> {
-        if !(team.is_begun_by_all_in_order() && self.component.settings.accepts(team, call)) {
+    fn queue_for(&self, team: &Team, call: &Call) -> Option<(&Rc<Queue>, Length)> {
+        if !team.is_begun_by_all_in_order() {
             return None;
         }
+        let length = self.component.settings.length_if_accepted(team, call)?;
         let queue = self.queues.get(team.persistent_number().map_or(0, |number| number + 1))?;
-        Some(queue.get_or_init(|| {
+        let queue = queue.get_or_init(|| {
             Rc::new(Queue {
                 component: self.component.clone(),
                 calls_started: Cell::new(0),
@@ -243,7 +261,8 @@ impl SmModule {
                 slots: OnceCell::new(),
                 is_oversubscribed: team.comm().engine().bootstrap().rank_info().oversubscribed,
             })
-        }))
+        });
+        Some((queue, length))
     }
 }
 
@@ -285,19 +304,26 @@ impl Queue {
     }
 
     #[inline(never)]
-    fn make_task(self: Rc<Self>, turn: u64, team: Team, call: &Call, done: usize) -> Task {
+    fn make_task(
+        self: Rc<Self>,
+        turn: (u64, Length),
+        team: Team,
+        call: &Call,
+        done: Option<usize>,
+    ) -> Task {
         let call = call.clone();
         team.task(async move |team| self.run_in_turn(turn, team, &call, done).await)
     }
 
-    /// `done` says how far [`Queue::run_without_task`] has come.
+    /// `done` says how far [`Queue::run_without_task`] has come, if it has run.
     async fn run_in_turn(
         &self,
-        turn: u64,
+        (turn, length): (u64, Length),
         team: &Team,
         call: &Call,
-        mut done: usize,
+        done: Option<usize>,
     ) -> Result<()> {
+        let (has_begun, mut done) = (done.is_some(), done.unwrap_or(0));
         let engine = team.comm().engine();
         self.turns.wait_for_turn(turn).await;
         if turn == 0 {
@@ -306,9 +332,11 @@ impl Queue {
             self.slots.get_or_init(|| availability);
         }
         let slots = match self.slots.get() {
-            Some(Availability::Ready(slots)) => slots.memory.failure.get().map_or(Ok(slots), Err),
+            Some(Availability::Ready(slots)) if has_begun || !length.is_for_next_module(slots) => {
+                slots.memory.failure.get().map_or(Ok(slots), Err)
+            }
             Some(Availability::Failed(error)) => Err(error),
-            Some(Availability::Unavailable) | None => {
+            _ => {
                 self.turns.advance(engine);
                 return team.pass_to_next_module(DESCRIPTOR.name, call)?.await;
             }

@@ -12,7 +12,7 @@ use convoy_core::op::Reducer;
 use super::errors;
 use super::rounds::Stage;
 use super::slots::SharedSlots;
-use crate::parts::{Chunks, combine, copy_overlap, root_rank};
+use crate::parts::{Chunks, copy_overlap, root_rank};
 
 /// A Reduce, an Allreduce or a Reduce_scatter, which differ in what a rank wants of the result.
 #[derive(Clone, Copy)]
@@ -109,6 +109,6 @@ pub fn combine_all(
     operand: impl Fn(usize) -> Buffer,
     out: &Buffer,
 ) -> Result<()> {
-    combine(reducer, &operand(0), &operand(1), out)?;
-    (2..count).try_for_each(|index| combine(reducer, out, &operand(index), out))
+    reducer.combine(&operand(0), &operand(1), out)?;
+    (2..count).try_for_each(|index| reducer.combine(out, &operand(index), out))
 }

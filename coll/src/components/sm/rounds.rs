@@ -153,6 +153,11 @@ impl<M: SharedWords> Rounds<M> {
     }
 
     #[inline]
+    pub fn round(&self) -> u64 {
+        self.round.get()
+    }
+
+    #[inline]
     pub fn stage(&self) -> Stage {
         self.stage.get()
     }

@@ -27,12 +27,14 @@ const CACHE_LINE: usize = 64;
 /// Processors fetch cache lines in pairs, so words that different ranks write lie this far apart.
 pub const CACHE_LINE_PAIR: usize = 128;
 
-// The offsets in a block. The count of ended barriers and the results are used only at rank 0.
+// The offsets in a block. The count of ended barriers, the results and the round from which a GPU
+// is known to be in use are only at rank 0.
 const ROUNDS_FINISHED_OFFSET: usize = 0;
 const ARRIVALS_OFFSET: usize = CACHE_LINE_PAIR;
 const BARRIER_ARRIVALS_OFFSET: usize = 2 * CACHE_LINE_PAIR;
 const BARRIERS_ENDED_OFFSET: usize = 3 * CACHE_LINE_PAIR;
-const SLOT_HEADERS_OFFSET: usize = 4 * CACHE_LINE_PAIR;
+const DEVICE_ROUND_OFFSET: usize = 4 * CACHE_LINE_PAIR;
+const SLOT_HEADERS_OFFSET: usize = 5 * CACHE_LINE_PAIR;
 const RESULT_HEADERS_OFFSET: usize = SLOT_HEADERS_OFFSET + SLOTS_PER_RANK * HEADER_BYTES;
 const LONG_DATA_OFFSET: usize = RESULT_HEADERS_OFFSET + SLOTS_PER_RANK * HEADER_BYTES;
 
@@ -49,6 +51,7 @@ struct BlockAddress {
     /// The block's offset in the rank's area, or [`NO_MEMORY`].
     offset: u32,
     location: CpuLocation,
+    has_device: u32,
 }
 
 const NO_MEMORY: u32 = u32::MAX;
@@ -61,6 +64,8 @@ pub struct SharedBlocks {
     blocks: Box<[SharedBlock]>,
     /// The bytes of data in a slot.
     fragment_size: usize,
+    /// Whether some rank had used a GPU's memory before the set-up.
+    began_with_device: bool,
     /// Set when a member fails during an operation, which leaves the ranks out of step for good.
     pub failure: OnceCell<Error>,
 }
@@ -141,7 +146,8 @@ impl SharedSlots {
         }
         let each = size_of::<BlockAddress>();
         let addresses = Buffer::small(each * team.size());
-        let send = Buffer::of_value(BlockAddress { offset, location: engine.cpu_location() });
+        let (location, has_device) = (engine.cpu_location(), engine.has_met_device_memory().into());
+        let send = Buffer::of_value(BlockAddress { offset, location, has_device });
         let call = Allgather { send, receive: Blocks::Uniform { whole: addresses.clone(), each } };
         team.clean_up_on_error(allgather::recursive_doubling(team, &call)).await?;
         let addresses = addresses.decode::<BlockAddress>();
@@ -159,9 +165,25 @@ impl SharedSlots {
             engine: engine.clone(),
             blocks,
             fragment_size,
+            began_with_device: addresses.iter().any(|address| address.has_device != 0),
             failure: OnceCell::new(),
         };
         Ok(Some(Self::new(memory, CombiningTree::new(&locations, me), me, team.size())))
+    }
+
+    /// Whether some rank uses a GPU's memory. Ranks that ask between the same two rounds get the same
+    /// answer, without waiting for each other.
+    ///
+    /// A rank that begins to use one names a round so far ahead that no other can get there before
+    /// this one has finished another round, and so has published its word. The word holds the
+    /// complement of the earliest such round.
+    pub fn has_rank_with_device(&self) -> bool {
+        const LEAD: u64 = 3 * SLOTS_PER_RANK as u64;
+        let word = self.memory.blocks[0].word(DEVICE_ROUND_OFFSET);
+        if self.memory.engine.has_met_device_memory() && word.load(Relaxed) == 0 {
+            word.fetch_max(!(self.round() + LEAD), Relaxed);
+        }
+        self.memory.began_with_device || self.round() >= !word.load(Relaxed)
     }
 
     /// Repeats a step until it succeeds, and waits in between. It fails if a member does.

@@ -1,5 +1,6 @@
 //! The primary, as the pml sees it.
 
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::rc::Rc;
@@ -8,9 +9,11 @@ use std::task::Poll;
 use super::Handle;
 use super::session::Route;
 use super::transfers::{Kind, Transfer};
+use crate::accelerator::Dmabuf;
 use crate::btl::{
     Atomic, Btl, Header, Hint, Key, Limits, Outcome, Refused, Region, Sink, Sleep, Token, Urgency,
 };
+use crate::buffer::Buffer;
 use crate::engine::Progress;
 use crate::peer::{Peer, ProcTable};
 use crate::{Result, error};
@@ -34,12 +37,12 @@ impl Primary {
 
     fn keep_region(
         &mut self,
-        region: Region,
+        memory: Buffer,
         register: impl FnOnce(&mut dyn Btl) -> Option<Key>,
     ) -> Option<Key> {
         let shared = &mut *self.0.shared.borrow_mut();
         register(&mut *shared.primary)
-            .inspect(|&key| shared.state.transfers.add_region(key, region))
+            .inspect(|&key| shared.state.transfers.add_region(key, memory))
     }
 }
 
@@ -48,10 +51,15 @@ fn transfer(
     peer: Peer,
     key: &Key,
     offset: usize,
-    local: Region,
+    local: Buffer,
     token: Token,
 ) -> Transfer {
     Transfer { kind, peer, key: *key, offset, local, token, is_by_frames: false }
+}
+
+fn buffer(region: Region) -> Buffer {
+    // SAFETY: the layer above keeps a region for as long as its registration or its transfer lasts.
+    unsafe { Buffer::bytes(region.cast().as_ptr(), region.len()) }
 }
 
 impl Btl for Primary {
@@ -109,13 +117,13 @@ impl Btl for Primary {
 
     fn register(&mut self, reader: Peer, region: Region) -> Option<Key> {
         let route = self.0.shared.borrow_mut().state.session(reader).route;
-        self.keep_region(region, |btl| {
+        self.keep_region(buffer(region), |btl| {
             (route == Route::Primary).then(|| btl.register(reader, region))?
         })
     }
 
     fn expose(&mut self, region: Region) -> Option<Key> {
-        self.keep_region(region, |btl| btl.expose(region))
+        self.keep_region(buffer(region), |btl| btl.expose(region))
     }
 
     fn deregister(&mut self, key: Key) {
@@ -134,7 +142,33 @@ impl Btl for Primary {
     ) -> Outcome {
         // SAFETY: this function's caller makes the same promise.
         let start = |btl: &mut dyn Btl, token| unsafe { btl.get(from, key, at, into, token) };
-        self.transfer(transfer(Kind::Get, from, key, at, into, token), start)
+        self.transfer(transfer(Kind::Get, from, key, at, buffer(into), token), start)
+    }
+
+    fn takes_dmabufs(&self) -> bool {
+        self.0.shared.borrow().primary.takes_dmabufs()
+    }
+
+    fn register_dmabuf(&mut self, dmabuf: &Dmabuf) -> Option<Key> {
+        self.keep_region(dmabuf.memory.clone(), |btl| btl.register_dmabuf(dmabuf))
+    }
+
+    unsafe fn get_into_dmabuf(
+        &mut self,
+        from: Peer,
+        key: &Key,
+        at: usize,
+        (into, bytes): (&Key, Range<usize>),
+        token: Token,
+    ) -> Outcome {
+        let (offset, len) = (bytes.start as u64, bytes.len() as u64);
+        let local = self.0.shared.borrow().state.transfers.region(into, offset, len);
+        let Some(local) = local else { return Outcome::Refused };
+        // SAFETY: this function's caller makes the same promise.
+        let start = |btl: &mut dyn Btl, token| unsafe {
+            btl.get_into_dmabuf(from, key, at, (into, bytes), token)
+        };
+        self.transfer(transfer(Kind::Get, from, key, at, local, token), start)
     }
 
     unsafe fn put(
@@ -147,7 +181,7 @@ impl Btl for Primary {
     ) -> Outcome {
         // SAFETY: this function's caller makes the same promise.
         let start = |btl: &mut dyn Btl, token| unsafe { btl.put(to, key, at, from, token) };
-        self.transfer(transfer(Kind::Put, to, key, at, from, token), start)
+        self.transfer(transfer(Kind::Put, to, key, at, buffer(from), token), start)
     }
 
     unsafe fn atomic(
@@ -164,7 +198,7 @@ impl Btl for Primary {
         let start = |btl: &mut dyn Btl, token| unsafe {
             btl.atomic(at, key, offset, operation, previous, token)
         };
-        self.transfer(transfer(Kind::Atomic, at, key, offset, local, token), start)
+        self.transfer(transfer(Kind::Atomic, at, key, offset, buffer(local), token), start)
     }
 
     fn hint(&mut self, hint: Hint, region: Region) {

@@ -9,7 +9,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::State;
 use super::wire::Control;
-use crate::btl::{Btl, Key, Outcome, Refused, Region, Sink, Token, Urgency};
+use crate::btl::{Btl, Key, Outcome, Refused, Sink, Token, Urgency};
+use crate::buffer::Buffer;
 use crate::peer::Peer;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub struct Transfer {
     pub key: Key,
     pub offset: usize,
     /// The local memory. A get that is done by frames shrinks it as they arrive.
-    pub local: Region,
+    pub local: Buffer,
     pub token: Token,
     pub is_by_frames: bool,
 }
@@ -35,13 +36,13 @@ pub struct Transfer {
 pub struct Transfers {
     pending: Slab<Transfer>,
     /// The regions that peers may access, each with the number of its registrations.
-    regions: FxHashMap<Key, (Region, u32)>,
+    regions: FxHashMap<Key, (Buffer, u32)>,
 }
 
 /// Bytes that are being sent in frames, straight from the memory that they lie in.
 pub struct Stream {
     transfer: u64,
-    rest: Region,
+    rest: Buffer,
     /// For a put, the key and the offset of the next byte. Otherwise this answers a get.
     destination: Option<(Key, usize)>,
 }
@@ -65,7 +66,7 @@ impl Transfers {
         self.pending.retain(|_, transfer| transfer.peer != peer);
     }
 
-    pub fn add_region(&mut self, key: Key, region: Region) {
+    pub fn add_region(&mut self, key: Key, region: Buffer) {
         self.regions.entry(key).or_insert((region, 0)).1 += 1;
     }
 
@@ -76,9 +77,9 @@ impl Transfers {
         }
     }
 
-    fn region(&self, key: &Key, offset: u64, len: u64) -> Option<Region> {
+    pub fn region(&self, key: &Key, offset: u64, len: u64) -> Option<Buffer> {
         let (whole, _) = self.regions.get(key)?;
-        Some(split(split(*whole, offset as usize)?.1, len as usize)?.0)
+        Some(split(&split(whole, offset as usize)?.1, len as usize)?.0)
     }
 
     fn by_frames(&mut self, id: u64, peer: Peer, kind: Kind) -> Option<&mut Transfer> {
@@ -89,11 +90,8 @@ impl Transfers {
 }
 
 /// Divides a region at `at`, unless it is shorter than that.
-fn split(region: Region, at: usize) -> Option<(Region, Region)> {
-    let (start, rest) = (region.cast::<u8>(), region.len().checked_sub(at)?);
-    // SAFETY: the offset lies in the region, or at its end.
-    let middle = unsafe { start.add(at) };
-    Some((Region::slice_from_raw_parts(start, at), Region::slice_from_raw_parts(middle, rest)))
+fn split(region: &Buffer, at: usize) -> Option<(Buffer, Buffer)> {
+    (at <= region.len()).then(|| (region.slice(0..at), region.slice(at..region.len())))
 }
 
 impl State {
@@ -105,7 +103,7 @@ impl State {
             self.transfers.pending[id].is_by_frames = true;
             let (Transfer { kind, key, offset, local, .. }, transfer) =
                 (&self.transfers.pending[id], id as u64);
-            let (key, offset, local) = (*key, *offset, *local);
+            let (key, offset, local) = (*key, *offset, local.clone());
             match kind {
                 Kind::Get => {
                     let (offset, len) = (offset as u64, local.len() as u64);
@@ -148,19 +146,16 @@ impl State {
             }
             Control::Data { transfer: id } => {
                 let transfer = self.transfers.by_frames(id, from, Kind::Get)?;
-                let mut next;
-                (next, transfer.local) = split(transfer.local, payload.len())?;
-                // SAFETY: the caller of `get` keeps the region writable until it is reported.
-                unsafe { next.as_mut() }.copy_from_slice(payload);
+                let next;
+                (next, transfer.local) = split(&transfer.local, payload.len())?;
+                next.write(0, payload);
                 if transfer.local.is_empty() {
                     sink.finished(self.transfers.finish(Token(id)));
                 }
             }
             Control::Write { transfer, offset, is_last } => {
                 let (key, bytes) = Key::read_from_prefix(payload).ok()?;
-                let mut into = self.transfers.region(&key, offset, bytes.len() as u64)?;
-                // SAFETY: a region stays valid while it is registered.
-                unsafe { into.as_mut() }.copy_from_slice(bytes);
+                self.transfers.region(&key, offset, bytes.len() as u64)?.write(0, bytes);
                 if is_last {
                     self.queue(from, Control::Written { transfer }.encode(), &[]);
                 }
@@ -188,7 +183,7 @@ impl Stream {
     ) -> Result<(), Refused> {
         let key = self.destination.as_ref().map_or(&[][..], |(key, _)| key.as_bytes());
         let len = self.rest.len().min(longest - key.len());
-        let (next, rest) = split(self.rest, len).expect("that many bytes are left");
+        let (next, rest) = split(&self.rest, len).expect("that many bytes are left");
         let (transfer, is_last) = (self.transfer, rest.is_empty());
         let control = match self.destination {
             Some((_, offset)) => Control::Write { transfer, offset: offset as u64, is_last },
@@ -196,9 +191,7 @@ impl Stream {
         };
         btl.send_with(to, &control.encode(), key.len() + len, Urgency::Now, &mut |slot| {
             slot[..key.len()].copy_from_slice(key);
-            // SAFETY: the memory stays valid until its transfer has completed at the origin, which
-            // takes these bytes.
-            slot[key.len()..].copy_from_slice(unsafe { next.as_ref() });
+            next.read(0, &mut slot[key.len()..]);
         })?;
         self.rest = rest;
         self.destination.iter_mut().for_each(|(_, offset)| *offset += len);

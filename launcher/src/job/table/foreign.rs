@@ -15,7 +15,7 @@ pub const IGNORED: &[Row] = rows! { Ignored:
     "--personality" "NAME" "Mpiexec takes every launcher's options.";
     "--tmpdir" "DIR" "A job has no session directory.";
     "--stream-buffering" "MODE" "It changes only when output shows.";
-    "--gpu-support" "BOOLEAN" "No GPU library is loaded.";
+    "--gpu-support" "BOOLEAN" "GPU buffers work once the program has loaded a driver.";
     "| -ordered-output" "" "Lines are never mixed.";
     "| -noconf" "" "Mpiexec reads no file of default options.";
     "| -localhost" "NAME" "Agents answer through the remote shell, and need no name for this host.";
@@ -33,7 +33,6 @@ pub const REFUSED: &[Row] = rows! { Refused:
     "--file" "" "Put the programs and their options in a file for `--app`.";
     "--cartofile -cf --slot-list | -rankmap -use-app-topology" "" "Place the ranks with `--rankfile` or `--cpu-set`.";
     "| -cpu-bind" "" "List each rank's CPUs with `-bind-to user:0+1,2+3`.";
-    "| -gpus-per-proc" "" "Set `CUDA_VISIBLE_DEVICES` from `MPI_LOCALRANKID` in a wrapper script.";
     "--preload-binary --preload-files" "" "Put the files on a shared file system, or copy them to each host first.";
     "--set-cwd-to-session-dir" "" "Name a directory with `--wdir`.";
     "--index-argv-by-rank" "" "Read the rank from `CONVOY_RANK`.";

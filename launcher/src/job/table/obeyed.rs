@@ -66,6 +66,8 @@ pub const PLACEMENT: &[Row] = obeyed! {
         |o, v| change_policy_with_value(o, parse_positive(&v[0])?, |policy, cpus| policy.cpus_per_rank = Some(cpus));
     "| -membind" "POLICY" "Take memory from NUMA nodes: `firsttouch` (default), `bind:LIST` or `interleave:LIST`."
         |o, v| o.memory = parse_memory_policy(as_utf8(&v[0])?)?;
+    "--gpus-per-rank | -gpus-per-proc" "N" "Let each rank see only the N GPUs nearest to its cores, or with `auto` all."
+        |o, v| o.gpus_per_rank = (v[0] != "auto").then(|| parse_positive(&v[0])).transpose()?;
     "-N --npernode" "N" "N ranks on each host."
         |o, v| set_per_host(o, PerHost::AtMost(parse_positive(&v[0])?));
     "--pernode" "" "One rank on each host."

@@ -49,7 +49,7 @@ fn a_makefile_that_names_another_mpis_library() {
 #[test]
 fn a_program_asks_open_mpis_extensions_about_gpus() {
     let program = "#include <mpi-ext.h>
-        int main(void) { return MPIX_CUDA_AWARE_SUPPORT + MPIX_Query_cuda_support() + MPIX_Query_rocm_support(); }";
-    let script = "for wrapper in mpicc mpicxx; do $wrapper -Wall -Werror ask.c -o ask; ./ask; done";
+        int main(void) { return !MPIX_CUDA_AWARE_SUPPORT + MPIX_Query_cuda_support() + MPIX_Query_rocm_support(); }";
+    let script = "for wrapper in mpicc mpicxx; do $wrapper -Wall -Werror ask.c -o ask; OMPI_MCA_accelerator=null ./ask; done";
     Script::new(script).file("ask.c", program).run().prints("");
 }

@@ -91,10 +91,10 @@ fn scripts_get_convoys_answers_from_the_peers_commands() {
         ("ompi_info | grep 'MPI API:'", "MPI API: 5.0.0".into()),
         ("ompi_info | grep -o 'MPI_THREAD_MULTIPLE: yes'", "MPI_THREAD_MULTIPLE: yes".into()),
         ("ompi_info | grep 'MCA btl: tcp'", format!("MCA btl: tcp (Component v{version})")),
-        ("ompi_info | grep -ic 'cuda\\|ucx' || true", "0".into()),
+        ("ompi_info | grep -ic ucx || true", "0".into()),
         (
             "ompi_info --parsable --all | grep mpi_built_with_cuda_support:value",
-            "mca:mpi:base:param:mpi_built_with_cuda_support:value:false".into(),
+            "mca:mpi:base:param:mpi_built_with_cuda_support:value:true".into(),
         ),
         (
             "ompi_info -parsable --param btl tcp --level 9 | grep if_include",

@@ -25,6 +25,7 @@ mod faults;
 mod files;
 mod fortran;
 mod functions;
+mod gpu;
 mod growth;
 mod header;
 mod info;

@@ -82,7 +82,14 @@ impl Program<'_> {
         let memory = Memory::new(&spread, 1);
         let base = memory.buffer.region().unwrap().cast().as_ptr();
         // SAFETY: the memory is kept until the access has ended.
-        let data = unsafe { Data::new(base, words.len(), word_type(2)) };
+        let data = unsafe {
+            Data::new(
+                base,
+                words.len(),
+                word_type(2),
+                convoy_core::buffer::Buffer::typed(base, words.len(), &word_type(2)).unwrap(),
+            )
+        };
         let access = match ranks {
             Ranks::Independent => {
                 self.file.check_independent_access(direction, position, data).await.unwrap()

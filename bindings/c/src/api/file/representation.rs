@@ -97,7 +97,7 @@ impl UserRepresentation {
         let code = unsafe {
             match conversion {
                 Conversion::None => {
-                    copy(&data.to_buffer()?.slice(0..len), &Buffer::bytes(file.0, stored.len()));
+                    copy(&data.buffer().slice(0..len), &Buffer::bytes(file.0, stored.len()));
                     abi::SUCCESS
                 }
                 Conversion::Int(function) => {

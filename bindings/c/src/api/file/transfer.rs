@@ -60,9 +60,9 @@ impl Transfer {
 }
 
 fn checked_data(buf: Memory, count: Count, datatype: &Datatype) -> Result<Data> {
-    buf.elements(count.get()?, datatype)?;
-    // SAFETY: the standard has the program keep the memory for as long as the access lasts.
-    Ok(unsafe { Data::new(buf.0, count.get()?, datatype.get().clone()) })
+    let buffer = buf.elements(count.get()?, datatype)?;
+    // SAFETY: the buffer is that of these elements.
+    Ok(unsafe { Data::new(buf.0, count.get()?, datatype.get().clone(), buffer) })
 }
 
 pub fn begin_split_collective(file: &File, transfer: impl FnOnce(File) -> Transfer) -> Result<()> {

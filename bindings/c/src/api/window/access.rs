@@ -3,8 +3,8 @@
 use convoy_core::osc::Access;
 
 use super::target::{
-    CheckedTarget, access_out_of_line, check_fits, is_fast_path, operand, progress_for_pollers,
-    with_request,
+    CheckedTarget, Locator, access_out_of_line, check_fits, is_fast_path, locator, operand,
+    progress_for_pollers, with_request,
 };
 use crate::api::prelude::*;
 
@@ -17,11 +17,17 @@ fn with_datatypes(
     (origin_addr, origin_count, origin_datatype): (Memory, Count, Raw<Datatype>),
     (target_count, target_datatype): (Count, Raw<Datatype>),
     win: &Win,
-    access: impl FnOnce(Count, &Datatype, Count, &Datatype) -> Result<()> + Copy,
+    access: impl FnOnce(Count, &Datatype, Count, &Datatype, Locator) -> Result<()> + Copy,
 ) -> Result<()> {
     if origin_datatype.0 != target_datatype.0 || origin_count.0 != target_count.0 {
         return access_out_of_line(move || {
-            access(origin_count, &origin_datatype.get()?, target_count, &target_datatype.get()?)
+            access(
+                origin_count,
+                &origin_datatype.get()?,
+                target_count,
+                &target_datatype.get()?,
+                locator(win.mpi),
+            )
         });
     }
     Datatype::with_resolved(
@@ -29,9 +35,11 @@ fn with_datatypes(
         #[inline(always)]
         move |datatype| {
             if is_fast_path(origin_addr, origin_count, datatype, win) {
-                access(origin_count, datatype, origin_count, datatype)
+                access(origin_count, datatype, origin_count, datatype, None)
             } else {
-                access_out_of_line(move || access(origin_count, datatype, origin_count, datatype))
+                access_out_of_line(move || {
+                    access(origin_count, datatype, origin_count, datatype, locator(win.mpi))
+                })
             }
         },
     )
@@ -55,10 +63,10 @@ fn put(
         (target_count, target_datatype),
         win,
         #[inline(always)]
-        move |origin_count, origin_datatype, target_count, target_datatype| {
+        move |origin_count, origin_datatype, target_count, target_datatype, locator| {
             let target =
                 CheckedTarget::new(target_rank, target_disp, target_count, target_datatype, win)?;
-            let origin = operand(origin_addr, origin_count, origin_datatype)?;
+            let origin = operand(origin_addr, origin_count, origin_datatype, locator)?;
             check_fits(origin.len(), target.len())?;
             // SAFETY: the origin's bytes fit in the target's elements.
             unsafe { target.start(Access::Put(origin), origin.len()) }
@@ -111,10 +119,10 @@ fn get(
         (target_count, target_datatype),
         win,
         #[inline(always)]
-        move |origin_count, origin_datatype, target_count, target_datatype| {
+        move |origin_count, origin_datatype, target_count, target_datatype, locator| {
             let target =
                 CheckedTarget::new(target_rank, target_disp, target_count, target_datatype, win)?;
-            let origin = operand(origin_addr, origin_count, origin_datatype)?;
+            let origin = operand(origin_addr, origin_count, origin_datatype, locator)?;
             check_fits(target.len(), origin.len())?;
             // SAFETY: the origin has been cut to the length of the target's elements.
             unsafe { target.start(Access::Get(origin.truncated(target.len())), target.len()) }

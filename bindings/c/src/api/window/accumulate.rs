@@ -5,8 +5,8 @@ use convoy_core::op::Builtin;
 use convoy_core::osc::{Access, Operand, Update};
 
 use super::target::{
-    CheckedTarget, access_out_of_line, check_fits, is_fast_path, operand, progress_for_pollers,
-    with_request,
+    CheckedTarget, Locator, access_out_of_line, check_fits, is_fast_path, locator, operand,
+    progress_for_pollers, with_request,
 };
 use crate::api::prelude::*;
 
@@ -51,7 +51,7 @@ fn accumulate(
         CheckedTarget::new(target_rank, target_disp, target_count, &target_datatype, &win)?;
     let update = checked_update(&op, target, &[&origin_datatype])?;
     ensure!(update.op != Builtin::NoOp, Op, "MPI_NO_OP is only for accumulates that fetch");
-    let origin = operand(origin_addr, origin_count, &origin_datatype)?;
+    let origin = operand(origin_addr, origin_count, &origin_datatype, locator(win.mpi))?;
     check_fits(origin.len(), target.len())?;
     let access = Access::Accumulate { update, origin, result: Operand::EMPTY };
     // SAFETY: the origin's bytes fit in the target's elements.
@@ -111,10 +111,10 @@ fn get_accumulate(
     } else {
         datatype = origin_datatype.get()?;
         let update = checked_update(&op, target, &[&result_datatype, &datatype])?;
-        let origin = operand(origin_addr, origin_count, &datatype)?;
+        let origin = operand(origin_addr, origin_count, &datatype, locator(win.mpi))?;
         (update, origin, origin.len())
     };
-    let result = operand(result_addr, result_count, &result_datatype)?;
+    let result = operand(result_addr, result_count, &result_datatype, locator(win.mpi))?;
     check_fits(len, target.len().min(result.len()))?;
     // SAFETY: the bytes fit in the target's elements, and the result has been cut to their length.
     unsafe {
@@ -179,7 +179,7 @@ fn fetch_and_op(
     if origin_addr.is_real_address() && is_fast_path(result_addr, Count(1), datatype, win) {
         fetch_and_update(
             update,
-            (origin_addr, result_addr),
+            (origin_addr, result_addr, None),
             datatype,
             (target_rank, target_disp),
             win,
@@ -188,7 +188,7 @@ fn fetch_and_op(
         access_out_of_line(move || {
             fetch_and_update(
                 update,
-                (origin_addr, result_addr),
+                (origin_addr, result_addr, locator(win.mpi)),
                 datatype,
                 (target_rank, target_disp),
                 win,
@@ -200,15 +200,15 @@ fn fetch_and_op(
 #[inline(always)]
 fn fetch_and_update(
     update: Update,
-    (origin_addr, result_addr): (In, Memory),
+    (origin_addr, result_addr, locator): (In, Memory, Locator),
     datatype: &Datatype,
     (target_rank, target_disp): (i32, Aint),
     win: &Win,
 ) -> Result<()> {
     let target = CheckedTarget::new(target_rank, target_disp, Count(1), datatype, win)?;
-    let origin = operand(origin_addr, Count(1), datatype)?;
+    let origin = operand(origin_addr, Count(1), datatype, locator)?;
     let origin = if update.op == Builtin::NoOp { origin.truncated(0) } else { origin };
-    let result = operand(result_addr, Count(1), datatype)?;
+    let result = operand(result_addr, Count(1), datatype, locator)?;
     // SAFETY: every buffer is one element of the target's type.
     unsafe { target.start(Access::Accumulate { update, origin, result }, datatype.size()) }
 }
@@ -233,7 +233,7 @@ fn compare_and_swap(
         Type,
         "MPI_Compare_and_swap takes only a predefined integer, logical or byte"
     );
-    let one = |memory| operand(memory, Count(1), &datatype);
+    let one = |memory| operand(memory, Count(1), &datatype, locator(win.mpi));
     let access = Access::CompareAndSwap {
         origin: one(origin_addr)?,
         compare: one(compare_addr)?,

@@ -1,7 +1,9 @@
 //! What every access to a window has in common: checking its arguments, and starting it.
 
+use convoy_core::engine::Engine;
 use convoy_core::osc::{Access, Operand, Pending, Target};
 use convoy_core::request::ActiveRequest;
+use convoy_runtime::accelerator;
 
 use crate::api::prelude::*;
 
@@ -72,13 +74,14 @@ pub fn progress_for_pollers(mpi: Mpi) {
     mpi.progress_occasionally();
 }
 
-/// Whether the window is accessed by load and store, and the origin buffer is contiguous and is
-/// neither `MPI_BOTTOM` nor `MPI_IN_PLACE`. If so, the caller inlines the access. Otherwise it runs
+/// Whether the window is accessed by load and store, and the origin buffer is contiguous, on the
+/// host, and neither `MPI_BOTTOM` nor `MPI_IN_PLACE`. If so, the caller inlines the access. Otherwise it runs
 /// the same code through [`access_out_of_line`].
 #[inline(always)]
 pub fn is_fast_path(memory: Memory, count: Count, datatype: &Datatype, win: &Win) -> bool {
     memory.is_real_address()
         && win.core.is_inlined()
+        && !accelerator::may_be_loaded()
         && datatype.is_committed()
         && usize::try_from(count.0).is_ok_and(|count| datatype.contiguous_offset(count).is_some())
 }
@@ -99,9 +102,22 @@ fn wait_if_unfinished(mpi: Mpi, pending: Pending<'_>) -> Result<()> {
     pending.unfinished().map_or(Ok(()), |rest| wait(mpi, rest))
 }
 
+/// Tells which device an operand is on. There is none unless a GPU's driver may be loaded.
+pub type Locator = Option<&'static Engine>;
+
+#[inline(always)]
+pub fn locator(mpi: Mpi) -> Locator {
+    accelerator::may_be_loaded().then(|| &**mpi.state().engine())
+}
+
 /// Describes `count` elements of `datatype` in the program's memory.
 #[inline(always)]
-pub fn operand(memory: Memory, count: Count, datatype: &Datatype) -> Result<Operand<'_>> {
+pub fn operand(
+    memory: Memory,
+    count: Count,
+    datatype: &Datatype,
+    locator: Locator,
+) -> Result<Operand<'_>> {
     /// Checks `MPI_BOTTOM` and `MPI_IN_PLACE` by the rules for a message buffer.
     #[cold]
     fn check_bottom_or_in_place(memory: Memory, count: usize, datatype: &Datatype) -> Result<()> {
@@ -113,7 +129,7 @@ pub fn operand(memory: Memory, count: Count, datatype: &Datatype) -> Result<Oper
         check_bottom_or_in_place(memory, count, datatype)?;
     }
     // SAFETY: the standard has the program keep the memory for as long as the access lasts.
-    unsafe { Operand::new(memory.0, count, datatype.get()) }
+    Ok(unsafe { Operand::new(memory.0, count, datatype.get()) }?.located_by(locator))
 }
 
 /// Checks that `len` bytes fit in their destination. As in a message, they need not fill it.

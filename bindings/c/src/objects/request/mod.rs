@@ -147,9 +147,9 @@ impl Request {
     }
 
     /// Copies the results from the contiguous copies back to Fortran's array sections.
-    fn write_back(&mut self) {
+    fn write_back(&mut self, mpi: Mpi) {
         for section in self.staged() {
-            section.write_back();
+            section.write_back(mpi);
         }
     }
 

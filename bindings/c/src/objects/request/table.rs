@@ -272,7 +272,7 @@ impl RequestTable {
             return result;
         }
         let is_persistent = self.with(handle, |request| {
-            request.write_back();
+            request.write_back(self.mpi);
             request.is_persistent()
         })?;
         self.report_end_to_checker(handle);
@@ -309,7 +309,7 @@ impl RequestTable {
         }
         self.report_end_to_checker(handle);
         let peek = |request: &mut Request| {
-            request.write_back();
+            request.write_back(self.mpi);
             request.active.as_ref().map(|active| active.peek(self.mpi.engine()))
         };
         let (outcome, result) = self.with(handle, peek)?.unwrap_or((Status::Empty, Ok(())));
@@ -334,7 +334,7 @@ impl RequestTable {
                 "the request is already active; wait for it first"
             );
             for section in request.staged() {
-                section.refresh();
+                section.refresh(self.mpi);
             }
             Ok(start)
         };
@@ -461,7 +461,7 @@ impl RequestTable {
         let is_pending = self.is_pending(handle);
         let would_lose_data = |request: &mut Request| {
             if !is_pending && request.active.is_some() {
-                request.write_back();
+                request.write_back(self.mpi);
             }
             is_pending && request.staged().iter().any(SectionCopy::is_written)
         };

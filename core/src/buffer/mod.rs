@@ -1,5 +1,8 @@
 //! The memory that an operation reads or writes, seen as a stream of packed bytes.
 
+mod device;
+
+use std::any::Any;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
@@ -7,6 +10,8 @@ use std::sync::atomic::AtomicU8;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use self::device::DeviceMemory;
+pub(crate) use self::device::HOST_STEP_BYTES;
 use crate::btl::Region;
 use crate::copy::MAX_CACHED_LEN;
 pub use crate::copy::{copy, copy_by_string_instruction, copy_non_temporal};
@@ -32,13 +37,15 @@ enum Backing {
     /// The buffer is contiguous memory of the program.
     Borrowed,
     /// The buffer is Convoy's own memory, which lives as long as any buffer refers to it.
-    Scratch { _allocation: Rc<Allocation> },
+    Scratch { _owner: Rc<dyn Any> },
     /// The buffer begins at byte `start` of the packed form of the program's elements at `address`.
     Scattered { datatype: Rc<Datatype>, start: usize },
+    /// The same in memory that the CPU may not touch.
+    Device { memory: Rc<DeviceMemory>, start: usize },
 }
 
-/// Contiguous memory of the program, which is the commonest buffer. A span owns nothing, so it can
-/// stay in registers where a [`Buffer`] would be built and moved in memory.
+/// Contiguous host memory of the program, which is the commonest buffer. A span owns nothing, so it
+/// can stay in registers where a [`Buffer`] would be built and moved in memory.
 #[derive(Clone, Copy)]
 pub struct Span(Region);
 
@@ -57,8 +64,14 @@ impl Span {
 pub trait Payload: Copy {
     fn size(self) -> usize;
 
-    /// Returns the memory, if it is contiguous.
+    /// Returns the memory, if it is contiguous and on the host.
     fn contiguous(self) -> Option<Region>;
+
+    /// Whether the data is on a device, and too long to go by way of the host at once.
+    #[inline(always)]
+    fn is_long_on_device(self) -> bool {
+        false
+    }
 
     fn to_buffer(self) -> Buffer;
 
@@ -94,6 +107,11 @@ impl Payload for &Buffer {
     #[inline(always)]
     fn contiguous(self) -> Option<Region> {
         self.region()
+    }
+
+    #[inline(always)]
+    fn is_long_on_device(self) -> bool {
+        self.device_if_long(self.len).is_some()
     }
 
     #[inline(always)]
@@ -173,8 +191,18 @@ impl Buffer {
     }
 
     fn owning(allocation: Allocation, len: usize) -> Self {
-        let address = allocation.address.as_ptr();
-        Self { address, len, backing: Backing::Scratch { _allocation: Rc::new(allocation) } }
+        let region = NonNull::slice_from_raw_parts(allocation.address, len);
+        // SAFETY: the allocation has that many bytes.
+        unsafe { Self::owned_by(Rc::new(allocation), region) }
+    }
+
+    /// Returns scratch memory on the host that some other allocator has provided.
+    ///
+    /// # Safety
+    /// The region is valid, and is used for nothing else, for as long as `owner` lives.
+    pub unsafe fn owned_by(owner: Rc<dyn Any>, region: Region) -> Self {
+        let backing = Backing::Scratch { _owner: owner };
+        Self { address: region.cast().as_ptr(), len: region.len(), backing }
     }
 
     /// Returns a [small](Buffer::small) buffer that holds `value`.
@@ -209,7 +237,7 @@ impl Buffer {
         values
     }
 
-    /// Returns a copy in contiguous scratch memory.
+    /// Returns a copy in contiguous scratch memory on the host.
     pub fn duplicate(&self) -> Result<Self> {
         let copy = Self::scratch(self.len)?;
         copy.copy_from(self);
@@ -257,13 +285,15 @@ impl Buffer {
         let mut slice = self.clone();
         slice.len = bytes.len();
         match &mut slice.backing {
-            Backing::Scattered { start, .. } => *start += bytes.start,
+            Backing::Scattered { start, .. } | Backing::Device { start, .. } => {
+                *start += bytes.start
+            }
             _ => slice.address = slice.address.wrapping_add(bytes.start),
         }
         slice
     }
 
-    /// Returns the memory itself, if it is contiguous.
+    /// Returns the memory itself, if it is contiguous and the CPU may touch it.
     #[inline]
     pub fn region(&self) -> Option<Region> {
         self.region_of(0..self.len)
@@ -271,37 +301,56 @@ impl Buffer {
 
     #[inline]
     pub(crate) fn region_of(&self, bytes: Range<usize>) -> Option<Region> {
-        if matches!(self.backing, Backing::Scattered { .. }) || bytes.end > self.len {
+        if !self.is_region() || bytes.end > self.len {
             return None;
         }
         let first = NonNull::new(self.address.wrapping_add(bytes.start))?;
         Some(NonNull::slice_from_raw_parts(first, bytes.len()))
     }
 
+    #[inline(always)]
+    fn is_region(&self) -> bool {
+        matches!(self.backing, Backing::Borrowed | Backing::Scratch { .. })
+    }
+
+    /// Returns the address of contiguous bytes. For scattered ones it returns their base, their
+    /// datatype, and the offset in its packed stream at which they begin.
+    fn placement(&self) -> (*mut u8, Option<(&Rc<Datatype>, usize)>) {
+        match &self.backing {
+            Backing::Borrowed | Backing::Scratch { .. } => (self.address, None),
+            Backing::Scattered { datatype, start } => (self.address, Some((datatype, *start))),
+            Backing::Device { memory, start } => match &memory.datatype {
+                Some(datatype) => (self.address, Some((datatype, *start))),
+                None => (self.address.wrapping_add(*start), None),
+            },
+        }
+    }
+
     /// Visits each range of addresses that the buffer covers.
     pub fn for_each_run(&self, mut visit: impl FnMut(Range<usize>)) {
+        let (base, layout) = self.placement();
         let mut run = |offset, len| {
-            let first = self.address.addr().wrapping_add_signed(offset);
+            let first = base.addr().wrapping_add_signed(offset);
             visit(first..first.saturating_add(len));
         };
-        match &self.backing {
+        match layout {
             _ if self.is_empty() => {}
-            Backing::Scattered { datatype, start } => datatype.for_each_run(*start, self.len, run),
-            _ => run(0, self.len),
+            Some((datatype, start)) => datatype.for_each_run(start, self.len, run),
+            None => run(0, self.len),
         }
     }
 
     /// Whether the two begin at the same byte of the same memory, laid out alike.
     #[inline]
     pub fn aliases(&self, other: &Self) -> bool {
-        self.address == other.address && self.scattered_layout() == other.scattered_layout()
-    }
-
-    #[inline]
-    fn scattered_layout(&self) -> Option<(*const Datatype, usize)> {
-        match &self.backing {
-            Backing::Scattered { datatype, start } => Some((Rc::as_ptr(datatype), *start)),
-            _ => None,
+        #[inline(never)]
+        fn identity(buffer: &Buffer) -> (*mut u8, Option<(*const Datatype, usize)>) {
+            let (base, layout) = buffer.placement();
+            (base, layout.map(|(datatype, start)| (Rc::as_ptr(datatype), start)))
+        }
+        match self.is_region() && other.is_region() {
+            true => self.address == other.address,
+            false => identity(self) == identity(other),
         }
     }
 
@@ -309,14 +358,21 @@ impl Buffer {
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) {
         assert!(offset + into.len() <= self.len, "read outside its buffer");
+        if !self.is_region() {
+            return self.read_converting(offset, into);
+        }
         // SAFETY: the range is inside the buffer, whose constructor was promised valid memory.
-        unsafe {
-            match &self.backing {
-                Backing::Scattered { datatype, start } => {
-                    datatype.pack(self.address, start + offset, into);
-                }
-                _ => copy(self.address.add(offset), into.as_mut_ptr(), into.len()),
-            }
+        unsafe { copy(self.address.add(offset), into.as_mut_ptr(), into.len()) }
+    }
+
+    #[inline(never)]
+    fn read_converting(&self, offset: usize, into: &mut [u8]) {
+        match &self.backing {
+            // SAFETY: as in `read`.
+            Backing::Scattered { datatype, start } => unsafe {
+                datatype.pack(self.address, start + offset, into)
+            },
+            _ => self.read_from_device(offset, into),
         }
     }
 
@@ -324,14 +380,21 @@ impl Buffer {
     #[inline]
     pub fn write(&self, offset: usize, from: &[u8]) {
         assert!(offset + from.len() <= self.len, "write outside its buffer");
+        if !self.is_region() {
+            return self.write_converting(offset, from);
+        }
         // SAFETY: the range is inside the buffer, whose constructor was promised valid memory.
-        unsafe {
-            match &self.backing {
-                Backing::Scattered { datatype, start } => {
-                    datatype.unpack(self.address, start + offset, from);
-                }
-                _ => copy(from.as_ptr(), self.address.add(offset), from.len()),
-            }
+        unsafe { copy(from.as_ptr(), self.address.add(offset), from.len()) }
+    }
+
+    #[inline(never)]
+    fn write_converting(&self, offset: usize, from: &[u8]) {
+        match &self.backing {
+            // SAFETY: as in `write`.
+            Backing::Scattered { datatype, start } => unsafe {
+                datatype.unpack(self.address, start + offset, from)
+            },
+            _ => self.write_to_device(offset, from),
         }
     }
 
@@ -339,7 +402,7 @@ impl Buffer {
     #[inline(always)]
     pub fn copy_from(&self, source: &Self) {
         let len = self.len.min(source.len);
-        if self.scattered_layout().is_some() || source.scattered_layout().is_some() {
+        if !self.is_region() || !source.is_region() {
             self.convert_from(source, len);
         } else if self.address != source.address {
             // SAFETY: both are in one piece, and at least this long.
@@ -352,8 +415,7 @@ impl Buffer {
     #[inline(always)]
     pub fn copy_bulk_from(&self, source: &Self) {
         let len = self.len.min(source.len);
-        let is_contiguous =
-            || self.scattered_layout().is_none() && source.scattered_layout().is_none();
+        let is_contiguous = || self.is_region() && source.is_region();
         if len >= MAX_CACHED_LEN && is_contiguous() && self.address != source.address {
             // SAFETY: both are in one piece, and at least this long.
             return unsafe { copy_non_temporal(source.address, self.address, len) };
@@ -366,7 +428,10 @@ impl Buffer {
         // SAFETY: each region is valid, and the reference to it ends with the call that takes it.
         unsafe {
             match (source.region_of(0..len), self.region_of(0..len)) {
-                _ if self.aliases(source) => {}
+                _ if len == 0 || self.aliases(source) => {}
+                _ if self.is_on_device() || source.is_on_device() => {
+                    self.copy_with_device(source, len)
+                }
                 (Some(from), _) => self.write(0, from.as_ref()),
                 (None, Some(mut to)) => source.read(0, to.as_mut()),
                 (None, None) => self.repack_from(source, len),

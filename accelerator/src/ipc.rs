@@ -1,0 +1,152 @@
+//! Handles with which the processes of a host map each other's GPU memory.
+//!
+//! Opening a handle takes as long as copying many megabytes, so mappings are cached. They are found
+//! by buffer id, since the driver gives a freed address to a later allocation.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+
+use convoy_core::accelerator::{Allocation, IpcKey};
+use convoy_core::buffer::Buffer;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::context::Context;
+use crate::driver::{IpcHandle, Status, flag, output};
+
+/// The most handles that a context keeps for its own allocations, and the most mappings.
+const MAX_ENTRIES: usize = 1024;
+
+#[derive(Default)]
+pub struct IpcCache {
+    /// The handles of this context's allocations, by buffer id.
+    handles: RefCell<FxHashMap<u64, IpcHandle>>,
+    has_failed_to_export: Cell<bool>,
+    /// By process and buffer id.
+    mappings: RefCell<FxHashMap<(u64, u64), Rc<Mapping>>>,
+    /// Counts the imports.
+    clock: Cell<u64>,
+    /// The processes whose handles this context cannot open.
+    unreachable: RefCell<FxHashSet<u64>>,
+}
+
+impl IpcCache {
+    pub fn has_failed_to_export(&self) -> bool {
+        self.has_failed_to_export.get()
+    }
+}
+
+struct Mapping {
+    context: Rc<Context>,
+    address: usize,
+    /// The allocation's addresses in the process that owns it.
+    original: Range<usize>,
+    last_used: Cell<u64>,
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: no buffer refers to the mapping. If the context has failed, it has gone with it.
+        let _ = self.context.try_with(|api| unsafe { (api.close_ipc)(self.address) }.ok());
+    }
+}
+
+impl Context {
+    pub fn ipc_key(&self, allocation: &Allocation, address: usize) -> Option<IpcKey> {
+        let (ipc_id, Range { start, end }) = (allocation.ipc_id?, allocation.addresses.clone());
+        let mut handles = self.ipc.handles.borrow_mut();
+        if !handles.contains_key(&ipc_id) {
+            if handles.len() == MAX_ENTRIES {
+                handles.clear();
+            }
+            // SAFETY: the call gets a place for its result, and the start of an allocation.
+            match self.try_with(|api| output(|it| unsafe { (api.ipc_handle)(it, start) })) {
+                Ok(handle) => handles.insert(ipc_id, handle),
+                // HIP does not tell which of the program's allocations can be exported.
+                Err(_) if allocation.owner.is_none() => return None,
+                Err(status) => {
+                    self.ipc.has_failed_to_export.set(true);
+                    self.warn_of_host_path("export its memory", status);
+                    return None;
+                }
+            };
+        }
+        let (IpcHandle(handle), vendor) = (handles[&ipc_id], self.vendor as u64);
+        Some(IpcKey { handle, vendor, process: self.shared.process, ipc_id, start, end, address })
+    }
+
+    pub fn map(self: Rc<Self>, key: &IpcKey, len: usize) -> Option<Buffer> {
+        let offset = key.address.checked_sub(key.start)?;
+        if key.vendor != self.vendor as u64 || len > key.end.checked_sub(key.address)? {
+            return None;
+        }
+        // A process cannot open its own handle, and need not.
+        let (start, owner) = match key.process == self.shared.process {
+            true => (key.start, None),
+            false => self.mapping(key).map(|it| (it.address, Some(it as _)))?,
+        };
+        self.shared.counters.ipc_bytes.add(len as u64);
+        let addresses = start..start + (key.end - key.start);
+        let allocation = Allocation { device: self, addresses, ipc_id: None, owner };
+        // SAFETY: the sender keeps its buffer until it hears that this process has read it.
+        Some(unsafe { Buffer::on_device(allocation, start + offset, len) })
+    }
+
+    fn mapping(self: &Rc<Self>, key: &IpcKey) -> Option<Rc<Mapping>> {
+        let known = self.ipc.mappings.borrow().get(&(key.process, key.ipc_id)).cloned();
+        let mapping = known.or_else(|| self.open(key))?;
+        self.ipc.clock.update(|now| now + 1);
+        mapping.last_used.set(self.ipc.clock.get());
+        Some(mapping)
+    }
+
+    fn open(self: &Rc<Self>, key: &IpcKey) -> Option<Rc<Mapping>> {
+        if !self.shared.settings.ipc || self.ipc.unreachable.borrow().contains(&key.process) {
+            return None;
+        }
+        self.make_room_for(key);
+        let (handle, flags) = (IpcHandle(key.handle), flag::LAZY_ENABLE_PEER_ACCESS);
+        // SAFETY: the call gets a place for its result, and the driver checks the handle.
+        let opened = self.try_with(|api| output(|it| unsafe { (api.open_ipc)(it, handle, flags) }));
+        let address = opened.inspect_err(|&status| {
+            self.ipc.unreachable.borrow_mut().insert(key.process);
+            self.warn_of_host_path("map another rank's memory", status);
+        });
+        let (address, original) = (address.ok()?, key.start..key.end);
+        let mapping =
+            Rc::new(Mapping { context: self.clone(), address, original, last_used: Cell::new(0) });
+        self.shared.counters.ipc_opens.add(1);
+        self.ipc.mappings.borrow_mut().insert((key.process, key.ipc_id), mapping.clone());
+        Some(mapping)
+    }
+
+    /// Closes the mappings of freed allocations whose addresses the new one has, and then those that
+    /// have been idle longest, until the new one fits in the cache.
+    fn make_room_for(&self, key: &IpcKey) {
+        let mut mappings = self.ipc.mappings.borrow_mut();
+        mappings.retain(|&(process, _), it| {
+            process != key.process || it.original.end <= key.start || key.end <= it.original.start
+        });
+        let mut total =
+            key.end - key.start + mappings.values().map(|it| it.original.len()).sum::<usize>();
+        while total > self.shared.settings.ipc_cache_size || mappings.len() >= MAX_ENTRIES {
+            let idle = mappings.iter().filter(|(_, it)| Rc::strong_count(it) == 1);
+            let Some((&name, oldest)) = idle.min_by_key(|(_, it)| it.last_used.get()) else {
+                break;
+            };
+            total -= oldest.original.len();
+            mappings.remove(&name);
+        }
+    }
+
+    fn warn_of_host_path(&self, what: &str, status: Status) {
+        let message = format!(
+            "messages between GPUs go by way of the host, since the driver cannot {what}: {}. Let the \
+             ranks of a host share their devices and their PID and IPC namespaces, or set \
+             accelerator_ipc to 0.",
+            self.driver.describe(status)
+        );
+        self.shared.warn("accelerator_ipc", &message);
+    }
+}
