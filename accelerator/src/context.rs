@@ -15,7 +15,7 @@ use convoy_core::float::with_traps_disabled;
 use convoy_core::op::Builtin;
 use rustc_hash::FxHashMap;
 
-use crate::driver::{Common, ContextName, Driver, Handle, Status, flag, output};
+use crate::driver::{Common, ContextName, Driver, Handle, PointerInfo, Status, flag, output};
 use crate::framework::Shared;
 use crate::ipc::IpcCache;
 use crate::pools::Pools;
@@ -26,6 +26,10 @@ pub struct Context {
     pub vendor: Vendor,
     pub driver: Rc<dyn Driver>,
     name: ContextName,
+    /// For a context that has no id, the address and the buffer id of an allocation that goes with it.
+    canary: OnceCell<(usize, u64)>,
+    /// The highest buffer id that has been seen while the context was alive.
+    newest_buffer: Cell<u64>,
     pub shared: Rc<Shared>,
     /// One for each [`Direction`].
     streams: [OnceCell<Handle>; 3],
@@ -47,6 +51,8 @@ impl Context {
             vendor,
             driver,
             name,
+            canary: OnceCell::new(),
+            newest_buffer: Cell::new(0),
             shared,
             streams: Default::default(),
             idle_events: RefCell::default(),
@@ -56,7 +62,56 @@ impl Context {
         });
         // The driver may be shut down by the time that MPI's state is freed.
         std::mem::forget(context.clone());
+        // SAFETY: the call gets a place for its result.
+        let allocate = |api: &Common| output(|it| unsafe { (api.allocate)(it, 1) });
+        if name.id.is_none()
+            && let Ok(address) = context.try_with(allocate)
+            && let Some(id) = context.buffer_id_at(address)
+        {
+            context.canary.get_or_init(|| (address, id));
+        }
         context
+    }
+
+    fn buffer_id_at(&self, address: usize) -> Option<u64> {
+        self.driver.pointer_info(address).ok()?.map(|info| info.buffer_id)
+    }
+
+    /// Whether an allocation that has this context's name is in this context, and not in a later one.
+    pub fn is_alive_for(&self, allocation: &PointerInfo) -> bool {
+        let is_known = allocation.buffer_id <= self.newest_buffer.get();
+        self.newest_buffer.update(|newest| newest.max(allocation.buffer_id));
+        is_known || self.canary.get().is_none_or(|&(at, id)| self.buffer_id_at(at) == Some(id))
+    }
+
+    /// Starts to copy one row. The driver refuses one that runs on into the next allocation, as the
+    /// blocks of a datatype may, so that is copied in parts.
+    ///
+    /// # Safety
+    /// As for [`Driver::start_copy`].
+    unsafe fn start_row(
+        &self,
+        to: usize,
+        from: usize,
+        len: usize,
+        stream: Handle,
+    ) -> Result<(), Status> {
+        // SAFETY: as the caller promises.
+        let Err(refusal) = unsafe { self.driver.start_copy(to, from, len, stream) }.ok() else {
+            return Ok(());
+        };
+        let end_of = |address| Some(self.driver.pointer_info(address).ok()??.addresses.end);
+        let until_next = |start: usize| {
+            end_of(start)
+                .filter(|&end| end < start + len && end_of(end).is_some())
+                .map(|end| end - start)
+        };
+        let first = [to, from].into_iter().filter_map(until_next).min().ok_or(refusal)?;
+        // SAFETY: these are the same bytes.
+        unsafe {
+            self.start_row(to, from, first, stream)?;
+            self.start_row(to + first, from + first, len - first, stream)
+        }
     }
 
     /// Runs `work` with this context as the thread's current one.
@@ -135,9 +190,7 @@ impl Device for Context {
             }
             counters.copies.add(height as u64);
             (0..height).try_for_each(|row| {
-                self.driver
-                    .start_copy(to + row * to_pitch, from + row * from_pitch, width, stream)
-                    .ok()
+                self.start_row(to + row * to_pitch, from + row * from_pitch, width, stream)
             })
         });
     }
@@ -222,9 +275,8 @@ impl Device for Context {
         let (arguments, stream) =
             ([left, right, out, len / number.bytes], self.stream(Direction::BetweenDevices));
         // SAFETY: as the caller promises.
-        self.with("reduce a buffer", |_| {
-            unsafe { self.driver.launch(kernel, arguments, stream) }.ok()
-        });
+        let launch = |_: &Common| unsafe { self.driver.launch(kernel, arguments, stream) }.ok();
+        self.with("reduce a buffer", launch);
         self.shared.counters.reductions.add(1);
         self.synchronize(Direction::BetweenDevices);
     }

@@ -9,7 +9,8 @@ use convoy_core::loader::Library;
 use rustc_hash::FxHashMap;
 
 use crate::driver::{
-    Common, ContextName, DmabufApi, Driver, Handle, PointerInfo, Status, functions, output,
+    Common, ContextName, DmabufApi, Driver, Handle, PointerInfo, Status, ThreadState, functions,
+    output,
 };
 use crate::ptx;
 
@@ -36,6 +37,13 @@ functions! {
 functions! {
     SinceVersion12 {
         context_id(Handle, *mut u64) = c"cuCtxGetId";
+    }
+}
+
+functions! {
+    ContextFlags {
+        get(*mut c_uint) = c"cuCtxGetFlags";
+        set(c_uint) = c"cuCtxSetFlags";
     }
 }
 
@@ -88,6 +96,7 @@ pub struct Cuda {
     api: Api,
     dmabuf_api: Option<DmabufApi>,
     since_version_12: Option<SinceVersion12>,
+    context_flags: Option<ContextFlags>,
     /// By the ordinal of their device.
     primary_contexts: RefCell<FxHashMap<c_int, Handle>>,
     _library: Library,
@@ -100,6 +109,7 @@ impl Cuda {
             api: Api::bind(&library, 0)?,
             dmabuf_api: DmabufApi::bind(&library, 0).ok(),
             since_version_12: SinceVersion12::bind(&library, 0).ok(),
+            context_flags: ContextFlags::bind(&library, 0).ok(),
             primary_contexts: RefCell::default(),
             _library: library,
         })
@@ -130,6 +140,15 @@ impl Cuda {
             let device = output(|it| (self.common.device)(it, ordinal))?;
             output(|it| (self.api.retain_primary_context)(it, device))?
         };
+        // Memory of no context refuses `SyncMemops`, and from CUDA 12.1 on this flag does the same.
+        if let Some(api) = &self.context_flags {
+            const SYNC_MEMOPS: c_uint = 0x80;
+            let previous = self.enter(context)?;
+            // SAFETY: the first call gets a place for its result, and the second takes no pointer.
+            let _ =
+                unsafe { output(|it| (api.get)(it)).map(|flags| (api.set)(flags | SYNC_MEMOPS)) };
+            self.leave(previous);
+        }
         self.primary_contexts.borrow_mut().insert(ordinal, context);
         Ok(context)
     }
@@ -172,8 +191,7 @@ impl Driver for Cuda {
         // Memory from a pool or from `cuMemCreate` belongs to no context.
         let handle =
             if context == 0 { self.primary_context(ordinal as c_int)? } else { context as Handle };
-        // Without this, the program's `cudaMemcpy` may return before its bytes are in the buffer. Memory
-        // of no context refuses the attribute.
+        // Without this, the program's `cudaMemcpy` may return before its bytes are in the buffer.
         if is_synchronous == 0 && context != 0 {
             let previous = self.enter(handle)?;
             // SAFETY: the attribute's value is an unsigned integer.
@@ -186,20 +204,21 @@ impl Driver for Cuda {
         Ok(Some(PointerInfo {
             context: ContextName {
                 handle,
-                id: self.since_version_12.as_ref().map_or(Ok(0), context_id)?,
+                id: self.since_version_12.as_ref().map(context_id).transpose()?,
                 ordinal: ordinal as u32,
             },
             addresses: start as usize..(start + size) as usize,
-            ipc_id: (is_ipc_capable != 0 && is_managed == 0).then_some(id),
+            buffer_id: id,
+            is_ipc_capable: is_ipc_capable != 0 && is_managed == 0,
         }))
     }
 
-    fn enter(&self, context: Handle) -> Result<Handle, Status> {
+    fn enter(&self, context: Handle) -> Result<ThreadState, Status> {
         // SAFETY: the program keeps a context for as long as MPI uses its memory.
-        unsafe { (self.api.push_context)(context) }.ok().map(|()| 0)
+        unsafe { (self.api.push_context)(context) }.ok().map(|()| ThreadState::default())
     }
 
-    fn leave(&self, _previous: Handle) {
+    fn leave(&self, _previous: ThreadState) {
         // SAFETY: the call gets a place for its result. It cannot fail after a push.
         let _ = output(|it| unsafe { (self.api.pop_context)(it) });
     }

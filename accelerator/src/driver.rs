@@ -16,6 +16,7 @@ pub struct Status(pub c_int);
 
 impl Status {
     pub const INVALID_VALUE: Self = Self(1);
+    pub const OUT_OF_MEMORY: Self = Self(2);
     pub const NO_DEVICE: Self = Self(100);
     pub const NOT_READY: Self = Self(600);
     pub const NOT_SUPPORTED: Self = Self(801);
@@ -115,8 +116,8 @@ pub mod flag {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ContextName {
     pub handle: Handle,
-    /// This tells a context from an earlier one that had the same handle.
-    pub id: u64,
+    /// This tells a context from an earlier one that had the same handle. Only CUDA 12 and later give one.
+    pub id: Option<u64>,
     /// The number of the context's GPU, among those that the process sees.
     pub ordinal: u32,
 }
@@ -125,7 +126,23 @@ pub struct ContextName {
 pub struct PointerInfo {
     pub context: ContextName,
     pub addresses: Range<usize>,
-    pub ipc_id: Option<u64>,
+    /// Later allocations have higher ids. It is 0 if the driver gives none.
+    pub buffer_id: u64,
+    pub is_ipc_capable: bool,
+}
+
+impl PointerInfo {
+    pub fn ipc_id(&self) -> Option<u64> {
+        self.is_ipc_capable.then_some(self.buffer_id)
+    }
+}
+
+/// What a thread had before it entered a context.
+#[derive(Default)]
+pub struct ThreadState {
+    pub context: Handle,
+    /// HIP keeps each thread's last error for the program to ask for.
+    pub had_error: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -152,9 +169,9 @@ pub trait Driver {
     fn pointer_info(&self, address: usize) -> Result<Option<PointerInfo>, Status>;
 
     /// Makes a context the thread's current one, and returns what [`Driver::leave`] needs to undo that.
-    fn enter(&self, context: Handle) -> Result<Handle, Status>;
+    fn enter(&self, context: Handle) -> Result<ThreadState, Status>;
 
-    fn leave(&self, previous: Handle);
+    fn leave(&self, previous: ThreadState);
 
     /// # Safety
     /// Both sides stay valid until the copy has ended.

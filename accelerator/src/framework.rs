@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::rc::Rc;
 
+use convoy_core::Result;
 use convoy_core::accelerator::{Accelerators, Allocation};
 use convoy_core::bootstrap::Bootstrap;
 use convoy_core::loader::{self, Generation};
@@ -12,7 +13,7 @@ use convoy_core::mca::Registry;
 use rustc_hash::FxHashMap;
 
 use crate::context::Context;
-use crate::driver::{ContextName, Driver, PointerInfo};
+use crate::driver::{ContextName, Driver};
 use crate::settings::{Counters, Settings};
 use crate::vendor::Vendor;
 use crate::watch::Sentinel;
@@ -24,10 +25,12 @@ pub fn open(
     bootstrap: Rc<dyn Bootstrap>,
     prefix: Option<&Path>,
     name: String,
-) -> Option<Box<dyn Accelerators>> {
+) -> Result<Option<Box<dyn Accelerators>>> {
+    // Open MPI has the last two names too, and here they choose nothing.
+    registry.select("accelerator", &["cuda", "rocm", "null", "ze"])?;
     let asleep = Vec::from_iter(Vendor::ALL.into_iter().filter(|it| it.is_allowed(registry)));
     if asleep.is_empty() {
-        return None;
+        return Ok(None);
     }
     let (settings, counters) = (Settings::read(registry), Counters::attach(registry));
     let process = RandomState::new().hash_one(std::process::id());
@@ -39,7 +42,7 @@ pub fn open(
         generation: Cell::default(),
     };
     framework.look_for_drivers();
-    Some(Box::new(framework))
+    Ok(Some(Box::new(framework)))
 }
 
 /// What all contexts share.
@@ -115,11 +118,15 @@ impl Accelerators for Framework {
         }
         self.awake.borrow_mut().iter_mut().find_map(|it| it.find(address, &self.shared))
     }
+
+    fn has_driver(&self) -> bool {
+        !self.awake.borrow().is_empty()
+    }
 }
 
 impl Component {
     fn find(&mut self, address: usize, shared: &Rc<Shared>) -> Option<Allocation> {
-        let PointerInfo { context, addresses, ipc_id } = match self.driver.pointer_info(address) {
+        let info = match self.driver.pointer_info(address) {
             Ok(info) => info?,
             // A program may go on without a driver that has never worked.
             Err(_) if self.contexts.is_empty() => return None,
@@ -129,8 +136,13 @@ impl Component {
                 self.driver.describe(status)
             )),
         };
-        let create = || Context::new(self.vendor, self.driver.clone(), context, shared.clone());
-        let device = self.contexts.entry(context).or_insert_with(create).clone();
-        Some(Allocation { device, addresses, ipc_id, owner: None })
+        let (name, ipc_id) = (info.context, info.ipc_id());
+        if self.contexts.get(&name).is_none_or(|known| !known.is_alive_for(&info)) {
+            let context = Context::new(self.vendor, self.driver.clone(), name, shared.clone());
+            self.contexts.insert(name, context);
+        }
+        let device = self.contexts[&name].clone();
+        device.trim_mappings();
+        Some(Allocation { device, addresses: info.addresses, ipc_id, owner: None })
     }
 }

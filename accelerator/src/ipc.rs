@@ -6,10 +6,10 @@
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::Instant;
 
-use convoy_core::accelerator::{Allocation, IpcKey};
+use convoy_core::accelerator::{Allocation, IpcKey, RECENT_USE};
 use convoy_core::buffer::Buffer;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::context::Context;
@@ -25,8 +25,7 @@ pub struct IpcCache {
     has_failed_to_export: Cell<bool>,
     /// By process and buffer id.
     mappings: RefCell<FxHashMap<(u64, u64), Rc<Mapping>>>,
-    /// Counts the imports.
-    clock: Cell<u64>,
+    mapped_bytes: Cell<usize>,
     /// The processes whose handles this context cannot open.
     unreachable: RefCell<FxHashSet<u64>>,
 }
@@ -42,11 +41,12 @@ struct Mapping {
     address: usize,
     /// The allocation's addresses in the process that owns it.
     original: Range<usize>,
-    last_used: Cell<u64>,
+    last_used: Cell<Instant>,
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        self.context.ipc.mapped_bytes.update(|bytes| bytes - self.original.len());
         // SAFETY: no buffer refers to the mapping. If the context has failed, it has gone with it.
         let _ = self.context.try_with(|api| unsafe { (api.close_ipc)(self.address) }.ok());
     }
@@ -73,7 +73,10 @@ impl Context {
             };
         }
         let (IpcHandle(handle), vendor) = (handles[&ipc_id], self.vendor as u64);
-        Some(IpcKey { handle, vendor, process: self.shared.process, ipc_id, start, end, address })
+        let is_cached = end - start <= self.shared.settings.scratch_cache_size;
+        let (process, is_transient) =
+            (self.shared.process, (allocation.owner.is_some() && !is_cached).into());
+        Some(IpcKey { handle, vendor, process, ipc_id, start, end, address, is_transient })
     }
 
     pub fn map(self: Rc<Self>, key: &IpcKey, len: usize) -> Option<Buffer> {
@@ -96,8 +99,7 @@ impl Context {
     fn mapping(self: &Rc<Self>, key: &IpcKey) -> Option<Rc<Mapping>> {
         let known = self.ipc.mappings.borrow().get(&(key.process, key.ipc_id)).cloned();
         let mapping = known.or_else(|| self.open(key))?;
-        self.ipc.clock.update(|now| now + 1);
-        mapping.last_used.set(self.ipc.clock.get());
+        mapping.last_used.set(Instant::now());
         Some(mapping)
     }
 
@@ -105,46 +107,51 @@ impl Context {
         if !self.shared.settings.ipc || self.ipc.unreachable.borrow().contains(&key.process) {
             return None;
         }
-        self.make_room_for(key);
+        // The driver has given the addresses of freed allocations to this one.
+        self.ipc.mappings.borrow_mut().retain(|&(process, _), it| {
+            process != key.process || it.original.end <= key.start || key.end <= it.original.start
+        });
+        while self.ipc.mappings.borrow().len() >= MAX_ENTRIES && self.evict_oldest(|_| true) {}
         let (handle, flags) = (IpcHandle(key.handle), flag::LAZY_ENABLE_PEER_ACCESS);
         // SAFETY: the call gets a place for its result, and the driver checks the handle.
         let opened = self.try_with(|api| output(|it| unsafe { (api.open_ipc)(it, handle, flags) }));
         let address = opened.inspect_err(|&status| {
-            self.ipc.unreachable.borrow_mut().insert(key.process);
+            if status != Status::OUT_OF_MEMORY {
+                self.ipc.unreachable.borrow_mut().insert(key.process);
+            }
             self.warn_of_host_path("map another rank's memory", status);
         });
-        let (address, original) = (address.ok()?, key.start..key.end);
-        let mapping =
-            Rc::new(Mapping { context: self.clone(), address, original, last_used: Cell::new(0) });
+        let (address, original, last_used) =
+            (address.ok()?, key.start..key.end, Cell::new(Instant::now()));
+        self.ipc.mapped_bytes.update(|bytes| bytes + original.len());
         self.shared.counters.ipc_opens.add(1);
-        self.ipc.mappings.borrow_mut().insert((key.process, key.ipc_id), mapping.clone());
+        let mapping = Rc::new(Mapping { context: self.clone(), address, original, last_used });
+        if key.is_transient == 0 {
+            self.ipc.mappings.borrow_mut().insert((key.process, key.ipc_id), mapping.clone());
+        }
         Some(mapping)
     }
 
-    /// Closes the mappings of freed allocations whose addresses the new one has, and then those that
-    /// have been idle longest, until the new one fits in the cache.
-    fn make_room_for(&self, key: &IpcKey) {
+    /// Closes mappings that are no longer in use, until the rest fit in the cache.
+    pub fn trim_mappings(&self) {
+        while self.ipc.mapped_bytes.get() > self.shared.settings.ipc_cache_size
+            && self.evict_oldest(|it| it.last_used.get().elapsed() > RECENT_USE)
+        {}
+    }
+
+    /// Closes the oldest idle mapping if it is `chosen`, and returns whether it has.
+    fn evict_oldest(&self, chosen: impl Fn(&Mapping) -> bool) -> bool {
         let mut mappings = self.ipc.mappings.borrow_mut();
-        mappings.retain(|&(process, _), it| {
-            process != key.process || it.original.end <= key.start || key.end <= it.original.start
-        });
-        let mut total =
-            key.end - key.start + mappings.values().map(|it| it.original.len()).sum::<usize>();
-        while total > self.shared.settings.ipc_cache_size || mappings.len() >= MAX_ENTRIES {
-            let idle = mappings.iter().filter(|(_, it)| Rc::strong_count(it) == 1);
-            let Some((&name, oldest)) = idle.min_by_key(|(_, it)| it.last_used.get()) else {
-                break;
-            };
-            total -= oldest.original.len();
-            mappings.remove(&name);
-        }
+        let idle = mappings.iter().filter(|(_, it)| Rc::strong_count(it) == 1);
+        let oldest = idle.min_by_key(|(_, it)| it.last_used.get()).filter(|(_, it)| chosen(it));
+        oldest.map(|(&name, _)| name).is_some_and(|name| mappings.remove(&name).is_some())
     }
 
     fn warn_of_host_path(&self, what: &str, status: Status) {
         let message = format!(
-            "messages between GPUs go by way of the host, since the driver cannot {what}: {}. Let the \
-             ranks of a host share their devices and their PID and IPC namespaces, or set \
-             accelerator_ipc to 0.",
+            "messages between GPUs go by way of the host, since the driver cannot {what}: {}. That \
+             needs GPUs with peer access, and living ranks that share their PID and IPC namespaces. \
+             With accelerator_ipc set to 0 it is not tried.",
             self.driver.describe(status)
         );
         self.shared.warn("accelerator_ipc", &message);

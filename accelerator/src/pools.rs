@@ -12,7 +12,7 @@ use convoy_core::btl::Region;
 use convoy_core::buffer::Buffer;
 
 use crate::context::Context;
-use crate::driver::{flag, output};
+use crate::driver::{Common, flag, output};
 
 /// No page is larger, and two pinned ranges may not share one.
 const STAGING_ALIGNMENT: usize = 64 << 10;
@@ -72,9 +72,9 @@ impl Context {
         let address = NonNull::new(unsafe { System.alloc_zeroed(layout) })?;
         total.update(|total| total + layout.size());
         // SAFETY: the memory is never freed. If it cannot be pinned, its copies are only slower.
-        let _ = self.try_with(|api| {
-            unsafe { (api.pin)(address.as_ptr(), layout.size(), flag::PORTABLE) }.ok()
-        });
+        let pin =
+            |api: &Common| unsafe { (api.pin)(address.as_ptr(), layout.size(), flag::PORTABLE) };
+        let _ = self.try_with(|api| pin(api).ok());
         Some(Region::slice_from_raw_parts(address, len))
     }
 
@@ -102,7 +102,7 @@ impl Context {
         // SAFETY: the call gets a place for its result.
         let address = self.try_with(|api| output(|it| unsafe { (api.allocate)(it, len) })).ok()?;
         let info = self.driver.pointer_info(address).ok().flatten();
-        Some(Block { address, len, ipc_id: info.and_then(|info| info.ipc_id) })
+        Some(Block { address, len, ipc_id: info.and_then(|info| info.ipc_id()) })
     }
 
     /// Frees the oldest idle blocks, until at most `limit` bytes are left.

@@ -7,12 +7,14 @@ use convoy_core::accelerator::Copy2d;
 use convoy_core::loader::Library;
 
 use crate::driver::{
-    Common, ContextName, DmabufApi, Driver, Handle, PointerInfo, Status, functions, output,
+    Common, ContextName, DmabufApi, Driver, Handle, PointerInfo, Status, ThreadState, functions,
+    output,
 };
 
 functions! {
     Api {
         version(*mut c_int) = c"hipRuntimeGetVersion";
+        last_error() = c"hipPeekAtLastError";
         take_last_error() = c"hipGetLastError";
         pointer_attributes(*mut PointerAttributes, usize) = c"hipPointerGetAttributes";
         pointer_attribute(*mut u64, c_uint, usize) = c"hipPointerGetAttribute";
@@ -62,6 +64,46 @@ impl Rocm {
             _library: library,
         })
     }
+
+    fn has_error(&self) -> bool {
+        // SAFETY: it takes no argument.
+        unsafe { (self.api.last_error)() }.ok().is_err()
+    }
+
+    /// Keeps the program from finding an error of Convoy's, and from losing its own.
+    fn clear_error_unless(&self, had_error: bool) {
+        if !had_error {
+            // SAFETY: it takes no argument.
+            let _ = unsafe { (self.api.take_last_error)() };
+        }
+    }
+
+    fn query(&self, address: usize) -> Result<Option<PointerInfo>, Status> {
+        let api = &self.api;
+        // SAFETY: each call gets places for its results.
+        unsafe {
+            let attributes = match output(|it| (api.pointer_attributes)(it, address)) {
+                // Before version 6 a host address is an error.
+                Err(Status::INVALID_VALUE | Status::NO_DEVICE) => return Ok(None),
+                attributes => attributes?,
+            };
+            // Version 6 renumbered the memory types.
+            let device_type = if output(|it| (api.version)(it))? >= VERSION_6 { 2 } else { 1 };
+            let (device, is_managed) = (attributes.device, attributes.is_managed != 0);
+            if attributes.memory_type != device_type && !is_managed {
+                return Ok(None);
+            }
+            let mut size = 0;
+            let start = output(|it| (api.address_range)(it, &mut size, address))?;
+            let id = output(|it| (api.pointer_attribute)(it, ATTRIBUTE_BUFFER_ID, address)).ok();
+            Ok(Some(PointerInfo {
+                context: ContextName { handle: device as Handle, id: None, ordinal: device as u32 },
+                addresses: start..start + size,
+                buffer_id: id.unwrap_or(0),
+                is_ipc_capable: id.is_some() && !is_managed,
+            }))
+        }
+    }
 }
 
 impl Driver for Rocm {
@@ -79,49 +121,25 @@ impl Driver for Rocm {
     }
 
     fn pointer_info(&self, address: usize) -> Result<Option<PointerInfo>, Status> {
-        let api = &self.api;
-        // SAFETY: each call gets places for its results.
-        unsafe {
-            let attributes = match output(|it| (api.pointer_attributes)(it, address)) {
-                // Before version 6 a host address is an error, which the program must not find later.
-                Err(Status::INVALID_VALUE | Status::NO_DEVICE) => {
-                    let _ = (api.take_last_error)();
-                    return Ok(None);
-                }
-                attributes => attributes?,
-            };
-            // Version 6 renumbered the memory types.
-            let device_type = if output(|it| (api.version)(it))? >= VERSION_6 { 2 } else { 1 };
-            let is_managed = attributes.is_managed != 0;
-            if attributes.memory_type != device_type && !is_managed {
-                return Ok(None);
-            }
-            let mut size = 0;
-            let start = output(|it| (api.address_range)(it, &mut size, address))?;
-            let id = || output(|it| (api.pointer_attribute)(it, ATTRIBUTE_BUFFER_ID, address)).ok();
-            Ok(Some(PointerInfo {
-                context: ContextName {
-                    handle: attributes.device as Handle,
-                    id: 0,
-                    ordinal: attributes.device as u32,
-                },
-                addresses: start..start + size,
-                ipc_id: (!is_managed).then(id).flatten(),
-            }))
-        }
+        let had_error = self.has_error();
+        let info = self.query(address);
+        self.clear_error_unless(had_error);
+        info
     }
 
-    fn enter(&self, device: Handle) -> Result<Handle, Status> {
+    fn enter(&self, device: Handle) -> Result<ThreadState, Status> {
+        let had_error = self.has_error();
         // SAFETY: the first call gets a place for its result, and the second takes no pointer.
         unsafe {
-            let previous = output(|it| (self.api.current_device)(it))?;
-            (self.api.set_device)(device as c_int).ok().map(|()| previous as Handle)
+            let context = output(|it| (self.api.current_device)(it))? as Handle;
+            (self.api.set_device)(device as c_int).ok().map(|()| ThreadState { context, had_error })
         }
     }
 
-    fn leave(&self, previous: Handle) {
+    fn leave(&self, previous: ThreadState) {
         // SAFETY: it takes no pointer. It cannot fail for a device that was current.
-        let _ = unsafe { (self.api.set_device)(previous as c_int) };
+        let _ = unsafe { (self.api.set_device)(previous.context as c_int) };
+        self.clear_error_unless(previous.had_error);
     }
 
     unsafe fn start_copy(&self, to: usize, from: usize, len: usize, stream: Handle) -> Status {

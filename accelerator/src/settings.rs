@@ -12,13 +12,13 @@ convoy_core::parameters! {
         eager_limit: usize = 4 << 10, level 4;
         /// Whether a message between GPUs of one host is copied from one straight to the other.
         ipc: bool = true, level 4;
-        /// The most bytes of other ranks' GPU memory that a context keeps mapped after its messages
-        /// have ended. Memory that its owner has freed is not released while it is mapped.
+        /// The most bytes of other ranks' GPU memory that a context keeps mapped once it has been idle
+        /// for a second. Memory that its owner has freed is not released while it is mapped.
         ipc_cache_size: usize = 2 << 30, level 5;
         /// Whether the network's adapter reads and writes a GPU's memory itself, where it can.
         dmabuf: bool = true, level 4;
-        /// The most bytes of GPU memory that a rank keeps registered with the adapter after their
-        /// messages have ended. Memory that the program has freed is not released while it is.
+        /// The most bytes of GPU memory that a rank keeps registered with the adapter once it has
+        /// been idle for a second. Memory that the program has freed is not released while it is.
         dmabuf_cache_size: usize = 2 << 30, level 5;
         /// The most bytes of a GPU's memory that a context keeps for later calls.
         scratch_cache_size: usize = 256 << 20, level 5;

@@ -8,6 +8,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::time::Duration;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -15,10 +16,17 @@ use crate::buffer::Buffer;
 use crate::datatype::Primitive;
 use crate::op::Builtin;
 
+/// A mapping or a registration that has been used within this time is kept whatever its size. It
+/// costs memory only once its allocation has been freed.
+pub const RECENT_USE: Duration = Duration::from_secs(1);
+
 /// The GPU drivers that the program has loaded.
 pub trait Accelerators {
     /// Returns the allocation that holds an address, or `None` if that is in the host's memory.
     fn find(&self, address: usize) -> Option<Allocation>;
+
+    /// Whether any driver had been loaded when [`Accelerators::find`] was last called.
+    fn has_driver(&self) -> bool;
 }
 
 /// One allocation of device memory or managed memory.
@@ -68,6 +76,8 @@ pub struct IpcKey {
     pub end: usize,
     /// The address of the first byte to read.
     pub address: usize,
+    /// Not 0 if the allocation is freed after this message, so that its mapping must not be kept.
+    pub is_transient: u64,
 }
 
 /// The pages of an allocation, as the kernel can pass them to another device's driver.
@@ -121,7 +131,7 @@ pub trait Device {
 
     fn export_dmabuf(&self, allocation: &Allocation) -> Option<Dmabuf>;
 
-    /// The most bytes that stay registered with the network after their messages have ended.
+    /// The most bytes that stay registered with the network past their [`RECENT_USE`].
     fn dmabuf_cache_size(&self) -> usize;
 
     /// Whether [`Device::reduce`] can apply this operation.

@@ -51,7 +51,7 @@ pub struct Engine {
     changes: Cell<u64>,
     cpu_location: OnceCell<LazyCell<CpuLocation, Box<dyn FnOnce() -> CpuLocation>>>,
     accelerators: OnceCell<Box<dyn Accelerators>>,
-    has_met_device_memory: Cell<bool>,
+    has_gpu_driver: Cell<bool>,
     /// The counter from which [`CommId::propose`](crate::comm::CommId::propose) makes its next id.
     pub(crate) next_comm_id_count: Cell<u32>,
     /// The blocks of this process's shared area that may be in use, in ascending order.
@@ -76,7 +76,7 @@ impl Engine {
             changes: Cell::new(0),
             cpu_location: OnceCell::new(),
             accelerators: OnceCell::new(),
-            has_met_device_memory: Cell::new(false),
+            has_gpu_driver: Cell::new(false),
             next_comm_id_count: Cell::new(0),
             reserved_shared_blocks: RefCell::default(),
             refuses_short_transfers: Cell::new(false),
@@ -107,14 +107,14 @@ impl Engine {
     pub fn locate(&self, buffer: Buffer) -> Buffer {
         let Some(accelerators) = self.accelerators.get() else { return buffer };
         let buffer = buffer.located(&**accelerators);
-        self.has_met_device_memory.update(|before| before || buffer.is_on_device());
+        self.has_gpu_driver.set(accelerators.has_driver());
         buffer
     }
 
-    /// Whether the program has ever passed a buffer that is on a device.
+    /// Whether the program had loaded a GPU's driver when it last passed a buffer.
     #[inline]
-    pub fn has_met_device_memory(&self) -> bool {
-        self.has_met_device_memory.get()
+    pub fn has_gpu_driver(&self) -> bool {
+        self.has_gpu_driver.get()
     }
 
     /// Borrows the pml for one operation. The borrow must end before an await or a user's callback.

@@ -71,7 +71,7 @@ impl BsendBuffer {
                 self.used.get()
             );
         }
-        let request = comm.send(&data.duplicate()?, to, tag, mode);
+        let request = comm.send(&data.duplicate_beside()?, to, tag, mode);
         let eager_id = self.engine.pml().latest_eager_id();
         let sequence = self.next_sequence.replace(self.next_sequence.get() + 1);
         if let Some(request) = request {

@@ -164,7 +164,7 @@ impl Process {
         }
         let prefix = crate::components::install_prefix();
         if let Some(accelerators) =
-            convoy_accelerator::open(registry, bootstrap.clone(), prefix.as_deref(), name.clone())
+            convoy_accelerator::open(registry, bootstrap.clone(), prefix.as_deref(), name.clone())?
         {
             engine.set_accelerators(accelerators);
         }

@@ -92,6 +92,46 @@ CASE(a_recycled_address_is_a_new_buffer) {
     for (int round = 0; round < 6; round++) exchange_new_buffers(DEVICE, LONG >> round % 2, 10 * round, WORLD);
 }
 
+/* The caches' limits are 0. */
+CASE(only_mappings_in_use_exceed_the_limit) {
+    start_counting();
+    int *from[] = {on_gpu(DEVICE, LONG, 0), on_gpu(DEVICE, LONG, 0)}, *into = on_gpu(DEVICE, LONG, 0);
+    for (int round = 0; round < 6; round++) exchange(from[round % 2], into, LONG, MPI_INT, WORLD);
+    /* A busy machine may leave a mapping idle for long enough to be closed. */
+    long long opens = counted(session, ipc_opens);
+    CHECK(opens < 6);
+    usleep(1100000);
+    exchange(from[0], into, LONG, MPI_INT, WORLD);
+    CHECK_EQ(counted(session, ipc_opens), opens + 1);
+}
+
+CASE(sums_on_the_host_keep_their_bits) {
+    enum { COUNT = 1 << 14 };
+    static float mine[COUNT], first[COUNT], later[COUNT];
+    for (int i = 0; i < COUNT; i++) mine[i] = 1.0f / (i + 3 * rank + 1);
+    MPI_Allreduce(mine, first, COUNT, MPI_FLOAT, MPI_SUM, WORLD);
+    start_counting();
+    int *buffer = on_gpu(DEVICE, LONG, 0);
+    for (int round = 0; round < 20; round++) {
+        MPI_Allreduce(mine, later, COUNT, MPI_FLOAT, MPI_SUM, WORLD);
+        CHECK(memcmp(first, later, sizeof first) == 0);
+    }
+    MPI_Bcast(buffer, LONG, MPI_INT, 0, WORLD);
+    CHECK_EQ(counted(session, host_bytes), 0);
+}
+
+CASE(blocks_may_adjoin_in_different_allocations) {
+    enum { COUNT = 1 << 16 };
+    MPI_Aint addresses[2];
+    MPI_Datatype both;
+    gpu_select(rank);
+    int *parts[] = {on_gpu(DEVICE, COUNT, rank), on_gpu(DEVICE, COUNT, rank + COUNT)}, *into = on_gpu(DEVICE, 2 * COUNT, 0);
+    MPI_Get_address(parts[0], &addresses[0]), MPI_Get_address(parts[1], &addresses[1]);
+    MPI_Type_create_hindexed_block(2, COUNT, addresses, MPI_INT, &both), MPI_Type_commit(&both);
+    MPI_Sendrecv(MPI_BOTTOM, 1, both, rank ^ 1, 0, into, 2 * COUNT, MPI_INT, rank ^ 1, 0, WORLD, MPI_STATUS_IGNORE);
+    check_on_gpu(into, 2 * COUNT, rank ^ 1);
+}
+
 CASE(copies_through_the_host_block_nothing) {
     start_counting();
     exchange_new_buffers(DEVICE, 4 * LONG, 0, WORLD);
@@ -214,11 +254,13 @@ CASE(buffers_may_be_on_a_gpu_that_is_not_current) {
 CASE(a_context_may_be_destroyed) {
     gpu_select(0);
     for (int round = 0; round < 3; round++) {
-        uintptr_t context;
-        GPU_CALL("cuCtxCreate_v2", NULL, (uintptr_t)&context, 0, 0);
+        uintptr_t context = 0;
+        if (!gpu_is_rocm()) GPU_CALL("cuCtxCreate_v2", NULL, (uintptr_t)&context, 0, 0);
         exchange_new_buffers(DEVICE, 1, round, WORLD), exchange_new_buffers(POOL, LONG, round, WORLD);
         exchange_new_buffers(MANAGED, LONG, round, WORLD), exchange_new_buffers(DEVICE, LONG, round, WORLD);
-        GPU_CALL("cuCtxDestroy_v2", NULL, context);
+        /* No call of Convoy's has left an error for the program to find. */
+        if (gpu_is_rocm()) GPU_CALL(NULL, "hipGetLastError", 0);
+        GPU_CALL("cuCtxDestroy_v2", "hipDeviceReset", context);
     }
 }
 

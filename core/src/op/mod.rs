@@ -122,16 +122,7 @@ impl Op {
     pub fn reducer(self: &Rc<Self>, datatype: &Rc<Datatype>) -> Result<Reducer> {
         let (method, unit) = match self.action {
             Action::Builtin(builtin) => {
-                let (kernel, unit) = match (self.cached_kernel.get(), datatype.named()) {
-                    (Some((last, kernel)), Some(named)) if last == named => {
-                        (kernel, datatype.size())
-                    }
-                    (_, named) => {
-                        let selected = select::kernel(builtin, datatype)?;
-                        self.cached_kernel.set(named.map(|named| (named, selected.0)));
-                        selected
-                    }
-                };
+                let (kernel, unit) = self.select(builtin, datatype)?;
                 (Method::Kernel(kernel), unit)
             }
             Action::User(_) => (Method::User(self.clone(), datatype.clone()), datatype.size()),
@@ -143,6 +134,26 @@ impl Op {
             builtin: self.as_builtin(),
             scalar: datatype.sole_primitive(),
         })
+    }
+
+    /// Returns what [`Reducer::kernel`] would, without making the reducer.
+    #[inline(always)]
+    pub fn kernel(&self, datatype: &Datatype) -> Result<Option<Kernel>> {
+        let Action::Builtin(builtin) = self.action else { return Ok(None) };
+        Ok(Some(self.select(builtin, datatype)?.0))
+    }
+
+    /// Returns the kernel, and the bytes of its unit.
+    #[inline(always)]
+    fn select(&self, builtin: Builtin, datatype: &Datatype) -> Result<(Kernel, usize)> {
+        match (self.cached_kernel.get(), datatype.named()) {
+            (Some((last, kernel)), Some(named)) if last == named => Ok((kernel, datatype.size())),
+            (_, named) => {
+                let selected = select::kernel(builtin, datatype)?;
+                self.cached_kernel.set(named.map(|named| (named, selected.0)));
+                Ok(selected)
+            }
+        }
     }
 }
 

@@ -124,9 +124,14 @@ impl<'a> Operand<'a> {
     pub fn to_buffer(self) -> Buffer {
         // The fields are passed separately, so that the caller can keep the operand in registers.
         #[inline(never)]
-        fn convert(address: *mut u8, len: usize, scattered: Option<&Rc<Datatype>>) -> Buffer {
+        fn convert(
+            address: *mut u8,
+            len: usize,
+            scattered: Option<&Rc<Datatype>>,
+            locator: Option<&Engine>,
+        ) -> Buffer {
             // SAFETY: the caller of the operand's constructor guarantees that the memory is valid.
-            unsafe {
+            let buffer = unsafe {
                 match scattered {
                     Some(datatype) if len > 0 => {
                         Buffer::typed(address, len.div_ceil(datatype.size()), datatype)
@@ -135,10 +140,13 @@ impl<'a> Operand<'a> {
                     }
                     _ => Buffer::bytes(address, len),
                 }
+            };
+            match locator {
+                Some(engine) => engine.locate(buffer),
+                None => buffer,
             }
         }
-        let buffer = || convert(self.address, self.len, self.scattered);
-        self.locator.map_or_else(buffer, |engine| engine.locate(buffer()))
+        convert(self.address, self.len, self.scattered, self.locator)
     }
 
     /// Fills the operand from `source`, which is at least as long.

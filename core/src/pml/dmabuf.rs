@@ -6,10 +6,12 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::accelerator::RECENT_USE;
 use crate::btl::{Btl, Key};
 use crate::buffer::Buffer;
 
@@ -37,7 +39,7 @@ pub(super) struct Entry {
     addresses: Range<usize>,
     /// There is none if the driver or the BTL has refused.
     registration: Option<Registration>,
-    last_used: Cell<u64>,
+    last_used: Cell<Instant>,
 }
 
 struct Registration {
@@ -51,8 +53,7 @@ struct Registration {
 pub(super) struct DmabufCache {
     /// By the index of the BTL, the vendor and the buffer id.
     entries: FxHashMap<(usize, u64, u64), Rc<Entry>>,
-    /// Counts the look-ups.
-    clock: u64,
+    registered_bytes: usize,
 }
 
 impl DmabufCache {
@@ -69,39 +70,45 @@ impl DmabufCache {
         let (address, name) =
             (buffer.address_on(device)?, (index, device.vendor(), allocation.ipc_id?));
         if !self.entries.contains_key(&name) {
-            self.make_room((index, btl), &addresses, device.dmabuf_cache_size());
+            // The driver has given the addresses of freed allocations to this one.
+            let is_stale = |it: &Entry| {
+                it.addresses.start < addresses.end && addresses.start < it.addresses.end
+            };
+            while self.evict_oldest((index, btl), is_stale) {}
+            while self.entries.len() >= MAX_ENTRIES && self.evict_oldest((index, btl), |_| true) {}
             let registration = device.export_dmabuf(allocation).and_then(|dmabuf| {
                 let key = btl.register_dmabuf(&dmabuf)?;
+                self.registered_bytes += addresses.len();
                 Some(Registration { key, start: dmabuf.address, _descriptor: dmabuf.descriptor })
             });
-            let entry = Entry { addresses, registration, last_used: Cell::new(0) };
+            let entry = Entry { addresses, registration, last_used: Cell::new(Instant::now()) };
             self.entries.insert(name, Rc::new(entry));
         }
-        let entry = &self.entries[&name];
-        self.clock += 1;
-        entry.last_used.set(self.clock);
+        let (entry, now) = (self.entries[&name].clone(), Instant::now());
+        entry.last_used.set(now);
+        let is_old =
+            |it: &Entry| it.registration.is_some() && now - it.last_used.get() > RECENT_USE;
+        while self.registered_bytes > device.dmabuf_cache_size()
+            && self.evict_oldest((index, btl), is_old)
+        {}
         let &Registration { key, start, .. } = entry.registration.as_ref()?;
-        Some((KeyAndOffset { key, offset: address - start }, entry.clone()))
+        Some((KeyAndOffset { key, offset: address - start }, entry))
     }
 
-    /// Drops the entries of freed allocations whose addresses the new one has, and then those that
-    /// have been idle longest, until the new one fits within `limit` bytes.
-    fn make_room(&mut self, (index, btl): (usize, &mut dyn Btl), new: &Range<usize>, limit: usize) {
-        let is_live = |it: &Entry| it.addresses.end <= new.start || new.end <= it.addresses.start;
-        let registered_len =
-            |it: &Entry| it.registration.as_ref().map_or(0, |_| it.addresses.len());
-        let mut total =
-            new.len() + self.entries.values().map(|it| registered_len(it)).sum::<usize>();
-        loop {
-            let is_full = total > limit || self.entries.len() >= MAX_ENTRIES;
-            let evictable = self.entries.iter().filter(|&(&(owner, ..), it)| {
-                owner == index && Rc::strong_count(it) == 1 && (is_full || !is_live(it))
-            });
-            let first = evictable.min_by_key(|(_, it)| (is_live(it), it.last_used.get()));
-            let Some((&name, entry)) = first else { return };
-            total -= registered_len(entry);
-            entry.registration.iter().for_each(|it| btl.deregister(it.key));
-            self.entries.remove(&name);
+    /// Drops the BTL's oldest entry that is `chosen` and idle, and returns whether there was one.
+    fn evict_oldest(
+        &mut self,
+        (index, btl): (usize, &mut dyn Btl),
+        chosen: impl Fn(&Entry) -> bool,
+    ) -> bool {
+        let idle =
+            self.entries.iter().filter(|(name, it)| name.0 == index && Rc::strong_count(it) == 1);
+        let oldest = idle.filter(|(_, it)| chosen(it)).min_by_key(|(_, it)| it.last_used.get());
+        let Some((&name, entry)) = oldest else { return false };
+        if let Some(registration) = &entry.registration {
+            self.registered_bytes -= entry.addresses.len();
+            btl.deregister(registration.key);
         }
+        self.entries.remove(&name).is_some()
     }
 }

@@ -162,6 +162,7 @@ impl RendezvousState {
 
     /// Drops the state, and returns its `long_receive_bytes`.
     #[inline(never)]
+    #[expect(clippy::boxed_local, reason = "freeing the box is what is kept out of line")]
     fn free(self: Box<Self>) -> usize {
         self.long_receive_bytes
     }

@@ -137,7 +137,11 @@ impl Pml {
     /// Exports a buffer on a device, if the peer is on this host.
     #[cold]
     fn export(&self, data: &Buffer, to: Peer, route: Route) -> Option<(IpcKey, Buffer)> {
-        let is_local = self.proc_table.host(to) == self.proc_table.host(self.proc_table.me());
+        let (table, me) = (&self.proc_table, self.proc_table.me());
+        let is_local = match (table.host(to), table.host(me)) {
+            ((job, host), (my_job, my_host)) if job == my_job => host == my_host,
+            _ => table.host_name(to) == table.host_name(me),
+        };
         (is_local && route.limits.copied_frame >= size_of::<IpcKey>()).then(|| data.export())?
     }
 

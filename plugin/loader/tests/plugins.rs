@@ -101,7 +101,7 @@ fn a_table_may_be_shorter_or_longer_than_this_release_has_it() {
 
 #[test]
 fn the_header_and_the_rust_types_have_one_layout() {
-    use convoy_plugin::abi::{Host, Limits, Parameter, Sink, Table};
+    use convoy_plugin::abi::{Dmabuf, Host, Limits, Parameter, Sink, Table};
     let mut source = EXAMPLE.to_owned();
     macro_rules! same {
         ($rust:ident $c:literal: $($field:ident)+) => {

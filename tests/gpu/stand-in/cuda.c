@@ -26,6 +26,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 
 int cuDevicePrimaryCtxRetain(struct context **context, int device) { return check_device(device) ?: (*context = &contexts[device], SUCCESS); }
 int cuCtxGetCurrent(struct context **context) { return *context = depth ? stack[depth - 1] : NULL, SUCCESS; }
+int cuCtxGetFlags(unsigned *flags) { IN_CONTEXT; return *flags = 0, SUCCESS; }
+int cuCtxSetFlags(unsigned flags) { IN_CONTEXT; return SUCCESS; }
 int cuCtxGetId(struct context *context, unsigned long long *id) { return (*id = context->id) ? SUCCESS : INVALID_CONTEXT; }
 int cuCtxPushCurrent_v2(struct context *context) { return context && context->id ? (stack[depth++] = context, SUCCESS) : INVALID_CONTEXT; }
 int cuCtxPopCurrent_v2(struct context **context) { return depth ? (*context = stack[--depth], SUCCESS) : INVALID_CONTEXT; }
@@ -43,8 +45,7 @@ int cuCtxCreate_v2(struct context **context, unsigned flags, int device) {
 
 int cuCtxDestroy_v2(struct context *context) {
     LOCKED;
-    for (struct allocation *it = allocations; it < allocations + allocation_count; it++)
-        if (it->kind != FREE && it->context == context) unmap_allocation(it);
+    empty_context(context);
     depth -= depth && stack[depth - 1] == context;
     return context->id = 0, SUCCESS;
 }

@@ -31,8 +31,9 @@ enum {
     SYSTEM_DRIVER_MISMATCH = 803,
 };
 enum { MAX_GPUS = 8, MAX_CONTEXTS = 16, MAX_ALLOCATIONS = 4096, QUERIES_UNTIL_DONE = 3 };
-/* An allocation begins this far into a page, as a small one of a real driver's may. */
-enum { MISALIGNMENT = 512 };
+/* An allocation begins inside a page, as a small one of a real driver's may. One of whole pages does not,
+ * so that it can adjoin the one before. */
+#define MISALIGNMENT(len) ((len) % getpagesize() ? 512 : 0)
 /* Real drivers have a limit too, of 2 GiB. */
 enum { MAX_PITCH = 1 << 20 };
 
@@ -136,20 +137,28 @@ static struct allocation *allocation_at(const char *address) {
     return it && it->start <= address && address < it->start + it->len ? it : NULL;
 }
 
+static char *reserve(size_t len) {
+    static char *next, *end;
+    size_t all = (size_t)1 << 40;
+    if (!next) next = mmap(NULL, all, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0), end = next + all;
+    REQUIRE(next != MAP_FAILED && len <= (size_t)(end - next));
+    return (next += len) - len;
+}
+
 /* Makes an allocation of a file's pages, and takes the file over. */
 static struct allocation *map_allocation(enum kind kind, struct context *context, int file, size_t len) {
-    size_t pages_len = (MISALIGNMENT + len + getpagesize() - 1) / getpagesize() * getpagesize();
+    size_t pages_len = (MISALIGNMENT(len) + len + getpagesize() - 1) / getpagesize() * getpagesize();
     struct allocation *it = allocations;
     while (it < allocations + allocation_count && (it->kind != FREE || it->pages_len < pages_len)) it++;
     if (it == allocations + allocation_count) {
         REQUIRE(++allocation_count <= MAX_ALLOCATIONS);
-        *it = (struct allocation){.pages = mmap(NULL, pages_len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), .pages_len = pages_len};
+        *it = (struct allocation){.pages = reserve(pages_len), .pages_len = pages_len};
     }
-    REQUIRE(it->pages != MAP_FAILED && (kind == IMPORTED || ftruncate(file, pages_len) == 0));
+    REQUIRE(kind == IMPORTED || ftruncate(file, pages_len) == 0);
     bool is_for_cpu = kind == MANAGED || kind == PINNED;
     char *shadow = mmap(is_for_cpu ? it->pages : NULL, it->pages_len, PROT_READ | PROT_WRITE, MAP_SHARED | (is_for_cpu ? MAP_FIXED : 0), file, 0);
     REQUIRE(shadow != MAP_FAILED);
-    *it = (struct allocation){kind, it->pages, it->pages + MISALIGNMENT, it->pages_len, len, shadow, file, context->device,
+    *it = (struct allocation){kind, it->pages, it->pages + MISALIGNMENT(len), it->pages_len, len, shadow, file, context->device,
                               .context = kind == POOL ? NULL : context, .id = ++last_id};
     return it;
 }
@@ -160,6 +169,11 @@ static void unmap_allocation(struct allocation *it) {
     mmap(it->pages, it->pages_len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     close(it->file);
     it->kind = FREE;
+}
+
+static void empty_context(struct context *context) {
+    for (struct allocation *it = allocations; it < allocations + allocation_count; it++)
+        if (it->kind != FREE && it->context == context) unmap_allocation(it);
 }
 
 static int allocate(enum kind kind, struct context *context, char **start, size_t len) {

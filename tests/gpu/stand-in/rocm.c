@@ -18,6 +18,8 @@ static int major_version(void) { return atoi(getenv("STAND_IN_HIP_VERSION") ?: "
 const char *hipGetErrorName(int status) { return error_name(status); }
 int hipRuntimeGetVersion(int *version) { return *version = major_version() * 10000000, SUCCESS; }
 
+int hipPeekAtLastError(void) { return last_error; }
+
 int hipGetLastError(void) {
     int status = last_error;
     return last_error = SUCCESS, status;
@@ -30,6 +32,7 @@ CALL(hipDeviceGetName, (char *name, int len, int of), describe_device(name, len,
 CALL(hipDeviceGetPCIBusId, (char *address, int len, int of), describe_device(address, len, of, false))
 CALL(hipGetDevice, (int *current), (*current = device, SUCCESS))
 CALL(hipSetDevice, (int next), check_device(next) ?: (device = next, SUCCESS))
+CALL(hipDeviceReset, (void), (empty_context(context), context->id = ++last_id, SUCCESS))
 CALL(hipDeviceSynchronize, (void), SUCCESS)
 
 CALL(hipMalloc, (char **start, size_t len), allocate(DEVICE, context, start, len))

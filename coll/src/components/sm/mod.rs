@@ -9,6 +9,7 @@
 //! only on the count of calls, on the call's length and operand size, and on what the ranks have
 //! told each other: the outcome of the set-up, and whether one of them uses a GPU.
 
+mod device;
 mod errors;
 mod exchange;
 #[cfg(test)]
@@ -175,7 +176,7 @@ impl Module for SmModule {
                 if queue.turns.current() == turn
                     && slots.memory.failure.get().is_none()
                     && resumable::serves(&team, slots, call)
-                    && !length.is_for_next_module(slots) =>
+                    && !length.may_be_on_device(slots) =>
             {
                 if let Ok(result) = queue.run_without_task(&team, slots, call, done.insert(0)) {
                     queue.end_turn(team.comm().engine());
@@ -198,9 +199,9 @@ enum Length {
 }
 
 impl Length {
-    /// Slots are host memory, and messages can go from one GPU straight to another.
+    /// Whether the ranks must [agree](device::is_in_call) before they use the slots.
     #[inline(always)]
-    fn is_for_next_module(self, slots: &SharedSlots) -> bool {
+    fn may_be_on_device(self, slots: &SharedSlots) -> bool {
         self == Self::Long && slots.has_rank_with_device()
     }
 }
@@ -332,16 +333,21 @@ impl Queue {
             self.slots.get_or_init(|| availability);
         }
         let slots = match self.slots.get() {
-            Some(Availability::Ready(slots)) if has_begun || !length.is_for_next_module(slots) => {
-                slots.memory.failure.get().map_or(Ok(slots), Err)
-            }
+            Some(Availability::Ready(slots)) => slots.memory.failure.get().map_or(Ok(slots), Err),
             Some(Availability::Failed(error)) => Err(error),
-            _ => {
+            Some(Availability::Unavailable) | None => {
                 self.turns.advance(engine);
                 return team.pass_to_next_module(DESCRIPTOR.name, call)?.await;
             }
         };
         let slots = slots.map_err(Error::clone).inspect_err(|_| self.turns.advance(engine))?;
+        if !has_begun && length.may_be_on_device(slots) {
+            let is_on_device = Box::pin(device::is_in_call(team, slots, call)).await;
+            if is_on_device.inspect_err(|_| self.turns.advance(engine))? {
+                self.turns.advance(engine);
+                return team.pass_to_next_module(DESCRIPTOR.name, call)?.await;
+            }
+        }
         let result = if resumable::serves(team, slots, call) {
             slots.wait(team, || resumable::resume(team, slots, call, &mut done)).await.flatten()
         } else {

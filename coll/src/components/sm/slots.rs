@@ -64,7 +64,7 @@ pub struct SharedBlocks {
     blocks: Box<[SharedBlock]>,
     /// The bytes of data in a slot.
     fragment_size: usize,
-    /// Whether some rank had used a GPU's memory before the set-up.
+    /// Whether some rank had loaded a GPU's driver before the set-up.
     began_with_device: bool,
     /// Set when a member fails during an operation, which leaves the ranks out of step for good.
     pub failure: OnceCell<Error>,
@@ -146,7 +146,7 @@ impl SharedSlots {
         }
         let each = size_of::<BlockAddress>();
         let addresses = Buffer::small(each * team.size());
-        let (location, has_device) = (engine.cpu_location(), engine.has_met_device_memory().into());
+        let (location, has_device) = (engine.cpu_location(), engine.has_gpu_driver().into());
         let send = Buffer::of_value(BlockAddress { offset, location, has_device });
         let call = Allgather { send, receive: Blocks::Uniform { whole: addresses.clone(), each } };
         team.clean_up_on_error(allgather::recursive_doubling(team, &call)).await?;
@@ -171,17 +171,18 @@ impl SharedSlots {
         Ok(Some(Self::new(memory, CombiningTree::new(&locations, me), me, team.size())))
     }
 
-    /// Whether some rank uses a GPU's memory. Ranks that ask between the same two rounds get the same
+    /// Whether some rank has loaded a GPU's driver. Ranks that ask between the same two rounds get the same
     /// answer, without waiting for each other.
     ///
-    /// A rank that begins to use one names a round so far ahead that no other can get there before
+    /// A rank that has just loaded one names a round so far ahead that no other can get there before
     /// this one has finished another round, and so has published its word. The word holds the
     /// complement of the earliest such round.
     pub fn has_rank_with_device(&self) -> bool {
         const LEAD: u64 = 3 * SLOTS_PER_RANK as u64;
         let word = self.memory.blocks[0].word(DEVICE_ROUND_OFFSET);
-        if self.memory.engine.has_met_device_memory() && word.load(Relaxed) == 0 {
-            word.fetch_max(!(self.round() + LEAD), Relaxed);
+        let mine = !(self.round() + LEAD);
+        if self.memory.engine.has_gpu_driver() && word.load(Relaxed) < mine {
+            word.fetch_max(mine, Relaxed);
         }
         self.memory.began_with_device || self.round() >= !word.load(Relaxed)
     }

@@ -67,7 +67,7 @@ pub const PLACEMENT: &[Row] = obeyed! {
     "| -membind" "POLICY" "Take memory from NUMA nodes: `firsttouch` (default), `bind:LIST` or `interleave:LIST`."
         |o, v| o.memory = parse_memory_policy(as_utf8(&v[0])?)?;
     "--gpus-per-rank | -gpus-per-proc" "N" "Let each rank see only the N GPUs nearest to its cores, or with `auto` all."
-        |o, v| o.gpus_per_rank = (v[0] != "auto").then(|| parse_positive(&v[0])).transpose()?;
+        |o, v| set_gpus_per_rank(o, &v[0])?;
     "-N --npernode" "N" "N ranks on each host."
         |o, v| set_per_host(o, PerHost::AtMost(parse_positive(&v[0])?));
     "--pernode" "" "One rank on each host."

@@ -144,6 +144,15 @@ pub fn set_per_host(options: &mut Options, per_host: PerHost) {
     change_policy(options, move |policy| policy.per_host = Some(per_host));
 }
 
+pub fn set_gpus_per_rank(options: &mut Options, value: &OsStr) -> Result<()> {
+    let count = (value != "auto").then(|| parse_positive(value)).transpose()?;
+    if !options.apps.is_empty() && options.gpus_per_rank != count {
+        return Err("it is for the whole job, so give it once, before the first program".into());
+    }
+    options.gpus_per_rank = count;
+    Ok(())
+}
+
 pub fn set_rankfile(options: &mut Options, path: &OsStr) {
     change_policy_with_value(options, PathBuf::from(path), |policy, path| {
         policy.rankfile = Some(path)

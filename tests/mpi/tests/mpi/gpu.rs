@@ -70,6 +70,8 @@ on_each_driver! {
     buffers_may_be_on_a_gpu_that_is_not_current
     threads_share_the_gpus
     a_send_can_be_cancelled
+    a_context_may_be_destroyed
+    blocks_may_adjoin_in_different_allocations
 }
 
 #[test]
@@ -80,6 +82,11 @@ fn every_call_within_a_host() {
 #[test]
 fn every_call_through_pinned_memory() {
     passes_on_one_driver(2, &format!("--mca accelerator_ipc 0 {EVERY_CALL}"));
+}
+
+#[test]
+fn every_call_with_nothing_cached() {
+    passes_on_one_driver(2, "--mca accelerator_scratch_cache_size 0 ./gpu_calls every_call 1100");
 }
 
 #[test]
@@ -157,10 +164,22 @@ fn kernels_agree_with_the_host() {
 }
 
 #[test]
-fn a_context_may_be_destroyed() {
-    let driver = drivers().into_iter().find(|driver| driver.contains("=cuda"));
-    let text = "mpiexec -n 2 ./gpu a_context_may_be_destroyed";
-    script(&driver.unwrap_or_else(|| stand_in("cuda")), text).run().passes(2);
+fn only_mappings_in_use_exceed_the_limit() {
+    passes_on_one_driver(
+        2,
+        "--mca accelerator_ipc_cache_size 0 ./gpu only_mappings_in_use_exceed_the_limit",
+    );
+}
+
+#[test]
+fn sums_on_the_host_keep_their_bits() {
+    passes_on_one_driver(4, "./gpu sums_on_the_host_keep_their_bits");
+}
+
+#[test]
+fn a_mistyped_component_is_refused() {
+    on_stand_in("mpiexec -n 1 --mca accelerator cuad ./gpu a_driver_may_be_loaded_late 2>&1 | grep -o 'no accel.*' || true")
+        .prints("no accelerator component \"cuad\"; the available ones are cuda, rocm, null, ze\n");
 }
 
 #[test]
@@ -233,6 +252,8 @@ fn mpiexec_shares_out_the_gpus_that_are_visible() {
     }
     on_stand_in("mpiexec -n 1 --gpus-per-rank 3 true")
         .ends(1, &["--gpus-per-rank 3 needs more GPUs on ", ": it has 2"]);
+    on_stand_in("mpiexec --gpus-per-rank 1 true : --gpus-per-rank 2 true")
+        .ends(1, &["for the whole job"]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use convoy_core::datatype::{self, Primitive};
 use convoy_core::op::Builtin;
 use convoy_core::osc::{Access, Operand, Update};
+use convoy_runtime::accelerator;
 
 use super::target::{
     CheckedTarget, Locator, access_out_of_line, check_fits, is_fast_path, locator, operand,
@@ -171,12 +172,15 @@ fn fetch_and_op(
     let primitive = datatype.named().or_else(unnamed);
     let primitive = primitive
         .ok_or_else(|| error!(Type, "MPI_Fetch_and_op takes only a predefined datatype"))?;
-    let (builtin, kernel) = (builtin_op(&op)?, op.0.reducer(datatype.get())?.kernel());
+    let (builtin, kernel) = (builtin_op(&op)?, op.0.kernel(datatype.get())?);
     let (datatype, win) = (&datatype, &win);
     // With `MPI_NO_OP` the origin is ignored, so it need not be valid.
     let origin_addr = if builtin == Builtin::NoOp { result_addr } else { origin_addr };
     let update = Update { op: builtin, primitive, kernel };
-    if origin_addr.is_real_address() && is_fast_path(result_addr, Count(1), datatype, win) {
+    if !accelerator::may_be_loaded()
+        && origin_addr.is_real_address()
+        && is_fast_path(result_addr, Count(1), datatype, win)
+    {
         fetch_and_update(
             update,
             (origin_addr, result_addr, None),

@@ -74,14 +74,13 @@ pub fn progress_for_pollers(mpi: Mpi) {
     mpi.progress_occasionally();
 }
 
-/// Whether the window is accessed by load and store, and the origin buffer is contiguous, on the
-/// host, and neither `MPI_BOTTOM` nor `MPI_IN_PLACE`. If so, the caller inlines the access. Otherwise it runs
-/// the same code through [`access_out_of_line`].
+/// Whether the window is accessed by load and store, and the origin buffer is contiguous and is
+/// neither `MPI_BOTTOM` nor `MPI_IN_PLACE`. If so, and if no GPU's driver is loaded, the caller inlines
+/// the access. Otherwise it runs the same code through [`access_out_of_line`].
 #[inline(always)]
 pub fn is_fast_path(memory: Memory, count: Count, datatype: &Datatype, win: &Win) -> bool {
     memory.is_real_address()
         && win.core.is_inlined()
-        && !accelerator::may_be_loaded()
         && datatype.is_committed()
         && usize::try_from(count.0).is_ok_and(|count| datatype.contiguous_offset(count).is_some())
 }
