@@ -32,7 +32,7 @@
       integer rank, ranks, ierror, requests(2), which, got, count
       integer status(MPI_STATUS_SIZE), absolute
       integer(MPI_ADDRESS_KIND) address(1)
-      volatile got
+      common /received/ got
       common /job/ rank, ranks
 
       requests(1) = MPI_REQUEST_NULL

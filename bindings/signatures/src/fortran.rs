@@ -108,7 +108,7 @@ pub struct Argument {
 }
 
 impl Argument {
-    /// Whether gfortran passes a hidden length for this argument, after all the visible arguments.
+    /// Whether the compiler passes a hidden length for this argument, after all the visible ones.
     pub fn has_hidden_length(&self) -> bool {
         matches!(self.role, Role::Text | Role::Arguments | Role::Commands | Role::ArgumentTable)
     }
@@ -160,13 +160,15 @@ impl<'a> Routine<'a> {
         }
     }
 
-    /// Returns the `bind(C)` name, without its prefix, of a routine that `mpi_f08` calls with C
-    /// descriptors. Routines that keep a buffer need one: through any other interface, gfortran
-    /// passes `a%x` or `s(:)(2:3)` as a copy that is freed when the call returns.
+    /// Whether a buffer is still in use after the call has returned.
+    pub fn keeps_buffer(&self) -> bool {
+        self.has_buffer() && self.passed_arguments().any(|argument| self.keeps_address(argument))
+    }
+
+    /// Returns the `bind(C)` name, without its prefix, of a routine of `mpi_f08` that has a buffer.
+    /// Under that name it takes the standard's descriptors.
     pub fn binding_label(&self) -> Option<String> {
-        let keeps_buffer = self.has_buffer()
-            && self.passed_arguments().any(|argument| self.keeps_address(argument));
-        self.f08_name().filter(|_| keeps_buffer).map(|_| format!("{}_cfi", self.function.name))
+        self.f08_name().filter(|_| self.has_buffer()).map(|_| format!("{}_cfi", self.function.name))
     }
 
     pub fn has_ierror(&self) -> bool {

@@ -1,21 +1,26 @@
-//! The two descriptors with which gfortran passes an array of assumed rank.
+//! The two descriptors with which an array of assumed rank is passed: the standard's, and
+//! gfortran's own, which it gives to any routine that is not `bind(C)`.
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
+use std::ops::RangeInclusive;
+
+use convoy_core::bail;
 
 use super::Ref;
 use crate::args::Memory;
 use crate::objects::staged::Section;
+use crate::{abi, entry};
 
 const MAX_DIMENSIONS: usize = 15;
 
 /// The head of gfortran's own array descriptor, since version 8. The dimensions
 /// follow it in memory.
 #[repr(C)]
-pub struct Descriptor {
-    pub first: Ref,
+struct Descriptor {
+    first: Ref,
     offset: isize,
-    pub size: usize,
+    size: usize,
     version: c_int,
     rank: u8,
     type_code: u8,
@@ -34,16 +39,31 @@ struct Dimension {
     upper: isize,
 }
 
-/// The head of a `CFI_cdesc_t`, which gfortran passes to a `bind(C)` routine. The dimensions
-/// follow it in memory.
+/// The head of a `CFI_cdesc_t`, which a `bind(C)` routine gets (Fortran 2018, section 18.5.3). The
+/// standard fixes the order of the first three members. gfortran and flang also agree on the rank,
+/// and on the dimensions, which follow the head in memory.
 #[repr(C)]
 struct CDescriptor {
     first: Ref,
     size: usize,
-    _version: c_int,
+    version: c_int,
     rank: u8,
-    _attribute_and_type: [u8; 3],
+    /// Compilers order and number these differently, but never have them all zero.
+    type_and_attribute: [u8; 3],
 }
+
+impl CDescriptor {
+    /// Whether flang made this. It is also false for gfortran's own descriptor read as this type:
+    /// that has an element's size in these bytes, which would have to exceed a terabyte.
+    #[inline]
+    fn is_flangs(&self) -> bool {
+        self.type_and_attribute != [0; 3] && FLANG_VERSIONS.contains(&self.version)
+    }
+}
+
+const GFORTRAN_VERSION: c_int = 1;
+/// flang's versions are dates, such as 20180515 and 20240719.
+const FLANG_VERSIONS: RangeInclusive<c_int> = 20180515..=20991231;
 
 #[repr(C)]
 struct CDimension {
@@ -61,9 +81,65 @@ pub struct DescriptorStorage {
     dimensions: [MaybeUninit<Dimension>; MAX_DIMENSIONS],
 }
 
-/// Converts a buffer's C descriptor to gfortran's own, in `storage`.
+/// Returns the descriptor that a routine's usual symbol takes in place of a C descriptor, or `None`
+/// if the compiler's layout is unknown.
+///
+/// A profiler that replaces the symbol expects the descriptor that its compiler gives to a routine
+/// without `bind(C)`. gfortran's is made in `storage`, and flang uses the same one everywhere.
 #[inline]
-pub unsafe fn from_c_descriptor(buffer: Ref, storage: &mut MaybeUninit<DescriptorStorage>) -> Ref {
+pub unsafe fn from_c_descriptor(
+    buffer: Ref,
+    storage: &mut MaybeUninit<DescriptorStorage>,
+) -> Option<Ref> {
+    // SAFETY: see the parent module.
+    let head = unsafe { buffer.value::<CDescriptor>() };
+    if head.version == GFORTRAN_VERSION {
+        // SAFETY: as above, and the layout is known.
+        return Some(unsafe { convert(buffer, storage) });
+    }
+    head.is_flangs().then_some(buffer)
+}
+
+/// Raises the error for a C descriptor whose layout is unknown.
+#[cold]
+pub unsafe fn refuse_descriptor(routine: &'static str, ierror: Ref) {
+    let code = entry::anytime(routine, || {
+        bail!(
+            Buffer,
+            "mpi_f08 cannot read this compiler's array descriptors; compile with gfortran or \
+             flang, or use the module mpi"
+        )
+    });
+    // SAFETY: see the parent module.
+    unsafe { ierror.set_ierror(code) }
+}
+
+/// Returns the address and the length of a string that has a C descriptor.
+pub unsafe fn text_of_c_descriptor(text: Ref) -> (Ref, usize) {
+    // SAFETY: see the parent module.
+    let CDescriptor { first, size, .. } = unsafe { text.value() };
+    (first, size)
+}
+
+/// Defines `MPI_Sizeof` for a variable that has this descriptor.
+macro_rules! sizeof {
+    ($descriptor:ty: $($name:ident)+) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(variable: Ref, size: Ref, ierror: Ref) {
+            // SAFETY: see the parent module.
+            unsafe {
+                size.set(variable.value::<$descriptor>().size as c_int);
+                ierror.set_ierror(abi::SUCCESS);
+            }
+        }
+    )+};
+}
+sizeof!(Descriptor: mpi_sizeof_ pmpi_sizeof_);
+sizeof!(CDescriptor: MPI_Sizeof_cfi PMPI_Sizeof_cfi);
+
+/// Converts a C descriptor to gfortran's own, in `storage`.
+#[inline]
+unsafe fn convert(buffer: Ref, storage: &mut MaybeUninit<DescriptorStorage>) -> Ref {
     let given = buffer.0.cast::<CDescriptor>();
     // SAFETY: see the parent module.
     let (&CDescriptor { first, size, rank, .. }, dimensions) = unsafe {
@@ -100,10 +176,25 @@ fn greatest_common_divisor(a: usize, b: usize) -> usize {
     if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
+/// Returns the address of a buffer's first element, with which every descriptor begins.
+#[inline]
+pub unsafe fn address(buffer: Ref) -> Memory {
+    // SAFETY: see the parent module.
+    unsafe { buffer.value::<Ref>() }.buffer()
+}
+
 /// Returns the address of a buffer's first element, and its section if the buffer is not
-/// contiguous.
+/// contiguous. The descriptor is gfortran's own or flang's.
 #[inline]
 pub unsafe fn address_and_section(buffer: Ref) -> (Memory, Option<Section>) {
+    let mut storage = MaybeUninit::uninit();
+    // SAFETY: see the parent module. No descriptor is shorter than a `CDescriptor`.
+    let buffer = unsafe {
+        match buffer.value::<CDescriptor>().is_flangs() {
+            true => convert(buffer, &mut storage),
+            false => buffer,
+        }
+    };
     let descriptor = buffer.0.cast::<Descriptor>();
     // SAFETY: see the parent module.
     let (&Descriptor { first, size, span, .. }, dimensions) = unsafe {

@@ -1,7 +1,8 @@
 //! The conversions of arguments for the Fortran entry points, which `#[mpi]` generates.
 //!
-//! The calling conventions are gfortran's. Every `unsafe` function here has the same requirement:
-//! each [`Ref`] is the argument that the standard has the program pass in that position.
+//! The calling conventions are those that gfortran and flang share. Every `unsafe` function here
+//! has the same requirement: each [`Ref`] is the argument that the standard has the program pass in
+//! that position.
 //!
 //! Each type that holds a converted argument has a method `pointer`, whose result is passed to the
 //! C function. If the argument is written, the type also has `store`, which copies the result back
@@ -20,7 +21,7 @@ mod text;
 
 use std::ffi::c_int;
 
-pub use descriptors::from_c_descriptor;
+pub use descriptors::{from_c_descriptor, refuse_descriptor, text_of_c_descriptor};
 pub use handles::{
     HandleOut, Handles, alltoallw_type_count, contents_type_count, degrees, is_root,
 };

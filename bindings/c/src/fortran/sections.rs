@@ -6,7 +6,7 @@ use convoy_core::datatype::{Constructor, Form};
 use convoy_core::{Result, ensure};
 
 use super::Ref;
-use super::descriptors::{Descriptor, address_and_section};
+use super::descriptors::{address, address_and_section};
 use crate::abi::{self, Handle};
 use crate::args::{Count, Memory};
 use crate::entry;
@@ -41,7 +41,7 @@ impl Sections {
     /// Returns the address of the buffer's first element, whether or not the buffer is contiguous.
     pub unsafe fn first_element(&self, buffer: Ref) -> Memory {
         // SAFETY: see the parent module.
-        unsafe { buffer.value::<Descriptor>() }.first.buffer()
+        unsafe { address(buffer) }
     }
 
     /// Returns the buffer's address, or fails if the buffer is not contiguous.
@@ -136,17 +136,3 @@ fn make_section_datatype(
     let whole = Datatype::derive(mpi, constructor, Form::Int).inspect(Datatype::commit)?;
     Ok(whole.handle())
 }
-
-macro_rules! sizeof {
-    ($($name:ident)+) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(variable: Ref, size: Ref, ierror: Ref) {
-            // SAFETY: see the parent module.
-            unsafe {
-                size.set(variable.value::<Descriptor>().size as c_int);
-                ierror.set_ierror(abi::SUCCESS);
-            }
-        }
-    )+};
-}
-sizeof!(mpi_sizeof_ pmpi_sizeof_);

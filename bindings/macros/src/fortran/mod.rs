@@ -13,7 +13,7 @@ mod signature;
 use std::ffi::CString;
 
 use self::shim::Shim;
-use self::signature::{Signature, argument_name};
+use self::signature::{Signature, argument_name, length};
 use convoy_signatures::Function;
 use convoy_signatures::fortran::{Argument, Module, Role, Routine};
 use proc_macro2::{Ident, Literal, TokenStream};
@@ -34,7 +34,7 @@ pub fn entry_points(function: &Function, c_signature: TokenStream) -> TokenStrea
         }
     }
     if function.is_open_mpi_extension() {
-        let name = format!("mpix_{}", function.name);
+        let name = format!("MPIX_{}", function.name);
         items.extend(symbols(&routine, &name, &shim, quote!(#[cfg(abi = "openmpi")])));
     }
     if let Some(name) = routine.f08_name().map(|name| format!("{prefix}{name}")) {
@@ -66,55 +66,72 @@ fn replaceable(symbol: &str) -> TokenStream {
     quote!(fortran::InterposableSymbol::new(#symbol))
 }
 
-/// Returns the public and the profiling symbol of a routine, as gfortran spells them.
-fn symbol_names(name: &str) -> [Ident; 2] {
-    ["", "p"].map(|prefix| format_ident!("{prefix}{}_", name.to_lowercase()))
+/// Returns the symbol of a routine that is not `bind(C)`, as compilers spell it on Linux.
+fn symbol_name(name: &str) -> Ident {
+    format_ident!("{}_", name.to_lowercase())
 }
 
-fn symbols(routine: &Routine, name: &str, shim: &Ident, condition: TokenStream) -> TokenStream {
+/// Generates one symbol. Its name says whether it is a profiling one.
+fn symbol(routine: &Routine, name: &str, shim: &Ident, condition: &TokenStream) -> TokenStream {
     let Signature { parameters, arguments, output } = Signature::for_routine(routine);
-    let entries = [quote!(C_SYMBOL.or::<Entry>(enter)), quote!(enter)];
-    let define = |(symbol, entry)| {
-        quote! {
-            #condition
-            #[unsafe(no_mangle)]
-            unsafe extern "C-unwind" fn #symbol(#parameters) #output {
-                unsafe { #shim(#(#arguments,)* #entry) }
-            }
+    let entry =
+        if name.starts_with('P') { quote!(enter) } else { quote!(C_SYMBOL.or::<Entry>(enter)) };
+    let symbol = symbol_name(name);
+    quote! {
+        #condition
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn #symbol(#parameters) #output {
+            unsafe { #shim(#(#arguments,)* #entry) }
         }
-    };
-    symbol_names(name).into_iter().zip(entries).map(define).collect()
+    }
 }
 
-/// Generates the `bind(C)` symbols, which take buffers as C descriptors (`CFI_cdesc_t`). Each
-/// converts those to gfortran's descriptors and calls the routine's usual symbol, since that is the
-/// one that a profiler written in Fortran replaces.
+/// Generates the public and the profiling symbol of a routine.
+fn symbols(routine: &Routine, name: &str, shim: &Ident, condition: TokenStream) -> TokenStream {
+    let define = |prefix| symbol(routine, &format!("{prefix}{name}"), shim, &condition);
+    ["", "P"].into_iter().map(define).collect()
+}
+
+/// Generates the `bind(C)` symbols, which take the standard's descriptors (`CFI_cdesc_t`). Each
+/// passes the call on to the routine's usual symbol, `name`, since that is the one that a profiler
+/// written in Fortran replaces.
 fn bind_c_symbols(routine: &Routine, label: &str, name: &str) -> TokenStream {
-    let Signature { parameters, arguments, .. } = Signature::for_routine(routine);
-    let buffers =
-        routine.passed_arguments().filter(|argument| matches!(argument.role, Role::Buffer(_)));
-    let buffers = buffers.map(|argument| argument_name(&argument.name));
-    let conversions = quote! {#(
-        let mut descriptor = ::std::mem::MaybeUninit::uninit();
-        let #buffers = fortran::from_c_descriptor(#buffers, &mut descriptor);
-    )*};
-    let [public, profiling] = symbol_names(name);
-    let symbol = replaceable(&public.to_string());
-    let targets = [
-        quote!({
-            static SYMBOL: fortran::InterposableSymbol = #symbol;
-            SYMBOL.or::<unsafe extern "C-unwind" fn(#parameters)>(#public)
-        }),
-        quote!(#profiling),
-    ];
-    let define = |(prefix, target): (&str, TokenStream)| {
-        let label = format_ident!("{prefix}{label}");
-        quote! {
-            #[unsafe(no_mangle)]
-            unsafe extern "C-unwind" fn #label(#parameters) {
-                unsafe { #conversions let target = #target; target(#(#arguments),*) }
-            }
+    let usual = Signature::for_routine(routine);
+    let Signature { parameters, arguments, .. } = Signature::for_bind_c(routine);
+    let (usual_parameters, usual_arguments) = (&usual.parameters, &usual.arguments);
+    let public_name = routine.function.public_name();
+    let convert = |argument: &Argument| {
+        let (given, length) = (argument_name(&argument.name), length(argument));
+        match argument.role {
+            Role::Buffer(_) => quote! {
+                let mut storage = ::std::mem::MaybeUninit::uninit();
+                let Some(#given) = fortran::from_c_descriptor(#given, &mut storage) else {
+                    return fortran::refuse_descriptor(#public_name, f_ierror);
+                };
+            },
+            Role::Text => quote!(let (#given, #length) = fortran::text_of_c_descriptor(#given);),
+            _ => quote!(),
         }
     };
-    ["MPI_", "PMPI_"].into_iter().zip(targets).map(define).collect()
+    let conversions = routine.passed_arguments().map(convert);
+    let [public, profiling] = ["", "P"].map(|prefix| symbol_name(&format!("{prefix}{name}")));
+    let [public_label, profiling_label] =
+        ["MPI_", "PMPI_"].map(|prefix| format_ident!("{prefix}{label}"));
+    let symbol = replaceable(&public.to_string());
+    quote! {
+        type Usual = unsafe extern "C-unwind" fn(#usual_parameters);
+        #[inline(never)]
+        unsafe extern "C-unwind" fn from_bind_c(#parameters usual: Usual) {
+            unsafe { #(#conversions)* usual(#(#usual_arguments),*) }
+        }
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn #public_label(#parameters) {
+            static SYMBOL: fortran::InterposableSymbol = #symbol;
+            unsafe { from_bind_c(#(#arguments,)* SYMBOL.or::<Usual>(#public)) }
+        }
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn #profiling_label(#parameters) {
+            unsafe { from_bind_c(#(#arguments,)* #profiling) }
+        }
+    }
 }

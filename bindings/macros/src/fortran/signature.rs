@@ -1,4 +1,4 @@
-//! The signature with which gfortran calls a routine.
+//! The signature with which Fortran calls a routine.
 
 use convoy_signatures::fortran::{Argument, Routine};
 use proc_macro2::{Ident, TokenStream};
@@ -14,11 +14,19 @@ pub struct Signature {
 
 impl Signature {
     pub fn for_routine(routine: &Routine) -> Self {
+        let strings = routine.passed_arguments().filter(|it| it.has_hidden_length());
+        Self::new(routine, strings.map(length).collect())
+    }
+
+    /// A `bind(C)` routine has no hidden lengths: each string comes with a descriptor.
+    pub fn for_bind_c(routine: &Routine) -> Self {
+        Self::new(routine, Vec::new())
+    }
+
+    fn new(routine: &Routine, lengths: Vec<Ident>) -> Self {
         let mut references: Vec<_> =
             routine.passed_arguments().map(|it| argument_name(&it.name)).collect();
         references.extend(routine.has_ierror().then(|| argument_name("ierror")));
-        let lengths: Vec<_> =
-            routine.passed_arguments().filter(|it| it.has_hidden_length()).map(length).collect();
         let output =
             routine.function.return_type.as_ref().map(|value| match value.ordinary.as_str() {
                 "double @" => quote!(-> f64),

@@ -200,7 +200,7 @@ fn the_library_has_each_routine_that_the_modules_declare() {
 
 #[test]
 fn without_a_compiler_the_build_says_so_and_goes_on() {
-    let script = r#"mkdir -p generated tree/include; touch generated/mpif.h
+    let script = r#"mkdir -p generated tree/include; touch generated/{mpif.h,convoy_modules.F90}
         FC=absent "$REPOSITORY/bindings/fortran/install" generated tree | grep -c 'Not building the Fortran'"#;
     Script::new(script).run().prints("1\n");
 }

@@ -24,6 +24,7 @@ mod exports;
 mod faults;
 mod files;
 mod fortran;
+mod fortran_compilers;
 mod functions;
 mod gpu;
 mod growth;

@@ -2,7 +2,8 @@
 //! `bindings/fortran`. The modules hold only interfaces: the routines are in the library.
 //!
 //! Every declaration names its kind, since a flag such as `-fdefault-real-8` changes the default
-//! kinds.
+//! kinds. The sources are the same for all compilers, and are installed, so that `mpifort` can
+//! compile them for any that it meets.
 
 use std::collections::BTreeMap;
 
@@ -32,6 +33,7 @@ pub fn files(target: &Target, functions: &[Function]) -> [(&'static str, String)
     let routines: Vec<_> = functions.iter().filter_map(Routine::from_function).collect();
     let for_each_handle = |text: &str| HANDLES.map(|kind| text.replace("@KIND@", kind)).concat();
     let modules = [
+        template!("compilers.f90.in"),
         template!("mpi_types.f90.in"),
         template!("mpi.f90.in"),
         template!("mpi_f08.f90.in"),
@@ -47,7 +49,7 @@ pub fn files(target: &Target, functions: &[Function]) -> [(&'static str, String)
     let header = template!("mpif.h.in").replace("@CONSTANTS@\n", &constants(target, Module::Mpi));
     [
         ("mpif.h", fill_shared_placeholders(target, &header)),
-        ("modules.f90", fill_shared_placeholders(target, &modules)),
+        ("convoy_modules.F90", fill_shared_placeholders(target, &modules)),
     ]
 }
 
@@ -156,10 +158,14 @@ fn interface(routine: &Routine, prefix: &str, name: &str, module: Module) -> Str
             Some("double @") => ("real(8) function", "function"),
             Some(_) => ("integer(8) function", "function"),
         };
-    let (names, lines) = (names.join(", "), lines.join("\n      "));
-    let label = routine.binding_label().filter(|_| module == Module::F08);
-    let binding =
-        label.map(|label| format!(" bind(C, name='{prefix}{label}')")).unwrap_or_default();
+    // A line may have only 132 characters.
+    let names = Vec::from_iter(names.chunks(4).map(|names| names.join(", "))).join(", &\n        ");
+    let lines = lines.join("\n      ");
+    let binding = match routine.binding_label().filter(|_| module == Module::F08) {
+        Some(label) if routine.keeps_buffer() => format!(" bind(C, name='{prefix}{label}')"),
+        Some(label) => format!(" BIND_BLOCKING('{prefix}{label}')"),
+        None => String::new(),
+    };
     format!(
         "    {opening} {prefix}{name}({names}){binding}\n      import\n      {lines}\n    end {closing}\n"
     )
@@ -174,9 +180,7 @@ fn declaration(routine: &Routine, argument: &Argument, module: Module) -> String
     let target = if outlasts_call { ", target" } else { "" };
     let (type_name, shape) = match role {
         Role::Buffer(_) | Role::Pointer | Role::DetachedAddress if !is_f08 => {
-            return format!(
-                "!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n      type(*){target} :: {name}(*)"
-            );
+            return format!("ANY_BUFFER {name}\n      type(*){target} :: {name}(*)");
         }
         Role::Callback(_) if !is_f08 => return format!("external :: {name}"),
         Role::Callback(interface) => return format!("procedure({interface}) :: {name}"),

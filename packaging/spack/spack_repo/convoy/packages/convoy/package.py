@@ -22,7 +22,7 @@ class Convoy(MakefilePackage):
     version("main", branch="main")
 
     variant("abis", default=True, description="Libraries for binaries built with MPICH or Open MPI")
-    variant("fortran", default=True, description="The Fortran bindings, which need gfortran")
+    variant("fortran", default=True, description="The Fortran bindings, for gfortran or flang")
     variant("ofi", default=False, description="The plugin for EFA, Slingshot and Omni-Path")
     variant("verbs", default=False, description="The plugin for InfiniBand and RoCE")
 

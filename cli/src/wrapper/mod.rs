@@ -1,5 +1,7 @@
 //! The compiler wrappers: mpicc, mpicxx and mpifort.
 
+mod modules;
+
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -9,10 +11,9 @@ use std::process::Command;
 use convoy_abi::{Abi, standard};
 use convoy_launcher::{Result, install_prefix, own_path, shell};
 
+use self::modules::{Compiler, Modules};
 use crate::output::{VERSION, print_line};
 
-/// The static library that holds the code of the Fortran modules.
-const FORTRAN_MODULES_LIBRARY: &str = "convoy_fortran";
 /// The file in which an installation may name the ABI that its wrappers compile for. The Python
 /// wheel names the ABI that mpi4py uses.
 const DEFAULT_ABI_FILE: &str = "etc/convoy-wrapper-abi";
@@ -28,12 +29,13 @@ pub enum Language {
 }
 
 impl Language {
-    /// Returns the suffix of the variables that name the compiler, and the default compiler.
-    fn compiler(self) -> (&'static str, &'static str) {
+    /// Returns the suffix of the variables that name the compiler, and the default compilers in
+    /// order of preference.
+    fn compilers(self) -> (&'static str, &'static [&'static str]) {
         match self {
-            Self::C => ("CC", "cc"),
-            Self::Cxx => ("CXX", "c++"),
-            Self::Fortran => ("FC", "gfortran"),
+            Self::C => ("CC", &["cc"]),
+            Self::Cxx => ("CXX", &["c++"]),
+            Self::Fortran => ("FC", &["gfortran", "flang", "flang-new"]),
         }
     }
 }
@@ -114,8 +116,8 @@ impl AbiPaths {
         if self.is_foreign_abi() { format!("convoy_{}", self.abi.name) } else { "mpi_abi".into() }
     }
 
-    fn link_flags(&self, libraries: &[String]) -> Vec<OsString> {
-        let mut flags = vec![flag_with_value("-L", &self.lib)];
+    fn link_flags(&self, directories: &[PathBuf], libraries: &[String]) -> Vec<OsString> {
+        let mut flags = Vec::from_iter(directories.iter().map(|it| flag_with_value("-L", it)));
         // `-Wl,` would split the path at a comma.
         if self.run_path.as_os_str().as_bytes().contains(&b',') {
             flags.extend(["-Xlinker".into(), flag_with_value("-rpath=", &self.run_path)]);
@@ -155,17 +157,32 @@ pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
     let Options { abi, compiler: chosen, query, compiler_arguments } = Options::parse(arguments);
     let (paths, compiler) = (AbiPaths::choose(abi)?, compiler(language, chosen)?);
     let AbiPaths { include, lib, .. } = &paths;
-    let (mut compile, mut libraries) =
-        (vec![flag_with_value("-I", include)], vec![paths.library()]);
+    let (mut includes, mut directories) = (vec![include.clone()], vec![lib.clone()]);
+    let (mut options, mut libraries) = (Vec::new(), vec![paths.library()]);
+
+    // `mpicc -v` has nothing to link, and a library alone would make the compiler try.
+    let is_input = |word: &OsString| word == "-" || !word.as_bytes().starts_with(b"-");
+    let has_input = compiler_arguments.iter().any(is_input);
+    let links = (query.is_some() || has_input)
+        && !compiler_arguments.iter().any(|word| NO_LINK_FLAGS.iter().any(|flag| word == flag));
+
     if let Language::Fortran = language {
         if !include.join("mpif.h").exists() {
             return Err("this Convoy was built with FORTRAN=no; build it again without that".into());
         }
-        // With mpif.h, a program passes buffers of several types to one routine.
-        compile.push("-fallow-argument-mismatch".into());
-        if lib.join(format!("lib{FORTRAN_MODULES_LIBRARY}.a")).exists() {
-            libraries.insert(0, FORTRAN_MODULES_LIBRARY.into());
+        let needs_flags = match query.as_deref() {
+            None => has_input,
+            Some(query) => !["command", "abi", "version"].contains(&query),
+        };
+        let compiler = needs_flags.then(|| Compiler::identify(&compiler)).flatten();
+        if compiler.as_ref().is_some_and(Compiler::is_gfortran) {
+            // With mpif.h, a program passes buffers of several types to one routine.
+            options.push("-fallow-argument-mismatch".into());
         }
+        let Modules { cache, library } = Modules::choose(compiler.as_ref(), include);
+        includes.splice(..0, cache.clone());
+        directories.extend(cache);
+        libraries.splice(..0, library.map(String::from));
         if query.is_none() && compiler_arguments.iter().any(|word| word == INTEGER_8_FLAG) {
             eprintln!(
                 "mpifort: warning: MPI's integers and logicals keep 4 bytes under {INTEGER_8_FLAG}, \
@@ -173,12 +190,10 @@ pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
             );
         }
     }
-    let link = paths.link_flags(&libraries);
+    let compile =
+        Vec::from_iter(includes.iter().map(|it| flag_with_value("-I", it)).chain(options));
+    let link = paths.link_flags(&directories, &libraries);
 
-    // `mpicc -v` has nothing to link, and a library alone would make the compiler try.
-    let is_input = |word: &OsString| word == "-" || !word.as_bytes().starts_with(b"-");
-    let links = (query.is_some() || compiler_arguments.iter().any(is_input))
-        && !compiler_arguments.iter().any(|word| NO_LINK_FLAGS.iter().any(|flag| word == flag));
     // Convoy's include directory comes first, so that another MPI's mpi.h in the user's directories
     // is not found.
     let compile_command = [&compiler[..], &compile, &compiler_arguments].concat();
@@ -195,7 +210,7 @@ pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
     match query.as_deref() {
         None => {
             let cause = Command::new(&full_command[0]).args(&full_command[1..]).exec();
-            let (program, variable) = (full_command[0].display(), language.compiler().0);
+            let (program, variable) = (full_command[0].display(), language.compilers().0);
             Err(format!(
                 "cannot run {program}: {cause}; install it, or name a compiler in CONVOY_{variable}"
             ))
@@ -205,8 +220,8 @@ pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
         Some("compile") => print_quoted(&compile),
         Some("link") => print_quoted(&link),
         Some("command") => print_quoted(&compiler),
-        Some("incdirs") => print_quoted(&[include.into()]),
-        Some("libdirs") => print_quoted(&[lib.into()]),
+        Some("incdirs") => print_quoted(&includes),
+        Some("libdirs") => print_quoted(&directories),
         Some("libs") => print_line(libraries.join(" ")),
         Some("abi") => print_line(paths.abi.name),
         Some("version") => print_line(format!("Convoy {VERSION}")),
@@ -215,7 +230,7 @@ pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
 }
 
 fn compiler(language: Language, chosen: Option<String>) -> Result<Vec<OsString>> {
-    let (suffix, default) = language.compiler();
+    let (suffix, defaults) = language.compilers();
     let from_variable = |prefix| std::env::var(format!("{prefix}_{suffix}")).ok();
     let named = ["CONVOY", "OMPI", "MPICH"].into_iter().filter_map(from_variable);
     for command in chosen.into_iter().chain(named) {
@@ -224,7 +239,9 @@ fn compiler(language: Language, chosen: Option<String>) -> Result<Vec<OsString>>
             return Ok(words.into_iter().map(Into::into).collect());
         }
     }
-    Ok(vec![default.into()])
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_installed = |name: &&&str| std::env::split_paths(&path).any(|it| it.join(name).exists());
+    Ok(vec![defaults.iter().find(is_installed).unwrap_or(&defaults[0]).into()])
 }
 
 fn flag_with_value(flag: &str, value: impl AsRef<OsStr>) -> OsString {
@@ -232,8 +249,8 @@ fn flag_with_value(flag: &str, value: impl AsRef<OsStr>) -> OsString {
 }
 
 /// Prints words for a shell to read. CMake wants a path quoted after its flag, in double quotes.
-fn print_quoted(words: &[OsString]) -> Result<u8> {
-    let quote = |word: &OsString| {
+fn print_quoted(words: &[impl AsRef<OsStr>]) -> Result<u8> {
+    let quote = |word: &OsStr| {
         let (quoted, bytes) = (shell::quote(word), word.as_bytes());
         if quoted == *word || bytes.iter().any(|byte| b"\"$`\\!".contains(byte)) {
             return quoted.as_bytes().to_vec();
@@ -242,5 +259,5 @@ fn print_quoted(words: &[OsString]) -> Result<u8> {
         let flag = flags.into_iter().find(|flag| bytes.starts_with(flag)).unwrap_or_default();
         [flag, b"\"", &bytes[flag.len()..], b"\""].concat()
     };
-    print_line(words.iter().map(quote).collect::<Vec<_>>().join(&b' '))
+    print_line(words.iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(&b' '))
 }
