@@ -59,7 +59,23 @@ pub fn is_mpi_library(file_name: &str) -> bool {
         && words.next().is_none_or(|word| variants.contains(&word))
 }
 
+/// The kinds of handles that C and Fortran share.
+pub const HANDLES: [&str; 11] = [
+    "Comm",
+    "Datatype",
+    "Errhandler",
+    "File",
+    "Group",
+    "Info",
+    "Message",
+    "Op",
+    "Request",
+    "Session",
+    "Win",
+];
+
 /// A constant as the header declares it.
+#[derive(Clone, Copy)]
 pub struct Constant {
     /// The name without `MPI_`.
     pub name: &'static str,
@@ -72,6 +88,11 @@ impl Constant {
     /// begin.
     pub fn full_name(&self) -> String {
         format!("MPI_{}", self.name.replace("TWO_", "2"))
+    }
+
+    /// Whether this is a handle of a kind that Fortran has too.
+    pub fn is_handle(&self) -> bool {
+        self.c_type.strip_prefix("MPI_").is_some_and(|kind| HANDLES.contains(&kind))
     }
 }
 
@@ -167,7 +188,7 @@ macro_rules! status_accessors {
 }
 use status_accessors;
 
-/// The addresses of the variables in common blocks that Fortran passes for its special constants.
+/// The addresses of the variables that Fortran passes for its special constants.
 pub struct Sentinels {
     pub bottom: *const u8,
     pub in_place: *const u8,

@@ -3,6 +3,7 @@
 //! The `#[mpi]` attribute makes the Fortran entry points from this description, and the generator
 //! makes the modules.
 
+pub use convoy_abi::HANDLES;
 use quote::ToTokens;
 
 use crate::{Function, Parameter};
@@ -17,20 +18,6 @@ const WITH_INTEGER_ADDRESSES: [&str; 10] = [
 /// The other functions of MPI-1 that `mpi_f08` lacks.
 const OBSOLETE: [&str; 5] =
     ["Attr_delete", "Errhandler_create", "Errhandler_get", "Errhandler_set", "Keyval_free"];
-
-pub const HANDLES: [&str; 11] = [
-    "Comm",
-    "Datatype",
-    "Errhandler",
-    "File",
-    "Group",
-    "Info",
-    "Message",
-    "Op",
-    "Request",
-    "Session",
-    "Win",
-];
 
 /// The Fortran interface through which a routine is called.
 #[derive(Clone, Copy, PartialEq, Eq)]

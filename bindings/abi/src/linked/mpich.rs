@@ -28,6 +28,32 @@ pub const SENTINELS: Sentinels = Sentinels {
     argvs_null: address_in_block(&raw const mpiprivc_, 0),
 };
 
+/// Exports a variable, and evaluates to its address.
+macro_rules! sentinel {
+    ($name:ident: $type:ty) => {{
+        // SAFETY: the variable holds only integers or characters.
+        #[unsafe(no_mangle)]
+        static mut $name: $type = unsafe { std::mem::zeroed() };
+        (&raw const $name).cast()
+    }};
+}
+
+/// MPICH's own `mpi_f08` has a variable for each special constant, and no common block.
+const F08_SENTINELS: Sentinels = Sentinels {
+    bottom: sentinel!(MPIR_F08_MPI_BOTTOM: i32),
+    in_place: sentinel!(MPIR_F08_MPI_IN_PLACE: i32),
+    buffer_automatic: sentinel!(__mpi_f08_link_constants_MOD_mpi_buffer_automatic: i32),
+    status_ignore: sentinel!(MPIR_F08_MPI_STATUS_IGNORE_OBJ: [i32; 5]),
+    statuses_ignore: sentinel!(MPIR_F08_MPI_STATUSES_IGNORE_OBJ: [i32; 5]),
+    errcodes_ignore: sentinel!(__mpi_f08_link_constants_MOD_mpi_errcodes_ignore: i32),
+    unweighted: sentinel!(__mpi_f08_link_constants_MOD_mpi_unweighted: i32),
+    weights_empty: sentinel!(__mpi_f08_link_constants_MOD_mpi_weights_empty: i32),
+    argv_null: sentinel!(__mpi_f08_link_constants_MOD_mpi_argv_null: u8),
+    argvs_null: sentinel!(__mpi_f08_link_constants_MOD_mpi_argvs_null: u8),
+};
+
+pub const ALL_SENTINELS: &[Sentinels] = &[SENTINELS, F08_SENTINELS];
+
 convoy_abi::status_sentinels_for_c!();
 
 // Profilers that wrap the Fortran routines recognise the special constants through these variables.

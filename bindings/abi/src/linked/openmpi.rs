@@ -67,6 +67,8 @@ pub const SENTINELS: Sentinels = Sentinels {
     argvs_null: address_in_block(&raw const mpi_fortran_argvs_null_, 0),
 };
 
+pub const ALL_SENTINELS: &[Sentinels] = &[SENTINELS];
+
 convoy_abi::status_sentinels_for_c!();
 
 pub const BOUND_MARKERS: Option<[Handle; 2]> = Some([LB, UB]);

@@ -19,4 +19,6 @@ pub const SENTINELS: Sentinels = Sentinels {
     argvs_null: address_in_block(&raw const convoy_text_sentinels_, 1),
 };
 
+pub const ALL_SENTINELS: &[Sentinels] = &[SENTINELS];
+
 convoy_abi::status_sentinels_for_c!();

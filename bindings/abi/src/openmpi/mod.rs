@@ -4,7 +4,7 @@
 
 mod objects;
 
-pub use objects::PREDEFINED;
+pub use objects::{PREDEFINED, fortran_handles};
 
 use crate::Abi;
 

@@ -1,5 +1,7 @@
 //! Open MPI's predefined objects, whose addresses are its handles.
 
+use crate::Constant;
+
 /// Calls the macro `$then` with, for each kind of handle, its C type, its null handle, the size of
 /// its objects, and those objects in the order of their Fortran integers.
 #[macro_export]
@@ -87,3 +89,11 @@ macro_rules! list {
     };
 }
 openmpi_objects!(list);
+
+/// Lists each predefined handle, with its Fortran integer as its value, and its object's symbol.
+pub fn fortran_handles() -> impl Iterator<Item = (Constant, &'static str)> {
+    PREDEFINED.iter().flat_map(|&Objects { c_type, handles }| {
+        let numbered = (0..).zip(handles);
+        numbered.map(move |(value, &(name, symbol))| (Constant { name, c_type, value }, symbol))
+    })
+}

@@ -40,8 +40,8 @@ macro_rules! conversion_functions {
             unsafe { ierror.set_ierror(abi::ERR_CONVERSION) }
         })+
 
-        pub fn null_conversions() -> [*const u8; 2] {
-            [$($name as *const u8),+]
+        pub fn is_null_conversion(subroutine: *const u8) -> bool {
+            [$($name as *const u8),+].contains(&subroutine)
         }
     };
 }
@@ -52,4 +52,24 @@ copy_functions!(():
     mpi_null_copy_fn_ mpi_comm_null_copy_fn_ mpi_type_null_copy_fn_ mpi_win_null_copy_fn_);
 delete_functions!(
     mpi_null_delete_fn_ mpi_comm_null_delete_fn_ mpi_type_null_delete_fn_ mpi_win_null_delete_fn_);
+#[cfg(abi = "standard")]
 conversion_functions!(mpi_conversion_fn_null_ mpi_conversion_fn_null_c_);
+
+// In the `mpi_f08` of MPICH and of Open MPI they are module procedures.
+#[cfg(not(abi = "standard"))]
+const _: () = {
+    copy_functions!(isize:
+        __mpi_f08_callbacks_MOD_mpi_comm_dup_fn __mpi_f08_callbacks_MOD_mpi_type_dup_fn
+        __mpi_f08_callbacks_MOD_mpi_win_dup_fn);
+    copy_functions!(():
+        __mpi_f08_callbacks_MOD_mpi_comm_null_copy_fn __mpi_f08_callbacks_MOD_mpi_type_null_copy_fn
+        __mpi_f08_callbacks_MOD_mpi_win_null_copy_fn);
+    delete_functions!(
+        __mpi_f08_callbacks_MOD_mpi_comm_null_delete_fn
+        __mpi_f08_callbacks_MOD_mpi_type_null_delete_fn
+        __mpi_f08_callbacks_MOD_mpi_win_null_delete_fn);
+};
+#[cfg(not(abi = "standard"))]
+conversion_functions!(
+    mpi_conversion_fn_null_ mpi_conversion_fn_null_c_ __mpi_f08_callbacks_MOD_mpi_conversion_fn_null
+    __mpi_f08_callbacks_MOD_mpi_conversion_fn_null_c);

@@ -14,13 +14,14 @@ mod descriptors;
 mod handles;
 mod integers;
 #[cfg(not(abi = "standard"))]
-mod modules;
+mod peers;
 mod replaceable;
 mod sections;
 mod text;
 
 use std::ffi::c_int;
 
+use convoy_abi::Sentinels;
 pub use descriptors::{from_c_descriptor, refuse_descriptor, text_of_c_descriptor};
 pub use handles::{
     HandleOut, Handles, alltoallw_type_count, contents_type_count, degrees, is_root,
@@ -30,7 +31,7 @@ pub use replaceable::InterposableSymbol;
 pub use sections::with_sections;
 pub use text::{ArgvTable, StringArray, Text, TextOut};
 
-use crate::abi::{self, Handle, SENTINELS};
+use crate::abi::{self, Handle};
 use crate::args::Memory;
 use crate::objects::Kind;
 
@@ -92,58 +93,67 @@ impl Ref {
         }
     }
 
-    /// Returns the address to compare with `SENTINELS`, the addresses of Fortran's special
-    /// constants such as `MPI_IN_PLACE`.
+    /// Returns C's constant if this is the address of one of Fortran's special constants, such as
+    /// `MPI_IN_PLACE`. `constants` pairs the addresses that may be passed here with C's values.
     #[inline(always)]
-    fn as_sentinel(self) -> *const u8 {
-        blocks::translate_to_our_copy(self.0)
-    }
-
-    /// Returns C's constant if this is the address of one of Fortran's special constants, and
-    /// otherwise this address.
-    #[inline(always)]
-    fn translate_sentinel<const N: usize>(self, constants: [(*const u8, usize); N]) -> Self {
-        let address = self.as_sentinel();
-        let found = constants.into_iter().find(|&(sentinel, _)| sentinel == address);
-        found.map_or(self, |(_, constant)| Self(std::ptr::without_provenance_mut(constant)))
+    fn sentinel<const N: usize>(
+        self,
+        constants: impl Fn(&Sentinels) -> [(*const u8, usize); N],
+    ) -> Option<Self> {
+        let address = blocks::translate_to_our_copy(self.0);
+        for sentinels in abi::ALL_SENTINELS {
+            for (sentinel, constant) in constants(sentinels) {
+                if sentinel == address {
+                    return Some(Self(std::ptr::without_provenance_mut(constant)));
+                }
+            }
+        }
+        None
     }
 
     #[inline]
     pub fn buffer(self) -> Memory {
-        let constants = [
-            (SENTINELS.in_place, abi::IN_PLACE),
-            (SENTINELS.bottom, abi::BOTTOM),
-            (SENTINELS.buffer_automatic, abi::BUFFER_AUTOMATIC),
-        ];
-        Memory(self.translate_sentinel(constants).0)
+        let constant = self.sentinel(|it| {
+            [
+                (it.in_place, abi::IN_PLACE),
+                (it.bottom, abi::BOTTOM),
+                (it.buffer_automatic, abi::BUFFER_AUTOMATIC),
+            ]
+        });
+        Memory(constant.unwrap_or(self).0)
     }
 
     #[inline]
     pub unsafe fn status<P>(self) -> P {
-        let ignored = [SENTINELS.status_ignore, SENTINELS.statuses_ignore];
+        let ignored = self.sentinel(|it| {
+            [(it.status_ignore, abi::STATUS_IGNORE), (it.statuses_ignore, abi::STATUS_IGNORE)]
+        });
         // SAFETY: a status is laid out as in C.
-        unsafe { self.translate_sentinel(ignored.map(|it| (it, abi::STATUS_IGNORE))).pointer() }
+        unsafe { ignored.unwrap_or(self).pointer() }
     }
 
     pub fn weights(self) -> *mut c_int {
-        let constants = [
-            (SENTINELS.unweighted, abi::UNWEIGHTED),
-            (SENTINELS.weights_empty, abi::WEIGHTS_EMPTY),
-        ];
-        self.translate_sentinel(constants).0.cast()
+        let constant = self.sentinel(|it| {
+            [(it.unweighted, abi::UNWEIGHTED), (it.weights_empty, abi::WEIGHTS_EMPTY)]
+        });
+        constant.unwrap_or(self).0.cast()
     }
 
     pub fn error_codes(self) -> *mut c_int {
-        self.translate_sentinel([(SENTINELS.errcodes_ignore, abi::ERRCODES_IGNORE)]).0.cast()
+        self.sentinel(|it| [(it.errcodes_ignore, abi::ERRCODES_IGNORE)]).unwrap_or(self).0.cast()
+    }
+
+    /// Whether this is `MPI_ARGV_NULL` or `MPI_ARGVS_NULL`.
+    fn is_null_argv(self) -> bool {
+        self.sentinel(|it| [(it.argv_null, 0), (it.argvs_null, 0)]).is_some()
     }
 
     /// Casts a subroutine to a C function type. The C function knows from the caller's language how
     /// to call it.
     pub unsafe fn callback<P>(self) -> P {
+        let is_null = callbacks::is_null_conversion(self.0);
         // SAFETY: the type is an optional function.
-        unsafe {
-            self.translate_sentinel(callbacks::null_conversions().map(|it| (it, 0))).pointer()
-        }
+        unsafe { if is_null { Self(std::ptr::null_mut()) } else { self }.pointer() }
     }
 }
 
@@ -159,9 +169,13 @@ sync_reg! {
     mpi_f_sync_reg_ pmpi_f_sync_reg_ mpi_f_sync_reg_f08ts_ pmpi_f_sync_reg_f08ts_
     MPI_F_sync_reg_cfi PMPI_F_sync_reg_cfi
 }
+#[cfg(abi = "mpich")]
+sync_reg!(pmpir_f_sync_reg_f08ts_);
+#[cfg(abi = "openmpi")]
+sync_reg!(mpi_f_sync_reg_f08_ pmpi_f_sync_reg_f08_);
 
-/// Defines the conversions of statuses for `mpif.h`. The modules have their own. A status has the
-/// same layout in all interfaces.
+/// Defines conversions of statuses, for `mpif.h` and the other MPIs' modules. Convoy's modules have
+/// their own. A status has the same layout in all interfaces.
 macro_rules! status_conversions {
     ($($name:ident)+) => {$(
         #[unsafe(no_mangle)]
@@ -175,3 +189,12 @@ macro_rules! status_conversions {
     )+};
 }
 status_conversions!(mpi_status_f2f08_ pmpi_status_f2f08_ mpi_status_f082f_ pmpi_status_f082f_);
+#[cfg(abi = "mpich")]
+status_conversions! {
+    __mpi_f08_types_MOD_mpi_status_f2f08 __mpi_f08_types_MOD_pmpi_status_f2f08
+    __mpi_f08_types_MOD_mpi_status_f082f __mpi_f08_types_MOD_pmpi_status_f082f
+}
+#[cfg(abi = "openmpi")]
+status_conversions! {
+    mpi_status_f2f08_f08_ pmpi_status_f2f08_f08_ mpi_status_f082f_f08_ pmpi_status_f082f_f08_
+}

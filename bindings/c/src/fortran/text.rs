@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::ptr;
 
 use super::Ref;
-use crate::abi::{self, SENTINELS};
+use crate::abi;
 use crate::args::Memory;
 
 /// A string that the call reads, with C's terminator.
@@ -92,7 +92,7 @@ impl StringArray {
     }
 
     pub unsafe fn arguments(array: Ref, length: usize, is_read: bool) -> Self {
-        if !is_read || SENTINELS.argv_null == array.as_sentinel() {
+        if !is_read || array.is_null_argv() {
             return Self::new(std::iter::empty());
         }
         // SAFETY: see the parent module.
@@ -117,7 +117,7 @@ pub struct ArgvTable {
 
 impl ArgvTable {
     pub unsafe fn from_fortran(array: Ref, length: usize, count: usize) -> Self {
-        let row = |at: usize| match SENTINELS.argvs_null == array.as_sentinel() {
+        let row = |at: usize| match array.is_null_argv() {
             true => StringArray::new(std::iter::empty()),
             // SAFETY: see the parent module.
             false => unsafe {

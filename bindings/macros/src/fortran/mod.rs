@@ -32,10 +32,9 @@ pub fn entry_points(function: &Function, c_signature: TokenStream) -> TokenStrea
         for name in routine.mpif_names() {
             items.extend(symbols(&routine, &format!("{prefix}{name}"), &shim, quote!()));
         }
-    }
-    if function.is_open_mpi_extension() {
-        let name = format!("MPIX_{}", function.name);
-        items.extend(symbols(&routine, &name, &shim, quote!(#[cfg(abi = "openmpi")])));
+        for name in open_mpi_names(&routine) {
+            items.extend(symbols(&routine, &name, &shim, quote!(#[cfg(abi = "openmpi")])));
+        }
     }
     if let Some(name) = routine.f08_name().map(|name| format!("{prefix}{name}")) {
         if f08_differs || !routine.is_in_mpif() {
@@ -43,6 +42,7 @@ pub fn entry_points(function: &Function, c_signature: TokenStream) -> TokenStrea
             items.extend(Shim::new(&routine, Module::F08).define(&shim));
         }
         items.extend(symbols(&routine, &name, &shim, quote!()));
+        items.extend(mpich_symbols(&routine, &name, &shim));
         items.extend(routine.binding_label().map(|label| bind_c_symbols(&routine, &label, &name)));
     }
     if items.is_empty() {
@@ -90,6 +90,32 @@ fn symbol(routine: &Routine, name: &str, shim: &Ident, condition: &TokenStream) 
 fn symbols(routine: &Routine, name: &str, shim: &Ident, condition: TokenStream) -> TokenStream {
     let define = |prefix| symbol(routine, &format!("{prefix}{name}"), shim, &condition);
     ["", "P"].into_iter().map(define).collect()
+}
+
+/// Returns the further names that Open MPI has for a routine of `mpif.h`. Its `mpi_f08` passes a
+/// buffer as a plain address, so those routines are among them.
+fn open_mpi_names(routine: &Routine) -> Vec<String> {
+    let Function { name, .. } = routine.function;
+    let mut names = Vec::new();
+    if routine.has_buffer() && routine.f08_name().is_some() {
+        names.push(format!("{}_f08", routine.function.public_name()));
+    }
+    if routine.function.is_open_mpi_extension() {
+        names.extend([format!("MPIX_{name}"), format!("MPIX_{name}_f08")]);
+    }
+    names
+}
+
+/// Generates the further symbols that MPICH has for the routine `name` of `mpi_f08`. Its profiling
+/// names begin with `PMPIR_`, and version 4.0 ends a large-count routine's name with `_large`.
+fn mpich_symbols(routine: &Routine, name: &str, shim: &Ident) -> TokenStream {
+    let profiling = |name: &str| format!("P{}", name.replacen('_', "R_", 1));
+    let mut names = vec![profiling(name)];
+    if name.contains("_c_f08") {
+        let large = name.replace("_c_f08", "_f08") + "_large";
+        names.extend([profiling(&large), large]);
+    }
+    names.iter().map(|name| symbol(routine, name, shim, &quote!(#[cfg(abi = "mpich")]))).collect()
 }
 
 /// Generates the `bind(C)` symbols, which take the standard's descriptors (`CFI_cdesc_t`). Each

@@ -1,4 +1,4 @@
-//! Our libraries' symbols against those of the peers' libraries for C, `mpif.h` and `use mpi`.
+//! Our libraries' symbols against those of the peers' libraries for C and Fortran.
 
 use crate::harness::{Script, peers};
 
@@ -8,7 +8,7 @@ fn every_symbol_that_we_lack_has_a_reason() {
     require!(crate::fortran::has_fortran(), "{}", crate::fortran::NO_FORTRAN);
     let script = r#"compare=$REPOSITORY/tests/binaries/compare-exports
         "$compare" mpich "$PREFIX/lib/libmpi.so.12" "$PEERS"/mpich/lib/libmpi{,fort}.so.12
-        "$compare" openmpi "$PREFIX/lib/libmpi.so.40" "$PEERS"/openmpi/lib/libmpi{,_mpifh,_usempi_ignore_tkr}.so.40"#;
+        "$compare" openmpi "$PREFIX/lib/libmpi.so.40" "$PEERS"/openmpi/lib/libmpi{,_mpifh,_usempi_ignore_tkr,_usempif08}.so.40"#;
     Script::new(peers::prelude() + script).run().prints("");
 }
 

@@ -145,6 +145,20 @@ fn a_binary_finds_the_code_of_a_peers_module() {
 }
 
 #[test]
+fn a_binary_built_with_a_peers_mpi_f08_runs_on_convoy() {
+    require!(has_fortran(), "{NO_FORTRAN}");
+    require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    // Only a newer gfortran reads this MPICH's module, so `ci/toolchains` tries that.
+    let text = "compiler=gfortran
+        for kind in '-fPIC -pie' '-fno-pic -no-pie'; do
+            peer_cc openmpi $kind $SOURCES/portable_f08.f90 -lmpi_usempif08 -lmpi_mpifh -o theirs
+            mpiexec -n 3 ./theirs
+        done
+        mpifort $SOURCES/portable_f08.f90 -o ours; mpiexec -n 3 ./ours";
+    script(&(peers::prelude() + text)).run().passes(9);
+}
+
+#[test]
 fn the_modules_catch_a_wrong_argument() {
     require!(has_fortran(), "{NO_FORTRAN}");
     let compile = |text: &str| Script::new("mpifort -c wrong.f90").file("wrong.f90", text).run();

@@ -69,11 +69,6 @@ impl Target {
 
 /// Returns those of Open MPI's predefined objects that the standard names.
 fn objects() -> Vec<(Constant, &'static str)> {
-    let all = openmpi::PREDEFINED.iter().flat_map(|kind| {
-        let c_type = kind.c_type;
-        (0..)
-            .zip(kind.handles)
-            .map(move |(value, &(name, symbol))| (Constant { name, c_type, value }, symbol))
-    });
+    let all = openmpi::fortran_handles();
     all.filter(|(handle, _)| standard::CONSTANTS.iter().any(|it| it.name == handle.name)).collect()
 }
