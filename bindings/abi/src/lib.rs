@@ -21,6 +21,9 @@ pub struct Abi {
     /// Further library names that few programs link, and that are loaded only for those programs.
     /// Each is a path relative to `lib/`.
     pub aliases: &'static [&'static str],
+    /// Empty libraries, each loaded only for a program that names it where the other MPI's own is
+    /// missing. Each is a path relative to `lib/`.
+    pub fallbacks: &'static [&'static str],
 }
 
 impl Abi {
@@ -38,12 +41,20 @@ impl Abi {
     }
 
     pub fn alias(&self, name: &str) -> Option<&'static str> {
-        self.aliases.iter().copied().find(|path| path.rsplit('/').next() == Some(name))
+        find_file(self.aliases, name)
+    }
+
+    pub fn fallback(&self, name: &str) -> Option<&'static str> {
+        find_file(self.fallbacks, name)
     }
 
     pub fn sonames(&self) -> impl Iterator<Item = &'static str> {
         std::iter::once(self.soname).chain(self.companions.iter().copied())
     }
+}
+
+fn find_file(paths: &[&'static str], name: &str) -> Option<&'static str> {
+    paths.iter().copied().find(|path| path.rsplit('/').next() == Some(name))
 }
 
 /// A symbol that each of Convoy's libraries exports, and no other MPI's does.

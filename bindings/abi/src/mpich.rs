@@ -17,7 +17,13 @@ pub const ABI: Abi = Abi {
     soname: "libmpi.so.12",
     companions: &["libmpich.so.12", "libmpifort.so.12", "libmpichfort.so.12"],
     aliases: cray_sonames!("amd" "aocc" "cray" "intel" "nvidia" "gnu" "gnu_82" "gnu_91" "gnu_103" "gnu_112" "gnu_123"),
+    // The C++ classes are in MPICH's own library, which runs on Convoy. Its `mpicxx` links that
+    // library to programs that use no class as well.
+    fallbacks: &["convoy/libmpicxx.so.12", "convoy/libmpichcxx.so.12"],
 };
+
+/// Under this error handler C returns an error, and the C++ bindings then throw it.
+pub const ERRORS_THROW_EXCEPTIONS: Handle = 0x5400_0002;
 
 /// Every kind of handle is an `int`, except that a file's is a pointer.
 pub type Handle = u32;

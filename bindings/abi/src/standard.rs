@@ -9,6 +9,7 @@ pub const ABI: Abi = Abi {
     // This alias is in a directory of its own, so that no program finds it unless `mpiexec` has
     // checked that the program was not built for a draft of the ABI.
     aliases: &["convoy/libmpi_abi.so.0"],
+    fallbacks: &[],
 };
 
 /// The name that MPICH 5.0.0 and 5.0.1 give to the final ABI. Drafts of the ABI, whose constants

@@ -93,7 +93,7 @@ impl HandlerCall {
         let target = ERROR_TARGET.take().or(recorded).or(argument).unwrap_or_else(default);
         ERROR_CODES.lock().latest_cause.insert(code, format!("{function}: {error}"));
         let handler = match target.errhandler {
-            Errhandler::Return => None,
+            Errhandler::Return(_) => None,
             Errhandler::User(handler) => {
                 Some((handler.function, handler.language.callback_handle(target.handle)))
             }

@@ -66,7 +66,7 @@ pub fn substitute(
 /// The MPI library that a program links.
 struct LinkedMpi {
     abi: &'static Abi,
-    /// The other file names of the ABI's libraries (its aliases) that the program links.
+    /// The other file names of the ABI's libraries (aliases and fallbacks) that the program needs.
     aliases: Vec<&'static str>,
     /// Whether the loader already resolves all of them to Convoy's libraries.
     already_loads_convoy: bool,
@@ -92,7 +92,13 @@ fn find_linked_mpi(
         aliases.extend(needed.alias(&library.name));
         already_loads_convoy &= library.path.as_deref().is_some_and(is_convoy_library);
     }
-    Ok(abi.map(|abi| LinkedMpi { abi, aliases, already_loads_convoy }))
+    let Some(abi) = abi else { return Ok(None) };
+    let missing = libraries.iter().filter(|library| library.path.is_none());
+    for fallback in missing.filter_map(|library| abi.fallback(&library.name)) {
+        aliases.push(fallback);
+        already_loads_convoy = false;
+    }
+    Ok(Some(LinkedMpi { abi, aliases, already_loads_convoy }))
 }
 
 /// Refuses a program that was built for a draft of the standard ABI. The constants compiled into a

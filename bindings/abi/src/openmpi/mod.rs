@@ -18,6 +18,7 @@ pub const ABI: Abi = Abi {
         "libmpi_cxx.so.40",
     ],
     aliases: &[],
+    fallbacks: &[],
 };
 
 /// The constants of fault tolerance.

@@ -10,7 +10,8 @@ fn op_create(
     commute: bool,
     op: Out<Op>,
 ) -> Result<()> {
-    op.set(Op::user(mpi, user_fn, language, commute))
+    let made = Op::user(mpi, commute, move |operands| user_fn.call(language, operands));
+    mpi.ops.insert(made, Some(user_fn)).map(|handle| op.set_raw(handle))
 }
 
 #[mpi]

@@ -42,10 +42,10 @@ mod mpich {
         MPIX_Delete_error_code MPIX_Delete_error_string
     }
 
-    // MPICH's library of C++ bindings imports these.
+    // MPICH's library of C++ bindings imports these, for error handlers and attribute keys.
     unsupported! {
-        MPII_Errhandler_set_cxx MPII_Keyval_set_proxy MPII_Op_set_cxx MPIX_Op_create_x
-        MPIX_Comm_create_errhandler_x MPIX_File_create_errhandler_x MPIX_Win_create_errhandler_x
+        MPII_Errhandler_set_cxx MPII_Keyval_set_proxy MPIX_Comm_create_errhandler_x
+        MPIX_File_create_errhandler_x MPIX_Win_create_errhandler_x
     }
 }
 
@@ -58,9 +58,6 @@ mod openmpi {
 
     unsupported!(OMPI_Affinity_str);
 
-    // Open MPI 4's mpi.h makes every C++ program import these parts of the C++ bindings.
-    unsupported! {
-        ompi_mpi_cxx_op_intercept ompi_op_set_cxx_callback _ZN3MPI4CommC2Ev _ZN3MPI3Win4FreeEv
-        _ZN3MPI8Datatype4FreeEv
-    }
+    // This is the placeholder that `ompi_op_set_cxx_callback` replaces in an operation.
+    unsupported!(ompi_mpi_cxx_op_intercept);
 }

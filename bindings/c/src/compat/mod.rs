@@ -3,6 +3,7 @@
 #[cfg(not(abi = "standard"))]
 mod callbacks;
 mod conversion;
+mod cxx;
 #[cfg(not(abi = "standard"))]
 mod extensions;
 mod gpu;

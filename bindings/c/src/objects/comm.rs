@@ -59,7 +59,7 @@ impl Comms {
         process.engine().pml().on_peer_failure(move || {
             match mpi.comms.default_for_errors().errhandler() {
                 Errhandler::Fatal | Errhandler::Abort => OnPeerFailure::EndJob,
-                Errhandler::Return | Errhandler::User(_) => OnPeerFailure::FailOperations,
+                Errhandler::Return(_) | Errhandler::User(_) => OnPeerFailure::FailOperations,
             }
         });
         let predefined = |core: &Rc<comm::Comm>, handle, name: &str| {

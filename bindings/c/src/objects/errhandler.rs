@@ -22,7 +22,8 @@ passed_as_is!(Option<ErrhandlerFunction>);
 pub enum Errhandler {
     Fatal,
     Abort,
-    Return,
+    /// Errors are returned. This has the handler's handle, since MPICH has a second one.
+    Return(Handle),
     User(Rc<UserHandler>),
 }
 
@@ -94,7 +95,7 @@ impl Errhandler {
     pub fn initial() -> Self {
         match Self::initial_name() {
             Some(name) if name == INITIAL_NAMES[1] => Self::Abort,
-            Some(name) if name == INITIAL_NAMES[2] => Self::Return,
+            Some(name) if name == INITIAL_NAMES[2] => Self::Return(abi::ERRORS_RETURN),
             _ => Self::Fatal,
         }
     }
@@ -103,7 +104,7 @@ impl Errhandler {
     pub fn on_failure_to_start(&self) -> OnFailure {
         match self {
             Self::Fatal | Self::Abort => OnFailure::EndJob,
-            Self::Return | Self::User(_) => OnFailure::Return,
+            Self::Return(_) | Self::User(_) => OnFailure::Return,
         }
     }
 
@@ -129,7 +130,9 @@ impl Object for Errhandler {
         match handle {
             _ if handle == abi::ERRORS_ARE_FATAL => Some(Self::Fatal),
             _ if handle == abi::ERRORS_ABORT => Some(Self::Abort),
-            _ if handle == abi::ERRORS_RETURN => Some(Self::Return),
+            _ if handle == abi::ERRORS_RETURN => Some(Self::Return(handle)),
+            #[cfg(abi = "mpich")]
+            abi::ERRORS_THROW_EXCEPTIONS => Some(Self::Return(handle)),
             _ => TABLE.get(held).get(handle).map(Self::User),
         }
     }
@@ -140,7 +143,7 @@ impl IntoC for Errhandler {
         Ok(match self {
             Self::Fatal => abi::ERRORS_ARE_FATAL,
             Self::Abort => abi::ERRORS_ABORT,
-            Self::Return => abi::ERRORS_RETURN,
+            Self::Return(handle) => handle,
             Self::User(user) => {
                 TABLE.get(held).retain(user.handle);
                 user.handle

@@ -66,7 +66,7 @@ impl Files {
         let table = RefCell::new(Table::new(Kind::File));
         Self {
             table,
-            errhandler: RefCell::new(Errhandler::Return),
+            errhandler: RefCell::new(Errhandler::Return(abi::ERRORS_RETURN)),
             representations: RefCell::default(),
             executor: RefCell::default(),
         }

@@ -34,6 +34,8 @@ pub use group::{Group, Groups};
 pub use info::{Hints, Info};
 pub use memory_kinds::MemoryKinds;
 pub use message::{Message, Messages};
+#[cfg(abi = "mpich")]
+pub use op::Operands;
 pub use op::{Op, Ops, UserFunction};
 pub use request::{Generalized, Partitions, Request, RequestTable, Search};
 pub use session::{Session, Sessions};

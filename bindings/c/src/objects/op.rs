@@ -10,7 +10,7 @@ use convoy_core::{Result, bail, datatype};
 use super::table::Table;
 use super::{Datatype, Kind, Object};
 use crate::abi::{self, Handle};
-use crate::args::{IntoC, Memory, Name, Widening, null_pointer};
+use crate::args::{Memory, Name, Widening, null_pointer};
 use crate::language::Language;
 use crate::state::Mpi;
 
@@ -18,13 +18,43 @@ pub struct Op(pub Rc<op::Op>);
 
 pub struct Ops {
     predefined: [Rc<op::Op>; Builtin::ALL.len()],
-    table: RefCell<Table<Rc<op::Op>>>,
+    table: RefCell<Table<Entry>>,
+}
+
+struct Entry {
+    op: Rc<op::Op>,
+    /// What `MPI_Op_create` was given. MPICH's C++ bindings say later how it is to be called.
+    #[cfg_attr(not(abi = "mpich"), allow(dead_code))]
+    function: Option<UserFunction>,
 }
 
 impl Ops {
     pub fn new() -> Self {
         let predefined = std::array::from_fn(|index| op::Op::builtin(Builtin::ALL[index]));
         Self { predefined, table: RefCell::new(Table::new(Kind::Op)) }
+    }
+
+    pub fn insert(&self, op: Op, function: Option<UserFunction>) -> Result<Handle> {
+        self.table.borrow_mut().insert(Entry { op: op.0, function })
+    }
+
+    #[cfg(abi = "mpich")]
+    pub fn function(&self, handle: Handle) -> Option<UserFunction> {
+        self.table.borrow_mut().get(handle)?.function
+    }
+
+    /// Replaces the function of an operation that the program has made.
+    #[cfg(not(abi = "standard"))]
+    pub fn redefine(
+        &self,
+        mpi: Mpi,
+        handle: Handle,
+        function: impl Fn(Operands) + Sync + 'static,
+    ) -> Result<()> {
+        let mut table = self.table.borrow_mut();
+        let entry = table.get(handle).ok_or_else(|| Kind::Op.invalid_handle_error(handle))?;
+        entry.op = Op::user(mpi, entry.op.commutes(), function).0;
+        Ok(())
     }
 
     /// Frees a handle. Pending reductions keep the function.
@@ -42,13 +72,11 @@ impl Op {
         Self(mpi.ops.predefined[builtin as usize].clone())
     }
 
-    pub fn user(mpi: Mpi, function: UserFunction, language: Language, commutes: bool) -> Self {
+    pub fn user(mpi: Mpi, commutes: bool, function: impl Fn(Operands) + Sync + 'static) -> Self {
         let call = move |input: *const u8, inout, count, datatype: &Rc<datatype::Datatype>| {
             let (input, inout, extent) =
                 (Memory(input.cast_mut()), Memory(inout), datatype.extent());
-            let call = |handle| {
-                function.call(input, inout, count, language.callback_handle(handle), extent)
-            };
+            let call = |datatype| function(Operands { input, inout, count, datatype, extent });
             Datatype::call_with_handle(mpi, datatype, call)
                 .expect("a handle is left for a user's operation");
         };
@@ -72,13 +100,28 @@ impl Object for Op {
     fn find(mpi: Mpi, handle: Handle) -> Option<Self> {
         let Ops { predefined, table } = &mpi.ops;
         let predefined = predefined.get(abi::op_index(handle)).cloned();
-        predefined.or_else(|| table.borrow_mut().get(handle).cloned()).map(Self)
+        predefined.or_else(|| Some(table.borrow_mut().get(handle)?.op.clone())).map(Self)
     }
 }
 
-impl IntoC for Op {
-    fn into_c(self, mpi: Mpi) -> Result<Handle> {
-        mpi.ops.table.borrow_mut().insert(self.0)
+/// What a user's operation is given to combine.
+#[derive(Clone, Copy)]
+pub struct Operands {
+    pub input: Memory,
+    pub inout: Memory,
+    pub count: usize,
+    pub datatype: Handle,
+    extent: isize,
+}
+
+impl Operands {
+    /// Splits the operands into parts whose counts fit in an `int`.
+    pub fn chunks(self) -> impl Iterator<Item = (Memory, Memory, c_int)> {
+        const MAX_CHUNK: usize = c_int::MAX as usize;
+        (0..self.count).step_by(MAX_CHUNK).map(move |first| {
+            let skip = |all: Memory| Memory(all.0.wrapping_offset(first as isize * self.extent));
+            (skip(self.input), skip(self.inout), (self.count - first).min(MAX_CHUNK) as c_int)
+        })
     }
 }
 
@@ -92,22 +135,18 @@ pub enum UserFunction {
 }
 
 impl UserFunction {
-    fn call(self, input: Memory, inout: Memory, count: usize, datatype: usize, extent: isize) {
-        let (input, inout) = (input.0.cast_const(), inout.0);
+    pub fn call(self, language: Language, operands: Operands) {
+        let Operands { input, inout, count, datatype, .. } = operands;
+        let datatype = language.callback_handle(datatype);
         match self {
             // SAFETY: the program gave this function for such arguments.
             Self::Large(function) => unsafe {
-                function(input, inout, &mut (count as i64), &mut { datatype })
+                function(input.0, inout.0, &mut (count as i64), &mut { datatype })
             },
             Self::Int(function) => {
-                const MAX_CHUNK: usize = c_int::MAX as usize;
-                for first in (0..count).step_by(MAX_CHUNK) {
-                    let (offset, mut chunk) =
-                        (first as isize * extent, (count - first).min(MAX_CHUNK) as c_int);
-                    let (input, inout) =
-                        (input.wrapping_offset(offset), inout.wrapping_offset(offset));
+                for (input, inout, mut count) in operands.chunks() {
                     // SAFETY: as above, and these elements are among those given.
-                    unsafe { function(input, inout, &mut chunk, &mut { datatype }) }
+                    unsafe { function(input.0, inout.0, &mut count, &mut { datatype }) }
                 }
             }
         }

@@ -16,6 +16,7 @@ mod command_lines;
 mod compatibility;
 mod components;
 mod containers;
+mod cxx;
 mod dynamic;
 mod encryption;
 mod errors;

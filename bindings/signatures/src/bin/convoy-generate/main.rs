@@ -27,7 +27,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         for (name, text) in fortran::files(&target, &functions) {
             std::fs::write(output.join(name), text)?;
         }
-        let libraries = target.abi.sonames().chain(target.abi.aliases.iter().copied());
+        let rare = target.abi.aliases.iter().chain(target.abi.fallbacks);
+        let libraries = target.abi.sonames().chain(rare.copied());
         std::fs::write(output.join("sonames"), Vec::from_iter(libraries).join(" ") + "\n")?;
     }
     Ok(())
