@@ -110,6 +110,7 @@ conformance: all
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/test-nfs)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/binaries)
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/libraries)
+	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/toolchains)
 	$(if $(ARGS),,ci/kill-soak $(TREE))
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/checkpoint-soak)
 

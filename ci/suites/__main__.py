@@ -36,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--time-limit", type=int, default=180, metavar="S", help="for tests that set none (180)")
     add("--memory", type=float, default=4, metavar="GB", help="skip tests that need more (4)")
     add("-j", "--jobs", type=int, default=1, help="how many tests run at once (1)")
+    add("--toolchain", type=Path, metavar="DIR", help="run the Fortran tests, built by the wrappers in DIR/bin")
     add("--build-only", action="store_true", help="build the programs and stop")
     add("--this-network", action="store_true", help="make no namespace, as in a cluster or guest")
     add("--guests", action="store_true", help="run over verbs, between two emulated guests")
@@ -103,12 +104,12 @@ def main() -> int:
     usual = [*DIRECTORIES.split(), *fortran_directories]
     if options.gpu:
         usual = gpu.MPICH_SAMPLE if options.quick else gpu.MPICH_DIRECTORIES
-    names = options.names or [*usual, mpi4py.NAME]
+    names = options.names or (fortran.DIRECTORIES if options.toolchain else [*usual, mpi4py.NAME])
     mpi4py_names = [name for name in names if name.partition("/")[0] == mpi4py.NAME]
     fortran_names = [name for name in names if name.partition("/")[0] in fortran.DIRECTORIES]
     directories = [name for name in names if name not in mpi4py_names + fortran_names]
     # Every suite is fetched now, before the restart in a namespace that has only loopback.
-    trees = {Tree(prefix): directories, fortran.FortranTree(prefix): fortran_names}
+    trees = {Tree(prefix): directories, fortran.FortranTree(prefix, options.toolchain): fortran_names}
     chosen = {tree: choose(tree, names, options) for tree, names in trees.items()}
     if mpi4py_names:
         mpi4py.Suite(prefix).build()
@@ -126,7 +127,7 @@ def main() -> int:
     arguments = settings + shlex.split(options.mpiexec_args)
     if options.guests:
         options.fabric, arguments = "verbs", arguments + guests.MPIEXEC_ARGUMENTS
-    report = Report(options.verbose)
+    report = Report(options.verbose, options.toolchain)
     for tree, tests in chosen.items():
         launcher = Launcher(prefix, tree, arguments, options.time_limit)
         run_mpich(tests, launcher, options, report)

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections import Counter, defaultdict
+from pathlib import Path
 
 from . import mpi4py
 from .job import Outcome
@@ -13,8 +14,11 @@ TRANSCRIPT_LINES = 12
 
 
 class Report:
-    def __init__(self, verbose: bool) -> None:
-        self.expected = expected_failures("mpich") | expected_failures("mpich-fortran")
+    def __init__(self, verbose: bool, toolchain: Path | None) -> None:
+        # A toolchain has a list of its own if its failures differ from the usual ones.
+        own = f"toolchains/{toolchain.name}" if toolchain else None
+        fortran = own if own and (EXPECTED_FAILURES / f"{own}.txt").exists() else "mpich-fortran"
+        self.expected = expected_failures("mpich") | expected_failures(fortran)
         self.verbose = verbose
         self.rows: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self.failures: list[str] = []
