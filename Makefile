@@ -33,18 +33,21 @@ WRAPPER_PACKAGES := gdb linux-perf numactl strace time valgrind
 ABIS ?= standard mpich openmpi
 # `FORTRAN=no` leaves out the Fortran modules, and the libraries' entry points for Fortran.
 FORTRAN ?= yes
-COMMANDS := mpiexec mpirun mpicc mpicxx mpic++ mpifort mpif90 mpif77 ompi_info mpichversion
+COMMANDS := mpiexec mpirun mpicc mpicxx mpic++ mpifort mpif90 mpif77 ompi_info mpichversion \
+	oshcc oshcxx oshc++ oshrun
 
 .PHONY: all demo install dist test test-verbs test-ofi test-gpu test-packages lint conformance check-model bench clean
 
 all:
-	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy $(ABIS:%=-p convoy-c-%) --lib \
+	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy $(ABIS:%=-p convoy-c-%) -p convoy-shmem --lib \
 		$(if $(filter no,$(FORTRAN)),--no-default-features)
 	@install -d $(TREE)/bin $(TREE)/include $(TREE)/lib/pkgconfig
 	@install -C $(BUILT)/convoy $(TREE)/bin/convoy
 	@for command in $(COMMANDS); do ln -sf convoy $(TREE)/bin/$$command; done
 	@$(CARGO) run --quiet --profile $(PROFILE:release=dev) -p convoy-signatures -- bindings/c/src $(BUILT)/generated
 	@CC="$(CC)" FORTRAN=$(FORTRAN) VERSION=$(VERSION) bindings/install $(BUILT) $(TREE) $(ABIS)
+	@$(CARGO) run --quiet --profile $(PROFILE:release=dev) -p convoy-shmem-signatures -- bindings/shmem $(BUILT)/generated/shmem
+	@CC="$(CC)" VERSION=$(VERSION) bindings/shmem/install $(BUILT) $(TREE)
 	@install -C -m 644 plugin/include/convoy_btl.h $(TREE)/include/convoy_btl.h
 	@CC="$(CC)" packaging/install-loaders $(TREE)
 	@packaging/install-share $(TREE) $(VERSION)

@@ -1,4 +1,4 @@
-"""Runs the test suites of MPICH and mpi4py on the installation in CONVOY_PREFIX.
+"""Runs the test suites of MPICH, mpi4py and shmem4py on the installation in CONVOY_PREFIX.
 
 The last line counts as skipped the expected failures, the tests that need too much memory, and
 those that mpi4py skips.
@@ -11,9 +11,10 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
-from . import fortran, gpu, guests, mpi4py, testlist
+from . import fortran, gpu, guests, mpi4py, shmem4py, testlist
 from .build import CACHE, Tree
 from .job import Launcher, Outcome
 from .report import Report
@@ -26,13 +27,13 @@ SAMPLE_STRIDE = 16
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="ci/conformance", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help="coll, 'coll/red*', mpi4py or mpi4py/spawn (all)")
+    add("names", nargs="*", metavar="NAME", help="coll, 'coll/red*', mpi4py, mpi4py/spawn or shmem4py (all)")
     add("--fabric", default="sm,tcp", help="the BTLs to run over in turn; sm+tcp mixes (sm,tcp)")
     add("--mca", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="a setting")
     add("--mpiexec-args", default="", metavar="WORDS", help="as in --mpiexec-args='--host a,b'")
     add("--lists", default="testlist,testlist.dtp", help="MPICH's lists (testlist,testlist.dtp)")
-    add("--ranks", help="the sizes of mpi4py's jobs (1,2,3,4)")
-    add("--quick", action="store_true", help="run a sample of each suite")
+    add("--ranks", help="the sizes of mpi4py's and shmem4py's jobs (1,2,3,4)")
+    add("--quick", action="store_true", help="run a sample of MPICH's and mpi4py's suites")
     add("--time-limit", type=int, default=180, metavar="S", help="for tests that set none (180)")
     add("--memory", type=float, default=4, metavar="GB", help="skip tests that need more (4)")
     add("-j", "--jobs", type=int, default=1, help="how many tests run at once (1)")
@@ -93,26 +94,40 @@ def run_mpi4py(names: list[str], launcher: Launcher, options: argparse.Namespace
             report.add_mpi4py(tally, ranks, fabric, whole=not modules)
 
 
+def run_shmem4py(names: list[str], launcher: Launcher, options: argparse.Namespace, report: Report) -> None:
+    suite = shmem4py.Suite(launcher.prefix)
+    modules = [name.partition("/")[2] for name in names]
+    by_messages = replace(launcher, arguments=shmem4py.BY_MESSAGES + launcher.arguments)
+    for fabric in options.fabric.split(","):
+        for ranks in map(int, (options.ranks or "1,2,3,4").split(",")):
+            print(f"Running shmem4py's suite; its output is in {suite.logs(ranks, fabric)}", flush=True)
+            chosen = launcher if "sm" in fabric.split("+") else by_messages
+            report.add_shmem4py(suite.run(chosen, [] if "" in modules else modules, ranks, fabric), ranks, fabric)
+
+
 def main() -> int:
     options = parse_arguments()
     prefix = Path(os.environ.get("CONVOY_PREFIX", "")).resolve()
     if not (prefix / "include/mpi.h").exists():
         raise SystemExit("set CONVOY_PREFIX to an installation, or run `make conformance`")
 
-    # A sample leaves Fortran out, since configuring its tree would take longer than all the rest.
-    fortran_directories = [] if options.quick else fortran.DIRECTORIES
-    usual = [*DIRECTORIES.split(), *fortran_directories]
+    # A sample leaves out Fortran and shmem4py, since building them would take longer than all the rest.
+    slow_to_build = [] if options.quick else [*fortran.DIRECTORIES, shmem4py.NAME]
+    usual = [*DIRECTORIES.split(), *slow_to_build]
     if options.gpu:
         usual = gpu.MPICH_SAMPLE if options.quick else gpu.MPICH_DIRECTORIES
     names = options.names or (fortran.DIRECTORIES if options.toolchain else [*usual, mpi4py.NAME])
+    shmem4py_names = [name for name in names if name.partition("/")[0] == shmem4py.NAME]
     mpi4py_names = [name for name in names if name.partition("/")[0] == mpi4py.NAME]
     fortran_names = [name for name in names if name.partition("/")[0] in fortran.DIRECTORIES]
-    directories = [name for name in names if name not in mpi4py_names + fortran_names]
+    directories = [name for name in names if name not in mpi4py_names + shmem4py_names + fortran_names]
     # Every suite is fetched now, before the restart in a namespace that has only loopback.
     trees = {Tree(prefix): directories, fortran.FortranTree(prefix, options.toolchain): fortran_names}
     chosen = {tree: choose(tree, names, options) for tree, names in trees.items()}
     if mpi4py_names:
         mpi4py.Suite(prefix).build()
+    if shmem4py_names:
+        shmem4py.Suite(prefix).build()
     if not (options.guests and options.this_network):
         for tree, tests in chosen.items():
             tree.build(test.program for test in tests)
@@ -133,6 +148,8 @@ def main() -> int:
         run_mpich(tests, launcher, options, report)
     if mpi4py_names:
         run_mpi4py(mpi4py_names, launcher, options, report)
+    if shmem4py_names:
+        run_shmem4py(shmem4py_names, launcher, options, report)
     report.summarise()
     return 1 if report.failures else 0
 

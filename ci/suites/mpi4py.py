@@ -49,43 +49,55 @@ class Results:
 class Suite:
     """The package and its tests, for one mpi.h."""
 
+    name, release, sha256, header = NAME, RELEASE, SHA256, "mpi.h"
+    requirements = TOOLS
+
     def __init__(self, prefix: Path) -> None:
-        recipe = repr(((prefix / "include/mpi.h").read_text(), RELEASE, GPU_ARRAYS)).encode()
-        self.cache = CACHE / "mpi4py-suite"
-        self.tools = self.cache / f"tools-{hashlib.sha256(repr(TOOLS).encode()).hexdigest()[:12]}"
+        recipe = repr(((prefix / "include" / self.header).read_text(), self.release, GPU_ARRAYS)).encode()
+        self.cache = CACHE / f"{self.name}-suite"
+        self.tools = self.cache / f"tools-{hashlib.sha256(repr(self.requirements).encode()).hexdigest()[:12]}"
         self.python = str(self.tools / "bin/python")
         self.root = self.cache / hashlib.sha256(recipe).hexdigest()[:12]
-        self.mpicc = prefix / "bin/mpicc"
+        self.prefix = prefix
+
+    def build_variables(self) -> list[str]:
+        return [f"MPICC={self.prefix}/bin/mpicc", f"CFLAGS=-O0 -g0 {ULFM_FLAGS}"]
+
+    def test_arguments(self, modules: Sequence[str]) -> list[str]:
+        return [
+            *("test/main.py", "--verbose", "--no-builddir"),
+            *(word for module in modules for word in ("-i", rf"^test_{module}\.py$")),
+            *(word for test in not_run() for word in ("-x", test)),
+        ]
 
     def build(self) -> None:
-        """Installs the tools and builds mpi4py, unless an earlier run has done so."""
+        """Installs the tools and builds the package, unless an earlier run has done so."""
         with locked(self.cache):
             if not (self.tools / "installed").exists():
                 require(self.cache, "venv", [sys.executable, "-m", "venv", str(self.tools)])
-                require(self.cache, "tools", [self.python, "-m", "pip", "install", *TOOLS])
+                require(self.cache, "tools", [self.python, "-m", "pip", "install", *self.requirements])
                 (self.tools / "installed").touch()
             if not (self.root / "built").exists():
-                print(f"Building {RELEASE} in {self.root}", flush=True)
+                print(f"Building {self.release} in {self.root}", flush=True)
                 self.unpack()
-                settings = [f"MPICC={self.mpicc}", f"CFLAGS=-O0 -g0 {ULFM_FLAGS}"]
                 build = [self.python, "setup.py", "build", "--build-lib", "site"]
-                require(self.root, "build", ["env", *settings, *build])
+                require(self.root, "build", ["env", *self.build_variables(), *build])
                 (self.root / "built").touch()
 
     def unpack(self) -> None:
-        archive = self.cache / f"{RELEASE}.tar.gz"
+        archive = self.cache / f"{self.release}.tar.gz"
         if not archive.exists():
-            options = ["--no-deps", "--no-binary", NAME, "--no-build-isolation"]
-            download = [self.python, "-m", "pip", "download", *options, RELEASE.replace("-", "==")]
+            options = ["--no-deps", "--no-binary", self.name, "--no-build-isolation"]
+            download = [self.python, "-m", "pip", "download", *options, self.release.replace("-", "==")]
             require(self.cache, "download", download)
-        if hashlib.sha256(archive.read_bytes()).hexdigest() != SHA256:
+        if hashlib.sha256(archive.read_bytes()).hexdigest() != self.sha256:
             raise SystemExit(f"{archive} is not the release that was expected; remove it")
         shutil.rmtree(self.root, ignore_errors=True)
         with tempfile.TemporaryDirectory(dir=self.cache) as scratch, tarfile.open(archive) as tar:
             tar.extractall(scratch)
-            Path(scratch, RELEASE).rename(self.root)
-        with (self.root / "test/arrayimpl.py").open("a") as module:
-            module.write(GPU_ARRAYS)
+            Path(scratch, self.release).rename(self.root)
+        if (arrays := self.root / "test/arrayimpl.py").exists():
+            arrays.write_text(arrays.read_text() + GPU_ARRAYS)
 
     def run(self, launcher: Launcher, modules: Sequence[str], ranks: int, fabric: str) -> Results:
         """Runs the named modules, or all if none is named. Each rank's output is kept under `logs`."""
@@ -95,9 +107,7 @@ class Suite:
         command = [
             *launcher.mpiexec(fabric, TIME_LIMIT, variables),
             *("--output-filename", str(logs), "-n", str(ranks)),
-            *(self.python, "-B", "test/main.py", "--verbose", "--no-builddir"),
-            *(word for module in modules for word in ("-i", rf"^test_{module}\.py$")),
-            *(word for test in not_run() for word in ("-x", test)),
+            *(self.python, "-B", *self.test_arguments(modules)),
         ]
         status, output = execute(command, self.root, TIME_LIMIT + GRACE_SECONDS)
         results = Results()

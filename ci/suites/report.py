@@ -4,7 +4,7 @@ import textwrap
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from . import mpi4py
+from . import mpi4py, shmem4py
 from .job import Outcome
 from .testlist import EXPECTED_FAILURES, NOT_RUN, Test, expected_failures
 
@@ -70,6 +70,14 @@ class Report:
         self.failures += [f"{'failed':9} {fabric:5} {name}: {fault}" for fault in faults]
         for reason, count in results.skipped.most_common() if self.verbose else []:
             print(f"{'skipped':9} {fabric:5} {name}: {count} for {reason}", flush=True)
+
+    def add_shmem4py(self, results: mpi4py.Results, ranks: int, fabric: str) -> None:
+        """Counts one run. The library has all that the suite tests, so a skip is a fault."""
+        name, skips = f"{shmem4py.NAME} -n {ranks}", results.skipped.total()
+        faults = sorted(results.failed) + ([results.fault] if results.fault else [])
+        faults += [f"skips {count} tests for {reason}" for reason, count in results.skipped.items()]
+        self.rows[fabric, name].update(passed=max(results.ran - skips - len(results.failed), 0), failed=len(faults))
+        self.failures += [f"{'failed':9} {fabric:5} {name}: {fault}" for fault in faults]
 
     def summarise(self) -> None:
         print(*self.failures, sep="\n")

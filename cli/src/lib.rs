@@ -57,10 +57,12 @@ fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
             outcome.map_err(|e| e.to_string())
         }
         (_, Some(convoy_bootstrap::wire::SPAWNED_FLAG)) => head::spawned::run(&arguments[1..]),
-        ("mpiexec" | "mpirun", _) => mpiexec::run(arguments),
+        ("mpiexec" | "mpirun" | "oshrun", _) => mpiexec::run(arguments),
         ("mpicc", _) => wrapper::run(Language::C, arguments),
         ("mpicxx" | "mpic++" | "mpiCC", _) => wrapper::run(Language::Cxx, arguments),
         ("mpifort" | "mpif90" | "mpif77", _) => wrapper::run(Language::Fortran, arguments),
+        ("oshcc", _) => wrapper::run_for_shmem(Language::C, arguments),
+        ("oshcxx" | "oshc++", _) => wrapper::run_for_shmem(Language::Cxx, arguments),
         ("ompi_info", _) => info::compat::ompi_info(arguments),
         ("mpichversion", _) => info::compat::mpichversion(arguments),
         (_, Some("run")) => mpiexec::run(&arguments[1..]),

@@ -27,6 +27,7 @@ pub fn descriptors() -> Vec<Component> {
         &own,
         convoy_coll::DESCRIPTORS,
         convoy_osc::DESCRIPTORS,
+        &[settings::OSHMEM],
         convoy_io::DESCRIPTORS,
         convoy_accelerator::DESCRIPTORS,
         convoy_bootstrap::DESCRIPTORS,

@@ -44,7 +44,8 @@ pub use lifecycle::{OnFailure, ProcessHandle, abort_outside_job};
 
 pub use plugins::{declare_plugins, try_plugin};
 pub use process::{Process, ThreadLevel, is_param_check_enabled};
-pub use stall::{DeadlockInhibitor, Owner};
+pub use settings::{ShareStaticData, ShmemSettings};
+pub use stall::{DeadlockInhibitor, Owner, program_threads};
 pub use {
     convoy_accelerator as accelerator, convoy_io as io, convoy_osc as osc, convoy_tool as tool,
     convoy_topology as topology,

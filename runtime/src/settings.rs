@@ -1,4 +1,5 @@
-//! The parameters of the library as a whole, of the btl framework, and of the BTL `self`.
+//! The parameters of the library as a whole, of the btl framework, of the BTL `self`, and of
+//! OpenSHMEM.
 
 use convoy_core::mca::{Component, ComponentList, Verbosity};
 
@@ -56,6 +57,28 @@ convoy_core::parameters! {
         eager_limit: usize = 128 << 10, level 4, range 0..=64 << 20;
     }
 }
+
+convoy_core::enumeration! {
+    pub enum ShareStaticData: "oshmem_share_static_data_choices" {
+        Never = 0 "never",
+        Always = 1 "always",
+        Auto = 2 "auto",
+    }
+}
+
+convoy_core::parameters! {
+    pub struct ShmemSettings: "oshmem" {
+        /// The size of each PE's symmetric heap, unless `SHMEM_SYMMETRIC_SIZE` is set.
+        symmetric_size: usize = 256 << 20, level 2, range 0..=1 << 46;
+        /// Whether `shmem_init` moves the program's global variables into shared memory, or leaves
+        /// them to be reached by messages. What another thread stores to them meanwhile may be
+        /// lost, so `auto` moves them only if the program has no other thread yet.
+        share_static_data: ShareStaticData = ShareStaticData::Auto, level 4;
+    }
+}
+
+pub const OSHMEM: Component =
+    Component::framework("oshmem", "The OpenSHMEM library.").parameters(ShmemSettings::DECLARED);
 
 pub const MPI: Component = Component::framework("mpi", "The MPI library as a whole.")
     .parameters(Settings::DECLARED)

@@ -250,7 +250,7 @@ fn blocked_calls(held: Held<'_>) -> Vec<&'static str> {
 }
 
 /// Counts the threads of the process, apart from Convoy's own.
-fn program_threads() -> Option<usize> {
+pub fn program_threads() -> Option<usize> {
     let main_name = std::fs::read("/proc/self/comm").ok()?;
     let mut count = 0;
     for task in std::fs::read_dir("/proc/self/task").ok()? {

@@ -159,6 +159,11 @@ impl Process {
         false
     }
 
+    /// Whether a waiting rank gives up its CPU at once, and does not spin.
+    pub fn is_oversubscribed(&self) -> bool {
+        self.wait_state.idling.is_oversubscribed()
+    }
+
     /// Polls on every 16th call, so that a loop of local calls still serves the other ranks.
     #[inline(always)]
     pub fn progress_occasionally(&self) {
@@ -264,6 +269,48 @@ impl Process {
         }
     }
 
+    /// Makes progress until `done` holds, where another process may make it hold by a plain store.
+    /// A store wakes nobody, so each sleep lasts for a small part of the time waited so far.
+    pub fn wait_for_store(&self, done: &mut Condition<'_>) {
+        const NAPS_IN_WAIT: u32 = 16;
+        const LONGEST_NAP: Duration = Duration::from_millis(1);
+        let (WaitState { idling, polls_per_clock_read, .. }, held) =
+            (&self.wait_state, self.held());
+        // The launcher cannot see a store that is on its way, so it must not end the job.
+        let _inhibitor = self.inhibit_deadlock_report();
+        let mut idle = None;
+        'waiting: loop {
+            for _ in 0..=*polls_per_clock_read {
+                if self.engine().progress().is_made() {
+                    idle = None;
+                    self.end_stall();
+                }
+                if done() {
+                    break 'waiting;
+                }
+            }
+            let now = Instant::now();
+            let (began, period) = idle.get_or_insert_with(|| (now, idling.begin(now)));
+            let nap = ((now - *began) / NAPS_IN_WAIT).clamp(WaitState::SHORT_SLEEP, LONGEST_NAP);
+            match idling.next_step(period, now) {
+                Step::Spin => held.sleepers().unlock_between_polls(held, || ()),
+                Step::Yield => {
+                    held.sleepers().unlock_between_polls(held, std::thread::yield_now);
+                    idling.note_yield(period, Instant::now());
+                }
+                // A thread that leaves the polling to another would park with no time limit.
+                Step::Sleep if held.sleepers().has_poller() => {
+                    held.unlocked(|| std::thread::sleep(nap));
+                }
+                Step::Sleep => self.sleep_at_most(Sleep::AtMost(nap), &mut || false),
+            }
+        }
+        if let Some((_, period)) = idle {
+            idling.end(period, Instant::now);
+        }
+        self.end_stall();
+    }
+
     #[inline(never)]
     fn wait_slow_path(&self, done: &mut Condition<'_>) {
         self.spin_then_sleep(done);
@@ -310,6 +357,10 @@ impl Process {
 
     /// Sleeps until something may have happened. The last poll found nothing.
     pub(crate) fn sleep(&self, done: &mut Condition<'_>) {
+        self.sleep_at_most(Sleep::UntilWoken, done);
+    }
+
+    fn sleep_at_most(&self, limit: Sleep, done: &mut Condition<'_>) {
         let (engine, wait_state, held) = (&**self.engine(), &self.wait_state, self.held());
         held.enable_lock_if_requested();
         if lock::is_enabled() && held.sleepers().has_poller() {
@@ -317,7 +368,7 @@ impl Process {
         }
         let (max_sleep, launcher_fd) = self.report_stall_if_due();
         self.take_over_from_window_thread();
-        let sleep = engine.pml().arm().min(max_sleep);
+        let sleep = engine.pml().arm().min(max_sleep).min(limit);
         if sleep != Sleep::No {
             wait_state.counters.sleeps.add(1);
             let began = engine.pml().is_observed().then(Instant::now);

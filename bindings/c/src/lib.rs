@@ -22,4 +22,5 @@ mod language;
 mod loader;
 mod objects;
 mod other_mpi;
+mod shmem;
 mod state;

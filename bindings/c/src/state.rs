@@ -200,7 +200,12 @@ fn start_and_open<T: Send>(
 
 /// Whether the program is between `MPI_Init` and `MPI_Finalize`, or has a session open.
 fn is_in_use(mpi: Mpi) -> bool {
-    is_initialized() && !is_finalized() || !mpi.sessions.is_empty()
+    is_initialized() && !is_finalized() || has_session(mpi)
+}
+
+/// OpenSHMEM counts as a session, so it may start and end before or after MPI does.
+fn has_session(mpi: Mpi) -> bool {
+    !mpi.sessions.is_empty() || convoy_shmem_host::is_open(mpi.held())
 }
 
 pub fn initialize(level: ThreadLevel, on_failure: OnFailure) -> Result<()> {
@@ -218,7 +223,7 @@ pub fn initialize(level: ThreadLevel, on_failure: OnFailure) -> Result<()> {
 
 pub fn finalize(mpi: Mpi) -> Result<()> {
     let _starting = mpi.held().unlocked(|| START_END_LOCK.lock());
-    if mpi.sessions.is_empty() {
+    if !has_session(mpi) {
         mpi.finalize()?;
         mark_ended();
     } else {
@@ -240,6 +245,23 @@ pub fn open_session<T: Send>(
 ) -> Result<T> {
     start_and_open(&"MPI_Session_init", Startup::Local, level, on_failure, |mpi| {
         leave_at_exit();
+        open(mpi)
+    })
+}
+
+/// Works as [`open_session`] does for OpenSHMEM, which all processes start together.
+pub fn open_for_shmem<T: Send>(
+    call: &'static &'static str,
+    level: ThreadLevel,
+    open: impl FnOnce(Mpi) -> Result<T> + Send,
+) -> Result<T> {
+    if level == ThreadLevel::Multiple {
+        enable_lock();
+    }
+    start_and_open(call, Startup::Collective, level, OnFailure::EndJob, |mpi| {
+        mpi.held().set_current_call(call);
+        leave_at_exit();
+        mpi.complete_world_startup()?;
         open(mpi)
     })
 }
@@ -291,7 +313,8 @@ fn leave_at_exit() {
 fn owner_of(held: Held<'static>, id: CommId) -> Option<Owner> {
     let mpi = Mpi::if_running(held)?;
     let object = || mpi.windows.describe(id).or_else(|| mpi.files.describe(id)).map(Owner::Object);
-    mpi.comms.name_of(id).map(Owner::Communicator).or_else(object)
+    let of_shmem = || convoy_shmem_host::owner_of(held, id);
+    mpi.comms.name_of(id).map(Owner::Communicator).or_else(object).or_else(of_shmem)
 }
 
 fn create_state(process: Process, level: ThreadLevel) -> Mpi {

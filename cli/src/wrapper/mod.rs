@@ -1,4 +1,4 @@
-//! The compiler wrappers: mpicc, mpicxx and mpifort.
+//! The compiler wrappers: mpicc, mpicxx and mpifort, and oshcc and oshc++.
 
 mod modules;
 
@@ -14,6 +14,7 @@ use convoy_launcher::{Result, install_prefix, own_path, shell};
 use self::modules::{Compiler, Modules};
 use crate::output::{VERSION, print_line};
 
+const SHMEM_LIBRARY: &str = "convoy_shmem";
 /// The file in which an installation may name the ABI that its wrappers compile for. The Python
 /// wheel names the ABI that mpi4py uses.
 const DEFAULT_ABI_FILE: &str = "etc/convoy-wrapper-abi";
@@ -154,11 +155,21 @@ fn chosen_abi(flag: Option<OsString>, prefix: &Path) -> Result<&'static Abi> {
 }
 
 pub fn run(language: Language, arguments: &[OsString]) -> Result<u8> {
+    run_linking(&[], language, arguments)
+}
+
+pub fn run_for_shmem(language: Language, arguments: &[OsString]) -> Result<u8> {
+    run_linking(&[SHMEM_LIBRARY], language, arguments)
+}
+
+/// Runs the compiler, with some libraries in front of MPI's.
+fn run_linking(first_libraries: &[&str], language: Language, arguments: &[OsString]) -> Result<u8> {
     let Options { abi, compiler: chosen, query, compiler_arguments } = Options::parse(arguments);
     let (paths, compiler) = (AbiPaths::choose(abi)?, compiler(language, chosen)?);
     let AbiPaths { include, lib, .. } = &paths;
     let (mut includes, mut directories) = (vec![include.clone()], vec![lib.clone()]);
     let (mut options, mut libraries) = (Vec::new(), vec![paths.library()]);
+    libraries.splice(..0, first_libraries.iter().map(|&name| name.into()));
 
     // `mpicc -v` has nothing to link, and a library alone would make the compiler try.
     let is_input = |word: &OsString| word == "-" || !word.as_bytes().starts_with(b"-");

@@ -17,6 +17,8 @@ static const char *last_part(const char *path) {
     return slash ? slash + 1 : path;
 }
 
+static int begins_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
+
 /* Convoy's library for a file such as libmpi.so.40.30.4, or NULL. It is in the auditor's directory. */
 static char *counterpart(const char *file) {
     /* The loader holds its lock while it asks, and is done with one answer before the next. */
@@ -41,7 +43,7 @@ unsigned la_version(unsigned loaders) {
 char *la_objsearch(const char *name, uintptr_t *asker, unsigned stage) {
     (void)asker, (void)stage;
     const char *file = last_part(name);
-    if (strncmp(file, "libmpi", strlen("libmpi"))) return (char *)name;
+    if (!begins_with(file, "libmpi") && !begins_with(file, "liboshmem")) return (char *)name;
 
     /* A path counts only if it exists, since programs probe for MPIs. It may be a link without a version. */
     char target[PATH_MAX], *ours = NULL;

@@ -9,6 +9,7 @@
 //! A *segment* is the memory that one rank contributes to the window. A *request* here is a message
 //! to a server, and not an `MPI_Request`.
 
+mod atomic;
 mod coalescing;
 mod exposed;
 mod flow_control;

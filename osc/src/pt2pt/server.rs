@@ -21,6 +21,7 @@ use convoy_core::task::Task;
 use convoy_core::{Error, Result, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::atomic;
 use super::exposed::ExposedMemory;
 use super::lock::{Lock, LockRequest};
 use super::predefined::PredefinedCache;
@@ -319,7 +320,7 @@ impl Server {
                 None => Access::Put(operand),
             };
             // SAFETY: the run is exposed, and is as long as the operand, which `data` keeps alive.
-            unsafe { access.apply(self.operand_for(Run { offset, len })) }?;
+            unsafe { atomic::apply(access, self.operand_for(Run { offset, len })) }?;
         }
         Ok(())
     }
@@ -347,7 +348,7 @@ impl Server {
             _ => return Err(malformed_request_error(origin)),
         };
         // SAFETY: the lengths have been checked, and `data` and `reply` keep the memory alive.
-        unsafe { access.apply(target) }?;
+        unsafe { atomic::apply(access, target) }?;
         if has_reply {
             self.reply(origin, header, &reply);
         }

@@ -17,7 +17,7 @@ pub const ABI: Abi = Abi {
         "libmpi_usempif08.so.40",
         "libmpi_cxx.so.40",
     ],
-    aliases: &[],
+    aliases: &["liboshmem.so.40"],
     fallbacks: &[],
 };
 

@@ -42,6 +42,8 @@ mod rendezvous;
 mod reports;
 mod scale;
 mod sessions;
+mod shmem;
+mod shmem_builds;
 mod stacks;
 mod stuck;
 mod threads;

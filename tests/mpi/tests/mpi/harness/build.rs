@@ -29,7 +29,8 @@ pub fn criu() -> &'static str {
     CRIU.trim()
 }
 
-/// Compiles `tests/c/NAME.c`, or else `NAME.cpp`, the first time that it is asked for.
+/// Compiles `tests/c/NAME.c`, or else `NAME.cpp`, the first time that it is asked for. A name that
+/// begins with `shmem_` is that of an OpenSHMEM program.
 pub fn program(name: &'static str) -> PathBuf {
     static BUILT: Mutex<BTreeMap<&str, Arc<OnceLock<PathBuf>>>> = Mutex::new(BTreeMap::new());
     let slot = BUILT.lock().unwrap().entry(name).or_default().clone();
@@ -39,6 +40,7 @@ pub fn program(name: &'static str) -> PathBuf {
 fn compile(name: &str) -> PathBuf {
     let source = |extension| PathBuf::from(format!("{REPOSITORY}/tests/c/{name}.{extension}"));
     let (compiler, source) = match source("c") {
+        c if name.starts_with("shmem_") => ("bin/oshcc", c),
         c if c.exists() => ("bin/mpicc", c),
         _ => ("bin/mpicxx", source("cpp")),
     };
