@@ -6,6 +6,7 @@
 # make test-verbs   tests the InfiniBand and RoCE plugin in emulated guests
 # make test-ofi     tests the libfabric plugin on each provider that needs no adapter
 # make test-gpu     tests GPU buffers, on this host's GPU or else on a stand-in
+# make test-arm     builds for aarch64, and tests that under emulation
 # make test-packages   installs Convoy in each way that users do, and runs a job with each
 # make lint      runs the formatters and linters
 # make conformance   runs outside suites
@@ -16,11 +17,14 @@ PREFIX ?= /usr/local
 # The profile `dev` builds several times faster, and runs slower.
 PROFILE ?= release
 CARGO ?= cargo
+# Rust's name for another processor to build for. ci/arm sets it, and the compilers that go with it.
+RUST_TARGET ?=
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-RELEASE := convoy-$(VERSION)-$(shell uname -m)-linux
-BUILT := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
-TREE := $(CURDIR)/build/$(PROFILE)
+RELEASE := convoy-$(VERSION)-$(or $(firstword $(subst -, ,$(RUST_TARGET))),$(shell uname -m))-linux
+BUILT := $(or $(CARGO_TARGET_DIR),target)/$(RUST_TARGET:%=%/)$(PROFILE:dev=debug)
+CARGO_BUILD := $(CARGO) build --profile $(PROFILE) $(RUST_TARGET:%=--target %)
+TREE := $(CURDIR)/build/$(RUST_TARGET:%=%-)$(PROFILE)
 $(if $(word 2,$(TREE)),$(error make cannot build in a path with a space: $(TREE); move the checkout))
 # A plugin is built if its headers are installed, and so is the libclang that parses them.
 HAS_LIBCLANG := { [ -n "$$LIBCLANG_PATH" ] || /sbin/ldconfig -p | grep -q 'libclang[-.][0-9s]'; }
@@ -36,10 +40,10 @@ FORTRAN ?= yes
 COMMANDS := mpiexec mpirun mpicc mpicxx mpic++ mpifort mpif90 mpif77 ompi_info mpichversion \
 	oshcc oshcxx oshc++ oshrun
 
-.PHONY: all demo install dist test test-verbs test-ofi test-gpu test-packages lint conformance check-model bench clean
+.PHONY: all demo install dist test test-verbs test-ofi test-gpu test-arm test-packages lint conformance check-model bench clean
 
 all:
-	$(CARGO) build --profile $(PROFILE) -p convoy-cli --bin convoy $(ABIS:%=-p convoy-c-%) -p convoy-shmem --lib \
+	$(CARGO_BUILD) -p convoy-cli --bin convoy $(ABIS:%=-p convoy-c-%) -p convoy-shmem --lib \
 		$(if $(filter no,$(FORTRAN)),--no-default-features)
 	@install -d $(TREE)/bin $(TREE)/include $(TREE)/lib/pkgconfig
 	@install -C $(BUILT)/convoy $(TREE)/bin/convoy
@@ -52,13 +56,13 @@ all:
 	@CC="$(CC)" packaging/install-loaders $(TREE)
 	@packaging/install-share $(TREE) $(VERSION)
 ifeq ($(VERBS),yes)
-	$(CARGO) build --profile $(PROFILE) -p convoy-btl-verbs --features ibverbs
+	$(CARGO_BUILD) -p convoy-btl-verbs --features ibverbs
 	@install -C -D $(BUILT)/libmca_btl_verbs.so $(TREE)/lib/convoy/mca_btl_verbs.so
 else ifneq ($(VERBS),no)
 	@echo "Not building the InfiniBand and RoCE plugin: it needs pkg-config, libibverbs-dev, librdmacm-dev and libclang-dev."
 endif
 ifeq ($(OFI),yes)
-	$(CARGO) build --profile $(PROFILE) -p convoy-btl-ofi --features libfabric
+	$(CARGO_BUILD) -p convoy-btl-ofi --features libfabric
 	@install -C -D $(BUILT)/libmca_btl_ofi.so $(TREE)/lib/convoy/mca_btl_ofi.so
 else ifneq ($(OFI),no)
 	@echo "Not building the plugin for EFA, Slingshot and Omni-Path: it needs pkg-config, libfabric-dev and libclang-dev."
@@ -97,6 +101,9 @@ test-ofi: all
 test-gpu: all
 	CONVOY_PREFIX=$(TREE) $(CARGO) test --locked -p convoy-mpi-tests --test mpi gpu::
 	CONVOY_PREFIX=$(TREE) ci/conformance --gpu --quick --fabric sm
+
+test-arm:
+	ci/arm ci/test-arm $(ARGS)
 
 test-packages:
 	ci/test-packages

@@ -30,6 +30,8 @@ Summary: An MPI 5.0 runtime: mpiexec, mpicc and the libraries
 License-Expression: MIT OR Apache-2.0
 """.encode()
 PLAIN, EXECUTABLE = 0o644, 0o755
+# The values of `e_machine` in an ELF header.
+MACHINES = {62: "x86_64", 183: "aarch64"}
 
 
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
@@ -98,9 +100,10 @@ def compile_alias() -> bytes:
 
 def platform_tag(contents: list[bytes]) -> str:
     """Returns a tag with the newest glibc that any binary needs, so that pip refuses a host that is too old."""
-    binaries = (data for data in contents if data.startswith(b"\x7fELF"))
+    binaries = [data for data in contents if data.startswith(b"\x7fELF")]
     needs = [int(minor) for data in binaries for minor in re.findall(rb"\0GLIBC_2\.(\d+)", data)]
-    return f"manylinux_2_{max(needs)}_{platform.machine()}" if needs else f"linux_{platform.machine()}"
+    machine = MACHINES.get(int.from_bytes(binaries[0][18:20], "little"), platform.machine())
+    return f"manylinux_2_{max(needs)}_{machine}" if needs else f"linux_{machine}"
 
 
 def digest(data: bytes) -> str:

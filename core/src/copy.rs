@@ -1,6 +1,9 @@
 //! Copies the payloads of messages.
 
+use std::ops::Range;
 use std::ptr;
+
+use crate::prefetch;
 
 /// The longest message that is expected to stay in the cache, which is about one core's share of a
 /// server's last-level cache. A longer one would be evicted before the program read it.
@@ -79,64 +82,123 @@ pub unsafe fn copy_by_string_instruction(from: *const u8, to: *mut u8, len: usiz
     }
 }
 
-/// The lengths of the fragments in which BTLs move long messages.
-#[cfg(target_arch = "x86_64")]
-const FRAGMENT_LENGTHS: std::ops::Range<usize> = 2 << 10..256 << 10;
-
 /// Copies more than 32 bytes. Fragments are always copied forwards: the C library may copy one
 /// backwards, which defeats the hardware prefetching that would carry on into the next fragment.
 #[inline(never)]
 unsafe fn copy_long<const NON_TEMPORAL: bool>(from: *const u8, to: *mut u8, len: usize) {
-    #[cfg(target_arch = "x86_64")]
+    /// The lengths of the fragments in which BTLs move long messages.
+    const FRAGMENT_LENGTHS: Range<usize> = 2 << 10..256 << 10;
     if len >= FRAGMENT_LENGTHS.start
         && (NON_TEMPORAL || len < FRAGMENT_LENGTHS.end)
         && from.addr().abs_diff(to.addr()) >= len
-        && is_x86_feature_detected!("avx2")
+        && vectors::are_available()
     {
-        // SAFETY: the processor has AVX2, and the two ranges do not overlap and are long enough.
+        // SAFETY: the processor has the vectors, and the ranges do not overlap and are long enough.
         return unsafe { copy_forwards::<NON_TEMPORAL>(from, to, len) };
     }
     // SAFETY: the caller guarantees the ranges.
     unsafe { ptr::copy(from, to, len) }
 }
 
-/// # Safety
-/// The two ranges must not overlap, and must hold at least 64 bytes.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-unsafe fn copy_forwards<const NON_TEMPORAL: bool>(from: *const u8, to: *mut u8, len: usize) {
-    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
+/// The bytes in one step of [`copy_forwards`], which are a cache line or a part of one.
+const STEP: usize = 64;
 
-    use crate::prefetch;
-    const LINE: usize = 64;
+/// # Safety
+/// The two ranges must not overlap, and must hold at least a [`STEP`].
+#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
+unsafe fn copy_forwards<const NON_TEMPORAL: bool>(from: *const u8, to: *mut u8, len: usize) {
     /// How far ahead the source is prefetched. The processor's own prefetcher stops at the end of
     /// each page.
     const AHEAD: usize = 2 << 10;
-    // SAFETY: every line lies inside the `len` bytes, and those in the loop are aligned at `to`.
-    // Volatile stores keep the compiler from turning the loop back into the C library's call.
+    // SAFETY: every step lies inside the `len` bytes, and those in the loop are aligned at `to`.
     unsafe {
-        let line = |offset: usize| from.add(offset).cast::<[__m256i; 2]>().read_unaligned();
-        to.cast::<[__m256i; 2]>().write_unaligned(line(0));
-        let mut offset = to.align_offset(LINE);
-        while offset + LINE <= len {
-            let ([low, high], place) = (line(offset), to.add(offset).cast::<__m256i>());
+        ptr::copy_nonoverlapping(from, to, STEP);
+        let mut offset = to.align_offset(STEP);
+        while offset + STEP <= len {
             if NON_TEMPORAL {
                 // The prefetch stops at the end of the source, since another core may be writing
                 // what follows.
-                prefetch::for_reading(from.add((offset + AHEAD).min(len - LINE)));
-                _mm256_stream_si256(place, low);
-                _mm256_stream_si256(place.add(1), high);
-            } else {
-                place.write_volatile(low);
-                place.add(1).write_volatile(high);
+                prefetch::for_reading(from.add((offset + AHEAD).min(len - STEP)));
             }
-            offset += LINE;
+            vectors::copy_step::<NON_TEMPORAL>(from.add(offset), to.add(offset));
+            offset += STEP;
         }
         if NON_TEMPORAL {
-            _mm_sfence();
+            vectors::order_non_temporal_stores();
         }
-        to.add(len - LINE).cast::<[__m256i; 2]>().write_unaligned(line(len - LINE));
+        ptr::copy_nonoverlapping(from.add(len - STEP), to.add(len - STEP), STEP);
     }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod vectors {
+    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
+
+    #[inline(always)]
+    pub fn are_available() -> bool {
+        is_x86_feature_detected!("avx2")
+    }
+
+    /// # Safety
+    /// Both sides hold a step, and `to` is aligned to one.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub unsafe fn copy_step<const NON_TEMPORAL: bool>(from: *const u8, to: *mut u8) {
+        // SAFETY: as the caller promises. Volatile stores keep the compiler from turning the
+        // caller's loop back into the C library's call.
+        unsafe {
+            let ([low, high], to) = (from.cast::<[__m256i; 2]>().read_unaligned(), to.cast());
+            if NON_TEMPORAL {
+                _mm256_stream_si256(to, low);
+                _mm256_stream_si256(to.add(1), high);
+            } else {
+                to.write_volatile(low);
+                to.add(1).write_volatile(high);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn order_non_temporal_stores() {
+        // SAFETY: every such processor has SSE.
+        unsafe { _mm_sfence() }
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod vectors {
+    pub fn are_available() -> bool {
+        cfg!(target_arch = "aarch64")
+    }
+
+    /// # Safety
+    /// Both sides hold a step.
+    #[inline(always)]
+    pub unsafe fn copy_step<const NON_TEMPORAL: bool>(_from: *const u8, _to: *mut u8) {
+        #[cfg(target_arch = "aarch64")]
+        macro_rules! copy_with {
+            ($store:literal) => {
+                std::arch::asm!(
+                    "ldp q0, q1, [{from}]",
+                    "ldp q2, q3, [{from}, 32]",
+                    concat!($store, " q0, q1, [{to}]"),
+                    concat!($store, " q2, q3, [{to}, 32]"),
+                    from = in(reg) _from,
+                    to = in(reg) _to,
+                    out("v0") _, out("v1") _, out("v2") _, out("v3") _,
+                    options(nostack, preserves_flags),
+                )
+            };
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as the caller promises.
+        unsafe {
+            if NON_TEMPORAL { copy_with!("stnp") } else { copy_with!("stp") }
+        }
+    }
+
+    /// On Arm a release orders them as it does other stores.
+    pub fn order_non_temporal_stores() {}
 }
 
 #[cfg(test)]

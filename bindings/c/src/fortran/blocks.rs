@@ -38,9 +38,7 @@ pub fn translate_to_our_copy(address: *const u8) -> *const u8 {
 #[inline(never)]
 fn translate(address: *const u8) -> *const u8 {
     let generation = Some(loader::generation());
-    if let copies = COPIES.read()
-        && copies.generation == generation
-    {
+    if let Some(copies) = Some(COPIES.read()).filter(|copies| copies.generation == generation) {
         return copies.translate(address);
     }
     // `COPIES` is not locked during the search, or it could deadlock: the search takes the dynamic
