@@ -16,7 +16,7 @@ const PRELUDE: &str = r#"source "$REPOSITORY/ci/links.sh"
     end() { local all=(); for n; do wait ${pods[n]} && all+=(0) || all+=($?); done; echo "${all[@]}"; }
     signal() { pkill -$2 -P ${pods[$1]}; }
     inside() { nsenter --target $(pgrep -P ${pods[$1]}) --net --pid --mount "${@:2}"; }
-    says() { eventually grep -qE -- "$2" said.$1 || { cat said.$1 >&2; exit 9; }; }
+    says() { eventually grep -sqE -- "$2" said.$1 || { cat said.$1 >&2; exit 9; }; }
     "#;
 
 fn run(text: &str) -> Option<Outcome> {

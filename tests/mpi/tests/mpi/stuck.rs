@@ -99,8 +99,8 @@ fn what_cannot_be_proved_is_a_warning_and_kills_nothing() {
         mpiexec --mca mpi_abort_on_deadlock off -n 2 ./stuck wrong_tag 2>off & second=$!
         mpiexec --timeout 3 -n 2 ./stuck generalized_request 2>generalized || echo $?
         grep -c deadlock generalized || true
-        eventually grep -q 'possible deadlock.*MPI_THREAD_MULTIPLE' threads
-        eventually grep -q 'possible deadlock.*mpi_abort_on_deadlock' off
+        eventually grep -sq 'possible deadlock.*MPI_THREAD_MULTIPLE' threads
+        eventually grep -sq 'possible deadlock.*mpi_abort_on_deadlock' off
         kill $first $second; wait $first || echo $?; wait $second || echo $?";
     script(text).run().prints("110\n0\n143\n143\n");
 }
