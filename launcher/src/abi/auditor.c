@@ -34,10 +34,8 @@ static char *counterpart(const char *file) {
     return length < sizeof path && !access(path, F_OK) ? path : NULL;
 }
 
-unsigned la_version(unsigned loaders) {
-    (void)loaders;
-    return 1;
-}
+/* la_objsearch is the same in every version, and on Arm the loader refuses any but its own. */
+unsigned la_version(unsigned loaders) { return loaders; }
 
 /* The loader asks about the name that it was given, and then about each path that it tries. */
 char *la_objsearch(const char *name, uintptr_t *asker, unsigned stage) {
