@@ -107,21 +107,16 @@ impl Win {
         let size = self.core.size();
         match rank as usize {
             index if index < size => Ok(Some(index)),
-            _ => check_is_proc_null(rank, size).map(|()| None),
+            _ if rank == abi::PROC_NULL => Ok(None),
+            _ => Err(no_such_rank(rank, size)),
         }
     }
 }
 
 #[cold]
-#[inline(never)]
-fn check_is_proc_null(rank: i32, size: usize) -> Result<()> {
+fn no_such_rank(rank: i32, size: usize) -> convoy_core::Error {
     let last = size - 1;
-    convoy_core::ensure!(
-        rank == abi::PROC_NULL,
-        Rank,
-        "there is no rank {rank} in the window, whose ranks are 0 to {last}"
-    );
-    Ok(())
+    convoy_core::error!(Rank, "there is no rank {rank} in the window, whose ranks are 0 to {last}")
 }
 
 impl Deref for Win {
