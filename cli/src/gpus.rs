@@ -19,9 +19,7 @@ pub fn inventory(registry: &Registry) -> Inventory {
         let visible = variables.iter().find_map(|name| std::env::var(name).ok());
         let mut words = visible.iter().flat_map(|list| list.split(',')).map(str::trim);
         for (ordinal, gpu) in found.into_iter().enumerate() {
-            let list =
-                Path::new("/sys/bus/pci/devices").join(&gpu.pci_address).join("local_cpulist");
-            let near_cpus = std::fs::read_to_string(list).ok().and_then(|it| cpus::parse_list(&it));
+            let near_cpus = cpus::near(&Path::new("/sys/bus/pci/devices").join(&gpu.pci_address));
             inventory.gpus.push(Gpu {
                 component: vendor.name().into(),
                 name: gpu.name,

@@ -1,6 +1,5 @@
 //! Finds the objects of its host, such as a package or a core, that a thread is bound within.
 
-use std::fs;
 use std::path::Path;
 
 use crate::{Level, Sysfs, cpus};
@@ -34,8 +33,7 @@ impl Binding {
 
     /// Whether all the CPUs are local to a PCI device, such as `/sys/class/net/eth0/device`.
     pub fn is_near(&self, device: &Path) -> bool {
-        let text = fs::read_to_string(device.join("local_cpulist")).unwrap_or_default();
-        cpus::parse_list(&text).is_some_and(|near| self.cpus.iter().all(|cpu| near.contains(cpu)))
+        cpus::near(device).is_some_and(|near| self.cpus.iter().all(|cpu| near.contains(cpu)))
     }
 
     pub fn confinement(&self, level: Level) -> Confinement {

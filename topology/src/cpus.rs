@@ -1,6 +1,7 @@
 //! The kernel's sets of CPUs, as lists in text and as affinity masks.
 
 use std::io;
+use std::path::Path;
 
 /// The most CPUs in a list or a mask. The kernel's own ceiling is 8192.
 pub const MAX_CPUS: usize = 1 << 14;
@@ -29,6 +30,11 @@ pub fn format_list(numbers: &[u32]) -> String {
         _ => run[0].to_string(),
     });
     runs.collect::<Vec<_>>().join(",")
+}
+
+/// Returns the CPUs that are local to a PCI device, such as `/sys/class/net/eth0/device`.
+pub fn near(device: &Path) -> Option<Vec<u32>> {
+    parse_list(&std::fs::read_to_string(device.join("local_cpulist")).unwrap_or_default())
 }
 
 /// Returns the CPUs that the calling thread may run on, in ascending order.

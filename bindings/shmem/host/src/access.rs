@@ -194,7 +194,7 @@ impl Host {
     }
 
     fn update(&self, op: Builtin, datatype: &Rc<Datatype>) -> Result<Update> {
-        let kernel = self.origin.ops[op as usize].reducer(datatype)?.kernel();
+        let kernel = self.origin.ops[op as usize].kernel(datatype)?;
         Ok(Update { op, primitive: datatype.named().expect("the type is predefined"), kernel })
     }
 
