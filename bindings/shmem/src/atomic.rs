@@ -5,7 +5,6 @@
 
 use std::ffi::c_int;
 use std::ptr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use convoy_shmem_table::{Access, Atomic, Completion};
@@ -13,6 +12,30 @@ use convoy_shmem_table::{Access, Atomic, Completion};
 use crate::args::{Out, Symmetric};
 use crate::call::{Call, require};
 use crate::number::Word;
+
+/// Applies an [`Atomic`] to an atomic integer of any width, and gives the old value.
+macro_rules! apply_to {
+    ($word:expr, $atomic:expr) => {{
+        use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+        match $atomic {
+            Atomic::Fetch => $word.load(Acquire),
+            Atomic::Set(value) => {
+                $word.store(value as _, Release);
+                0
+            }
+            Atomic::Swap(value) => $word.swap(value as _, AcqRel),
+            Atomic::Add(value) => $word.fetch_add(value as _, AcqRel),
+            Atomic::And(value) => $word.fetch_and(value as _, AcqRel),
+            Atomic::Or(value) => $word.fetch_or(value as _, AcqRel),
+            Atomic::Xor(value) => $word.fetch_xor(value as _, AcqRel),
+            Atomic::CompareSwap { expected, new } => $word
+                .compare_exchange(expected as _, new as _, AcqRel, Acquire)
+                .unwrap_or_else(|old| old),
+        }
+    }};
+}
+#[cfg(test)]
+pub(crate) use apply_to;
 
 impl Call {
     /// Applies an atomic, which is complete after the next quiet.
@@ -56,32 +79,13 @@ impl Call {
 
     #[inline(always)]
     fn apply_if_mapped<T: Word>(self, word: Symmetric<T>, atomic: Atomic, pe: c_int) -> Option<T> {
-        macro_rules! apply_to {
-            ($word:expr) => {
-                match atomic {
-                    Atomic::Fetch => $word.load(Acquire),
-                    Atomic::Set(value) => {
-                        $word.store(value as _, Release);
-                        0
-                    }
-                    Atomic::Swap(value) => $word.swap(value as _, AcqRel),
-                    Atomic::Add(value) => $word.fetch_add(value as _, AcqRel),
-                    Atomic::And(value) => $word.fetch_and(value as _, AcqRel),
-                    Atomic::Or(value) => $word.fetch_or(value as _, AcqRel),
-                    Atomic::Xor(value) => $word.fetch_xor(value as _, AcqRel),
-                    Atomic::CompareSwap { expected, new } => $word
-                        .compare_exchange(expected as _, new as _, AcqRel, Acquire)
-                        .unwrap_or_else(|old| old),
-                }
-            };
-        }
         let address = Some(word.address()).filter(|it| it.is_multiple_of(size_of::<T>()))?;
         let word = self.state().memory.mapped(address, size_of::<T>(), pe)?;
         // SAFETY: the word is mapped and aligned.
         Some(T::from_word(unsafe {
             match size_of::<T>() {
-                4 => apply_to!(AtomicU32::from_ptr(word.cast())).into(),
-                _ => apply_to!(AtomicU64::from_ptr(word.cast())),
+                4 => apply_to!(AtomicU32::from_ptr(word.cast()), atomic).into(),
+                _ => apply_to!(AtomicU64::from_ptr(word.cast()), atomic),
             }
         }))
     }

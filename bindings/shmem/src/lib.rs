@@ -20,6 +20,7 @@ mod environment;
 mod handles;
 mod heap;
 mod host;
+mod lock;
 mod memory;
 mod number;
 mod state;

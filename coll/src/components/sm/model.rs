@@ -40,6 +40,10 @@ impl SharedWords for Arc<Shared> {
         self.words[&word].fetch_add(value, (self.weaken)(order))
     }
 
+    fn fetch_max(&self, word: Word, value: u64, order: Ordering) -> u64 {
+        self.words[&word].fetch_max(value, order)
+    }
+
     fn notify(&self, _: Word) {}
 }
 
@@ -95,7 +99,8 @@ fn all_words() -> impl Iterator<Item = Word> {
         (0..RANKS).flat_map(of_rank).chain([ResultFlag { slot }, ResultLength { slot }])
     };
     let of_rank = |rank| [RoundsFinished { rank }, BarrierArrivals { rank }];
-    (0..SLOTS_PER_RANK).flat_map(of_slot).chain((0..RANKS).flat_map(of_rank)).chain([BarriersEnded])
+    let others = (0..RANKS).flat_map(of_rank).chain([BarriersEnded, DeviceRound]);
+    (0..SLOTS_PER_RANK).flat_map(of_slot).chain(others)
 }
 
 /// Whichever rank arrives last reduces into rank 0's slot, and only rank 1 waits for the result.
@@ -158,6 +163,29 @@ fn barriers(rounds: &Rank, me: usize) {
     assert_eq!(rounds.read(1 - me, 0), 1);
     wait(|| rounds.barrier());
     rounds.write(me, 0, 2);
+}
+
+/// Rank 1 has a GPU from the first round. Rank 0 runs as far ahead as a broadcast lets it.
+fn late_device(rounds: &Rank, me: usize) {
+    const LEAD: usize = 3 * SLOTS_PER_RANK;
+    for round in (0..=LEAD).filter(|_| rounds.tree.is_none()) {
+        assert_eq!(rounds.agree_on_device(me == 1), round == LEAD, "the ranks disagree");
+        if me == 0 {
+            wait(|| rounds.acquire_slot());
+        }
+        rounds.finish_round();
+    }
+}
+
+#[test]
+fn all_ranks_learn_of_a_gpu_in_the_same_round() {
+    check(|order| order, late_device);
+}
+
+#[test]
+#[should_panic(expected = "the ranks disagree")]
+fn the_model_finds_a_gpu_that_is_not_published() {
+    check(|_| Relaxed, late_device);
 }
 
 #[test]

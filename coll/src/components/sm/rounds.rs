@@ -45,6 +45,8 @@ pub enum Word {
         rank: usize,
     },
     BarriersEnded,
+    /// The complement of the first round in which the ranks know that one of them has a GPU.
+    DeviceRound,
 }
 
 /// The shared words. The tests have implementations of their own.
@@ -55,6 +57,7 @@ pub trait SharedWords {
     fn load(&self, word: Word, order: Ordering) -> u64;
     fn store(&self, word: Word, value: u64, order: Ordering);
     fn fetch_add(&self, word: Word, value: u64, order: Ordering) -> u64;
+    fn fetch_max(&self, word: Word, value: u64, order: Ordering) -> u64;
 
     /// Wakes the other ranks that sleep for a word.
     fn notify(&self, word: Word);
@@ -283,6 +286,20 @@ impl<M: SharedWords> Rounds<M> {
         self.stage.set(Stage::Empty);
         self.round.set(self.round.get() + self.width.replace(1) as u64);
         self.publish(Word::RoundsFinished { rank: self.me }, self.round.get());
+    }
+
+    /// Whether some rank has said that it has a GPU. Ranks that ask between the same two rounds get
+    /// the same answer, without waiting for each other.
+    ///
+    /// A rank names a round so far ahead that no other can get there before this one has finished
+    /// another round, which publishes the word.
+    #[inline]
+    pub fn agree_on_device(&self, has_device: bool) -> bool {
+        let mine = !(self.round() + 3 * M::SLOTS_PER_RANK as u64);
+        if has_device && self.memory.load(Word::DeviceRound, Relaxed) < mine {
+            self.memory.fetch_max(Word::DeviceRound, mine, Relaxed);
+        }
+        self.round() >= !self.memory.load(Word::DeviceRound, Relaxed)
     }
 
     #[inline(always)]

@@ -86,6 +86,7 @@ impl Word {
             Self::ResultLength { slot } => (0, header(RESULT_HEADERS_OFFSET, slot) + LENGTH_OFFSET),
             Self::BarrierArrivals { rank } => (rank, BARRIER_ARRIVALS_OFFSET),
             Self::BarriersEnded => (0, BARRIERS_ENDED_OFFSET),
+            Self::DeviceRound => (0, DEVICE_ROUND_OFFSET),
         }
     }
 }
@@ -119,6 +120,10 @@ impl SharedWords for SharedBlocks {
     #[inline(always)]
     fn fetch_add(&self, word: Word, value: u64, order: Ordering) -> u64 {
         self.word(word).fetch_add(value, order)
+    }
+
+    fn fetch_max(&self, word: Word, value: u64, order: Ordering) -> u64 {
+        self.word(word).fetch_max(value, order)
     }
 
     #[inline(always)]
@@ -171,20 +176,10 @@ impl SharedSlots {
         Ok(Some(Self::new(memory, CombiningTree::new(&locations, me), me, team.size())))
     }
 
-    /// Whether some rank has loaded a GPU's driver. Ranks that ask between the same two rounds get the same
-    /// answer, without waiting for each other.
-    ///
-    /// A rank that has just loaded one names a round so far ahead that no other can get there before
-    /// this one has finished another round, and so has published its word. The word holds the
-    /// complement of the earliest such round.
+    /// Whether some rank has loaded a GPU's driver. Ranks that ask between the same two rounds get
+    /// the same answer.
     pub fn has_rank_with_device(&self) -> bool {
-        const LEAD: u64 = 3 * SLOTS_PER_RANK as u64;
-        let word = self.memory.blocks[0].word(DEVICE_ROUND_OFFSET);
-        let mine = !(self.round() + LEAD);
-        if self.memory.engine.has_gpu_driver() && word.load(Relaxed) < mine {
-            word.fetch_max(mine, Relaxed);
-        }
-        self.memory.began_with_device || self.round() >= !word.load(Relaxed)
+        self.memory.began_with_device || self.agree_on_device(self.memory.engine.has_gpu_driver())
     }
 
     /// Repeats a step until it succeeds, and waits in between. It fails if a member does.

@@ -68,6 +68,10 @@ impl SharedWords for Core<'_> {
         self.access(word, |old| Some(old + value))
     }
 
+    fn fetch_max(&self, word: Word, value: u64, _: Ordering) -> u64 {
+        self.access(word, |old| Some(old.max(value)))
+    }
+
     fn notify(&self, _: Word) {}
 }
 
