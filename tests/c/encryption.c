@@ -131,7 +131,13 @@ BARE_CASE(capture) {
     FILE *file = fopen("capture", "w");
     for (int ends = 0; !ends;) {
         ends = access("captured", F_OK) == 0;
-        while (poll(&(struct pollfd){tap, POLLIN, 0}, 1, 20) > 0) fwrite(packet, read(tap, packet, sizeof packet), 1, file);
+        while (poll(&(struct pollfd){tap, POLLIN, 0}, 1, 20) > 0) {
+            ssize_t length = read(tap, packet, sizeof packet);
+            CHECK(length >= 0);
+            fwrite(packet, length, 1, file);
+            /* The next packet begins with a random address, which could complete a marker that was cut. */
+            fputc('\n', file);
+        }
     }
     struct tpacket_stats counts;
     CHECK(!getsockopt(tap, SOL_PACKET, PACKET_STATISTICS, &counts, &(socklen_t){sizeof counts}));
