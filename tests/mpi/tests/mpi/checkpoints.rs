@@ -11,7 +11,7 @@ const PRELUDE: &str = r#"source "$REPOSITORY/ci/links.sh"
     advances() { eventually has_rounds 0 && eventually has_rounds $(($(wc -l <rounds) + 20)); }
     save() { eventually convoy why $pid &>/dev/null; convoy checkpoint "$@" $pid >>saves 2>>progress; }
     ends_with() { local status=0; wait $pid || status=$?; ((status == $1)) || { cat errors >&2; exit 9; }; }
-    says() { grep -qE -- "$1" errors || { echo "missing: $1"; cat errors; exit 9; } >&2; }
+    says() { eventually grep -qE -- "$1" errors || { echo "missing: $1"; cat errors; exit 9; } >&2; }
     finish() { touch stop; ends_with 0; seq "$(wc -l <rounds)" | cmp - rounds; grep passed out; }
     refused() { ! "${@:2}" 2>errors && says "$1"; }
     "#;
