@@ -119,7 +119,7 @@ fn a_damaged_or_foreign_checkpoint_is_refused() {
         2,
         r#"refused 'cannot open' convoy resume ck
         job mpiexec --checkpoint-dir ck --checkpoint-every 1 -n 2 ./saved counts
-        eventually test -e ck/checkpoint-1; refused 'another job is using' convoy resume ck
+        says 'saved .*checkpoint-1'; refused 'another job is using' convoy resume ck
         save --stop; ends_with 75; cp -a ck good
         spoil() { (cd ck/checkpoint-* && eval "$2"); refused "$1" convoy resume ck; rm -r ck; cp -a good ck; }
         spoil 'damaged: .*pages-1.img' 'printf xyzzy | dd of=host-0/pages-1.img bs=1 seek=99 conv=notrunc status=none'
