@@ -25,7 +25,7 @@ fn ranks_with_one_stack_are_merged_and_then_go_on() {
             eventually stacks_have "ranks 0-3: $(at allreduce) in MPI_Allreduce"
             eventually stacks_have "rank 4: $(at read) in .*read"
             shows "^      solve at $(at allreduce)$"; shows "^      main at check.h"
-            pid=$(sed -n "s/^      pid \([0-9]*\) on $(uname -n)$/\1/p" report | uniq)
+            pid=$(sed -n "/^stacks:/,\$ s/^      pid \([0-9]*\) on $(uname -n)$/\1/p" report)
             grep -qz '^CONVOY_RANK=4$' /proc/$pid/environ; [[ $(</proc/$pid/comm) == stacks ]]
             echo >input; wait $job
         done"#;
