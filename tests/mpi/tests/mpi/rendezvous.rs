@@ -74,8 +74,10 @@ fn signals_reach_the_whole_job_from_any_host() {
     let text = r#"export CONVOY_MCA_plm_heartbeat_timeout=4; is_up() { [[ $(wc -l <out) == $1 ]]; }
         meet_all -ppn 1 sh -c 'echo; exec sleep 100'; eventually is_up 3 2>/dev/null
         are() { [[ $(ps -C sleep -o stat=,args= | grep -c "^$1.* 100") == 3 ]]; }
-        signal 0 TSTP; eventually are T; sleep 7; signal 0 CONT; eventually are S; signal 1 HUP; end 0 1 2
-        meet_all -n 1 sh -c 'echo; exec sleep 100'; eventually is_up 4; signal 2 TERM; end 0 1 2"#;
+        eventually are S; signal 0 TSTP; eventually are T; sleep 7
+        signal 0 CONT; eventually are S; signal 1 HUP; end 0 1 2
+        meet_all -n 1 sh -c 'echo; exec sleep 100'; eventually is_up 4
+        eventually inside 2 convoy why &>/dev/null; signal 2 TERM; end 0 1 2"#;
     prints(text, "129 129 129\n143 143 143\n");
 }
 
