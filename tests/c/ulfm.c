@@ -1,13 +1,25 @@
 /* The interface of fault tolerance. Unless a case says otherwise, it runs on four ranks, and the last dies. */
+#include "outside.h"
 #include "ulfm.h"
 
 #include <pthread.h>
 
 #define LAST (size - 1)
 
+/* A barrier that `last` leaves after all the others. A death would fail it on a rank that is slow to leave. */
+static void barrier_left_last_by(int last) {
+    SUCCEEDS(MPI_Barrier(WORLD));
+    for (int other = 0; other < size; other++) {
+        char event[32];
+        sprintf(event, "left-%d", other);
+        if (other != last && rank == other) announce(event);
+        if (other != last && rank == last) stay_outside_until(event);
+    }
+}
+
 static void kill_after_barrier(int victim) {
     return_errors();
-    SUCCEEDS(MPI_Barrier(WORLD));
+    barrier_left_last_by(victim);
     if (rank == victim) raise(SIGKILL);
 }
 
@@ -204,7 +216,7 @@ CASE(polling_and_disconnecting_report_the_failure) {
     int values[2], flag, error;
     MPI_Comm_dup(WORLD, &copy);
     MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN);
-    MPI_Barrier(WORLD);
+    barrier_left_last_by(LAST);
     if (rank == LAST) raise(SIGKILL);
 
     MPI_Precv_init(values, 1, 1, MPI_INT, LAST, 0, copy, MPI_INFO_NULL, &requests[0]);
@@ -240,12 +252,12 @@ THREADED_CASE(threads_recover_side_by_side) {
 /* The argument is how the last rank ends. With `later`, the test ends it or its host. */
 CASE(a_rank_ends) {
     return_errors();
-    SUCCEEDS(MPI_Barrier(WORLD));
+    barrier_left_last_by(LAST);
     if (rank == LAST && !strcmp(arguments[0], "exit")) exit(3);
     if (rank == LAST && !strcmp(arguments[0], "crash")) abort();
     if (rank == LAST && !strcmp(arguments[0], "abort_self")) MPI_Abort(MPI_COMM_SELF, 4);
     if (rank == LAST && !strcmp(arguments[0], "abort_world")) MPI_Abort(WORLD, 5);
-    if (rank == 0) fclose(fopen("running", "w"));
+    if (rank == LAST) announce("running");
     while (WORKS(MPI_Barrier(WORLD))) usleep(1000);
     MPIX_Comm_revoke(WORLD);
     MPI_Comm survivors = shrunk(WORLD);
