@@ -105,6 +105,22 @@ static void short_sizes(void) { sizes_to(128 * KIB); }
 static void middle_sizes(void) { sizes_to(2 * MIB); }
 static void all_sizes(void) { sizes_to(32 * MIB); }
 
+/* A reader asks for its second rail at its first long message, and goes on without it meanwhile. This
+ * waits until each rank's message takes two reads and an acknowledgement, and moves few bytes till then. */
+static void await_two_rails(void) {
+    enum { LEN = 64 * KIB };
+    void *buffer = map(NULL, LEN);
+    reset_counters();
+    for (int turn = 0; turn < 2; turn++, leads = !leads)
+        for (int is_striped = 0; !is_striped; usleep(50000)) {
+            unsigned long long before = counter(REQUESTS);
+            pass(buffer, LEN, turn);
+            is_striped = leads || counter(REQUESTS) - before >= 3;
+            MPI_Allreduce(MPI_IN_PLACE, &is_striped, 1, MPI_INT, MPI_LAND, WORLD);
+        }
+    munmap(buffer, LEN);
+}
+
 static void strided(void) {
     enum { COUNT = 30000 };
     static int spread[3 * COUNT], packed[COUNT];
@@ -395,7 +411,7 @@ int main(int argc, char **argv) {
         NAMED(threads), NAMED(forks), NAMED(remaps), NAMED(packet_count), NAMED(counts),
         NAMED(allocated), NAMED(one_sided), NAMED(link_down), NAMED(silence), NAMED(killed),
         NAMED(punched_hole), NAMED(huge_pages), NAMED(many_buffers), NAMED(long_burst), NAMED(dense),
-        NAMED(unattended), NAMED(uncached), {NULL, NULL}};
+        NAMED(unattended), NAMED(uncached), NAMED(await_two_rails), {NULL, NULL}};
     int provided;
     if (getenv("DENY_USERFAULTFD")) deny_userfaultfd();
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
