@@ -6,9 +6,9 @@
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::Duration;
 
-use convoy_core::accelerator::{Allocation, IpcKey, RECENT_USE};
+use convoy_core::accelerator::{Allocation, Cache, IpcKey, RECENT_USE};
 use convoy_core::buffer::Buffer;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -23,8 +23,8 @@ pub struct IpcCache {
     /// The handles of this context's allocations, by buffer id.
     handles: RefCell<FxHashMap<u64, IpcHandle>>,
     has_failed_to_export: Cell<bool>,
-    /// By process and buffer id.
-    mappings: RefCell<FxHashMap<(u64, u64), Rc<Mapping>>>,
+    /// The mappings of other processes' allocations, by process and buffer id.
+    mappings: RefCell<Cache<(u64, u64), Mapping>>,
     mapped_bytes: Cell<usize>,
     /// The processes whose handles this context cannot open.
     unreachable: RefCell<FxHashSet<u64>>,
@@ -41,7 +41,6 @@ struct Mapping {
     address: usize,
     /// The allocation's addresses in the process that owns it.
     original: Range<usize>,
-    last_used: Cell<Instant>,
 }
 
 impl Drop for Mapping {
@@ -97,21 +96,23 @@ impl Context {
     }
 
     fn mapping(self: &Rc<Self>, key: &IpcKey) -> Option<Rc<Mapping>> {
-        let known = self.ipc.mappings.borrow().get(&(key.process, key.ipc_id)).cloned();
-        let mapping = known.or_else(|| self.open(key))?;
-        mapping.last_used.set(Instant::now());
-        Some(mapping)
+        let known = self.ipc.mappings.borrow_mut().get(&(key.process, key.ipc_id));
+        known.or_else(|| self.open(key))
     }
 
     fn open(self: &Rc<Self>, key: &IpcKey) -> Option<Rc<Mapping>> {
         if !self.shared.settings.ipc || self.ipc.unreachable.borrow().contains(&key.process) {
             return None;
         }
+        let mut mappings = self.ipc.mappings.borrow_mut();
         // The driver has given the addresses of freed allocations to this one.
-        self.ipc.mappings.borrow_mut().retain(|&(process, _), it| {
+        mappings.retain(|&(process, _), it| {
             process != key.process || it.original.end <= key.start || key.end <= it.original.start
         });
-        while self.ipc.mappings.borrow().len() >= MAX_ENTRIES && self.evict_oldest(|_| true) {}
+        while mappings.entry_count() >= MAX_ENTRIES
+            && mappings.evict(Duration::ZERO, |_, _| true).is_some()
+        {}
+        drop(mappings);
         let (handle, flags) = (IpcHandle(key.handle), flag::LAZY_ENABLE_PEER_ACCESS);
         // SAFETY: the call gets a place for its result, and the driver checks the handle.
         let opened = self.try_with(|api| output(|it| unsafe { (api.open_ipc)(it, handle, flags) }));
@@ -121,11 +122,10 @@ impl Context {
             }
             self.warn_of_host_path("map another rank's memory", status);
         });
-        let (address, original, last_used) =
-            (address.ok()?, key.start..key.end, Cell::new(Instant::now()));
+        let (address, original) = (address.ok()?, key.start..key.end);
         self.ipc.mapped_bytes.update(|bytes| bytes + original.len());
         self.shared.counters.ipc_opens.add(1);
-        let mapping = Rc::new(Mapping { context: self.clone(), address, original, last_used });
+        let mapping = Rc::new(Mapping { context: self.clone(), address, original });
         if key.is_transient == 0 {
             self.ipc.mappings.borrow_mut().insert((key.process, key.ipc_id), mapping.clone());
         }
@@ -135,16 +135,8 @@ impl Context {
     /// Closes mappings that are no longer in use, until the rest fit in the cache.
     pub fn trim_mappings(&self) {
         while self.ipc.mapped_bytes.get() > self.shared.settings.ipc_cache_size
-            && self.evict_oldest(|it| it.last_used.get().elapsed() > RECENT_USE)
+            && self.ipc.mappings.borrow_mut().evict(RECENT_USE, |_, _| true).is_some()
         {}
-    }
-
-    /// Closes the oldest idle mapping if it is `chosen`, and returns whether it has.
-    fn evict_oldest(&self, chosen: impl Fn(&Mapping) -> bool) -> bool {
-        let mut mappings = self.ipc.mappings.borrow_mut();
-        let idle = mappings.iter().filter(|(_, it)| Rc::strong_count(it) == 1);
-        let oldest = idle.min_by_key(|(_, it)| it.last_used.get()).filter(|(_, it)| chosen(it));
-        oldest.map(|(&name, _)| name).is_some_and(|name| mappings.remove(&name).is_some())
     }
 
     fn warn_of_host_path(&self, what: &str, status: Status) {

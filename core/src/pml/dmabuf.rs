@@ -2,20 +2,18 @@
 //!
 //! A whole allocation is registered at once, and is found again by its buffer id.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::Duration;
 
-use rustc_hash::FxHashMap;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::accelerator::RECENT_USE;
+use crate::accelerator::{Cache, RECENT_USE};
 use crate::btl::{Btl, Key};
 use crate::buffer::Buffer;
 
-/// Each entry holds a descriptor.
+/// The most entries in the cache, each of which holds a descriptor.
 const MAX_ENTRIES: usize = 128;
 
 /// The payload of an RGET whose bytes begin inside a registered region.
@@ -39,7 +37,6 @@ pub(super) struct Entry {
     addresses: Range<usize>,
     /// There is none if the driver or the BTL has refused.
     registration: Option<Registration>,
-    last_used: Cell<Instant>,
 }
 
 struct Registration {
@@ -51,8 +48,8 @@ struct Registration {
 
 #[derive(Default)]
 pub(super) struct DmabufCache {
-    /// By the index of the BTL, the vendor and the buffer id.
-    entries: FxHashMap<(usize, u64, u64), Rc<Entry>>,
+    /// The keys are the index of the BTL, the vendor and the buffer id.
+    entries: Cache<(usize, u64, u64), Entry>,
     registered_bytes: usize,
 }
 
@@ -69,46 +66,47 @@ impl DmabufCache {
         let (device, addresses) = (&allocation.device, allocation.addresses.clone());
         let (address, name) =
             (buffer.address_on(device)?, (index, device.vendor(), allocation.ipc_id?));
-        if !self.entries.contains_key(&name) {
-            // The driver has given the addresses of freed allocations to this one.
-            let is_stale = |it: &Entry| {
-                it.addresses.start < addresses.end && addresses.start < it.addresses.end
-            };
-            while self.evict_oldest((index, btl), is_stale) {}
-            while self.entries.len() >= MAX_ENTRIES && self.evict_oldest((index, btl), |_| true) {}
+        let entry = self.entries.get(&name).unwrap_or_else(|| {
+            self.make_room_for(&addresses, (index, btl));
             let registration = device.export_dmabuf(allocation).and_then(|dmabuf| {
                 let key = btl.register_dmabuf(&dmabuf)?;
                 self.registered_bytes += addresses.len();
                 Some(Registration { key, start: dmabuf.address, _descriptor: dmabuf.descriptor })
             });
-            let entry = Entry { addresses, registration, last_used: Cell::new(Instant::now()) };
-            self.entries.insert(name, Rc::new(entry));
-        }
-        let (entry, now) = (self.entries[&name].clone(), Instant::now());
-        entry.last_used.set(now);
-        let is_old =
-            |it: &Entry| it.registration.is_some() && now - it.last_used.get() > RECENT_USE;
+            let entry = Rc::new(Entry { addresses, registration });
+            self.entries.insert(name, entry.clone());
+            entry
+        });
         while self.registered_bytes > device.dmabuf_cache_size()
-            && self.evict_oldest((index, btl), is_old)
+            && self.evict((index, btl), RECENT_USE, |it| it.registration.is_some())
         {}
         let &Registration { key, start, .. } = entry.registration.as_ref()?;
         Some((KeyAndOffset { key, offset: address - start }, entry))
     }
 
-    /// Drops the BTL's oldest entry that is `chosen` and idle, and returns whether there was one.
-    fn evict_oldest(
+    fn make_room_for(&mut self, addresses: &Range<usize>, (index, btl): (usize, &mut dyn Btl)) {
+        // The driver has given the addresses of freed allocations to this one.
+        let is_stale =
+            |it: &Entry| it.addresses.start < addresses.end && addresses.start < it.addresses.end;
+        while self.evict((index, btl), Duration::ZERO, is_stale) {}
+        while self.entries.entry_count() >= MAX_ENTRIES
+            && self.evict((index, btl), Duration::ZERO, |_| true)
+        {}
+    }
+
+    /// [Evicts](Cache::evict) and deregisters an entry of this BTL, and returns whether it has.
+    fn evict(
         &mut self,
         (index, btl): (usize, &mut dyn Btl),
+        min_age: Duration,
         chosen: impl Fn(&Entry) -> bool,
     ) -> bool {
-        let idle =
-            self.entries.iter().filter(|(name, it)| name.0 == index && Rc::strong_count(it) == 1);
-        let oldest = idle.filter(|(_, it)| chosen(it)).min_by_key(|(_, it)| it.last_used.get());
-        let Some((&name, entry)) = oldest else { return false };
+        let evicted = self.entries.evict(min_age, |name, it| name.0 == index && chosen(it));
+        let Some(entry) = evicted else { return false };
         if let Some(registration) = &entry.registration {
             self.registered_bytes -= entry.addresses.len();
             btl.deregister(registration.key);
         }
-        self.entries.remove(&name).is_some()
+        true
     }
 }

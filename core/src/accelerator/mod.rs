@@ -4,21 +4,19 @@
 //! copies. A copy that the driver refuses ends the job, since the device is then lost to the program
 //! too.
 
+mod cache;
+
 use std::any::Any;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::time::Duration;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+pub use self::cache::{Cache, RECENT_USE};
 use crate::buffer::Buffer;
 use crate::datatype::Primitive;
 use crate::op::Builtin;
-
-/// A mapping or a registration that has been used within this time is kept whatever its size. It
-/// costs memory only once its allocation has been freed.
-pub const RECENT_USE: Duration = Duration::from_secs(1);
 
 /// The GPU drivers that the program has loaded.
 pub trait Accelerators {
