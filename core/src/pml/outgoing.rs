@@ -6,7 +6,7 @@ use zerocopy::IntoBytes;
 
 use super::dmabuf::{DmabufCache, KeyAndOffset};
 use super::endpoint::{Endpoint, Route, SendState};
-use super::failures::Failures;
+use super::failure_record::Failures;
 use super::operation::{Operations, RendezvousState, Stage, Waiter, token};
 use super::wire::{Frame, MatchHeader, Protocol};
 use super::{EagerSendId, Envelope, Pml};
