@@ -9,7 +9,8 @@ use std::ops::Range;
 
 use convoy_core::{Result, error};
 
-use crate::storage::{RawBytes, Storage};
+use crate::raw_bytes::RawBytes;
+use crate::storage::Storage;
 
 /// The most that one call reads for sieving, which bounds the memory that it needs.
 const MAX_SIEVE_BYTES: u64 = 1 << 20;

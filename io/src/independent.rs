@@ -14,7 +14,7 @@ use convoy_core::coll::Form;
 use convoy_core::{Result, error};
 
 use crate::batch::Batch;
-use crate::storage::RawBytes;
+use crate::raw_bytes::RawBytes;
 use crate::{Access, Direction};
 
 /// The most memory that a batch of a blocking access takes for packed data, and again for its list

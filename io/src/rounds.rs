@@ -14,7 +14,8 @@ use convoy_core::coll::{Form, Team, Transfer};
 use futures_lite::future::zip;
 
 use crate::pieces::{self, Piece};
-use crate::storage::{RawBytes, Storage};
+use crate::raw_bytes::RawBytes;
+use crate::storage::Storage;
 use crate::two_phase::FileOutcome;
 use crate::{Access, Direction};
 

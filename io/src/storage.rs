@@ -12,13 +12,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{PoisonError, RwLock};
 
-use convoy_core::buffer::Buffer;
 use convoy_core::descriptor::above_stdio;
 use convoy_core::{Class, Error, Result};
 use rustix::fs::{Advice, AtFlags, CWD, FallocateFlags, OFlags, StatxFlags};
 use rustix::io::Errno;
 
 use crate::driver::Driver;
+use crate::raw_bytes::RawBytes;
 
 /// This process's descriptor of an open file.
 pub struct Storage {
@@ -32,57 +32,6 @@ pub struct Storage {
     /// How many changes this process has made to the file, and how many of those it has flushed.
     changes: AtomicU64,
     flushed_changes: AtomicU64,
-}
-
-/// Contiguous memory that a system call reads or fills, perhaps on another thread. It is not a
-/// slice, since the memory may be constant or not yet initialized.
-#[derive(Clone, Copy)]
-pub struct RawBytes {
-    address: *mut u8,
-    len: usize,
-}
-
-// SAFETY: whoever makes one promises that the memory stays valid, and that nothing else uses it.
-unsafe impl Send for RawBytes {}
-// SAFETY: as above. A shared reference gives no more than a copy does.
-unsafe impl Sync for RawBytes {}
-
-impl RawBytes {
-    /// # Safety
-    /// The memory stays valid, and nothing else uses it, for as long as the result is used.
-    pub unsafe fn new(address: *mut u8, len: usize) -> Self {
-        Self { address, len }
-    }
-
-    /// Describes a buffer, which is contiguous.
-    ///
-    /// # Safety
-    /// As for [`RawBytes::new`].
-    pub unsafe fn from_buffer(buffer: &Buffer) -> Self {
-        let region = buffer.region().expect("the buffer is contiguous");
-        Self { address: region.cast().as_ptr(), len: region.len() }
-    }
-
-    pub fn len(self) -> usize {
-        self.len
-    }
-
-    pub fn slice(self, bytes: std::ops::Range<usize>) -> Self {
-        assert!(bytes.start <= bytes.end && bytes.end <= self.len, "slice outside its memory");
-        Self { address: self.address.wrapping_add(bytes.start), len: bytes.len() }
-    }
-
-    /// Overwrites the first bytes with all of `source`, which is other memory.
-    pub fn copy_from(self, source: Self) {
-        assert!(source.len <= self.len, "copy outside its memory");
-        // SAFETY: both were made under the contract of `RawBytes::new`.
-        unsafe { self.address.copy_from_nonoverlapping(source.address, source.len) }
-    }
-
-    pub fn fill_with_zeros(self) {
-        // SAFETY: the contract of `RawBytes::new` covers these bytes.
-        unsafe { self.address.write_bytes(0, self.len) }
-    }
 }
 
 /// Drops a prefix with which other libraries let a program name the kind of file system.
@@ -312,7 +261,7 @@ impl Storage {
             unsafe { libc::pwrite(file, from, len, offset) }
         });
         self.changes.fetch_add(1, SeqCst);
-        if written? < bytes.len {
+        if written? < bytes.len() {
             return Err(to_mpi_error("write", &self.path, ErrorKind::WriteZero));
         }
         Ok(())
@@ -321,14 +270,14 @@ impl Storage {
     /// Fills `into`, and returns how many bytes there were before the end of the file.
     pub fn read(&self, offset: u64, into: RawBytes) -> Result<usize> {
         let read_from = |start: usize| {
-            let (offset, rest) = (offset + start as u64, into.slice(start..into.len));
+            let (offset, rest) = (offset + start as u64, into.slice(start..into.len()));
             self.transfer("read", offset, rest, |file, to, len, offset| {
                 // SAFETY: the bytes are valid, and are there to be read into.
                 unsafe { libc::pread(file, to, len, offset) }
             })
         };
         let filled = read_from(0)?;
-        if filled == into.len || !self.driver.is_incoherent() {
+        if filled == into.len() || !self.driver.is_incoherent() {
             return Ok(filled);
         }
         // The client may have stopped at a size that is out of date.
@@ -338,7 +287,7 @@ impl Storage {
 
     /// Reads as many of the first bytes as this host has cached, and returns how many those are.
     pub fn read_cached(&self, offset: u64, into: RawBytes) -> usize {
-        let part = libc::iovec { iov_base: into.address.cast(), iov_len: into.len };
+        let part = libc::iovec { iov_base: into.address().cast(), iov_len: into.len() };
         let read = |file: &fs::File| {
             // SAFETY: the bytes are valid, and are there to be read into.
             Ok(unsafe {
@@ -364,9 +313,10 @@ impl Storage {
     ) -> Result<usize> {
         let moved = self.with_file(|file| {
             let mut done = 0;
-            while done < bytes.len {
-                let (rest, at) = (bytes.slice(done..bytes.len), (offset + done as u64) as i64);
-                match usize::try_from(call(file.as_raw_fd(), rest.address.cast(), rest.len, at)) {
+            while done < bytes.len() {
+                let (rest, at) = (bytes.slice(done..bytes.len()), (offset + done as u64) as i64);
+                match usize::try_from(call(file.as_raw_fd(), rest.address().cast(), rest.len(), at))
+                {
                     Ok(0) => break,
                     Ok(count) => done += count,
                     Err(_) => match io::Error::last_os_error() {
