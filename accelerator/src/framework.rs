@@ -28,16 +28,16 @@ pub fn open(
 ) -> Result<Option<Box<dyn Accelerators>>> {
     // Open MPI has the last two names too, and here they choose nothing.
     registry.select("accelerator", &["cuda", "rocm", "null", "ze"])?;
-    let asleep = Vec::from_iter(Vendor::ALL.into_iter().filter(|it| it.is_allowed(registry)));
-    if asleep.is_empty() {
+    let unloaded = Vec::from_iter(Vendor::ALL.into_iter().filter(|it| it.is_allowed(registry)));
+    if unloaded.is_empty() {
         return Ok(None);
     }
     let (settings, counters) = (Settings::read(registry), Counters::attach(registry));
     let process = RandomState::new().hash_one(std::process::id());
     let framework = Framework {
         shared: Rc::new(Shared { settings, counters, process, name, bootstrap }),
-        asleep: RefCell::new(asleep),
-        awake: RefCell::default(),
+        unloaded: RefCell::new(unloaded),
+        loaded: RefCell::default(),
         sentinel: RefCell::new(Sentinel::new(prefix)),
         generation: Cell::default(),
     };
@@ -68,8 +68,8 @@ impl Shared {
 struct Framework {
     shared: Rc<Shared>,
     /// The allowed components whose drivers the program has not loaded.
-    asleep: RefCell<Vec<Vendor>>,
-    awake: RefCell<Vec<Component>>,
+    unloaded: RefCell<Vec<Vendor>>,
+    loaded: RefCell<Vec<Component>>,
     sentinel: RefCell<Sentinel>,
     /// The loader's generation when the libraries were last looked through.
     generation: Cell<Generation>,
@@ -83,17 +83,17 @@ struct Component {
 
 impl Framework {
     fn look_for_drivers(&self) {
-        let (mut awake, mut sentinel) = (self.awake.borrow_mut(), self.sentinel.borrow_mut());
+        let (mut loaded, mut sentinel) = (self.loaded.borrow_mut(), self.sentinel.borrow_mut());
         // The sentinel moves first, so that it sees any library which this look misses.
-        if awake.is_empty() {
+        if loaded.is_empty() {
             sentinel.rearm();
         }
         self.generation.set(loader::generation());
         let paths = loader::library_paths();
-        self.asleep.borrow_mut().retain(|&vendor| {
+        self.unloaded.borrow_mut().retain(|&vendor| {
             let Some(library) = vendor.loaded_among(&paths) else { return true };
             match vendor.bind(library) {
-                Ok(driver) => awake.push(Component { vendor, driver, contexts: FxHashMap::default() }),
+                Ok(driver) => loaded.push(Component { vendor, driver, contexts: FxHashMap::default() }),
                 Err(function) => {
                     let name = vendor.name();
                     let message = format!(
@@ -105,7 +105,7 @@ impl Framework {
             }
             false
         });
-        if !awake.is_empty() {
+        if !loaded.is_empty() {
             sentinel.disarm();
         }
     }
@@ -116,11 +116,11 @@ impl Accelerators for Framework {
         if loader::generation() != self.generation.get() {
             self.look_for_drivers();
         }
-        self.awake.borrow_mut().iter_mut().find_map(|it| it.find(address, &self.shared))
+        self.loaded.borrow_mut().iter_mut().find_map(|it| it.find(address, &self.shared))
     }
 
     fn has_driver(&self) -> bool {
-        !self.awake.borrow().is_empty()
+        !self.loaded.borrow().is_empty()
     }
 }
 

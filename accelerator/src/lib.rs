@@ -1,6 +1,6 @@
 //! The accelerator framework's components, `cuda` and `rocm`.
 //!
-//! They link no vendor's library. A component wakes when the program has loaded its driver, and
+//! They link no vendor's library. A component starts when the program has loaded its driver, and
 //! until then a call pays only for reading the [watched word](watched_word). This crate is internal:
 //! its API may change in any release.
 

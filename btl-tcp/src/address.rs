@@ -20,7 +20,7 @@ const DEFAULT_SPEED: u32 = 1000;
 /// add little, and is often the management network.
 const MAX_SPEED_RATIO: u32 = 4;
 
-/// What parts a process's addresses from its public key, if it publishes one.
+/// This separates a process's addresses from its public key, if it publishes one.
 const KEY_SEPARATOR: &str = ";";
 
 /// How good an interface is for one process.
@@ -103,11 +103,11 @@ pub struct LocalAddresses {
     pub all: Vec<IpAddr>,
 }
 
-/// The ways to one peer.
+/// The addresses at which this process can reach one peer.
 #[derive(Clone, Default)]
-pub struct Routes {
+pub struct PeerAddresses {
     /// The peer's addresses that are worth trying, best first.
-    pub addresses: Vec<SocketAddr>,
+    pub usable: Vec<SocketAddr>,
     /// The peer's address on each link that carries bulk data. The first is the best address. The
     /// list is empty if nothing shows that one address is better than another.
     pub links: Vec<SocketAddr>,
@@ -156,7 +156,7 @@ impl LocalAddresses {
 
     /// Orders a peer's addresses. If one end of a pair has none that it can use, so has the other.
     /// The two ends put the links that join them in the same order.
-    pub fn rank(&self, theirs: Vec<Published>, same_host: bool) -> Routes {
+    pub fn order(&self, theirs: Vec<Published>, same_host: bool) -> PeerAddresses {
         let mut candidates: Vec<_> =
             theirs.iter().filter_map(|address| self.candidate(address, same_host)).collect();
         // An address such as docker0's leads back to this host, where any user could answer and
@@ -171,7 +171,7 @@ impl LocalAddresses {
             (!to.ip().is_loopback(), Reverse(speed), kind, Reverse(near_ends), subnet)
         });
         let links = if same_host { Vec::new() } else { links(&candidates) };
-        Routes { addresses: candidates.iter().map(|it| it.to).collect(), links }
+        PeerAddresses { usable: candidates.iter().map(|it| it.to).collect(), links }
     }
 
     fn candidate(&self, theirs: &Published, same_host: bool) -> Option<Candidate> {
@@ -191,11 +191,15 @@ impl LocalAddresses {
 
     /// Reads the peer's addresses from the modex and orders them, or explains why TCP cannot reach
     /// the peer.
-    pub fn routes_to(&self, peer: Peer, proc_table: &ProcTable) -> Result<Routes, String> {
+    pub fn addresses_of(
+        &self,
+        peer: Peer,
+        proc_table: &ProcTable,
+    ) -> Result<PeerAddresses, String> {
         let published = proc_table.modex_value(peer, NAME).ok_or("the peer does not use it")?;
         let theirs = parse_list(&published).ok_or("the peer's published address is malformed")?;
-        let routes = self.rank(theirs, proc_table.is_loopback_reachable(peer));
-        if routes.addresses.is_empty() {
+        let addresses = self.order(theirs, proc_table.is_loopback_reachable(peer));
+        if addresses.usable.is_empty() {
             let ours: Vec<_> = self.selected.iter().map(|it| it.net.addr().to_string()).collect();
             return Err(format!(
                 "this rank listens on [{}] and the peer on [{}], but they need addresses of one \
@@ -205,7 +209,7 @@ impl LocalAddresses {
                 String::from_utf8_lossy(&published)
             ));
         }
-        Ok(routes)
+        Ok(addresses)
     }
 }
 
@@ -238,10 +242,10 @@ pub struct PeerContact {
     pub key: Key,
     /// The peer belongs to another job, and so may exit while this process goes on.
     pub is_foreign: bool,
-    /// They are read from the modex only when this process first sends to the peer or has
+    /// These are read from the modex only when this process first sends to the peer or has
     /// authenticated it.
-    pub routes: Option<Routes>,
-    /// The peer's name in messages, such as "rank 3 on node1". It is set with `routes`.
+    pub peer_addresses: Option<PeerAddresses>,
+    /// The peer's name in messages, such as "rank 3 on node1". It is set with `peer_addresses`.
     pub description: String,
 }
 
@@ -252,17 +256,17 @@ impl PeerContact {
             peer_name: proc_table.name(peer),
             key: keyring.key_for(peer, proc_table),
             is_foreign: proc_table.is_foreign(peer),
-            routes: None,
+            peer_addresses: None,
             description: String::new(),
         }
     }
 
     pub fn addresses(&self) -> &[SocketAddr] {
-        self.routes.as_ref().map_or(&[], |routes| &routes.addresses)
+        self.peer_addresses.as_ref().map_or(&[], |addresses| &addresses.usable)
     }
 
     pub fn links(&self) -> &[SocketAddr] {
-        self.routes.as_ref().map_or(&[], |routes| &routes.links)
+        self.peer_addresses.as_ref().map_or(&[], |addresses| &addresses.links)
     }
 }
 
@@ -272,7 +276,7 @@ mod tests {
 
     /// Returns the addresses and the links. `ours` are written as a peer's, with the length of the
     /// subnet's prefix in place of the port.
-    fn ranked(ours: &str, theirs: &str, same_host: bool) -> [String; 2] {
+    fn ordered(ours: &str, theirs: &str, same_host: bool) -> [String; 2] {
         let local = |Published { socket_addr, quality }| LocalAddress {
             net: IpNet::new(socket_addr.ip(), socket_addr.port() as u8).unwrap(),
             quality,
@@ -280,9 +284,9 @@ mod tests {
         let selected: Vec<_> =
             parse_list(ours.as_bytes()).unwrap().into_iter().map(local).collect();
         let all = selected.iter().map(|it| it.net.addr()).collect();
-        let routes = LocalAddresses { all, selected }
-            .rank(parse_list(theirs.as_bytes()).unwrap(), same_host);
-        [routes.addresses, routes.links].map(|list| String::from_utf8(encode(&list)).unwrap())
+        let addresses = LocalAddresses { all, selected }
+            .order(parse_list(theirs.as_bytes()).unwrap(), same_host);
+        [addresses.usable, addresses.links].map(|list| String::from_utf8(encode(&list)).unwrap())
     }
 
     const OURS: &str = "127.0.0.1:8,172.17.0.1:16,10.0.0.1:24";
@@ -290,23 +294,23 @@ mod tests {
     #[test]
     fn another_host_is_tried_on_our_subnet_first_and_never_on_our_own_address() {
         let theirs = "127.0.0.1:1,172.17.0.1:1,[fd00::2]:1,10.9.0.2:1,10.0.0.2:1";
-        assert_eq!(ranked(OURS, theirs, false), ["10.0.0.2:1,10.9.0.2:1", "10.0.0.2:1"]);
+        assert_eq!(ordered(OURS, theirs, false), ["10.0.0.2:1,10.9.0.2:1", "10.0.0.2:1"]);
     }
 
     #[test]
     fn a_host_with_two_names_reaches_itself() {
-        assert_eq!(ranked(OURS, "127.0.0.1:1,10.0.0.1:1", false)[0], "10.0.0.1:1");
+        assert_eq!(ordered(OURS, "127.0.0.1:1,10.0.0.1:1", false)[0], "10.0.0.1:1");
     }
 
     #[test]
     fn this_host_is_tried_on_loopback_first() {
-        assert_eq!(ranked(OURS, "10.0.0.1:1,127.0.0.1:1", true), ["127.0.0.1:1,10.0.0.1:1", ""]);
+        assert_eq!(ordered(OURS, "10.0.0.1:1,127.0.0.1:1", true), ["127.0.0.1:1,10.0.0.1:1", ""]);
     }
 
     #[test]
     fn a_host_with_only_loopback_neither_reaches_nor_is_reached() {
-        assert_eq!(ranked("127.0.0.1:8", "10.0.0.1:1", false)[0], "");
-        assert_eq!(ranked(OURS, "127.0.0.1:1", false)[0], "");
+        assert_eq!(ordered("127.0.0.1:8", "10.0.0.1:1", false)[0], "");
+        assert_eq!(ordered(OURS, "127.0.0.1:1", false)[0], "");
     }
 
     #[test]
@@ -314,21 +318,21 @@ mod tests {
         let ours = "10.0.0.1:24/1000,10.1.0.1:24/25000,10.2.0.1:24/100000,10.3.0.1:24/100000";
         let theirs = "10.0.0.2:1/1000,10.1.0.2:1/25000,10.2.0.2:1/10000,10.3.0.2:1/100000";
         let best_first = "10.3.0.2:1,10.1.0.2:1,10.2.0.2:1,10.0.0.2:1";
-        assert_eq!(ranked(ours, theirs, false), [best_first, "10.3.0.2:1,10.1.0.2:1"]);
+        assert_eq!(ordered(ours, theirs, false), [best_first, "10.3.0.2:1,10.1.0.2:1"]);
     }
 
     #[test]
     fn a_fast_routed_network_beats_a_slow_flat_one() {
         let (ours, theirs) =
             ("10.0.0.1:16/1000,10.1.0.1:24/100000", "10.0.0.2:1/1000,10.1.7.2:1/100000");
-        assert_eq!(ranked(ours, theirs, false), ["10.1.7.2:1,10.0.0.2:1", "10.1.7.2:1"]);
+        assert_eq!(ordered(ours, theirs, false), ["10.1.7.2:1,10.0.0.2:1", "10.1.7.2:1"]);
     }
 
     #[test]
     fn both_ends_prefer_the_adapters_that_are_near_them() {
         let one = "10.0.0.1:24/9,10.1.0.1:24/9/near,10.2.0.1:24/9";
         let other = "10.2.0.2:24/9,10.1.0.2:24/9,10.0.0.2:24/9";
-        assert_eq!(ranked(one, other, false)[1], "10.1.0.2:24,10.0.0.2:24,10.2.0.2:24");
-        assert_eq!(ranked(other, one, false)[1], "10.1.0.1:24,10.0.0.1:24,10.2.0.1:24");
+        assert_eq!(ordered(one, other, false)[1], "10.1.0.2:24,10.0.0.2:24,10.2.0.2:24");
+        assert_eq!(ordered(other, one, false)[1], "10.1.0.1:24,10.0.0.1:24,10.2.0.1:24");
     }
 }

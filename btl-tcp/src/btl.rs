@@ -145,9 +145,9 @@ impl Tcp {
                 self.epoll_schedule.record_call(result);
             }
             let worked = state.poll(proc_table, sink);
-            let traffic = state.traffic();
-            self.epoll_schedule.limit_interval(traffic);
-            self.is_idle = !state.has_work() && traffic != EndpointActivity::Hot;
+            let activity = state.activity();
+            self.epoll_schedule.limit_interval(activity);
+            self.is_idle = !state.has_work() && activity != EndpointActivity::Hot;
             worked || state.has_work()
         })
     }
@@ -183,7 +183,7 @@ impl Btl for Tcp {
             return Err("it does not join a process to itself".into());
         }
         self.flush_thread
-            .with_state(|state| state.endpoints.local_addresses.routes_to(peer, proc_table))
+            .with_state(|state| state.endpoints.local_addresses.addresses_of(peer, proc_table))
             .map(drop)
     }
 

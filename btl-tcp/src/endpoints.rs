@@ -91,9 +91,9 @@ impl Endpoints {
     /// Reads the address and the host of an endpoint's peer, unless the endpoint has them already.
     pub fn resolve_addresses(&mut self, key: usize, proc_table: &ProcTable) {
         let endpoint = &mut self.endpoints[key];
-        if endpoint.contact.routes.is_none() {
-            let routes = self.local_addresses.routes_to(endpoint.peer(), proc_table);
-            endpoint.contact.routes = Some(routes.unwrap_or_default());
+        if endpoint.contact.peer_addresses.is_none() {
+            let addresses = self.local_addresses.addresses_of(endpoint.peer(), proc_table);
+            endpoint.contact.peer_addresses = Some(addresses.unwrap_or_default());
             endpoint.contact.description = proc_table.describe(endpoint.peer()).to_string();
         }
     }

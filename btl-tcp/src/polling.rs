@@ -101,8 +101,8 @@ impl EpollSchedule {
     }
 
     #[inline]
-    pub fn limit_interval(&mut self, traffic: EndpointActivity) {
-        let limit = match traffic {
+    pub fn limit_interval(&mut self, activity: EndpointActivity) {
+        let limit = match activity {
             EndpointActivity::NoEndpoints => MAX_INTERVAL_WITHOUT_ENDPOINTS,
             _ if self.is_oversubscribed => 1,
             EndpointActivity::Idle => MAX_INTERVAL_WHEN_IDLE,

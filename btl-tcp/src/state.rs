@@ -368,7 +368,7 @@ impl TcpState {
     }
 
     #[inline]
-    pub fn traffic(&self) -> EndpointActivity {
+    pub fn activity(&self) -> EndpointActivity {
         if self.hot_endpoints().next().is_some() {
             EndpointActivity::Hot
         } else if self.endpoints.keys().is_empty() {

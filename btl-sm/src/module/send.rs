@@ -94,7 +94,7 @@ impl Module {
             buffer_ref.frag_buffer,
             buffer_ref.len as usize,
         )
-        .expect("a rank holds only cells that exist");
+        .expect("a rank holds only fragment buffers that exist");
         let fill = |destination: &mut [u8]| {
             // SAFETY: the fragment buffer is this rank's until the record is published.
             fill(unsafe { &mut *memory });

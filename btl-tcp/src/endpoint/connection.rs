@@ -122,8 +122,8 @@ impl Endpoint {
             ConnectProgress::Waiting | ConnectProgress::Answered => {}
             ConnectProgress::Connected { to, channel, stream_state } => {
                 // The next connector starts with the address that worked.
-                if let Some(routes) = &mut self.contact.routes {
-                    routes.addresses.sort_by_key(|&address| address != to);
+                if let Some(addresses) = &mut self.contact.peer_addresses {
+                    addresses.usable.sort_by_key(|&address| address != to);
                 }
                 self.resume_streams(channel, stream_state, resources);
             }

@@ -127,7 +127,7 @@ fn connect_to_any(
 ) -> Result<io::Result<Channel>> {
     let published = name.socket_addrs.iter().map(|&socket_addr| socket_addr.into()).collect();
     let addresses =
-        LocalAddresses::find(settings)?.rank(published, name.network == network()).addresses;
+        LocalAddresses::find(settings)?.order(published, name.network == network()).usable;
     ensure!(
         !addresses.is_empty(),
         Port,

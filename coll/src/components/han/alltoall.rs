@@ -18,14 +18,14 @@ use crate::parts::{InFlight, consecutive_blocks, pack, total_block_bytes, unpack
 type Length = u32;
 const LONG: Length = Length::MAX;
 
-/// Who forwards what, as this rank sees it.
-struct Routes<'a> {
+/// The forwarders to and from this rank's host.
+struct Forwarders<'a> {
     hosts: &'a [Vec<usize>],
     own_host: usize,
     local_rank: usize,
 }
 
-impl<'a> Routes<'a> {
+impl<'a> Forwarders<'a> {
     fn new(operation: &Operation<'a>) -> Self {
         let levels = operation.levels;
         let hosts = levels.ranks_by_host(operation.team);
@@ -80,12 +80,12 @@ pub fn is_worth_forwarding(each: usize, ranks: usize, hosts: usize) -> bool {
 
 /// All blocks are short, and have `each` bytes.
 pub async fn uniform(operation: &Operation<'_>, send: &Blocks, receive: &Blocks, each: usize) {
-    let (team, routes) = (operation.team, Routes::new(operation));
+    let (team, forwarders) = (operation.team, Forwarders::new(operation));
     let (senders, destinations) =
-        (routes.local_size(), routes.destinations(routes.local_rank).count());
+        (forwarders.local_size(), forwarders.destinations(forwarders.local_rank).count());
     let packed = operation.scratch(total_block_bytes(send, 0..team.size()));
-    pack(&packed, send, routes.all_destinations());
-    let to_forwarder = |rank| routes.destinations(rank).count() * total_block_bytes(send, 0..1);
+    pack(&packed, send, forwarders.all_destinations());
+    let to_forwarder = |rank| forwarders.destinations(rank).count() * total_block_bytes(send, 0..1);
     let collected = operation.scratch(senders * destinations * each);
     let local = Alltoall {
         send: Some(consecutive_blocks(&packed, (0..senders).map(to_forwarder))),
@@ -103,11 +103,17 @@ pub async fn uniform(operation: &Operation<'_>, send: &Blocks, receive: &Blocks,
             (0..destinations).flat_map(|to| (0..senders).map(move |from| from * destinations + to));
         pack(&messages, &by_sender, by_destination);
         let arrivals = Buffer::scratch(team.size() * each)?;
-        let into =
-            consecutive_blocks(&arrivals, routes.sources().map(|(_, ranks)| ranks.len() * each));
+        let into = consecutive_blocks(
+            &arrivals,
+            forwarders.sources().map(|(_, ranks)| ranks.len() * each),
+        );
         let messages = Blocks::Uniform { whole: messages, each: senders * each };
-        exchange(operation, &routes, &messages, &into).await?;
-        unpack(&arrivals, receive, routes.sources().flat_map(|(_, ranks)| ranks.iter().copied()));
+        exchange(operation, &forwarders, &messages, &into).await?;
+        unpack(
+            &arrivals,
+            receive,
+            forwarders.sources().flat_map(|(_, ranks)| ranks.iter().copied()),
+        );
         Ok(())
     };
     operation.record(team.clean_up_on_error(forward).await);
@@ -116,21 +122,21 @@ pub async fn uniform(operation: &Operation<'_>, send: &Blocks, receive: &Blocks,
 /// Blocks of up to `max_short` bytes are forwarded. A message begins with the [`Length`] of each
 /// sender's block, and none is sent if all are empty. So a sparse exchange stays sparse.
 pub async fn varying(operation: &Operation<'_>, send: &Blocks, receive: &Blocks, max_short: usize) {
-    let (team, routes) = (operation.team, Routes::new(operation));
+    let (team, forwarders) = (operation.team, Forwarders::new(operation));
     let (senders, destinations) =
-        (routes.local_size(), routes.destinations(routes.local_rank).count());
+        (forwarders.local_size(), forwarders.destinations(forwarders.local_rank).count());
     let length = |rank| {
         Some(send.block(rank).len())
             .filter(|&len| len <= max_short)
             .map_or(LONG, |len| len as Length)
     };
-    let own_lengths = Vec::from_iter(routes.all_destinations().map(length));
+    let own_lengths = Vec::from_iter(forwarders.all_destinations().map(length));
     let (sent_lengths, received_lengths) = (
         Buffer::small(size_of_val(&own_lengths[..])),
         Buffer::small(senders * destinations * size_of::<Length>()),
     );
     sent_lengths.write(0, own_lengths.as_bytes());
-    let to_forwarder = |rank| routes.destinations(rank).count() * size_of::<Length>();
+    let to_forwarder = |rank| forwarders.destinations(rank).count() * size_of::<Length>();
     let local = Alltoall {
         send: Some(consecutive_blocks(&sent_lengths, (0..senders).map(to_forwarder))),
         receive: consecutive_blocks(
@@ -147,8 +153,9 @@ pub async fn varying(operation: &Operation<'_>, send: &Blocks, receive: &Blocks,
     let from_sender = |sender: usize| &lengths[sender * destinations..][..destinations];
 
     let packed = operation.scratch(short_bytes(&own_lengths));
-    pack(&packed, send, routes.all_destinations().filter(|&rank| length(rank) != LONG));
-    let to_forwarder = |rank| short_bytes(&Vec::from_iter(routes.destinations(rank).map(length)));
+    pack(&packed, send, forwarders.all_destinations().filter(|&rank| length(rank) != LONG));
+    let to_forwarder =
+        |rank| short_bytes(&Vec::from_iter(forwarders.destinations(rank).map(length)));
     let collected = operation.scratch(short_bytes(&lengths));
     let by_sender = consecutive_blocks(&collected, (0..senders).map(from_sender).map(short_bytes));
     let local = Alltoall {
@@ -174,11 +181,11 @@ pub async fn varying(operation: &Operation<'_>, send: &Blocks, receive: &Blocks,
             let is_expected = total_block_bytes(receive, ranks.iter().copied()) > 0;
             Buffer::scratch(if is_expected { ranks.len() * size_of::<Length>() + data } else { 0 })
         };
-        let arrivals = Blocks::Separate(routes.sources().map(room).collect::<Result<_>>()?);
-        exchange(operation, &routes, &messages, &arrivals).await?;
+        let arrivals = Blocks::Separate(forwarders.sources().map(room).collect::<Result<_>>()?);
+        exchange(operation, &forwarders, &messages, &arrivals).await?;
 
         let mut long_receives = vec![Buffer::EMPTY; team.size()];
-        for (index, (_, ranks)) in routes.sources().enumerate() {
+        for (index, (_, ranks)) in forwarders.sources().enumerate() {
             open_message(operation, &arrivals.block(index), ranks, receive, &mut long_receives);
         }
         let long_send = |rank| if length(rank) == LONG { send.block(rank) } else { Buffer::EMPTY };
@@ -237,20 +244,21 @@ fn open_message(
 /// messages do not travel, and one may be shorter than its buffer.
 async fn exchange(
     operation: &Operation<'_>,
-    routes: &Routes<'_>,
+    forwarders: &Forwarders<'_>,
     messages: &Blocks,
     into: &Blocks,
 ) -> Result<()> {
     let team = operation.team;
     team.check_revoked()?;
-    let sources = routes.sources().enumerate().map(|(index, (from, _))| (from, into.block(index)));
+    let sources =
+        forwarders.sources().enumerate().map(|(index, (from, _))| (from, into.block(index)));
     let receives = Vec::from_iter(
         sources
             .filter(|(_, into)| !into.is_empty())
             .map(|(from, into)| team.receive_at_most(&into, from)),
     );
-    let destinations = routes
-        .destinations(routes.local_rank)
+    let destinations = forwarders
+        .destinations(forwarders.local_rank)
         .enumerate()
         .map(|(index, to)| (to, messages.block(index)));
     let sends = destinations

@@ -5,8 +5,8 @@ use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 use std::task::Poll;
 
+use super::endpoint::Route;
 use super::receiving::Receiver;
-use super::session::Route;
 use super::{Failover, Handle};
 use crate::Result;
 use crate::btl::{

@@ -10,10 +10,10 @@
 //! acknowledgement and no sequence number, and a sender never waits in order to change its route.
 
 mod backup;
+mod endpoint;
 mod primary;
 mod receiving;
 mod sending;
-mod session;
 mod transfers;
 mod wire;
 
@@ -23,9 +23,9 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::rc::Rc;
 
 use self::backup::Backup;
+use self::endpoint::{Endpoints, Route};
 use self::primary::Primary;
 use self::receiving::{Loss, Receiver};
-use self::session::{Route, Sessions};
 use self::transfers::Transfers;
 use super::{Btl, Sink};
 use crate::engine::Progress;
@@ -59,7 +59,7 @@ pub fn protect(
     (Box::new(Primary(handle(descriptor))), backup)
 }
 
-/// What stands for one of the two BTLs.
+/// The reference to the shared state that [`Primary`] and [`Backup`] each hold.
 struct Handle {
     shared: Rc<RefCell<Failover>>,
     descriptor: Option<RawFd>,
@@ -89,9 +89,9 @@ struct Failover {
 /// Everything that a BTL's poll may change.
 #[derive(Default)]
 struct State {
-    sessions: Sessions,
+    endpoints: Endpoints,
     transfers: Transfers,
-    /// What a poll has brought that needs a call of a BTL.
+    /// A sink may not call a BTL, so these losses and resets wait until the poll has ended.
     losses: Vec<Loss>,
     to_reset: Vec<Peer>,
     proc_table: Option<Rc<ProcTable>>,
@@ -109,10 +109,10 @@ impl State {
 
     /// Fails a peer as soon as the primary has let go of its memory.
     fn doom(&mut self, peer: Peer, cause: Error) {
-        let session = self.session(peer);
-        if session.failure.is_none() {
-            session.failure = Some(cause);
-            session.is_clear = false;
+        let endpoint = self.endpoint(peer);
+        if endpoint.failure.is_none() {
+            endpoint.failure = Some(cause);
+            endpoint.is_clear = false;
             self.to_reset.push(peer);
         }
     }
@@ -126,8 +126,8 @@ impl Failover {
             _ => &mut self.primary,
         };
         let progress = btl.poll(&mut Receiver { route, state: &mut self.state, sink });
-        let State { sessions, losses, to_reset, .. } = &self.state;
-        if sessions.scheduled.len() | losses.len() | to_reset.len() | self.displaced.len() == 0 {
+        let State { endpoints, losses, to_reset, .. } = &self.state;
+        if endpoints.scheduled.len() | losses.len() | to_reset.len() | self.displaced.len() == 0 {
             return progress;
         }
         self.recover(route, progress, sink)
@@ -155,20 +155,20 @@ impl Failover {
 
     #[cold]
     fn handle_loss(&mut self, Loss { peer, cause, is_final }: Loss, sink: &mut dyn Sink) {
-        if self.state.session(peer).has_reported_failure {
+        if self.state.endpoint(peer).has_reported_failure {
             return;
         }
         let is_foreign = self.state.is_foreign(peer);
-        let session = self.state.session(peer);
-        let has_gap = session.incoming.has_gap_after_draining();
-        let is_broken = cause.is_some() || std::mem::take(&mut session.peer_has_lost_primary);
+        let endpoint = self.state.endpoint(peer);
+        let has_gap = endpoint.incoming.has_gap_after_draining();
+        let is_broken = cause.is_some() || std::mem::take(&mut endpoint.peer_has_lost_primary);
         // Another job's process may have opened its backup later, and outside this layer.
         let can_move = is_broken
             && !is_foreign
-            && !session.has_lost_backup
+            && !endpoint.has_lost_backup
             && self.backup.as_mut().is_some_and(|backup| backup.reaches(peer).is_ok());
-        let was_on_primary = self.state.session(peer).route == Route::Primary;
-        let mut failure = self.state.session(peer).failure.take();
+        let was_on_primary = self.state.endpoint(peer).route == Route::Primary;
+        let mut failure = self.state.endpoint(peer).failure.take();
         if !self.state.resend_transfers(peer) {
             let peer = self.state.describe(peer);
             let cause = error!(ProcAborted, "an atomic operation on {peer} may not have been done");
@@ -190,22 +190,22 @@ impl Failover {
             let next = if can_move { "takes another route" } else { "waits for a new connection" };
             sink.warn("btl_failover", format!("{cause} Its traffic {next}, and nothing is lost."));
         }
-        let session = self.state.session(peer);
-        session.take_back_frames();
+        let endpoint = self.state.endpoint(peer);
+        endpoint.take_back_frames();
         if can_move {
-            session.move_to(Route::Backup, cause.is_some());
+            endpoint.move_to(Route::Backup, cause.is_some());
             self.displaced.push_back(peer);
         }
-        session.first_loss = session.first_loss.take().or(cause);
+        endpoint.first_loss = endpoint.first_loss.take().or(cause);
         self.state.schedule_if_needed(peer);
     }
 
     fn fail(&mut self, peer: Peer, mut cause: Error, sink: &mut dyn Sink) {
-        let session = self.state.session(peer);
-        if let Some(first) = session.first_loss.take() {
+        let endpoint = self.state.endpoint(peer);
+        if let Some(first) = endpoint.first_loss.take() {
             cause = Error::new(cause.class(), format!("{first}\nAfter that, {cause}"));
         }
-        session.give_up(cause.clone());
+        endpoint.give_up(cause.clone());
         self.state.transfers.drop_all_of(peer);
         self.displaced.retain(|&other| other != peer);
         // A peer that has had all that it needs is free to exit once this process is closing too.
@@ -225,14 +225,14 @@ impl Failover {
         self.unprobed -= 1;
         self.displaced.rotate_right(1);
         let peer = self.displaced[0];
-        let session = self.state.session(peer);
+        let endpoint = self.state.endpoint(peer);
         // The marker on the backup must leave first, since it tells the peer to look for a gap.
-        if !self.primary.probe(peer) || session.marker.is_some() {
+        if !self.primary.probe(peer) || endpoint.marker.is_some() {
             return Progress::Idle;
         }
         self.displaced.pop_front();
-        session.move_to(Route::Primary, false);
-        session.first_loss = None;
+        endpoint.move_to(Route::Primary, false);
+        endpoint.first_loss = None;
         self.state.schedule_if_needed(peer);
         Progress::Made
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use super::Handle;
-use super::session::Route;
+use super::endpoint::Route;
 use super::transfers::{Kind, Transfer};
 use crate::accelerator::Dmabuf;
 use crate::btl::{
@@ -28,8 +28,8 @@ impl Primary {
         start: impl FnOnce(&mut dyn Btl, Token) -> Outcome,
     ) -> Outcome {
         let shared = &mut *self.0.shared.borrow_mut();
-        let session = shared.state.session(transfer.peer);
-        if session.route == Route::Backup || session.failure.is_some() {
+        let endpoint = shared.state.endpoint(transfer.peer);
+        if endpoint.route == Route::Backup || endpoint.failure.is_some() {
             return Outcome::Refused;
         }
         shared.state.transfers.start(transfer, |token| start(&mut *shared.primary, token))
@@ -85,7 +85,7 @@ impl Btl for Primary {
 
     fn path(&mut self, peer: Peer) -> Option<String> {
         let shared = &mut *self.0.shared.borrow_mut();
-        match (shared.state.sessions.get(peer).map(|it| it.route), &mut shared.backup) {
+        match (shared.state.endpoints.get(peer).map(|it| it.route), &mut shared.backup) {
             (Some(Route::Backup), Some(backup)) => {
                 Some(format!("its backup on {}", backup.path(peer)?))
             }
@@ -116,7 +116,7 @@ impl Btl for Primary {
     }
 
     fn register(&mut self, reader: Peer, region: Region) -> Option<Key> {
-        let route = self.0.shared.borrow_mut().state.session(reader).route;
+        let route = self.0.shared.borrow_mut().state.endpoint(reader).route;
         self.keep_region(buffer(region), |btl| {
             (route == Route::Primary).then(|| btl.register(reader, region))?
         })
@@ -225,8 +225,8 @@ impl Btl for Primary {
 
     fn disconnect(&mut self, peer: Peer) {
         let mut shared = self.0.shared.borrow_mut();
-        if let Some(session) = shared.state.sessions.get(peer).filter(|it| it.failure.is_none()) {
-            session.wants_disconnect = true;
+        if let Some(endpoint) = shared.state.endpoints.get(peer).filter(|it| it.failure.is_none()) {
+            endpoint.wants_disconnect = true;
             shared.state.schedule_if_needed(peer);
             shared.flush_scheduled();
         }
@@ -234,29 +234,29 @@ impl Btl for Primary {
 
     fn is_disconnecting(&mut self, peer: Peer) -> bool {
         let shared = &mut *self.0.shared.borrow_mut();
-        shared.state.sessions.get(peer).is_some_and(|session| session.has_work())
+        shared.state.endpoints.get(peer).is_some_and(|endpoint| endpoint.has_work())
             || shared.primary.is_disconnecting(peer)
             || shared.backup.as_mut().is_some_and(|backup| backup.is_disconnecting(peer))
     }
 
     fn forget(&mut self, peer: Peer) -> Result<(), Refused> {
         let mut shared = self.0.shared.borrow_mut();
-        Refused::unless(shared.state.sessions.get(peer).is_none_or(|it| !it.has_work()))?;
+        Refused::unless(shared.state.endpoints.get(peer).is_none_or(|it| !it.has_work()))?;
         shared.primary.forget(peer)?;
-        shared.state.sessions.remove(peer);
+        shared.state.endpoints.remove(peer);
         Ok(())
     }
 
     fn evict(&mut self, peer: Peer, _: &mut dyn Sink) -> Poll<()> {
         let state = &mut self.0.shared.borrow_mut().state;
         state.doom(peer, error!(ProcFailed, "a process has failed"));
-        if state.session(peer).has_reported_failure { Poll::Ready(()) } else { Poll::Pending }
+        if state.endpoint(peer).has_reported_failure { Poll::Ready(()) } else { Poll::Pending }
     }
 
     fn close(&mut self) -> Poll<()> {
         let mut shared = self.0.shared.borrow_mut();
         shared.is_closing = true;
-        let is_closed = shared.state.sessions.scheduled.is_empty()
+        let is_closed = shared.state.endpoints.scheduled.is_empty()
             && shared.state.to_reset.is_empty()
             && shared.primary.close().is_ready();
         shared.is_primary_closed |= is_closed;

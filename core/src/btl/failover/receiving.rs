@@ -1,7 +1,7 @@
 //! The sink of the two BTLs, which passes each frame on once and in order.
 
 use super::State;
-use super::session::{Frame, Route};
+use super::endpoint::{Frame, Route};
 use super::wire::{Control, Marker};
 use crate::btl::{Header, Region, Sink, Token};
 use crate::peer::Peer;
@@ -23,10 +23,10 @@ pub struct Receiver<'a> {
 }
 
 impl Receiver<'_> {
-    /// Whether the backup serves this peer in its own right. A session's first frame there is a
-    /// marker.
-    fn is_outside_sessions(&mut self, peer: Peer) -> bool {
-        self.route == Route::Backup && self.state.sessions.get(peer).is_none()
+    /// Whether the backup serves this peer in its own right. A peer that has moved there from the
+    /// primary begins with a marker.
+    fn bypasses_failover(&mut self, peer: Peer) -> bool {
+        self.route == Route::Backup && self.state.endpoints.get(peer).is_none()
     }
 
     #[inline(never)]
@@ -34,14 +34,14 @@ impl Receiver<'_> {
         if let Some(Control::Resume(marker)) = Control::decode(header) {
             return self.resume(from, marker);
         }
-        if self.is_outside_sessions(from) {
+        if self.bypasses_failover(from) {
             return self.sink.deliver(from, header, payload);
         }
-        let session = self.state.session(from);
-        let incoming = &mut session.incoming;
+        let endpoint = self.state.endpoint(from);
+        let incoming = &mut endpoint.incoming;
         let number = incoming.next_on[self.route as usize];
         incoming.next_on[self.route as usize] = number.wrapping_add(1);
-        if number < incoming.expected || session.failure.is_some() {
+        if number < incoming.expected || endpoint.failure.is_some() {
             return;
         }
         if number > incoming.expected {
@@ -57,18 +57,18 @@ impl Receiver<'_> {
     }
 
     fn take_next_if_early(&mut self, from: Peer) -> Option<Frame> {
-        let incoming = &mut self.state.session(from).incoming;
+        let incoming = &mut self.state.endpoint(from).incoming;
         incoming.early.remove(&incoming.expected)
     }
 
     fn pass_on(&mut self, from: Peer, header: &Header, payload: &[u8]) {
-        let session = self.state.session(from);
-        session.incoming.expected += 1;
+        let endpoint = self.state.endpoint(from);
+        endpoint.incoming.expected += 1;
         match Control::decode(header) {
             None => self.sink.deliver(from, header, payload),
             Some(Control::Confirm { marker }) => {
-                session.unconfirmed.take_if(|(id, _)| *id == marker);
-                session.update_is_clear();
+                endpoint.unconfirmed.take_if(|(id, _)| *id == marker);
+                endpoint.update_is_clear();
             }
             Some(control) => {
                 if self.state.serve_transfer(from, control, payload, self.sink).is_none() {
@@ -81,8 +81,8 @@ impl Receiver<'_> {
     }
 
     fn resume(&mut self, from: Peer, marker: Marker) {
-        let session = self.state.session(from);
-        let incoming = &mut session.incoming;
+        let endpoint = self.state.endpoint(from);
+        let incoming = &mut endpoint.incoming;
         if std::mem::replace(&mut incoming.generation, marker.generation) != marker.generation {
             incoming.expected = marker.next;
         }
@@ -96,8 +96,8 @@ impl Receiver<'_> {
         if self.route == Route::Backup {
             incoming.sent_for_good = marker.next;
             // The reset spares this end its own timeout, and brings in what the adapter still holds.
-            let is_news = marker.has_lost_primary && session.route == Route::Primary;
-            session.peer_has_lost_primary |= is_news;
+            let is_news = marker.has_lost_primary && endpoint.route == Route::Primary;
+            endpoint.peer_has_lost_primary |= is_news;
             self.state.to_reset.extend((is_news || is_ahead).then_some(from));
         } else if is_ahead && marker.id == 0 {
             self.state.doom(from, self.state.lost_frames(from));
@@ -106,7 +106,7 @@ impl Receiver<'_> {
     }
 
     fn confirm_if_due(&mut self, from: Peer) {
-        let incoming = &mut self.state.session(from).incoming;
+        let incoming = &mut self.state.endpoint(from).incoming;
         if let Some(marker) = incoming.to_confirm.take_if(|it| it.next <= incoming.expected) {
             self.state.queue(from, Control::Confirm { marker: marker.id }.encode(), &[]);
         }
@@ -118,12 +118,12 @@ impl Sink for Receiver<'_> {
     fn deliver(&mut self, from: Peer, header: &Header, payload: &[u8]) {
         if self.route == Route::Primary
             && !Control::is_one(header)
-            && let Some(session) = self.state.sessions.get(from)
-            && let incoming = &mut session.incoming
+            && let Some(endpoint) = self.state.endpoints.get(from)
+            && let incoming = &mut endpoint.incoming
             && incoming.next_on[Route::Primary as usize] == incoming.expected
             && incoming.early.is_empty()
             && incoming.to_confirm.is_none()
-            && session.failure.is_none()
+            && endpoint.failure.is_none()
         {
             incoming.expected += 1;
             incoming.next_on[Route::Primary as usize] += 1;
@@ -140,14 +140,14 @@ impl Sink for Receiver<'_> {
         self.sink.should_stop_polling(from)
     }
 
-    /// A session's frame may be early or a duplicate, so it is taken only when it is whole.
+    /// A counted frame may be early or a duplicate, so it is taken only when it is whole.
     fn payload_destination(
         &mut self,
         from: Peer,
         header: &Header,
         len: usize,
     ) -> Option<(Region, Token)> {
-        self.is_outside_sessions(from).then(|| self.sink.payload_destination(from, header, len))?
+        self.bypasses_failover(from).then(|| self.sink.payload_destination(from, header, len))?
     }
 
     fn finished(&mut self, token: Token) {
@@ -160,7 +160,7 @@ impl Sink for Receiver<'_> {
     fn undelivered(&mut self, to: Peer, header: &Header, payload: &[u8]) {
         if !matches!(Control::decode(header), Some(Control::Resume(_))) {
             let frame = Frame { header: *header, payload: payload.into() };
-            self.state.session(to).undelivered.push(frame);
+            self.state.endpoint(to).undelivered.push(frame);
         }
     }
 
@@ -172,14 +172,14 @@ impl Sink for Receiver<'_> {
         if self.route == Route::Primary {
             return self.state.losses.push(Loss { peer, cause: Some(cause), is_final: true });
         }
-        let Some(session) = self.state.sessions.get(peer) else {
+        let Some(endpoint) = self.state.endpoints.get(peer) else {
             return self.sink.peer_failed(peer, cause);
         };
-        session.has_lost_backup = true;
-        // A backup that holds none of the session's frames can go without harm.
-        if session.route == Route::Backup
-            || session.unconfirmed.is_some()
-            || session.incoming.to_confirm.is_some()
+        endpoint.has_lost_backup = true;
+        // A backup that holds none of the counted frames can go without harm.
+        if endpoint.route == Route::Backup
+            || endpoint.unconfirmed.is_some()
+            || endpoint.incoming.to_confirm.is_some()
         {
             self.state.doom(peer, cause);
         }

@@ -1,7 +1,7 @@
-//! Hands a session's frames to the BTL that is its route.
+//! Hands a peer's frames to the BTL that is its route.
 
 use super::Failover;
-use super::session::{Route, Session};
+use super::endpoint::{Endpoint, Route};
 use super::wire::{Control, Marker};
 use crate::btl::{Btl, Refused, Urgency};
 use crate::engine::Progress;
@@ -15,10 +15,10 @@ impl Failover {
         to: Peer,
         send: impl FnOnce(&mut dyn Btl) -> Result<(), Refused>,
     ) -> Result<(), Refused> {
-        match self.state.sessions.get(to) {
-            Some(session) if session.is_clear => {
+        match self.state.endpoints.get(to) {
+            Some(endpoint) if endpoint.is_clear => {
                 send(&mut *self.primary)?;
-                session.sent += 1;
+                endpoint.sent += 1;
                 Ok(())
             }
             _ => self.send_behind_own_frames(to, send),
@@ -31,55 +31,55 @@ impl Failover {
         to: Peer,
         send: impl FnOnce(&mut dyn Btl) -> Result<(), Refused>,
     ) -> Result<(), Refused> {
-        let session = self.state.session(to);
-        let btl = btl_for(session.route, &mut self.primary, &mut self.backup);
-        Refused::unless(session.failure.is_none())?;
-        session.send_backlog(to, btl)?;
-        Refused::unless(session.unconfirmed.is_none_or(|(_, frames_left)| frames_left > 0))?;
+        let endpoint = self.state.endpoint(to);
+        let btl = btl_for(endpoint.route, &mut self.primary, &mut self.backup);
+        Refused::unless(endpoint.failure.is_none())?;
+        endpoint.send_backlog(to, btl)?;
+        Refused::unless(endpoint.unconfirmed.is_none_or(|(_, frames_left)| frames_left > 0))?;
         send(btl)?;
-        session.count_new_frame();
-        session.update_is_clear();
+        endpoint.count_new_frame();
+        endpoint.update_is_clear();
         Ok(())
     }
 
     pub(super) fn flush_scheduled(&mut self) -> Progress {
         let (mut peers, mut progress) =
-            (std::mem::take(&mut self.state.sessions.scheduled), Progress::Idle);
+            (std::mem::take(&mut self.state.endpoints.scheduled), Progress::Idle);
         peers.retain(|&peer| {
-            let extent = |session: &Session| (session.sent, session.has_work());
-            let before = extent(self.state.session(peer));
+            let extent = |endpoint: &Endpoint| (endpoint.sent, endpoint.has_work());
+            let before = extent(self.state.endpoint(peer));
             // What is refused stays, and the BTL wakes the process when there is room.
             let _ = self.flush(peer);
-            let session = self.state.session(peer);
-            progress |= Progress::made_if(extent(session) != before);
-            session.update_is_clear();
-            session.is_scheduled = session.has_work();
-            session.is_scheduled
+            let endpoint = self.state.endpoint(peer);
+            progress |= Progress::made_if(extent(endpoint) != before);
+            endpoint.update_is_clear();
+            endpoint.is_scheduled = endpoint.has_work();
+            endpoint.is_scheduled
         });
-        self.state.sessions.scheduled = peers;
+        self.state.endpoints.scheduled = peers;
         progress
     }
 
     fn flush(&mut self, peer: Peer) -> Result<(), Refused> {
-        let Some(session) = self.state.sessions.get(peer).filter(|it| it.has_work()) else {
+        let Some(endpoint) = self.state.endpoints.get(peer).filter(|it| it.has_work()) else {
             return Ok(());
         };
-        let btl = btl_for(session.route, &mut self.primary, &mut self.backup);
-        Refused::unless(session.failure.is_none())?;
-        if session.backlog.len() + session.streams.len() > 0 || session.unconfirmed.is_some() {
-            session.send_backlog(peer, btl)?;
+        let btl = btl_for(endpoint.route, &mut self.primary, &mut self.backup);
+        Refused::unless(endpoint.failure.is_none())?;
+        if endpoint.backlog.len() + endpoint.streams.len() > 0 || endpoint.unconfirmed.is_some() {
+            endpoint.send_backlog(peer, btl)?;
         }
-        while let Some(mut stream) = session.streams.pop_front() {
-            let has_room = session.unconfirmed.is_none_or(|(_, frames_left)| frames_left > 0);
+        while let Some(mut stream) = endpoint.streams.pop_front() {
+            let has_room = endpoint.unconfirmed.is_none_or(|(_, frames_left)| frames_left > 0);
             let sent = Refused::unless(has_room)
                 .and_then(|()| stream.send_next(peer, btl, self.longest_frame));
             if sent.is_err() || !stream.is_done() {
-                session.streams.push_front(stream);
+                endpoint.streams.push_front(stream);
             }
             sent?;
-            session.count_new_frame();
+            endpoint.count_new_frame();
         }
-        if std::mem::take(&mut session.wants_disconnect) {
+        if std::mem::take(&mut endpoint.wants_disconnect) {
             self.primary.disconnect(peer);
             self.backup.iter_mut().for_each(|backup| backup.disconnect(peer));
         }
@@ -95,7 +95,7 @@ fn btl_for<'a>(
     &mut **backup.as_mut().filter(|_| route == Route::Backup).unwrap_or(primary)
 }
 
-impl Session {
+impl Endpoint {
     /// Sends the marker if one is due, and then the frames that must go before any new one.
     fn send_backlog(&mut self, peer: Peer, btl: &mut dyn Btl) -> Result<(), Refused> {
         if let Some(marker) = self.marker {

@@ -126,7 +126,7 @@ impl State {
     }
 
     fn stream(&mut self, peer: Peer, stream: Stream) {
-        self.session(peer).streams.push_back(stream);
+        self.endpoint(peer).streams.push_back(stream);
         self.schedule_if_needed(peer);
     }
 

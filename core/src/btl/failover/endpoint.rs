@@ -1,4 +1,4 @@
-//! A session: the counts of the frames to and from one peer, which outlive any connection.
+//! What this layer keeps for one peer: the counts of its frames, which outlive any connection.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -28,15 +28,15 @@ pub struct Frame {
 }
 
 #[derive(Default)]
-pub struct Sessions {
-    by_peer: FxHashMap<Peer, Box<Session>>,
+pub struct Endpoints {
+    by_peer: FxHashMap<Peer, Box<Endpoint>>,
     /// The peers that have frames of this layer's own to send.
     pub scheduled: Vec<Peer>,
     generations: u64,
 }
 
 #[derive(Default)]
-pub struct Session {
+pub struct Endpoint {
     /// A frame of the layer above may go straight to the primary.
     pub is_clear: bool,
     pub route: Route,
@@ -86,7 +86,7 @@ impl Incoming {
     }
 }
 
-impl Session {
+impl Endpoint {
     /// Puts the frames that the primary has given back in front of those that wait.
     pub fn take_back_frames(&mut self) {
         self.sent -= self.undelivered.len() as u64;
@@ -138,10 +138,10 @@ impl Session {
     }
 }
 
-impl Sessions {
+impl Endpoints {
     #[inline(always)]
-    pub fn get(&mut self, peer: Peer) -> Option<&mut Session> {
-        self.by_peer.get_mut(&peer).map(|session| &mut **session)
+    pub fn get(&mut self, peer: Peer) -> Option<&mut Endpoint> {
+        self.by_peer.get_mut(&peer).map(|endpoint| &mut **endpoint)
     }
 
     pub fn remove(&mut self, peer: Peer) {
@@ -151,33 +151,33 @@ impl Sessions {
 }
 
 impl State {
-    /// Returns a peer's session, which is made on first use.
-    pub(super) fn session(&mut self, peer: Peer) -> &mut Session {
+    /// Returns a peer's endpoint, which is made on first use.
+    pub(super) fn endpoint(&mut self, peer: Peer) -> &mut Endpoint {
         let is_foreign = self.is_foreign(peer);
-        let Sessions { by_peer, generations, .. } = &mut self.sessions;
+        let Endpoints { by_peer, generations, .. } = &mut self.endpoints;
         by_peer.entry(peer).or_insert_with(|| {
-            let mut session = Box::new(Session { is_clear: true, ..Session::default() });
+            let mut endpoint = Box::new(Endpoint { is_clear: true, ..Endpoint::default() });
             // One of two jobs may forget the other, and count from 0 when they meet again.
             if is_foreign {
                 *generations += 1;
-                session.generation = *generations;
-                session.mark(false);
+                endpoint.generation = *generations;
+                endpoint.mark(false);
             }
-            session
+            endpoint
         })
     }
 
     pub(super) fn schedule_if_needed(&mut self, peer: Peer) {
-        let session = self.session(peer);
-        session.update_is_clear();
-        if session.has_work() && !std::mem::replace(&mut session.is_scheduled, true) {
-            self.sessions.scheduled.push(peer);
+        let endpoint = self.endpoint(peer);
+        endpoint.update_is_clear();
+        if endpoint.has_work() && !std::mem::replace(&mut endpoint.is_scheduled, true) {
+            self.endpoints.scheduled.push(peer);
         }
     }
 
     /// Queues a frame of this layer's own, which is counted like any other.
     pub(super) fn queue(&mut self, peer: Peer, header: Header, payload: &[u8]) {
-        self.session(peer).backlog.push_back(Frame { header, payload: payload.into() });
+        self.endpoint(peer).backlog.push_back(Frame { header, payload: payload.into() });
         self.schedule_if_needed(peer);
     }
 }
