@@ -196,16 +196,6 @@ impl Level {
     pub fn set(&self, level: u64) {
         self.0.set(level);
     }
-
-    #[inline]
-    pub fn add(&self, amount: u64) {
-        self.0.add(amount);
-    }
-
-    #[inline]
-    pub fn sub(&self, amount: u64) {
-        self.0.set(self.get().saturating_sub(amount));
-    }
 }
 
 impl HighWatermark {
