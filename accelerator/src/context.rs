@@ -31,7 +31,7 @@ pub struct Context {
     /// The highest buffer id that has been seen while the context was alive.
     newest_buffer: Cell<u64>,
     pub shared: Rc<Shared>,
-    /// One for each [`Direction`].
+    /// There is a stream for each [`Direction`].
     streams: [OnceCell<Handle>; 3],
     idle_events: RefCell<Vec<Handle>>,
     /// The kernels that have been asked for. One that the driver could not compile is `None`.

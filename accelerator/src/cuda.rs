@@ -97,7 +97,7 @@ pub struct Cuda {
     dmabuf_api: Option<DmabufApi>,
     since_version_12: Option<SinceVersion12>,
     context_flags: Option<ContextFlags>,
-    /// By the ordinal of their device.
+    /// Each device's primary context is kept here under the device's ordinal.
     primary_contexts: RefCell<FxHashMap<c_int, Handle>>,
     _library: Library,
 }

@@ -69,7 +69,7 @@ struct Sm {
     faulty_module: Option<Module>,
     /// This is set if the rank attaches to the segment in `start`, and not in `open`.
     setup: Option<Setup>,
-    /// The proc table, if the rank started without a PMIx fence and so may have peers that have not
+    /// The proc table, if the rank started without a fence and so may have peers that have not
     /// attached.
     proc_table: Option<Rc<ProcTable>>,
     settings: Settings,

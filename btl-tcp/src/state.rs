@@ -80,8 +80,7 @@ impl TcpState {
         }
     }
 
-    /// Sends a frame whose payload `append` adds to the stream. As in `Btl::send`, the result is
-    /// false if the frame is refused.
+    /// Sends a frame whose payload `append` adds to the stream. Returns false if it is refused.
     #[inline]
     pub fn send(
         &mut self,
@@ -209,8 +208,7 @@ impl TcpState {
         self.schedule_remaining_work(client.endpoint);
     }
 
-    /// Serves each endpoint that has work once. As in `Btl::poll`, the result is true if there was
-    /// any work.
+    /// Serves each endpoint that has work once. Returns true if there was any work.
     #[inline]
     pub fn poll(&mut self, proc_table: &ProcTable, sink: &mut dyn Sink) -> bool {
         self.burst_number += 1;
@@ -334,8 +332,8 @@ impl TcpState {
         }
     }
 
-    /// Starts to close every endpoint. As in `Btl::close`, the result is true once that is
-    /// complete, which is when every endpoint has closed or has reported its failure.
+    /// Starts to close every endpoint. Returns true once every endpoint has closed or has reported
+    /// its failure.
     pub fn close(&mut self) -> bool {
         if !mem::replace(&mut self.is_closing, true) {
             for key in self.endpoints.keys() {

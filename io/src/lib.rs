@@ -3,7 +3,7 @@
 //! A file holds the program's bytes and nothing else. This crate is internal: its API may change in
 //! any release.
 
-// Programs turn floating-point traps on.
+// A program may trap on any floating-point exception.
 #![deny(clippy::float_arithmetic)]
 
 mod access;

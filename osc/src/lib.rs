@@ -7,7 +7,7 @@
 //!
 //! This crate is internal: its API may change in any release.
 
-// Programs turn floating-point traps on.
+// A program may trap on any floating-point exception.
 #![deny(clippy::float_arithmetic)]
 
 mod base;

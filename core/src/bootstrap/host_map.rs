@@ -117,12 +117,12 @@ impl HostMap {
         self.blocks.iter().try_fold(0, extend).is_some()
     }
 
-    /// The number of ranks.
     /// Returns the blocks of one period.
     pub fn blocks(&self) -> impl Iterator<Item = Block> {
         self.blocks.iter().map(|&(_, block)| block)
     }
 
+    /// Returns the number of ranks.
     pub fn size(&self) -> u32 {
         self.size
     }

@@ -40,7 +40,7 @@ enum Backing {
     Scratch { _owner: Rc<dyn Any> },
     /// The buffer begins at byte `start` of the packed form of the program's elements at `address`.
     Scattered { datatype: Rc<Datatype>, start: usize },
-    /// The same in memory that the CPU may not touch.
+    /// The buffer begins at byte `start` of data in a GPU's memory, which the CPU may not touch.
     Device { memory: Rc<DeviceMemory>, start: usize },
 }
 

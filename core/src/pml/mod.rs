@@ -2,6 +2,9 @@
 //!
 //! [`wire`] describes the protocol. A message goes from `send` into a BTL, through `outgoing` if it
 //! cannot leave at once. The peer's BTL hands it to `incoming`, which matches it with a `receive`.
+//!
+//! `device` and `dmabuf` serve buffers on a GPU. `failure`, `revocation` and `tolerance` end
+//! operations that cannot finish, and `network` replaces the BTLs around a checkpoint.
 
 mod completion;
 mod counts;

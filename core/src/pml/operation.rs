@@ -114,7 +114,7 @@ pub(super) struct RendezvousState {
     pub key: Option<Key>,
     /// Where the message begins in the region of that key.
     pub key_offset: usize,
-    /// What a send's first frame carries, if the receiver can read the buffer on its device.
+    /// A send's first frame carries this IPC key or dmabuf key, if its buffer is on a device.
     pub device_key: Option<Rc<[u8]>>,
     /// The registration of a buffer on a device.
     pub dmabuf: Option<Rc<dmabuf::Entry>>,

@@ -62,7 +62,8 @@ pub(super) enum Protocol {
     Rendezvous = kind::RTS,
     /// The first frame carries a key, with which the receiver reads the sender's buffer.
     Rget = kind::RGET,
-    /// The same for a buffer on a GPU of this host, which the receiver's GPU reads.
+    /// The first frame carries an IPC key, with which the receiver's GPU reads a buffer on a GPU of
+    /// this host.
     Ipc = kind::IPC,
 }
 
