@@ -12,15 +12,13 @@ use convoy_bootstrap::wire::{Decoder, MAX_FRAME};
 use mio::{Interest, Registry};
 use rustix::net::{Shutdown, shutdown};
 
+use super::carrier::Carrier;
 use super::cipher::Cipher;
 use super::events::{EventSource, none_if_would_block, register_nonblocking};
 use super::heartbeat::Heartbeat;
 use super::outbox::{Outbox, encode_frame};
 use super::{remote, signals};
-use crate::protocol::{
-    self, DownMessage, Exit, GREETING, Host, HostId, KEEPER_ARGUMENT, RemoteShell, ShellKind,
-    TUNNEL_ARGUMENT, UpMessage,
-};
+use crate::protocol::{self, DownMessage, Exit, GREETING, Host, HostId, RemoteShell, UpMessage};
 
 /// The most that a login shell may print before the agent starts.
 const MAX_LOGIN_OUTPUT: usize = 1 << 20;
@@ -44,14 +42,11 @@ pub struct AgentLink {
     /// The agent's own host, then the hosts that it reaches.
     hosts: Vec<Host>,
     shell_name: String,
-    /// The remote shell's process id, until it is reaped.
-    pub pid: Option<i32>,
+    carrier: Carrier,
     state: State,
     to_agent: OwnedFd,
     from_agent: OwnedFd,
-    /// A relayed link has none, and no process.
-    shell_stderr: Option<OwnedFd>,
-    /// It applies to all that follows the greeting.
+    /// The cipher of a link to a tunnel. It encrypts all that follows the greeting.
     cipher: Option<Cipher>,
     inbox: Decoder,
     outbox: Outbox,
@@ -75,13 +70,12 @@ impl AgentLink {
         shell: &RemoteShell,
     ) -> io::Result<Self> {
         let (host, descendants) = (hosts[0].clone(), hosts[1..].to_vec());
-        let is_relayed = remote::kind_for(&host, shell) == ShellKind::Rendezvous;
-        let Carrier { pid, to_agent, from_agent, shell_stderr } =
-            if is_relayed { Carrier::relay(&host, shell) } else { Carrier::shell(&host, shell) }?;
+        let (carrier, [to_agent, from_agent]) = Carrier::open(&host, shell)?;
         let source = EventSource::AgentLink(key);
         register_nonblocking(registry, &to_agent, source, Interest::WRITABLE)?;
-        for end in [&from_agent].into_iter().chain(&shell_stderr) {
-            register_nonblocking(registry, end, source, Interest::READABLE)?;
+        register_nonblocking(registry, &from_agent, source, Interest::READABLE)?;
+        if let Carrier::Shell { stderr, .. } = &carrier {
+            register_nonblocking(registry, stderr, source, Interest::READABLE)?;
         }
 
         let mut outbox = Outbox::default();
@@ -94,11 +88,10 @@ impl AgentLink {
         let mut this = Self {
             hosts: hosts.to_vec(),
             shell_name: if is_local { "its agent".into() } else { shell.command[0].clone() },
-            pid,
+            carrier,
             state: State::AwaitingGreeting,
             to_agent,
             from_agent,
-            shell_stderr,
             cipher: cipher.transpose()?,
             inbox: Decoder::new(MAX_FRAME),
             outbox,
@@ -118,8 +111,16 @@ impl AgentLink {
         Ok(this)
     }
 
+    /// Returns the remote shell's process id, until it is reaped.
+    pub fn shell_pid(&self) -> Option<i32> {
+        match self.carrier {
+            Carrier::Shell { pid, .. } => pid,
+            Carrier::Relay => None,
+        }
+    }
+
     pub fn has_ended(&self) -> bool {
-        self.pid.is_none() && self.state == State::Closed
+        self.shell_pid().is_none() && self.state == State::Closed
     }
 
     pub fn has_keeper(&self) -> bool {
@@ -166,7 +167,7 @@ impl AgentLink {
     pub fn end(&mut self, grace: Duration) {
         self.end_grace_period = Some(grace);
         if self.state == State::AwaitingGreeting {
-            self.kill_remote_shell();
+            self.close();
         }
         self.restart_kill_timer();
     }
@@ -208,7 +209,7 @@ impl AgentLink {
 
     pub fn serve(&mut self, reports: &mut Vec<UpMessage>) {
         let mut shell_text = [0; MAX_SHELL_OUTPUT];
-        while let Some(stderr) = &self.shell_stderr
+        while let Carrier::Shell { stderr, .. } = &self.carrier
             && let Ok(count @ 1..) = rustix::io::read(stderr, &mut shell_text)
         {
             self.keep_shell_output(&shell_text[..count]);
@@ -223,7 +224,7 @@ impl AgentLink {
         while self.state != State::Closed
             && let Some(count) = none_if_would_block(self.fill_inbox())?
         {
-            if count == 0 && self.shell_stderr.is_none() {
+            if count == 0 && matches!(self.carrier, Carrier::Relay) {
                 return Err(io::Error::other(match self.state {
                     State::AwaitingGreeting => "it has no mpiexec at the rendezvous",
                     _ => "its mpiexec or its agent has gone",
@@ -305,7 +306,9 @@ impl AgentLink {
     }
 
     pub fn on_child_exit(&mut self, exit: Exit, reports: &mut Vec<UpMessage>) {
-        self.pid = None;
+        if let Carrier::Shell { pid, .. } = &mut self.carrier {
+            *pid = None;
+        }
         self.serve(reports);
         let shell = &self.shell_name;
         let cause = match exit {
@@ -328,7 +331,7 @@ impl AgentLink {
     fn fail(&mut self, cause: &str, reports: &mut Vec<UpMessage>) {
         let host = &self.hosts[0].name;
         let mut message = match self.state {
-            State::Closed => return self.kill_remote_shell(),
+            State::Closed => return self.close(),
             State::Open => format!("lost {host} and its ranks: {cause}"),
             State::AwaitingGreeting => {
                 let message = format!("cannot start on {host}: {cause}");
@@ -350,55 +353,17 @@ impl AgentLink {
             }
             _ => UpMessage::Failure { status: 1, message },
         });
-        self.kill_remote_shell();
+        self.close();
     }
 
-    fn kill_remote_shell(&mut self) {
+    /// Kills the remote shell, or hangs up on the relay.
+    fn close(&mut self) {
         self.state = State::Closed;
         self.kill_at = None;
-        if let Some(pid) = self.pid {
-            signals::send(pid, libc::SIGKILL);
-        } else if self.shell_stderr.is_none() {
-            let _ = shutdown(&self.to_agent, Shutdown::Both);
+        match self.carrier {
+            Carrier::Shell { pid: Some(pid), .. } => _ = signals::send(pid, libc::SIGKILL),
+            Carrier::Shell { pid: None, .. } => {}
+            Carrier::Relay => _ = shutdown(&self.to_agent, Shutdown::Both),
         }
-    }
-}
-
-/// What carries a link's bytes.
-struct Carrier {
-    pid: Option<i32>,
-    to_agent: OwnedFd,
-    from_agent: OwnedFd,
-    shell_stderr: Option<OwnedFd>,
-}
-
-impl Carrier {
-    fn shell(host: &Host, shell: &RemoteShell) -> io::Result<Self> {
-        let (agent_input, to_agent) = io::pipe()?;
-        let (from_agent, agent_output) = io::pipe()?;
-        let (shell_stderr, agent_errors) = io::pipe()?;
-        let child = remote::command(host, shell)
-            .args(remote::has_tunnel(host, shell).then_some(TUNNEL_ARGUMENT))
-            .args(host.keeper.as_ref().map(|_| KEEPER_ARGUMENT))
-            .stdin(agent_input)
-            .stdout(agent_output)
-            .stderr(agent_errors)
-            .spawn()?;
-        Ok(Self {
-            pid: Some(child.id() as i32),
-            to_agent: to_agent.into(),
-            from_agent: from_agent.into(),
-            shell_stderr: Some(shell_stderr.into()),
-        })
-    }
-
-    fn relay(host: &Host, shell: &RemoteShell) -> io::Result<Self> {
-        let socket = OwnedFd::from(remote::connect_through_relay(host, shell)?);
-        Ok(Self {
-            pid: None,
-            to_agent: socket.try_clone()?,
-            from_agent: socket,
-            shell_stderr: None,
-        })
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! An agent is Convoy's per-host daemon, like Open MPI's `prted`.
 
+mod carrier;
 pub mod channel;
 pub mod cipher;
 mod clients;
@@ -325,7 +326,7 @@ impl Node {
                 Some(signal) => Exit::Signal(signal as u8),
                 None => Exit::Code(status.exit_status().unwrap_or(1) as u8),
             };
-            if let Some(link) = self.links.iter_mut().find(|link| link.pid == Some(pid)) {
+            if let Some(link) = self.links.iter_mut().find(|link| link.shell_pid() == Some(pid)) {
                 link.on_child_exit(exit, &mut self.reports);
             } else if let Some(ranks) = &mut self.ranks {
                 ranks.on_child_exit(pid, exit, &mut self.reports);
