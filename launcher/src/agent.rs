@@ -17,13 +17,14 @@ use mio::unix::SourceFd;
 
 use crate::checkpoint::files;
 use crate::checkpoint::handover::{KeptLink, Link};
+use crate::node::Node;
 use crate::node::events::{EventSource, none_if_would_block, register_nonblocking};
 use crate::node::heartbeat::Heartbeat;
 use crate::node::outbox::{Outbox, encode_frame};
-use crate::node::{Node, remote};
 use crate::protocol::{
     self, AGENT_FLAG, DownMessage, GREETING, KEEPER_ARGUMENT, OUTPUT_WINDOW, SaveReport, UpMessage,
 };
+use crate::signals;
 
 /// Runs the agent's event loop. Returning, for whatever reason, kills the ranks and the remote
 /// shells that are left.
@@ -57,7 +58,7 @@ pub fn start_behind_socket(has_keeper: bool) -> io::Result<(i32, UnixStream)> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg(AGENT_FLAG).args(has_keeper.then_some(KEEPER_ARGUMENT)).process_group(0);
     command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-    remote::tie_to_this_process(&mut command);
+    signals::tie_to_this_process(&mut command);
     Ok((command.spawn()?.id() as i32, ours))
 }
 

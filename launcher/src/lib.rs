@@ -7,6 +7,7 @@
 //! Each module imports only those that come before it in this list:
 //!
 //! - [`protocol`] has the messages between mpiexec and its agents.
+//! - `signals` catches signals, and sets up those of child processes.
 //! - [`abi`] puts Convoy's library in the place of the one that a program was built for.
 //! - [`plan`] maps, binds and ranks processes.
 //! - `stack` reads the stacks of processes.
@@ -33,6 +34,7 @@ pub mod protocol;
 pub mod query;
 pub mod rendezvous;
 pub mod shell;
+mod signals;
 mod stack;
 mod text;
 pub mod tunnel;

@@ -17,7 +17,7 @@ use crate::node::events::{
     self, EventSource, none_if_would_block, read_chunk, register_nonblocking,
 };
 use crate::node::outbox::Outbox;
-use crate::node::signals::{self, Signals};
+use crate::signals::{self, Signals};
 
 /// Returns the agent's exit status.
 pub fn run(has_keeper: bool) -> io::Result<u8> {

@@ -2,14 +2,13 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use rustix::process::{Signal, geteuid, set_parent_process_death_signal};
+use rustix::process::geteuid;
 
 use crate::Result;
-use crate::node::signals;
+use crate::signals;
 
 /// A resumed job is in the cgroups of its new allocation, and its ranks may hold locks on files.
 const COMMON_OPTIONS: [&str; 3] = ["--manage-cgroups=ignore", "--file-locks", "-v1"];
@@ -53,13 +52,9 @@ impl Criu<'_> {
         path.push(":/usr/local/sbin:/usr/sbin:/sbin");
         let mut command = Command::new(self.0);
         command.args(arguments).env("PATH", path).stdin(Stdio::null());
-        let prepare = || {
-            signals::reset_in_child(signals::handled_signals());
-            Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
-        };
-        // SAFETY: `prepare` only makes system calls, and allocates nothing.
-        let output = unsafe { command.pre_exec(prepare) }.output();
-        let output = output.map_err(|cause| match cause.kind() {
+        signals::ignore_in_child(&mut command);
+        signals::tie_to_this_process(&mut command);
+        let output = command.output().map_err(|cause| match cause.kind() {
             io::ErrorKind::NotFound => format!("{} is not installed", self.0),
             _ => format!("cannot run {}: {cause}", self.0),
         })?;

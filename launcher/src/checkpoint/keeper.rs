@@ -18,8 +18,8 @@ use super::criu::Criu;
 use super::handover::{self, Agent, Link};
 use super::images::{self, Index};
 use super::{namespaces, store};
-use crate::node::signals::{self, Signals};
 use crate::protocol::{self, DownMessage, GREETING, Host, Keeper, SaveReport, UpMessage};
+use crate::signals::{self, Signals};
 use crate::{Result, own_path};
 
 const REPORT_PERIOD: Duration = Duration::from_millis(500);

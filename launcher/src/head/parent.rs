@@ -14,7 +14,7 @@ use crate::job::options::SpawnInfo;
 use crate::node::channel::Channel;
 use crate::node::events::EventSource;
 use crate::node::outbox::encode_frame;
-use crate::node::signals::FAILURE_GRACE_PERIOD;
+use crate::signals::FAILURE_GRACE_PERIOD;
 
 pub struct Parent {
     /// The control socket, until its other end closes.

@@ -10,9 +10,9 @@ use libc::SIGTERM;
 
 use super::Head;
 use super::deadlock::{DeadlockVerdict, SUSPECTED_DEADLOCK_DELAY};
-use crate::node::signals::FAILURE_GRACE_PERIOD;
 use crate::protocol::{DownMessage, HostId, RankStacks};
 use crate::query::{self, JobSummary, STACKS_TIMEOUT, Topic};
+use crate::signals::FAILURE_GRACE_PERIOD;
 
 /// The exit status of a job that runs out of time: `ETIMEDOUT`, as in Open MPI.
 const TIMED_OUT: u8 = 110;

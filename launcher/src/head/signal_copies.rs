@@ -7,8 +7,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
-use crate::node::signals::DUPLICATE_SIGNAL_WINDOW;
 use crate::protocol::HostId;
+use crate::signals::DUPLICATE_SIGNAL_WINDOW;
 
 /// The process that received a signal from outside the job.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -10,8 +10,8 @@ use super::child_jobs::ChildJobEvent;
 use super::parent::Parent;
 use super::signal_copies::SignalReceiver;
 use super::tolerance::Origin;
-use crate::node::signals::{self, FAILURE_GRACE_PERIOD};
 use crate::protocol::{DownMessage, MPIEXEC_HOST, ShellKind};
+use crate::signals::{self, FAILURE_GRACE_PERIOD};
 
 /// How long mpiexec may outlive the ranks of an interrupted job, even if nobody reads its output.
 const OUTPUT_GRACE: Duration = Duration::from_secs(3);

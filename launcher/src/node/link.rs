@@ -17,8 +17,9 @@ use super::cipher::Cipher;
 use super::events::{EventSource, none_if_would_block, register_nonblocking};
 use super::heartbeat::Heartbeat;
 use super::outbox::{Outbox, encode_frame};
-use super::{remote, signals};
+use super::remote;
 use crate::protocol::{self, DownMessage, Exit, GREETING, Host, HostId, RemoteShell, UpMessage};
+use crate::signals;
 
 /// The most that a login shell may print before the agent starts.
 const MAX_LOGIN_OUTPUT: usize = 1 << 20;

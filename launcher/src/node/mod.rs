@@ -22,7 +22,6 @@ mod process;
 mod ranks;
 pub mod remote;
 pub mod signal_relay;
-pub mod signals;
 mod spawn;
 mod version3;
 
@@ -37,11 +36,11 @@ use rustix::process::{Rlimit, WaitOptions, getpid, set_child_subreaper, wait};
 use self::events::EventSource;
 use self::link::AgentLink;
 use self::ranks::LocalRanks;
-use self::signals::{CaughtSignal, Signals};
 use crate::protocol::{
     DownMessage, Exit, Host, HostId, Launch, MPIEXEC_HOST, RemoteShell, Requester, ShellKind,
     UpMessage,
 };
+use crate::signals::{self, CaughtSignal, Signals};
 use crate::stack::Stop;
 
 pub struct Node {

@@ -12,8 +12,8 @@ use bytes::Bytes;
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::outbox::Outbox;
-use super::signals;
 use crate::protocol::{RankEvent, UpMessage};
+use crate::signals;
 
 /// The state of the MPI process that acts as a rank. That is the process that was started, or one
 /// of its descendants.

@@ -12,11 +12,10 @@ use std::path::Path;
 use std::process::Command;
 
 use convoy_bootstrap::{system, wire};
-use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::signals;
 use crate::protocol::{AGENT_FLAG, Host, RelayRequest, RemoteShell, ShellKind};
 use crate::shell::quote;
+use crate::signals;
 
 /// srun's options for a step of one task, which gets all of the job's resources on its host, and
 /// whose streams are not buffered.
@@ -123,23 +122,8 @@ pub fn command(host: &Host, shell: &RemoteShell) -> Command {
     if matches!(kind_for(host, shell), ShellKind::Login | ShellKind::Slurm) {
         // Signals are for mpiexec to pass on. An agent must not inherit this, since it would take an
         // ignored SIGHUP for `nohup`.
-        let ignore = || {
-            signals::reset_in_child(signals::handled_signals());
-            Ok(())
-        };
-        // SAFETY: `ignore` only makes system calls, and allocates nothing.
-        unsafe { command.pre_exec(ignore) };
+        signals::ignore_in_child(&mut command);
     }
-    tie_to_this_process(&mut command);
+    signals::tie_to_this_process(&mut command);
     command
-}
-
-/// Has a child die with this process, and start with no signal blocked.
-pub fn tie_to_this_process(command: &mut Command) {
-    let prepare = || {
-        signals::reset_in_child([]);
-        Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
-    };
-    // SAFETY: `prepare` only makes system calls, and allocates nothing.
-    unsafe { command.pre_exec(prepare) };
 }

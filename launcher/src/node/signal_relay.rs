@@ -14,8 +14,8 @@ use mio::{Events, Interest, Poll, Registry};
 
 use super::events::{EventSource, none_if_would_block, register_descriptor, register_nonblocking};
 use super::remote;
-use super::signals::{self, Signals};
 use crate::protocol::{Host, RemoteShell};
+use crate::signals::{self, Signals};
 
 /// The argument that follows the agent's flag to select this role.
 pub const ARGUMENT: &str = "listen";

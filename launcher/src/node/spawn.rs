@@ -23,12 +23,13 @@ use rustix::process::{
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
+use super::limits;
 use super::ranks::PmiAccess;
-use super::{limits, signals};
 use crate::abi::{self, Substitution, variable_value};
 use crate::gpus::Inventory;
 use crate::own_directory;
 use crate::protocol::{DebuggedRank, Host, Input, Launch, MPIEXEC_HOST, Program, UpMessage};
+use crate::signals;
 use crate::text::matches_name;
 
 /// The exit statuses that a shell gives for a missing program and for one that it cannot run.

@@ -13,8 +13,8 @@ use super::connection::{Connection, Role};
 use super::messages::{Message, Service, Verdict};
 use super::{Failure, Terms, fail_on_signal, tell};
 use crate::node::events::{self, EventSource, register_descriptor};
-use crate::node::signals::{self, Signals};
 use crate::query::{QueryServer, Topic};
+use crate::signals::{self, Signals};
 use crate::{Result, agent, protocol};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);

@@ -19,8 +19,8 @@ use super::roster::{Roster, Seat};
 use super::{Failure, Members, Terms, Wait, fail_on_signal, tell};
 use crate::node::events::{self, EventSource, register_descriptor, register_nonblocking};
 use crate::node::limits;
-use crate::node::signals::{self, Signals};
 use crate::protocol::{self, RelayRequest};
+use crate::signals::{self, Signals};
 use crate::{Result, query};
 
 /// The most connections that have yet to be admitted. The oldest makes room for a new one, so

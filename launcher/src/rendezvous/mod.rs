@@ -29,7 +29,7 @@ use self::messages::Hello;
 use crate::Result;
 use crate::node::cipher::Key;
 use crate::node::limits;
-use crate::node::signals::{self, Signals, TERMINATING_SIGNALS};
+use crate::signals::{self, Signals, TERMINATING_SIGNALS};
 
 /// How long a follower waits before its first and its latest further attempts to reach the leader.
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];

@@ -14,8 +14,8 @@ use convoy_bootstrap::abort_status;
 use convoy_bootstrap::wire::FailureCause;
 
 use super::modex::ModexStore;
-use crate::node::signals;
 use crate::protocol::{EntryKey, Exit, HostId, Launch, RankEvent};
+use crate::signals;
 
 /// How many different abort messages are shown. Ranks often say the same with their own numbers.
 const MAX_ABORT_MESSAGES: usize = 8;

@@ -5,7 +5,7 @@ use libc::{SIGCONT, SIGTSTP};
 use super::values::{apply_flag, apply_option};
 use crate::Result;
 use crate::job::options::Options;
-use crate::node::signals;
+use crate::signals;
 use crate::text::{match_keyword, parse_bool};
 
 /// Splits `a,b=1` into pairs of a name and its value.

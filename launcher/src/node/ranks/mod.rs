@@ -28,10 +28,10 @@ use super::memory::OomKills;
 use super::modex::ModexCache;
 use super::output::OutputPipes;
 use super::process::{MpiProcess, RankProcess};
-use super::signals::DUPLICATE_SIGNAL_WINDOW;
 use super::spawn::Spawner;
 use super::version3::{self, FullModex};
 use crate::protocol::{Exit, Host, Launch, RankEvent, Requester, Stream, UpMessage};
+use crate::signals::DUPLICATE_SIGNAL_WINDOW;
 use crate::stack::Tracer;
 
 /// How long the ranks' background processes may go on writing, once all the ranks have exited.

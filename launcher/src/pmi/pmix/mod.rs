@@ -19,8 +19,8 @@ use convoy_bootstrap::wire::{Decoder, MAX_FRAME};
 use convoy_bootstrap::{system, wire};
 
 use super::{Event, PmiJob};
-use crate::node::remote;
 use crate::protocol::AGENT_FLAG;
+use crate::signals;
 
 /// Follows [`AGENT_FLAG`], and makes the binary the helper.
 pub const ARGUMENT: &str = "pmix";
@@ -75,7 +75,7 @@ pub fn start_helper(listener: &TcpListener) -> io::Result<UnixStream> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args([AGENT_FLAG, ARGUMENT]).env("PMIX_MCA_gds", "hash").process_group(0);
     command.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(listener.try_clone()?));
-    remote::tie_to_this_process(command.stderr(Stdio::null()));
+    signals::tie_to_this_process(command.stderr(Stdio::null()));
     command.spawn().map(|_| ours)
 }
 

@@ -1,9 +1,12 @@
-//! Receives signals through a signalfd, so that the event loop handles them like any other event.
+//! Receives signals through a signalfd, so that the event loop handles them like any other event,
+//! and sets up the signals of child processes.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::mem::{MaybeUninit, offset_of};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::ptr::null_mut;
 use std::time::Duration;
 
@@ -11,7 +14,7 @@ use libc::{
     SIGABRT, SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPWR, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN,
     SIGURG, SIGUSR1, SIGUSR2, SIGXCPU, signalfd_siginfo,
 };
-use rustix::process::{Pid, getppid};
+use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
 
 /// The signals that are forwarded to the ranks, and that end the job.
 pub const TERMINATING_SIGNALS: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
@@ -26,7 +29,7 @@ pub const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_secs(1);
 
 /// Returns the signals that a terminal or a batch system sends to a whole process group, and that
 /// mpiexec handles on behalf of its children.
-pub fn handled_signals() -> impl Iterator<Item = i32> + Clone {
+fn handled_signals() -> impl Iterator<Item = i32> + Clone {
     TERMINATING_SIGNALS.into_iter().chain(WARNING_SIGNALS).chain([SIGTSTP])
 }
 
@@ -119,6 +122,26 @@ pub fn reset_in_child(ignored: impl IntoIterator<Item = i32>) {
         }
         libc::sigprocmask(libc::SIG_SETMASK, &set_of([]), null_mut());
     }
+}
+
+/// Has a child ignore the signals that mpiexec handles on its behalf.
+pub fn ignore_in_child(command: &mut Command) {
+    let ignore = || {
+        reset_in_child(handled_signals());
+        Ok(())
+    };
+    // SAFETY: `ignore` only makes system calls, and allocates nothing.
+    unsafe { command.pre_exec(ignore) };
+}
+
+/// Has a child die with this process, and start with no signal blocked.
+pub fn tie_to_this_process(command: &mut Command) {
+    let prepare = || {
+        reset_in_child([]);
+        Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+    };
+    // SAFETY: `prepare` only makes system calls, and allocates nothing.
+    unsafe { command.pre_exec(prepare) };
 }
 
 /// Signals a process, or a process group if `target` is negative. Returns whether the signal was
