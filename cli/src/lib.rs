@@ -20,9 +20,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 
-use convoy_launcher::checkpoint::{handover, keeper};
-use convoy_launcher::pmi::pmix;
-use convoy_launcher::{Result, agent, head, node, protocol, tunnel};
+use convoy_launcher::{Result, head, protocol, roles};
 
 use self::output::{USAGE, VERSION, print_line};
 use self::wrapper::Language;
@@ -43,19 +41,7 @@ pub fn main() -> u8 {
 fn dispatch(name: &str, arguments: &[OsString]) -> Result<u8> {
     let first = arguments.first().map(|word| word.to_string_lossy());
     match (name, first.as_deref()) {
-        (_, Some(protocol::AGENT_FLAG)) => {
-            let outcome = match arguments.get(1).and_then(|word| word.to_str()) {
-                Some(node::signal_relay::ARGUMENT) => node::signal_relay::run().map(|()| 0),
-                Some(protocol::KEEPER_ARGUMENT) => keeper::run(),
-                Some(protocol::TUNNEL_ARGUMENT) => {
-                    tunnel::run(arguments.get(2).is_some_and(|it| it == protocol::KEEPER_ARGUMENT))
-                }
-                Some(pmix::ARGUMENT) => pmix::run().map(|()| 0),
-                Some(handover::ARGUMENT) => agent::run_kept().map(|()| 0),
-                _ => agent::run().map(|()| 0),
-            };
-            outcome.map_err(|e| e.to_string())
-        }
+        (_, Some(protocol::AGENT_FLAG)) => roles::run(&arguments[1..]),
         (_, Some(convoy_bootstrap::wire::SPAWNED_FLAG)) => head::spawned::run(&arguments[1..]),
         ("mpiexec" | "mpirun" | "oshrun", _) => mpiexec::run(arguments),
         ("mpicc", _) => wrapper::run(Language::C, arguments),

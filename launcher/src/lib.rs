@@ -10,34 +10,37 @@
 //! - `signals` catches signals, and sets up those of child processes.
 //! - [`abi`] puts Convoy's library in the place of the one that a program was built for.
 //! - [`plan`] maps, binds and ranks processes.
+//! - [`gpus`] shares a host's GPUs out among its ranks.
 //! - `stack` reads the stacks of processes.
-//! - [`pmi`] serves programs that run on another MPI library.
-//! - [`node`] runs one host's ranks, and the remote shells that reach further hosts.
+//! - `pmi` serves programs that run on another MPI library.
+//! - `node` runs one host's ranks, and the remote shells that reach further hosts.
 //! - [`checkpoint`] saves and restores one host's processes.
-//! - [`agent`] is the event loop of a remote host, like Open MPI's `prted`.
-//! - [`tunnel`] encrypts an agent's link.
-//! - [`query`] has the sockets behind `convoy ps` and `convoy why`.
-//! - [`rendezvous`] forms a job from an mpiexec on each host.
+//! - `agent` is the event loop of a remote host, like Open MPI's `prted`.
+//! - `tunnel` encrypts an agent's link.
+//! - [`roles`] chooses which of these a process that the launcher has started runs.
+//! - [`query`] has the sockets behind `convoy ps`, `convoy why` and `convoy checkpoint`.
+//! - `rendezvous` forms a job from an mpiexec on each host.
 //! - [`job`] turns options, variables and parameters into the description of a job.
 //! - [`head`] is the event loop of mpiexec, like Open MPI's head node process.
 
 pub mod abi;
-pub mod agent;
+mod agent;
 pub mod checkpoint;
 pub mod gpus;
 pub mod head;
 pub mod job;
-pub mod node;
+mod node;
 pub mod plan;
-pub mod pmi;
+mod pmi;
 pub mod protocol;
 pub mod query;
-pub mod rendezvous;
+mod rendezvous;
+pub mod roles;
 pub mod shell;
 mod signals;
 mod stack;
 mod text;
-pub mod tunnel;
+mod tunnel;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

@@ -25,7 +25,7 @@ pub const AGENT_FLAG: &str = "--convoy-agent";
 /// Follows [`AGENT_FLAG`], and makes the binary the [keeper](crate::checkpoint) of an agent.
 pub const KEEPER_ARGUMENT: &str = "keeper";
 
-/// Follows [`AGENT_FLAG`], before any other argument, and puts a [tunnel](crate::tunnel) in front of
+/// Follows [`AGENT_FLAG`], before any other argument, and puts a tunnel in front of
 /// the agent.
 pub const TUNNEL_ARGUMENT: &str = "tunnel";
 
@@ -111,7 +111,7 @@ pub enum ShellKind {
     /// The program is the agent, and runs here whatever the host is called.
     Fork,
     /// There is no program. The command's one word names the socket of a
-    /// [rendezvous](crate::rendezvous)'s relay, which takes a [`RelayRequest`].
+    /// rendezvous's relay, which takes a [`RelayRequest`].
     Rendezvous,
 }
 

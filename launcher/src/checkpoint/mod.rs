@@ -6,20 +6,20 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`store`] | The folder that `--checkpoint-dir` names, and its format |
+//! | `store` | The folder that `--checkpoint-dir` names, and its format |
 //! | `images` | One host's part of a checkpoint |
-//! | [`files`] | The files that saved processes have open or mapped |
+//! | `files` | The files that saved processes have open or mapped |
 //! | `criu` | Running CRIU |
 //! | `namespaces` | The process ids, mounts and clock that restored processes expect |
-//! | [`keeper`], [`handover`] | The keeper's loop, and how it and its agent pass the link between them |
+//! | `keeper`, `handover` | The keeper's loop, and how it and its agent pass the link between them |
 
 mod criu;
-pub mod files;
-pub mod handover;
+pub(crate) mod files;
+pub(crate) mod handover;
 mod images;
-pub mod keeper;
+pub(crate) mod keeper;
 mod namespaces;
-pub mod store;
+pub(crate) mod store;
 
 use std::fs::File;
 use std::io::{self, Write};

@@ -8,8 +8,8 @@ mod command;
 pub mod pmix;
 mod server;
 
-pub use command::{Command, Reader};
-pub use server::{Outcome, PmiJob, Server};
+pub use command::Reader;
+pub use server::{PmiJob, Server};
 
 /// The variable that names a rank's socket.
 pub const SOCKET_VARIABLE: &str = "PMI_FD";
