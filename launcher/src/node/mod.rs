@@ -23,6 +23,7 @@ mod ranks;
 pub mod remote;
 pub mod signal_relay;
 mod spawn;
+mod terminal;
 mod version3;
 
 use std::io;

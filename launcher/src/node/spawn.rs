@@ -17,14 +17,10 @@ use convoy_topology::MemoryPolicy;
 use convoy_topology::cpus::Mask;
 use rustix::fs::{Access, access};
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{
-    Resource, Rlimit, Signal, ioctl_tiocsctty, set_parent_process_death_signal, setrlimit, setsid,
-};
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
+use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 
-use super::limits;
 use super::ranks::PmiAccess;
+use super::{limits, terminal};
 use crate::abi::{self, Substitution, variable_value};
 use crate::gpus::Inventory;
 use crate::own_directory;
@@ -272,7 +268,7 @@ impl Spawner<'_> {
             command.envs(names.iter().map(|name| (name, number.to_string())));
         }
         // The host may run out of pseudo-terminals, and then a pipe is used.
-        let terminal = self.launch.interactive.then(terminal).and_then(Result::ok);
+        let terminal = self.launch.interactive.then(terminal::for_output).and_then(Result::ok);
         let (stdout, their_stdout) = terminal.map_or_else(pipe, Ok)?;
         let (stderr, their_stderr) = pipe()?;
         command.stdout(their_stdout).stderr(their_stderr).stdin(match plan.input {
@@ -284,7 +280,7 @@ impl Spawner<'_> {
         let window = debugging.and_then(|debugged| debugged.terminal);
         let (stdout, keyboard) = match window {
             Some(window) => {
-                give_terminal(&mut command, window).map(|(out, keys)| (out, Some(keys)))?
+                terminal::give_to(&mut command, window).map(|(out, keys)| (out, Some(keys)))?
             }
             None => {
                 command.process_group(0);
@@ -325,37 +321,4 @@ impl Spawner<'_> {
 
 fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
-}
-
-/// Returns this process's end of a new pseudo-terminal, and then the child's.
-fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let ours = openpt(flags)?;
-    unlockpt(&ours)?;
-    let theirs = ioctl_tiocgptpeer(&ours, flags)?;
-    Ok((ours, theirs))
-}
-
-/// Gives a command a controlling terminal. Returns where to read its output, and where to type.
-fn give_terminal(
-    command: &mut Command,
-    (rows, columns): (u16, u16),
-) -> io::Result<(OwnedFd, OwnedFd)> {
-    let (ours, theirs) = open_terminal()?;
-    tcsetwinsize(&ours, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })?;
-    command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
-    let take_control = || Ok(setsid().and_then(|_| ioctl_tiocsctty(rustix::stdio::stdin()))?);
-    // SAFETY: `take_control` only makes system calls, and allocates nothing.
-    unsafe { command.pre_exec(take_control) };
-    Ok((ours.try_clone()?, ours))
-}
-
-/// Opens a pseudo-terminal to use like a [`pipe`]. Every language's runtime flushes each line that
-/// is written to a terminal.
-fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
-    let (ours, theirs) = open_terminal()?;
-    let mut modes = tcgetattr(&theirs)?;
-    modes.make_raw();
-    tcsetattr(&theirs, OptionalActions::Now, &modes)?;
-    Ok((ours, theirs))
 }
