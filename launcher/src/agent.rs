@@ -16,7 +16,7 @@ use mio::Interest;
 use mio::unix::SourceFd;
 
 use crate::checkpoint::files;
-use crate::checkpoint::handover::{KeptLink, Link};
+use crate::checkpoint::handover::{KeptLink, LinkAge};
 use crate::node::Node;
 use crate::node::events::{EventSource, none_if_would_block, register_nonblocking};
 use crate::node::heartbeat::Heartbeat;
@@ -39,7 +39,7 @@ pub fn run_kept() -> io::Result<()> {
     let (mut node, mut parent) = (Node::for_agent()?, Parent::new());
     loop {
         let (link, age) = KeptLink::receive()?;
-        if age == Link::New {
+        if age == LinkAge::New {
             parent = Parent::new();
         }
         let ends = [link.input.as_fd(), link.output.as_fd()];

@@ -37,7 +37,7 @@ pub fn run(has_keeper: bool) -> io::Result<u8> {
     register_nonblocking(registry, &signals, source, Interest::READABLE)?;
     let (to_agent, to_parent) = (Outbox::default(), Outbox::default());
     let mut tunnel = Tunnel { agent, cipher: Cipher::responder(None)?, to_agent, to_parent };
-    while tunnel.advance()? == Agent::Running {
+    while tunnel.advance()? == AgentState::Running {
         events::wait(&mut poll, &mut events, None)?;
         while let Some(caught) = signals.take() {
             if caught.is_for_agent() {
@@ -50,7 +50,7 @@ pub fn run(has_keeper: bool) -> io::Result<u8> {
 }
 
 #[derive(PartialEq)]
-enum Agent {
+enum AgentState {
     Running,
     /// It has ended, and all that it said has been passed on.
     Ended,
@@ -64,7 +64,7 @@ struct Tunnel {
 }
 
 impl Tunnel {
-    fn advance(&mut self) -> io::Result<Agent> {
+    fn advance(&mut self) -> io::Result<AgentState> {
         let Self { agent, cipher, to_agent, to_parent } = self;
         let mut deliver = |text: &[u8]| to_agent.push(Bytes::copy_from_slice(text));
         while let Some(count) =
@@ -80,11 +80,11 @@ impl Tunnel {
         loop {
             to_parent.flush(stdout())?;
             if !to_parent.is_empty() {
-                return Ok(Agent::Running);
+                return Ok(AgentState::Running);
             }
             match read_chunk(&agent) {
-                None => return Ok(Agent::Running),
-                Some(chunk) if chunk.is_empty() => return Ok(Agent::Ended),
+                None => return Ok(AgentState::Running),
+                Some(chunk) if chunk.is_empty() => return Ok(AgentState::Ended),
                 Some(chunk) => cipher.send(&chunk, to_parent),
             }
         }

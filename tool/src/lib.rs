@@ -16,7 +16,7 @@ mod error;
 mod event;
 mod handle;
 mod pvar;
-mod pvar_view;
+mod pvar_handle;
 mod registration;
 mod session;
 
@@ -32,7 +32,7 @@ pub use error::{Error, Result};
 pub use event::{Event, Source};
 pub use handle::{CvarHandle, EnumHandle, PvarHandle, SessionHandle};
 pub use pvar::{PvarClass, PvarInfo};
-pub use pvar_view::CommReader;
+pub use pvar_handle::CommReader;
 pub use registration::{
     Callback, DroppedHandler, Events, FreeHandler, Instance, InstanceHandle, Registration, Safety,
 };
@@ -53,7 +53,7 @@ struct State {
     cvars: handle::Table<(usize, Option<String>)>,
     sessions: handle::Table<()>,
     /// The state of each performance variable handle.
-    pvar_handles: handle::Table<pvar_view::PvarHandleState>,
+    pvar_handles: handle::Table<pvar_handle::PvarHandleState>,
 }
 
 impl Tool {

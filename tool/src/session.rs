@@ -8,7 +8,7 @@ use convoy_core::mca::{Pvar, PvarCell, PvarClass};
 use parking_lot::MutexGuard;
 
 use crate::pvar::is_readonly;
-use crate::pvar_view::{Peaks, PvarHandleState};
+use crate::pvar_handle::{Peaks, PvarHandleState};
 use crate::{
     CommReader, Error, Layout, PvarHandle, PvarValues, Result, SessionHandle, State, Tool,
     checked_index,

@@ -36,7 +36,7 @@ pub(super) struct Agent {
 
 /// Whether the link is the one that the agent had before.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Link {
+pub enum LinkAge {
     Same,
     New,
 }
@@ -61,12 +61,12 @@ impl Agent {
     }
 
     /// Sends the link, and returns the connection on which the agent gives it back.
-    pub fn hand_over(&self, link: Link, ends: [BorrowedFd<'_>; 2]) -> io::Result<UnixStream> {
+    pub fn hand_over(&self, age: LinkAge, ends: [BorrowedFd<'_>; 2]) -> io::Result<UnixStream> {
         let agent = UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.socket_name)?)?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut descriptors = SendAncillaryBuffer::new(&mut space);
         descriptors.push(SendAncillaryMessage::ScmRights(&ends));
-        sendmsg(&agent, &[IoSlice::new(&[link as u8])], &mut descriptors, SendFlags::NOSIGNAL)?;
+        sendmsg(&agent, &[IoSlice::new(&[age as u8])], &mut descriptors, SendFlags::NOSIGNAL)?;
         Ok(agent)
     }
 }
@@ -88,7 +88,7 @@ pub struct KeptLink {
 
 impl KeptLink {
     /// Waits for a keeper to send the link.
-    pub fn receive() -> io::Result<(Self, Link)> {
+    pub fn receive() -> io::Result<(Self, LinkAge)> {
         let keeper = loop {
             let accept = || rustix::net::accept_with(stdin(), rustix::net::SocketFlags::CLOEXEC);
             let client = UnixStream::from(rustix::io::retry_on_intr(accept)?);
@@ -105,8 +105,8 @@ impl KeptLink {
             _ => None,
         };
         let (input, output) = ends.ok_or_else(|| io::Error::other("the keeper sent no link"))?;
-        let link = if byte == [Link::Same as u8] { Link::Same } else { Link::New };
-        Ok((Self { input, output, keeper }, link))
+        let age = if byte == [LinkAge::Same as u8] { LinkAge::Same } else { LinkAge::New };
+        Ok((Self { input, output, keeper }, age))
     }
 
     /// Closes the link, and asks the keeper to save this process and its ranks.

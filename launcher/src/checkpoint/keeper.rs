@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
 
 use super::criu::Criu;
-use super::handover::{self, Agent, Link};
+use super::handover::{self, Agent, LinkAge};
 use super::images::{self, Index};
 use super::{namespaces, store};
 use crate::protocol::{self, DownMessage, GREETING, Host, Keeper, SaveReport, UpMessage};
@@ -42,9 +42,9 @@ pub fn run() -> io::Result<u8> {
             return send(&UpMessage::Done).map(|()| 1);
         }
     };
-    let mut link = Link::New;
+    let mut age = LinkAge::New;
     loop {
-        let connection = agent.hand_over(link, [stdin().as_fd(), stdout().as_fd()])?;
+        let connection = agent.hand_over(age, [stdin().as_fd(), stdout().as_fd()])?;
         if let Some(status) = supervise(agent.pid, &mut signals, Some(&connection))? {
             return Ok(status);
         }
@@ -52,7 +52,7 @@ pub fn run() -> io::Result<u8> {
             return supervise(agent.pid, &mut signals, None).map(|it| it.unwrap_or(1));
         };
         save(&host, keeper, &agent, &checkpoint)?;
-        link = Link::Same;
+        age = LinkAge::Same;
     }
 }
 

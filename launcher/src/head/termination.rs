@@ -7,8 +7,8 @@ use libc::{SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP};
 
 use super::Head;
 use super::child_jobs::ChildJobEvent;
+use super::duplicate_signals::SignalReceiver;
 use super::parent::Parent;
-use super::signal_copies::SignalReceiver;
 use super::tolerance::Origin;
 use crate::protocol::{DownMessage, MPIEXEC_HOST, ShellKind};
 use crate::signals::{self, FAILURE_GRACE_PERIOD};

@@ -141,7 +141,7 @@ impl Node {
                 ranks.complete_round(round, &mut self.reports)
             }
             (DownMessage::AllEntries { round, entries }, Some(ranks)) => {
-                ranks.pmi.iter_mut().for_each(|pmi| pmi.end_barrier(round, &entries))
+                ranks.pmi.iter_mut().for_each(|pmi| pmi.end_fence(round, &entries))
             }
             (DownMessage::GetStacks, Some(ranks)) => {
                 self.reports.push(UpMessage::Stacks(ranks.stacks()))

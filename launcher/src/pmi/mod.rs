@@ -1,8 +1,8 @@
 //! Serves the ranks of a program that runs on another MPI library, such as a container's own.
 //!
 //! MPICH and Intel MPI speak PMI-1 or PMI-2 on a socket that they inherit. Open MPI speaks PMIx,
-//! which a helper process serves. Either way, a barrier is a round of the modex after which every
-//! host gets every entry.
+//! which a helper process serves. Either way, a fence (a barrier, in PMI-1) ends a round of the
+//! modex, after which every host gets every entry.
 
 mod command;
 pub mod pmix;
@@ -19,7 +19,7 @@ pub const SOCKET_VARIABLE: &str = "PMI_FD";
 pub enum Event {
     /// The text names the protocol.
     Joined(String),
-    /// The rank waits in a barrier, and publishes these bytes.
+    /// The rank waits in a fence, and publishes these bytes.
     Fence(bytes::Bytes),
     Finalized,
     Aborted {

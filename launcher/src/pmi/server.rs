@@ -38,10 +38,10 @@ pub struct Outcome {
 
 #[derive(Default)]
 struct Client {
-    /// What the rank has put since its last barrier.
+    /// What the rank has put since its last fence.
     unpublished: Vec<(String, String)>,
     unpublished_bytes: usize,
-    /// The barrier, or the request for an attribute, that has yet to be answered.
+    /// The fence, or the request for an attribute, that has yet to be answered.
     waiting: Option<Command>,
 }
 
@@ -155,8 +155,8 @@ impl Server {
         waiting.map(|(index, command)| (index, lookup_reply(&command, Some(value)))).collect()
     }
 
-    /// Stores what all ranks have published, and returns the replies that end the barrier.
-    pub fn end_barrier(&mut self, entries: &[Bytes]) -> Vec<(usize, String)> {
+    /// Stores what all ranks have published, and returns the replies that end the fence.
+    pub fn end_fence(&mut self, entries: &[Bytes]) -> Vec<(usize, String)> {
         for entry in entries {
             self.store
                 .extend(postcard::from_bytes::<Vec<(String, String)>>(entry).unwrap_or_default());

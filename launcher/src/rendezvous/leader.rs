@@ -79,7 +79,7 @@ impl Leader {
             Interest::READABLE,
         )?;
         Ok(Self {
-            roster: Roster::new(terms.hello.clone(), terms.nodes),
+            roster: Roster::new(terms.hello.clone(), terms.host_count),
             terms,
             poll,
             listener,

@@ -48,7 +48,7 @@ pub struct Members {
 /// What one mpiexec brings to the rendezvous.
 struct Terms {
     address: Address,
-    nodes: u32,
+    host_count: u32,
     key: Key,
     hello: Hello,
     /// How long a connection may be silent.
@@ -82,12 +82,12 @@ pub fn run_if_wanted(
     lead: impl FnOnce(Option<Members>) -> Result<u8>,
 ) -> Result<u8> {
     let Some((options, registry)) = meeting else { return lead(None) };
-    let (address, nodes) = options.address_and_nodes()?;
+    let (address, host_count) = options.address_and_host_count()?;
     let key = token::take_key(options.token_file.as_deref())?;
-    let node_rank = options.node_rank(nodes)?;
+    let node_rank = options.node_rank(host_count)?;
     let hello = Hello { host: system::host_name(), node_rank, command: options.command };
     let silence_limit = limit(RemoteSettings::read(&registry).heartbeat_timeout);
-    let terms = Terms { address, nodes, key, hello, silence_limit, is_savable };
+    let terms = Terms { address, host_count, key, hello, silence_limit, is_savable };
     let wait = Wait::new(limit(RendezvousSettings::read(&registry).timeout));
     meet(terms, wait, |members| lead(Some(members))).or_else(|Failure { status, message }| {
         tell(&message);

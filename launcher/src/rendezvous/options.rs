@@ -23,7 +23,7 @@ const NODE_RANK_VARIABLES: [&str; 7] = [
 #[derive(Clone, Default)]
 pub struct RendezvousOptions {
     pub address: Option<Address>,
-    pub nodes: Option<u32>,
+    pub host_count: Option<u32>,
     pub node_rank: Option<u32>,
     pub token_file: Option<PathBuf>,
     /// The words of the command line that must be the same on every host.
@@ -36,19 +36,19 @@ impl RendezvousOptions {
 
     pub fn is_wanted(&self) -> bool {
         self.address.is_some()
-            || self.nodes.is_some()
+            || self.host_count.is_some()
             || self.node_rank.is_some()
             || self.token_file.is_some()
     }
 
-    pub(super) fn address_and_nodes(&self) -> Result<(Address, u32)> {
+    pub(super) fn address_and_host_count(&self) -> Result<(Address, u32)> {
         let address = self.address.clone();
         let address =
             address.ok_or("--nodes, --node-rank and --token-file need --rendezvous HOST:PORT")?;
-        Ok((address, self.nodes.ok_or("--rendezvous needs --nodes N, the number of hosts")?))
+        Ok((address, self.host_count.ok_or("--rendezvous needs --nodes N, the number of hosts")?))
     }
 
-    pub(super) fn node_rank(&self, nodes: u32) -> Result<Option<NodeRank>> {
+    pub(super) fn node_rank(&self, host_count: u32) -> Result<Option<NodeRank>> {
         let read = |name| Some((name, std::env::var(name).ok().filter(|it| !it.is_empty())?));
         let given = self.node_rank.map(|number| ("--node-rank", number.to_string()));
         let Some((source, text)) = given.or_else(|| NODE_RANK_VARIABLES.into_iter().find_map(read))
@@ -56,10 +56,10 @@ impl RendezvousOptions {
             return Ok(None);
         };
         let number =
-            parse_count(&text, 0).ok().filter(|&number| number < nodes).ok_or_else(|| {
+            parse_count(&text, 0).ok().filter(|&number| number < host_count).ok_or_else(|| {
                 format!(
-                    "{source} is {text:.40}, but the node ranks of {nodes} hosts are 0 to {}",
-                    nodes - 1
+                    "{source} is {text:.40}, but the node ranks of {host_count} hosts are 0 to {}",
+                    host_count - 1
                 )
             })?;
         Ok(Some(NodeRank { number, source: source.into() }))

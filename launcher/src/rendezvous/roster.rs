@@ -29,15 +29,15 @@ struct Member {
 
 pub struct Roster {
     leader: Hello,
-    nodes: u32,
+    host_count: u32,
     members: BTreeMap<Seat, Member>,
     /// The seat of each follower by the name that the job knows it by, once the job has begun.
     seats_by_name: Option<HashMap<String, Seat>>,
 }
 
 impl Roster {
-    pub fn new(leader: Hello, nodes: u32) -> Self {
-        let mut this = Self { leader, nodes, members: BTreeMap::new(), seats_by_name: None };
+    pub fn new(leader: Hello, host_count: u32) -> Self {
+        let mut this = Self { leader, host_count, members: BTreeMap::new(), seats_by_name: None };
         let member = Member { host: this.leader.host.clone(), connection: None };
         this.members.insert(this.seat_of(&this.leader), member);
         this
@@ -71,7 +71,7 @@ impl Roster {
             (None, _) if self.is_full() && !self.members.contains_key(&seat) => {
                 return Err(format!(
                     "the job has its {} hosts (--nodes), and {host} is not one",
-                    self.nodes
+                    self.host_count
                 ));
             }
             (None, _) => {}
@@ -112,7 +112,7 @@ impl Roster {
     }
 
     pub fn is_full(&self) -> bool {
-        self.members.len() == self.nodes as usize
+        self.members.len() == self.host_count as usize
     }
 
     pub fn is_closed(&self) -> bool {
@@ -148,18 +148,18 @@ impl Roster {
 
     /// Says who is missing, or who has come if the others cannot be known.
     pub fn describe_missing(&self) -> String {
-        let missing = self.nodes as usize - self.members.len();
+        let missing = self.host_count as usize - self.members.len();
         let detail = if self.leader.node_rank.is_some() {
             let is_missing =
                 |&number: &usize| !self.members.contains_key(&Seat::Numbered(number as u32));
-            let numbers = Vec::from_iter((0..self.nodes as usize).filter(is_missing));
+            let numbers = Vec::from_iter((0..self.host_count as usize).filter(is_missing));
             format!("node rank{} {}", if missing == 1 { "" } else { "s" }, format_runs(&numbers))
         } else {
             let names = self.members.values().map(|member| &*member.host).take(NAMES_SHOWN);
             let more = if self.members.len() > NAMES_SHOWN { ", ..." } else { "" };
             format!("only {}{more} came", Vec::from_iter(names).join(", "))
         };
-        format!("{missing} of {} hosts: {detail}", self.nodes)
+        format!("{missing} of {} hosts: {detail}", self.host_count)
     }
 }
 

@@ -230,7 +230,7 @@ pub const RENDEZVOUS: &[Row] = obeyed! {
     "--rendezvous" "HOST:PORT" "Form one job with the same command on other hosts, and no ssh. HOST leads it. All need the same secret in `CONVOY_TOKEN`."
         |o, v| o.rendezvous.address = Some(Address::parse(as_utf8(&v[0])?)?);
     "--nodes" "N" "How many hosts meet there."
-        |o, v| o.rendezvous.nodes = Some(parse_positive(&v[0])?);
+        |o, v| o.rendezvous.host_count = Some(parse_positive(&v[0])?);
     "--node-rank" "N" "This host's place among them, from 0. The default is the platform's, or else the order of their names."
         |o, v| o.rendezvous.node_rank = Some(parse_count(as_utf8(&v[0])?, 0)?);
     "--token-file" "FILE" "Read the secret from this file."

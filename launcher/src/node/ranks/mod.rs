@@ -3,8 +3,8 @@
 //! `index` is a rank's position among those of this host. A wrapper is a program, such as a script,
 //! that is started as a rank and runs the MPI process.
 
-mod foreign;
 mod inspection;
+mod pmi;
 mod requests;
 mod saving;
 
@@ -19,8 +19,8 @@ use convoy_core::ft::{CommName, Notice};
 use mio::{Interest, Registry};
 use rustix::process::Rlimit;
 
-pub(super) use self::foreign::PmiAccess;
-use self::foreign::{PmiServers, pmi_job};
+pub(super) use self::pmi::PmiAccess;
+use self::pmi::{PmiServers, pmi_job};
 use super::clients::Clients;
 use super::events::{EventSource, register_nonblocking};
 use super::limits;
@@ -52,7 +52,8 @@ pub struct LocalRanks {
     /// The table of host names. It is sent only to ranks that speak protocol version 3.
     host_names: Vec<String>,
     modex: ModexCache,
-    gather: Option<FullModex>,
+    /// The round of entries that ranks of protocol version 3 wait for.
+    full_modex: Option<FullModex>,
     /// The failures that have been announced, for the ranks that join later.
     failures: Vec<Notice>,
     /// The revocations that mpiexec has had. Most members of a communicator revoke it at once.
@@ -86,7 +87,7 @@ impl LocalRanks {
             welcome: welcome(launch, host),
             modex: ModexCache::new(launch.ranks.iter().filter(|plan| plan.host == host.id).count()),
             host_names: version3::host_names(launch),
-            gather: None,
+            full_modex: None,
             failures: Vec::new(),
             revoked: HashSet::new(),
             oom_kills: OomKills::at_job_start(&host.name),

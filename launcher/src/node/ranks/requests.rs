@@ -55,7 +55,7 @@ impl LocalRanks {
     pub fn store_entry(&mut self, key: EntryKey, entry: Bytes) {
         let waiting = self.modex.insert(key, entry.clone());
         self.send(waiting, &Reply::Entry { rank: key.rank, entry: entry.into() });
-        self.advance_gather();
+        self.advance_full_modex();
     }
 
     pub fn complete_round(&mut self, round: u32, reports: &mut Vec<UpMessage>) {
@@ -68,23 +68,23 @@ impl LocalRanks {
             _ => false,
         });
         if let Some(&first) = waiting.first() {
-            let gather = FullModex::new(waiting, round, self.welcome.hosts.size());
+            let full_modex = FullModex::new(waiting, round, self.welcome.hosts.size());
             let get = |key| UpMessage::Rank(self.processes[first].rank, RankEvent::Get(key));
-            reports.extend(gather.missing(&self.modex).map(get));
-            self.gather = Some(gather);
-            self.advance_gather();
+            reports.extend(full_modex.missing(&self.modex).map(get));
+            self.full_modex = Some(full_modex);
+            self.advance_full_modex();
         }
     }
 
-    fn advance_gather(&mut self) {
-        let Some(gather) = &mut self.gather else { return };
-        let Some(entries) = gather.poll(&self.modex) else { return };
-        for &index in &gather.waiting {
+    fn advance_full_modex(&mut self) {
+        let Some(full_modex) = &mut self.full_modex else { return };
+        let Some(entries) = full_modex.poll(&self.modex) else { return };
+        for &index in &full_modex.waiting {
             if let MpiProcess::Joined(key) = self.processes[index].mpi_process {
                 self.clients.connections[key].channel.send(entries.clone());
             }
         }
-        self.gather = None;
+        self.full_modex = None;
     }
 
     pub fn send_dpm_reply(&mut self, to: Requester, answer: DpmResult) {

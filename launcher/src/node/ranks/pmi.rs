@@ -48,14 +48,15 @@ enum Pmix {
     },
 }
 
-/// It is made when the first rank starts that may load another library.
+/// This host's servers of PMI and PMIx. They are made when the first rank starts that may load
+/// another MPI library.
 pub struct PmiServers {
     job: PmiJob,
     server: Server,
     /// The socket of each such rank, by its index.
     sockets: BTreeMap<usize, PmiSocket>,
-    /// The round of the PMI barrier that is under way.
-    barrier: Option<u32>,
+    /// The round of the PMI-1 or PMI-2 fence that is under way.
+    pmi_fence: Option<u32>,
     pmix: Pmix,
 }
 
@@ -85,7 +86,7 @@ impl PmiServers {
             server: Server::new(job.clone()),
             job,
             sockets: BTreeMap::new(),
-            barrier: None,
+            pmi_fence: None,
             pmix,
         })
     }
@@ -162,15 +163,15 @@ impl PmiServers {
         })
     }
 
-    /// Ends the barrier of a round, whose entries are those of all ranks.
-    pub fn end_barrier(&mut self, round: u32, entries: &[Bytes]) {
+    /// Ends the fence of a round, whose entries are those of all ranks.
+    pub fn end_fence(&mut self, round: u32, entries: &[Bytes]) {
         if let Pmix::Running { helper, fence } = &mut self.pmix
             && fence.take_if(|it| *it == round).is_some()
         {
             return helper.send(encode_frame(&Bytes::from(entries.concat())));
         }
-        if self.barrier.take_if(|it| *it == round).is_some() {
-            let replies = self.server.end_barrier(entries);
+        if self.pmi_fence.take_if(|it| *it == round).is_some() {
+            let replies = self.server.end_fence(entries);
             self.send(replies);
         }
     }
@@ -204,7 +205,7 @@ impl LocalRanks {
                 Event::Fence(mut data) => {
                     let mut round = None;
                     for index in 0..self.processes.len() {
-                        round = Some(self.enter_barrier(index, std::mem::take(&mut data), reports));
+                        round = Some(self.put_and_fence(index, std::mem::take(&mut data), reports));
                     }
                     if let Some(PmiServers { pmix: Pmix::Running { fence, .. }, .. }) =
                         &mut self.pmi
@@ -225,12 +226,12 @@ impl LocalRanks {
             Event::Joined(protocol) => {
                 let joined = RankEvent::JoinedOnOtherLibrary { protocol };
                 reports.push(UpMessage::Rank(process.rank, joined));
-                self.enter_barrier(index, Bytes::new(), reports);
+                self.put_and_fence(index, Bytes::new(), reports);
                 return;
             }
             Event::Fence(entry) => {
-                let round = self.enter_barrier(index, entry, reports);
-                return self.pmi.iter_mut().for_each(|pmi| pmi.barrier = Some(round));
+                let round = self.put_and_fence(index, entry, reports);
+                return self.pmi.iter_mut().for_each(|pmi| pmi.pmi_fence = Some(round));
             }
             Event::Finalized => RankEvent::Finalized,
             Event::Aborted { .. } if self.ending => return,
@@ -243,8 +244,8 @@ impl LocalRanks {
         reports.push(UpMessage::Rank(process.rank, event));
     }
 
-    /// Puts a rank's entry of its next round, and returns that round.
-    fn enter_barrier(&mut self, index: usize, entry: Bytes, reports: &mut Vec<UpMessage>) -> u32 {
+    /// Puts a rank's entry of its next round and enters the fence. Returns that round.
+    fn put_and_fence(&mut self, index: usize, entry: Bytes, reports: &mut Vec<UpMessage>) -> u32 {
         let (rank, round) = (self.processes[index].rank, self.modex.begin_round(index));
         reports.extend(
             [RankEvent::Put { round, entry }, RankEvent::Fence].map(|it| UpMessage::Rank(rank, it)),
