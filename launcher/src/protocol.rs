@@ -423,6 +423,16 @@ pub enum Exit {
     Signal(u8),
 }
 
+impl Exit {
+    /// Returns the status that a shell would give, which for a signal is 128 more than its number.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Stream {
     Out,

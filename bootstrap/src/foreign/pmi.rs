@@ -133,7 +133,7 @@ impl ReplyFields {
         self.check_success()
     }
 
-    pub fn check_success(self) -> Result<Self> {
+    fn check_success(self) -> Result<Self> {
         let (got, code) = (self.get("cmd")?, self.find("rc").unwrap_or("0"));
         let reason = self.find("msg").or(self.find("errmsg")).unwrap_or("no reason given");
         ensure!(code == "0", Other, "the launcher's PMI reply {got} is error {code}: {reason}");

@@ -177,7 +177,7 @@ impl Bootstrap for Launched {
         let request =
             Request::Warn { topic: truncate(topic).into(), message: truncate(message).into() };
         if self.agent.send(&request).is_err() {
-            stdio::say(&format!("warning: {message}"));
+            stdio::warn(message);
         }
     }
 

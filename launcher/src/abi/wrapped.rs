@@ -49,9 +49,13 @@ pub fn executables_in_arguments(
     words.filter_map(find).take(MAX_INSPECTED_PROGRAMS).collect()
 }
 
+fn command_line(wrapper: &Path, arguments: &[OsString]) -> String {
+    format!("{} {}", wrapper.display(), arguments.join(" ".as_ref()).display())
+}
+
 /// Whether a command, or one that it wraps, is a container runtime.
 pub fn starts_container(wrapper: &Path, arguments: &[OsString]) -> bool {
-    let line = format!("{} {}", wrapper.display(), arguments.join(" ".as_ref()).display());
+    let line = command_line(wrapper, arguments);
     let is_runtime =
         |word: &str| CONTAINER_RUNTIMES.split(' ').any(|it| Path::new(word).ends_with(it));
     line.split_whitespace().any(is_runtime)
@@ -59,7 +63,7 @@ pub fn starts_container(wrapper: &Path, arguments: &[OsString]) -> bool {
 
 /// Whether a command has `env -i` in it, which would drop the variables that swap the libraries.
 pub fn clears_environment(wrapper: &Path, arguments: &[OsString]) -> bool {
-    let line = format!("{} {}", wrapper.display(), arguments.join(" ".as_ref()).display());
+    let line = command_line(wrapper, arguments);
     let words = Vec::from_iter(line.split_whitespace());
     let clears = |pair: &[&str]| {
         Path::new(pair[0]).ends_with("env")

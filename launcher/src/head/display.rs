@@ -86,11 +86,7 @@ impl ExitCodes {
     }
 
     pub fn record(&mut self, rank: u32, exit: Exit) {
-        let status = match exit {
-            Exit::Code(code) => code,
-            Exit::Signal(signal) => signal.saturating_add(128),
-        };
-        self.statuses.insert(rank as usize, status);
+        self.statuses.insert(rank as usize, exit.status());
     }
 
     /// Returns the report in Hydra's format. A rank that never started, or whose host was lost, is

@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 
 use mio::{Events, Interest, Poll, Registry};
 
-use super::events::{EventSource, none_if_would_block, register_descriptor, register_nonblocking};
+use super::events::{
+    self, EventSource, none_if_would_block, register_descriptor, register_nonblocking,
+};
 use super::remote;
 use crate::protocol::{Host, RemoteShell};
 use crate::signals::{self, Signals};
@@ -80,10 +82,7 @@ pub fn run() -> io::Result<()> {
     register_nonblocking(poll.registry(), stdin(), EventSource::MainLoop, Interest::READABLE)?;
     let mut events = Events::with_capacity(2);
     while none_if_would_block(rustix::io::read(stdin(), &mut [0]))? != Some(0) {
-        match poll.poll(&mut events, None) {
-            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
-            _ => {}
-        }
+        events::wait(&mut poll, &mut events, None)?;
         while let Some(caught) = signals.take() {
             if signals::is_forwarded_to_ranks(caught.signal) {
                 writeln!(stdout(), "{LINE_PREFIX}{}", caught.signal)?;

@@ -28,10 +28,9 @@ pub enum Event {
     },
 }
 
-/// Explains a request that no server here has, such as a spawn or a name's publication.
-fn unserved(request: &str) -> String {
-    format!(
-        "made the request {request}, which mpiexec serves only for programs that run on Convoy; give \
-         --abi, or use that library's own launcher"
-    )
+impl Event {
+    /// Makes the event for a rank that has called `MPI_Abort`.
+    fn abort_with(status: i32) -> Self {
+        Self::Aborted { status, message: format!("aborted the job with status {status}") }
+    }
 }

@@ -128,10 +128,9 @@ impl Server {
             }
             "abort" => {
                 let status = command.find("exitcode").and_then(|it| it.parse().ok()).unwrap_or(1);
-                let message = format!("aborted the job with status {status}");
-                return Ok(Outcome { event: Some(Event::Aborted { status, message }), ..outcome });
+                return Ok(Outcome { event: Some(Event::abort_with(status)), ..outcome });
             }
-            other => return Err(super::unserved(&format!("{other:.40?}"))),
+            other => return Err(unserved(&format!("{other:.40?}"))),
         };
         outcome.replies.push((index, reply));
         Ok(outcome)
@@ -185,4 +184,12 @@ fn lookup_reply(command: &Command, value: Option<impl AsRef<str>>) -> String {
         (Version::Two, Some(value)) => command.reply("", 0, &[("found", "TRUE"), ("value", value)]),
         (Version::Two, None) => command.reply("", 0, &[("found", "FALSE")]),
     }
+}
+
+/// Explains a request that no server here has, such as a spawn or a name's publication.
+fn unserved(request: &str) -> String {
+    format!(
+        "made the request {request}, which mpiexec serves only for programs that run on Convoy; give \
+         --abi, or use that library's own launcher"
+    )
 }

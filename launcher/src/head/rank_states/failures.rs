@@ -36,11 +36,8 @@ impl RankStates {
 
     /// Fails the ranks of hosts that are lost, and returns those that had not exited.
     pub fn lose_hosts(&mut self, hosts: &[HostId], message: String) -> Vec<u32> {
-        let is_lost = |&rank: &u32| {
-            hosts.contains(&self.hosts[rank as usize])
-                && !matches!(self.phases[rank as usize], Phase::Exited | Phase::Failed)
-        };
-        let ranks = Vec::from_iter((0..self.size() as u32).filter(is_lost));
+        let is_lost = |&rank: &u32| hosts.contains(&self.hosts[rank as usize]);
+        let ranks = Vec::from_iter(self.running_ranks().filter(is_lost));
         self.on_death(ranks.clone(), 1, format!("mpiexec has {message}"));
         ranks
     }

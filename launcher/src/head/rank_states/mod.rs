@@ -359,12 +359,12 @@ impl RankStates {
 
     fn on_exit(&mut self, rank: u32, phase: Phase, exit: Exit, was_told_to_end: bool) {
         let (who, crash) = (self.describe_rank(rank), self.describe_crash(rank));
-        let (status, what) = match exit {
-            Exit::Code(code) => (code, format!("{who} exited with status {code}")),
-            Exit::Signal(signal) => (
-                signal.saturating_add(128),
-                format!("{who} was killed by {}", signals::describe(signal.into())),
-            ),
+        let status = exit.status();
+        let what = match exit {
+            Exit::Code(code) => format!("{who} exited with status {code}"),
+            Exit::Signal(signal) => {
+                format!("{who} was killed by {}", signals::describe(signal.into()))
+            }
         };
         match (phase, exit) {
             _ if was_told_to_end => {}

@@ -197,9 +197,8 @@ unsafe extern "C" fn on_finalize(process: *const Proc) -> c_int {
 }
 
 unsafe extern "C" fn on_abort(process: *const Proc, _: Opaque, status: c_int) -> c_int {
-    let message = format!("aborted the job with status {status}");
     // SAFETY: the pointer is valid.
-    report(unsafe { (*process).rank }, Event::Aborted { status, message });
+    report(unsafe { (*process).rank }, Event::abort_with(status));
     // The rank waits for an answer until it is ended.
     SUCCESS
 }
