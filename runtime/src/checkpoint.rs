@@ -12,12 +12,11 @@ use std::time::Duration;
 use convoy_bootstrap::SaveChannel;
 use convoy_bootstrap::wire::{SaveOrder, SaveStep};
 use convoy_core::pml::DetachedNetwork;
-use convoy_core::thread::spawn_with_signals_blocked;
 use convoy_core::{Result, error};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
 use crate::lock::{self, Locked};
-use crate::{Process, transports};
+use crate::{Process, threads, transports};
 
 /// How long the thread sleeps when a poll of the network has found nothing.
 const PAUSE: Duration = Duration::from_micros(200);
@@ -48,10 +47,7 @@ impl Process {
                 }
             }
         };
-        let builder = thread::Builder::new().name("convoy-save".into());
-        spawn_with_signals_blocked(builder, serve)
-            .map(drop)
-            .map_err(|cause| error!(Other, "cannot start a thread: {cause}; raise `ulimit -u`"))
+        threads::spawn("convoy-save", serve).map(drop)
     }
 
     fn take_part(&self, channel: &SaveChannel, attempt: u32) -> Result<()> {

@@ -4,12 +4,11 @@
 use std::any::Any;
 use std::cell::OnceCell;
 use std::sync::mpsc::{Sender, channel};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
-use convoy_core::thread::spawn_with_signals_blocked;
 use convoy_io::{Executor, Job};
 
-use crate::Process;
+use crate::{Process, threads};
 
 /// The executor of a process's open files. Its thread starts with the first nonblocking access, and
 /// ends when the executor is dropped.
@@ -40,8 +39,7 @@ impl IoThread {
                     wakeup.wake();
                 }
             };
-            let builder = thread::Builder::new().name("convoy-io".into());
-            let thread = spawn_with_signals_blocked(builder, work).ok()?;
+            let thread = threads::spawn("convoy-io", work).ok()?;
             self.worker.get_or_init(|| Worker { jobs, thread, owner_pid: std::process::id() });
         }
         self.worker.get()

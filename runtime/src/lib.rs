@@ -12,6 +12,7 @@ mod components;
 pub mod create;
 mod dynamic;
 pub mod ft;
+mod idling;
 pub mod instrument;
 mod internal_coll;
 mod io_thread;
@@ -26,11 +27,10 @@ mod settings;
 mod settings_check;
 mod sleepers;
 mod stall;
+mod threads;
 mod transport_report;
 mod transports;
 mod wait;
-
-mod idling;
 mod window_thread;
 
 pub use bsend::BsendBuffer;
@@ -45,7 +45,8 @@ pub use lifecycle::{OnFailure, ProcessHandle, abort_outside_job};
 pub use plugins::{declare_plugins, try_plugin};
 pub use process::{Process, ThreadLevel, is_param_check_enabled};
 pub use settings::{ShareStaticData, ShmemSettings};
-pub use stall::{DeadlockInhibitor, Owner, program_threads};
+pub use stall::{DeadlockInhibitor, Owner};
+pub use threads::program_threads;
 pub use {
     convoy_accelerator as accelerator, convoy_io as io, convoy_osc as osc, convoy_tool as tool,
     convoy_topology as topology,

@@ -20,7 +20,7 @@ use convoy_core::stall::{Action, DeadlockDetector, Stall, Wait};
 
 use crate::ft::Agreements;
 use crate::lock::{self, Held};
-use crate::{Process, progress_thread};
+use crate::{Process, program_threads, progress_thread};
 
 /// A rank reports a stall when it has slept undisturbed for this long.
 const REPORT_AFTER: Duration = Duration::from_secs(1);
@@ -247,18 +247,6 @@ fn blocked_calls(held: Held<'_>) -> Vec<&'static str> {
     calls.retain(|&call| call != progress_thread::PSEUDO_CALL_NAME);
     calls.sort_unstable();
     calls
-}
-
-/// Counts the threads of the process, apart from Convoy's own.
-pub fn program_threads() -> Option<usize> {
-    let main_name = std::fs::read("/proc/self/comm").ok()?;
-    let mut count = 0;
-    for task in std::fs::read_dir("/proc/self/task").ok()? {
-        let name = std::fs::read(task.ok()?.path().join("comm")).ok()?;
-        // A program's threads inherit its name, which may begin as the names of Convoy's do.
-        count += usize::from(name == main_name || !name.starts_with(b"convoy-"));
-    }
-    Some(count)
 }
 
 fn nearly_matches(unexpected: &Pattern, wanted: &Pattern) -> bool {

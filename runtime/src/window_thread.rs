@@ -7,18 +7,17 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::os::fd::{OwnedFd, RawFd};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use convoy_core::btl::Sleep;
 use convoy_core::descriptor::above_stdio;
 use convoy_core::engine::Progress;
-use convoy_core::thread::spawn_with_signals_blocked;
 use convoy_core::{Result, error};
 
-use crate::Process;
 use crate::lock::{self, Locked};
 use crate::wait::Wakeup;
+use crate::{Process, threads};
 
 /// The name that the thread records in place of the name of an MPI function.
 const PSEUDO_CALL_NAME: &str = "window server";
@@ -91,9 +90,7 @@ impl Process {
             }
         };
         let (process, wakeup) = (Locked::new(self), Wakeup::of(eventfd));
-        let builder = thread::Builder::new().name("convoy-window".into());
-        let thread = spawn_with_signals_blocked(builder, move || run(&process, wakeup))
-            .map_err(|cause| error!(Other, "cannot start a thread: {cause}; raise `ulimit -u`"))?;
+        let thread = threads::spawn("convoy-window", move || run(&process, wakeup))?;
         this.thread.replace(Some(thread));
         this.state.set(State::Running);
         Ok(())

@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{panic, thread};
 
+use convoy_core::Result;
 use convoy_core::thread::with_signals_blocked;
-use convoy_core::{Result, error};
 
-use crate::Process;
+use crate::{Process, threads};
 
 impl Process {
     pub(super) fn in_helper_thread<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
@@ -30,9 +30,7 @@ impl Process {
         thread::scope(|scope| {
             let builder = thread::Builder::new().name("convoy-dpm".into());
             let thread = with_signals_blocked(|| builder.spawn_scoped(scope, work_and_notify))
-                .map_err(|cause| {
-                    error!(Other, "cannot start a thread: {cause}; raise `ulimit -u`")
-                })?;
+                .map_err(threads::cannot_start)?;
             let helper_thread_waiters = &self.dpm.helper_thread_waiters;
             helper_thread_waiters.set(helper_thread_waiters.get() + 1);
             let is_done = || done.load(Ordering::Acquire);

@@ -4,13 +4,14 @@
 //! sent periodically.
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::{Builder, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use convoy_bootstrap::DpmClient;
 use convoy_bootstrap::wire::{DpmRequest, Snapshot};
-use convoy_core::thread::spawn_with_signals_blocked;
-use convoy_core::{Result, error};
+use convoy_core::Result;
+
+use crate::threads;
 
 /// The pause between snapshots is the elapsed time divided by this, which bounds the fraction of a
 /// run that a profile misses.
@@ -44,8 +45,7 @@ impl Snapshots {
                 let _ = client.run(DpmRequest::ProfileSnapshot(Some(take_snapshot())));
             }
         };
-        let thread = spawn_with_signals_blocked(Builder::new().name("convoy-profile".into()), work)
-            .map_err(|cause| error!(Other, "cannot start a thread: {cause}; raise `ulimit -u`"))?;
+        let thread = threads::spawn("convoy-profile", work)?;
         Ok(Self { stop, thread })
     }
 
