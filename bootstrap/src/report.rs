@@ -141,7 +141,8 @@ fn list_processes(ranks: &[Rank<'_>], members: &[usize]) -> String {
     }
 }
 
-/// The ranks of a resumed job have process ids only in a namespace of their own.
+/// Returns a line with the members' hosts. It serves a resumed job, whose ranks have process ids
+/// only in a namespace of their own.
 fn list_hosts(ranks: &[Rank<'_>], members: &[usize]) -> String {
     let mut hosts = Vec::from_iter(members.iter().map(|&rank| ranks[rank].host));
     hosts.dedup();

@@ -84,7 +84,7 @@ convoy_core::parameters! {
     }
 }
 
-/// For every registry, the library's as well as the launcher's.
+/// The components that every registry has, the library's as well as the launcher's.
 pub const DESCRIPTORS: &[Component] = &[
     Component::new("mpi", "ft", "Fault tolerance (ULFM).").parameters(FtSettings::DECLARED),
     Component::framework("checkpoint", "Saves and resumes jobs.")

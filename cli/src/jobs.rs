@@ -95,7 +95,7 @@ fn show_waits((wanted, topic): (Option<OsString>, Topic)) -> Result<u8> {
     print_line(printable(&format!("job {number}: {command}\n{}", report.trim_end())))
 }
 
-/// The text may be another user's, which must not control root's terminal.
+/// Replaces control characters, since another user's text must not control root's terminal.
 fn printable(text: &str) -> String {
     text.replace(|letter: char| letter.is_control() && letter != '\n', " ")
 }

@@ -137,7 +137,8 @@ pub enum DownMessage {
     Fenced {
         round: u32,
     },
-    /// The same in a job that runs on another MPI library, with the entries in order of rank.
+    /// Takes the place of [`DownMessage::Fenced`] in a job that runs on another MPI library. The
+    /// entries are in order of rank.
     AllEntries {
         round: u32,
         entries: Vec<Bytes>,
@@ -169,18 +170,18 @@ pub enum DownMessage {
         to: Requester,
         answer: DpmResult,
     },
-    /// For every rank of a fault-tolerant job, even one that joins later.
+    /// Goes to every rank of a fault-tolerant job, even one that joins later.
     Notice(Notice),
     /// Answers every [`RankEvent::Leaving`].
     MayLeave,
     Kill {
         rank: u32,
     },
-    /// For every rank of a savable job. Each answers a step with [`RankEvent::Stepped`].
+    /// Goes to every rank of a savable job. Each answers a step with [`RankEvent::Stepped`].
     SaveOrder(SaveOrder),
-    /// Each host that has ranks answers this with [`SaveReport::Stopped`], and the next with
-    /// [`SaveReport::Saved`].
+    /// Each host that has ranks answers with [`SaveReport::Stopped`].
     StopRanks,
+    /// Each host that has ranks saves them into this folder, and answers with [`SaveReport::Saved`].
     SaveInto(PathBuf),
     ContinueRanks,
     /// Every host's part of the checkpoint is sound, so the keepers may change files and restore.

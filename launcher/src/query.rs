@@ -1,4 +1,5 @@
-//! The sockets on which each mpiexec answers `convoy ps` and `convoy why`, and their client.
+//! The sockets on which each mpiexec answers `convoy ps`, `convoy why` and `convoy checkpoint`, and
+//! their client.
 //!
 //! The sockets are in the abstract namespace, so they leave no file, and the kernel's list of
 //! sockets serves as the list of jobs. A job answers its own user and root. There is a socket for
@@ -49,7 +50,7 @@ pub struct JobSummary {
 pub enum Topic {
     /// The reply is a [`JobSummary`].
     Summary,
-    /// The same, and its report has the ranks' stacks.
+    /// The reply is a [`JobSummary`] whose report also has the ranks' stacks.
     Stacks,
     /// The client sends a [`SaveRequest`], and gets [`SaveNews`]. Only a savable job listens.
     Saving,

@@ -82,8 +82,8 @@ pub fn not_installed(name: &str) -> String {
 /// is not loaded.
 pub fn warnings(registry: &Registry) -> Vec<String> {
     registry.warnings_except(|name| {
-        let unloaded =
+        let mut unloaded =
             discover(registry).iter().filter(|it| !matches!(it.loaded.get(), Some(Ok(Ok(_)))));
-        { unloaded }.any(|it| name.starts_with(&format!("btl_{}_", it.name())))
+        unloaded.any(|it| name.starts_with(&format!("btl_{}_", it.name())))
     })
 }

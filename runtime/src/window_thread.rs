@@ -118,7 +118,7 @@ impl Process {
         }
     }
 
-    /// Follows each such sleep.
+    /// Wakes the thread after a sleep of the program's, if it has been parked meanwhile.
     #[inline]
     pub(crate) fn hand_back_to_window_thread(&self) {
         if self.window_thread.state.get() == State::Parked {

@@ -184,7 +184,8 @@ impl PendingCall {
         pending
     }
 
-    /// # Safety `data` is from [`PendingCall::start`], and is used once. `value` is as
+    /// # Safety
+    /// `data` is from [`PendingCall::start`], and is used once. `value` is as
     /// [`OwnedValue::copy_of`] needs.
     unsafe extern "C" fn on_get(status: c_int, value: *mut Value, data: *mut c_void) {
         let value = if status == SUCCESS { value } else { null_mut() };

@@ -5,7 +5,7 @@ use convoy_core::{Result, bail};
 use super::connection::{Connection, connect, connection_lost};
 use crate::wire::{AGENT_VARIABLE, Reply, Request, SaveOrder};
 
-/// It is apart from the rank's own connection, so that a thread can wait on it with no lock.
+/// A second connection to the agent, on which a thread can wait for orders with no lock.
 pub struct SaveChannel(Connection);
 
 impl SaveChannel {

@@ -30,7 +30,7 @@ enum Access {
 }
 
 impl UsedFile {
-    /// The file is opened, so that an NFS client asks its server for the size.
+    /// Reads a file's size and first page. It opens the file, so that an NFS client asks its server.
     fn measure(path: PathBuf, is_written: bool) -> Result<Self> {
         let mut page = Vec::new();
         let read = |file: File| (&file).take(4096).read_to_end(&mut page).and(file.metadata());

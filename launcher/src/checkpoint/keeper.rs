@@ -86,7 +86,7 @@ fn start_agent(host: &Host, keeper: &Keeper) -> Result<Started> {
     Ok(Started::Agent(index.agent))
 }
 
-/// Restoring cuts files back, so no host begins until all have verified their parts.
+/// Waits until all hosts have verified their parts, since restoring cuts files back.
 fn await_other_hosts() -> io::Result<()> {
     send(&UpMessage::Verified)?;
     loop {
@@ -159,7 +159,7 @@ fn send(report: &UpMessage) -> io::Result<()> {
     write_all(&wire::encode(report))
 }
 
-/// The agent has made the descriptor nonblocking.
+/// Writes to the link, and waits for room, since the agent has made the descriptor nonblocking.
 fn write_all(mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match rustix::io::write(stdout(), bytes) {

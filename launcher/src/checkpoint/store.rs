@@ -217,7 +217,8 @@ pub(super) fn private_folder() -> DirBuilder {
     builder
 }
 
-/// Whoever can change a checkpoint can run code as the user who resumes it.
+/// Fails unless only this user can write to a folder. Whoever can change a checkpoint can run code as
+/// the user who resumes it.
 fn ensure_private(folder: &Path) -> Result<()> {
     let (metadata, shown) = (folder.metadata().map_err(cannot("open", folder))?, folder.display());
     if !metadata.is_dir() {

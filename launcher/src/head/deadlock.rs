@@ -57,7 +57,7 @@ impl DeadlockDetector {
         self.confirm_at.take_if(|due| *due <= now).map(|_| self.query_id)
     }
 
-    /// Records a rank's event. Returns a result once the last rank has confirmed its stall.
+    /// Records a rank's event. Returns a verdict once the last rank has confirmed its stall.
     pub fn record(&mut self, rank: u32, event: &RankEvent) -> Option<DeadlockVerdict> {
         match event {
             RankEvent::InputConsumed { .. } => return None,

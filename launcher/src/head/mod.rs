@@ -430,7 +430,8 @@ impl Head {
         self.job.options.debugged_rank.is_some() || mpir::is_being_debugged()
     }
 
-    /// The hosts of a resumed job keep their ids, which are then not those of the allocation.
+    /// Returns a host's name. The hosts of a resumed job keep their ids, which are then not those of
+    /// the allocation.
     fn host_name(&self, id: HostId) -> &str {
         let hosts = self.saver.as_ref().map_or(&self.job.allocation.hosts, |saver| &saver.hosts);
         hosts.iter().find(|host| host.id == id).map_or("a host", |host| &host.name)

@@ -18,7 +18,8 @@ const OUTPUT_GRACE: Duration = Duration::from_secs(3);
 /// How long interrupted ranks may take before the user is told what mpiexec waits for.
 const REMINDER_DELAY: Duration = Duration::from_secs(2);
 /// How long the relay of a rendezvous has to pass a stop on, before it is stopped with this process.
-/// Those of spawned jobs come through their own launchers, so nothing here can wait for them.
+/// The time is fixed, since a spawned job's stop reaches the relay through that job's own launcher,
+/// and nothing tells this one when it has.
 const RELAY_GRACE: Duration = Duration::from_millis(500);
 
 impl Head {

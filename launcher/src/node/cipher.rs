@@ -15,7 +15,8 @@ use super::outbox::{Outbox, encode_frame};
 pub type Key = [u8; 32];
 
 const WITH_KEY: &str = "Noise_NNpsk0_25519_AESGCM_SHA256";
-/// This keeps out those who listen or tamper. What carries the stream must reach the right process.
+/// This pattern proves nothing about the two ends, so whatever carries the handshake must reach the
+/// right process. It protects the stream after that.
 const WITHOUT_KEY: &str = "Noise_NN_25519_AESGCM_SHA256";
 const MAX_RECORD: usize = u16::MAX as usize;
 const TAG_LENGTH: usize = 16;

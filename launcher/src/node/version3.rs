@@ -111,7 +111,7 @@ struct InFlightCounts {
     awaiting_cts: i64,
 }
 
-/// Returns a rank's next request in today's form, as [`Channel::receive`] does. The caller must
+/// Receives a rank's next request as [`Channel::receive`] does, and translates it. The caller must
 /// follow each [`wire::Request::Put`] with a fence, and answer that with a [`FullModex`].
 pub fn receive(channel: &mut Channel) -> io::Result<Option<wire::Request>> {
     let received = channel.receive::<Request>();

@@ -54,6 +54,6 @@ pub enum Message {
 pub enum Service {
     /// A new agent on the follower's host.
     Agent { has_keeper: bool },
-    /// One of the leader's sockets for `convoy why` and its kin.
+    /// One of the leader's sockets for `convoy ps`, `convoy why` and `convoy checkpoint`.
     Query(Topic),
 }

@@ -113,8 +113,8 @@ impl Process {
     /// Implements `MPI_Comm_join`, and leaves nothing unread in the socket.
     pub fn join(&self, socket: BorrowedFd<'_>) -> Result<Rc<Comm>> {
         let (ours, mode) = (self.open_port()?, Mode::read(self.registry()));
-        let exchange_with_peer_leader = || port::exchange_names(socket, &ours, mode);
-        let joined = self.in_helper_thread(exchange_with_peer_leader).and_then(|theirs| {
+        let exchange_names = || port::exchange_names(socket, &ours, mode);
+        let joined = self.in_helper_thread(exchange_names).and_then(|theirs| {
             let theirs = theirs.map_err(|cause| {
                 error!(Arg, "no process answers with MPI_Comm_join on that socket: {cause}")
             })?;

@@ -54,8 +54,12 @@ impl Agreements {
     pub const LISTENER: Pattern = messages::ANY_HEAD;
 
     pub fn start(engine: &Rc<Engine>) -> Rc<Self> {
-        let (series, by_age, undecided) = Default::default();
-        let agreements = Rc::new(Self { engine: engine.clone(), series, by_age, undecided });
+        let agreements = Rc::new(Self {
+            engine: engine.clone(),
+            series: RefCell::default(),
+            by_age: RefCell::default(),
+            undecided: RefCell::default(),
+        });
         let listener = agreements.clone();
         let task = Task::new(engine.pool(), || async move { listener.listen().await });
         engine.tasks().release(engine.tasks().start(task));
@@ -108,7 +112,8 @@ impl Agreements {
         (series.calls - 1, series.turns.clone())
     }
 
-    /// Another member may have had the launcher's notice sooner, or from another launcher.
+    /// Waits until this process knows of each failure in a decision. Another member may have had the
+    /// launcher's notice sooner, or from another launcher.
     async fn learn_failures(&self, members: &Members, decision: &Vote) {
         let (engine, me) = (&self.engine, members.own_index());
         if engine.pml().failure_detector().is_none() {
@@ -207,7 +212,7 @@ impl Agreements {
         }
     }
 
-    /// The other members wait for this process for as long as it lives.
+    /// Ends this process, since the other members would wait for it for as long as it lives.
     fn give_up(&self, error: Error) -> ! {
         let me = self.engine.proc_table().describe(self.engine.proc_table().me());
         let message = format!("{me} cannot take part in an agreement: {error}");

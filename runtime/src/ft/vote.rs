@@ -30,8 +30,12 @@ impl Vote {
     }
 
     pub fn on_cid(proposal: CidProposal) -> Self {
-        let (failed, acknowledged) = Default::default();
-        Self { flags: [!0; 2], failed, acknowledged, cid: Some(proposal) }
+        Self {
+            flags: [!0; 2],
+            failed: BTreeSet::new(),
+            acknowledged: BTreeSet::new(),
+            cid: Some(proposal),
+        }
     }
 
     pub fn merge(mut self, mut other: Self) -> Self {

@@ -94,7 +94,7 @@ impl Observer for Instruments {
 }
 
 impl Process {
-    /// Starts the tools that the parameters ask for. This is the last step of starting MPI.
+    /// Starts the instruments that the parameters ask for. This is the last step of starting MPI.
     pub(crate) fn start_instruments(&self, registry: &Registry) -> Result<()> {
         let settings = Settings::read(registry);
         monitor::derive_btl_counters(self);

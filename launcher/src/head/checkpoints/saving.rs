@@ -34,9 +34,11 @@ pub(in crate::head) struct Saver {
     savable_ranks: BTreeSet<u32>,
     /// Some rank has finalized or exited.
     is_finishing: bool,
-    /// The timer has asked for a checkpoint, or the signal for one and a stop.
+    /// The timer has asked for a checkpoint.
     is_due: bool,
+    /// The signal of `--checkpoint-on` has asked for a checkpoint and a stop.
     is_signalled: bool,
+    /// The user has been told that the signal waits for the ranks to finish `MPI_Init`.
     has_said_it_waits: bool,
     /// How many hosts have verified their parts of the checkpoint that is being resumed.
     verified: usize,
@@ -147,7 +149,8 @@ impl Saver {
         self.verified == self.hosts.len()
     }
 
-    /// Input that is sent during a checkpoint might or might not be part of it.
+    /// Whether input may be forwarded. During a checkpoint it is held back, since it might or might
+    /// not become part of that.
     pub fn lets_input_through(&self) -> bool {
         self.attempt.is_none()
     }
@@ -172,10 +175,12 @@ impl Saver {
     pub fn on_rank_event(&mut self, rank: u32, event: &RankEvent) {
         match (event, &mut self.attempt) {
             (RankEvent::Savable, _) => {
-                (_, self.is_finishing) = (self.savable_ranks.insert(rank), false)
+                self.savable_ranks.insert(rank);
+                self.is_finishing = false;
             }
             (RankEvent::Finalized | RankEvent::Exited { .. }, attempt) => {
-                (_, self.is_finishing) = (self.savable_ranks.remove(&rank), true);
+                self.savable_ranks.remove(&rank);
+                self.is_finishing = true;
                 if let Some(attempt) =
                     attempt.as_mut().filter(|it| it.stage == Stage::Ranks(SaveStep::Pause))
                 {
@@ -204,7 +209,7 @@ impl Saver {
         attempt.note(&format!("on {name}"), result);
     }
 
-    /// A client that has gone has withdrawn its request.
+    /// Reads the clients' requests. A client that has gone has withdrawn its own.
     fn take_requests(&mut self) {
         self.clients.retain_mut(|(client, request)| {
             client.receive().map(|new| *request = new.or(request.take())).is_ok()
@@ -288,7 +293,6 @@ impl Head {
             Err(reason) => return self.give_up(saver, &reason),
         };
         saver.attempts += 1;
-        let (written, indices) = Default::default();
         let (stage, report_at) = (Stage::Ranks(SaveStep::Pause), now + PROGRESS_PERIOD);
         let attempt = Attempt {
             stage,
@@ -297,8 +301,8 @@ impl Head {
             began: now,
             report_at,
             error: None,
-            written,
-            indices,
+            written: BTreeMap::new(),
+            indices: BTreeMap::new(),
         };
         self.begin_stage(saver, attempt, stage);
     }

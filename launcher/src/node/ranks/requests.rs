@@ -18,7 +18,7 @@ use crate::protocol::{EntryKey, RankEvent, Requester, UpMessage};
 
 /// How long a wrapper has to pass on the exit status of an MPI process that died.
 const WRAPPER_GRACE: Duration = Duration::from_secs(2);
-/// The same in a fault-tolerant job, whose other ranks wait to hear of the death.
+/// The time is shorter in a fault-tolerant job, whose other ranks wait to hear of the death.
 const SHORT_WRAPPER_GRACE: Duration = Duration::from_millis(300);
 
 impl LocalRanks {
