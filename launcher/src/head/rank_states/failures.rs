@@ -8,8 +8,9 @@ use crate::protocol::HostId;
 impl RankStates {
     /// Ends the job, or lets it go on without these ranks.
     pub(super) fn on_death(&mut self, ranks: Vec<u32>, status: u8, cause: String) {
-        // A wrapper passes on a signal as a status above 128.
-        self.has_lost_ranks |= status > 128;
+        // A wrapper passes on a signal as 128 plus its number. A higher status, such as that of
+        // `exit(-1)`, is the program's own.
+        self.has_lost_ranks |= (1..=libc::SIGRTMAX()).contains(&(i32::from(status) - 128));
         if self.on_death == OnDeath::EndJob || self.is_ending() {
             return self.fail(status, cause);
         }
@@ -70,5 +71,20 @@ impl RankStates {
     /// Returns how many MPI programs the ranks have run before their current one.
     pub fn programs_before(&self) -> u64 {
         self.first_joins.len().saturating_sub(1) as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_status_of_a_signal_counts_as_a_lost_rank() {
+        for (status, is_lost) in [(1, false), (128, false), (129, true), (137, true), (255, false)]
+        {
+            let mut states = RankStates::default();
+            states.on_death(vec![0], status, String::new());
+            assert_eq!(states.has_lost_ranks, is_lost, "{status}");
+        }
     }
 }
