@@ -89,15 +89,20 @@ BARE_CASE(a_thread_loses_no_store_while_the_library_starts) {
     shmem_finalize();
 }
 
+static int is_child;
+static void note_child(void) { is_child = 1; }
+__attribute__((constructor)) static void handle_fork(void) { pthread_atfork(NULL, NULL, note_child); }
+
 PE_CASE(a_child_of_fork_has_its_own_variables) {
     int status;
     pid_t child = fork();
     if (!child) {
+        CHECK(is_child);
         CHECK_ASCENDING(initialised, 3, 7);
         initialised[0] = -1;
         exit(0);
     }
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    CHECK(waitpid(child, &status, 0) == child && status == 0 && !is_child);
     exchange_static_data();
 }
 

@@ -18,11 +18,12 @@ pub const HEAP_ALIGNMENT: usize = 2 << 20;
 pub struct Memory {
     pub heap: Region,
     pub static_data: Region,
+    large_data: Region,
     /// Whether some of some PE's memory is reached only through the host.
     pub has_remote_parts: bool,
 }
 
-/// One of the two segments.
+/// One of the segments.
 pub struct Region {
     pub base: *mut u8,
     pub len: usize,
@@ -47,49 +48,56 @@ pub struct Neighbors {
 impl Memory {
     /// Allocates the heap, and makes it and the static data accessible. The call is collective.
     pub fn new(call: Call, host: &Table, job: &Job) -> (Self, Neighbors) {
-        let data = static_data::find();
+        let runs = static_data::find();
         let size = environment::symmetric_size(call).unwrap_or(job.symmetric_size);
         // The PEs' programs and settings may differ, and all must use one layout.
-        let [size, data_space] = collective::max(call, host, job.world, [size, data.len()]);
+        let [size, data_space, large_space] =
+            collective::max(call, host, job.world, [size, runs[0].len(), runs[1].len()]);
         let heap_len = size.max(1).next_multiple_of(static_data::page_size());
-        let allocation = (host.allocate)(call.0, heap_len + data_space, HEAP_ALIGNMENT);
+        let run_offsets = [heap_len, heap_len + data_space];
+        let total = heap_len + data_space + large_space;
+        let allocation = (host.allocate)(call.0, total, HEAP_ALIGNMENT);
         let neighbors =
             Vec::from_iter((0..allocation.neighbor_count).map(|it| (host.neighbor)(it)));
         let (own, others): (Vec<_>, Vec<_>) = neighbors.iter().partition(|it| it.pe == job.my_pe);
         let own = own[0];
         for other in &others {
             // SAFETY: this only keeps the other PEs' memory out of this process's core file.
-            unsafe { libc::madvise(other.base.cast(), heap_len + data_space, libc::MADV_DONTDUMP) };
+            unsafe { libc::madvise(other.base.cast(), total, libc::MADV_DONTDUMP) };
         }
 
-        let can_share = job.may_share_static_data && !data.is_empty();
         // SAFETY: the space after the heap is new, and the setting vouches for the other threads.
-        let share = || unsafe { static_data::share(data.clone(), own.base.add(heap_len)) };
-        let is_unshared = !(others.is_empty() || can_share && share());
+        let share = |run: usize| unsafe {
+            runs[run].is_empty()
+                || static_data::share(run, runs[run].clone(), own.base.add(run_offsets[run]))
+        };
+        let is_unshared =
+            !(others.is_empty() || job.may_share_static_data && (0..runs.len()).all(share));
         let is_incomplete = neighbors.len() < job.n_pes;
         let [is_any_unshared] = collective::max(call, host, job.world, [is_unshared.into()]);
         let is_any_unshared = is_any_unshared != 0;
 
-        let own_data = (job.my_pe, ptr::with_exposed_provenance_mut(data.start));
-        let sharing = others.iter().filter(|_| !is_any_unshared);
-        let others_data = sharing.map(|it| (it.pe, it.base.wrapping_add(heap_len)));
+        let region_of = |run: usize| {
+            let base = ptr::with_exposed_provenance_mut(runs[run].start);
+            let sharing = others.iter().filter(|_| !is_any_unshared);
+            let theirs = sharing.map(|it| (it.pe, it.base.wrapping_add(run_offsets[run])));
+            Region::new(base, runs[run].len(), theirs.chain([(job.my_pe, base)]).collect())
+        };
         let heaps = neighbors.iter().map(|&Neighbor { pe, base }| (pe, base));
         let memory = Self {
             heap: Region::new(own.base, heap_len, heaps.collect()),
-            static_data: Region::new(
-                own_data.1,
-                data.len(),
-                others_data.chain([own_data]).collect(),
-            ),
+            static_data: region_of(0),
+            large_data: region_of(1),
             has_remote_parts: is_incomplete || is_any_unshared,
         };
-        // SAFETY: the host keeps the heap until it is closed, and the static data lasts for ever.
-        unsafe {
-            if is_incomplete {
-                (host.expose)(call.0, Segment::Heap, own.base, heap_len);
-            }
-            if memory.has_remote_parts {
-                (host.expose)(call.0, Segment::StaticData, own_data.1, data.len());
+        for (segment, region, is_exposed) in [
+            (Segment::Heap, &memory.heap, is_incomplete),
+            (Segment::StaticData, &memory.static_data, memory.has_remote_parts),
+            (Segment::LargeData, &memory.large_data, memory.has_remote_parts && large_space > 0),
+        ] {
+            if is_exposed {
+                // SAFETY: the host keeps the heap until it is closed, and static data lasts for ever.
+                unsafe { (host.expose)(call.0, segment, region.base, region.len) };
             }
         }
         let pes = neighbors.iter().map(|it| it.pe).collect();
@@ -99,12 +107,12 @@ impl Memory {
     /// Returns the segment that holds all of `len` bytes at `address`, and their offset in it.
     #[inline(always)]
     pub fn find(&self, address: usize, len: usize) -> Option<(Segment, &Region, usize)> {
-        match self.heap.offset_of(address, len) {
-            Some(offset) => Some((Segment::Heap, &self.heap, offset)),
-            None => {
-                let offset = self.static_data.offset_of(address, len)?;
-                Some((Segment::StaticData, &self.static_data, offset))
-            }
+        if let Some(offset) = self.heap.offset_of(address, len) {
+            Some((Segment::Heap, &self.heap, offset))
+        } else if let Some(offset) = self.static_data.offset_of(address, len) {
+            Some((Segment::StaticData, &self.static_data, offset))
+        } else {
+            Some((Segment::LargeData, &self.large_data, self.large_data.offset_of(address, len)?))
         }
     }
 
@@ -175,7 +183,7 @@ impl Call {
     fn fail_not_symmetric(self, address: usize, len: usize) -> ! {
         let name = match self.state().memory.find(address, 1) {
             Some((Segment::Heap, ..)) => "the symmetric heap",
-            Some((Segment::StaticData, ..)) => "the program's global variables",
+            Some(_) => "the program's global variables",
             None => self.fail(format_args!(
                 "the address {address:#x} is not symmetric; use memory from shmem_malloc, or a \
                  global or static variable of the executable that is not const"

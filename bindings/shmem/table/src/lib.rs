@@ -122,12 +122,14 @@ pub struct Ranks {
     pub size: i32,
 }
 
-/// The two parts of a PE's symmetric memory.
+/// The parts of a PE's symmetric memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(C)]
 pub enum Segment {
     Heap,
     StaticData,
+    /// The large initialised variables of a program that was built with `-mcmodel=medium`.
+    LargeData,
 }
 
 #[derive(Clone, Copy)]

@@ -47,6 +47,18 @@ fn a_program_builds_without_the_wrapper() {
     script(text).run().passes(4);
 }
 
+/// The large constants come between the two segments that hold variables.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn large_initialised_variables_are_symmetric_in_the_medium_code_model() {
+    let text =
+        "sed 's/static int word;/const int gap[99999] = {1}; static int words[99999] = {0, 1};/
+            s/word\\b/words[0]/' hello.c >large.c
+        oshcc -mcmodel=medium large.c; [[ $(readelf -lW a.out | grep -c 'LOAD.* RW') == 2 ]]
+        oshrun -n 2 ./a.out; oshrun -n 2 --mca osc ^sm ./a.out";
+    script(text).run().passes(4);
+}
+
 #[test]
 fn a_program_mixes_with_the_mpi_of_any_abi() {
     let has_all = ["libmpi.so.12", "libmpi.so.40"].map(|it| prefix().join("lib").join(it).exists());
