@@ -61,6 +61,19 @@ PE_CASE(many_small_puts_all_arrive) {
     CHECK_ASCENDING(remote, COUNT, previous);
 }
 
+/* A put that is expected to be alone carries its quiet's request. Every seventh is not alone. */
+PE_CASE(a_quiet_completes_a_lone_put_and_those_after_it) {
+    int *remote = symmetric(2, sizeof *remote);
+    for (int turn = 1; turn < 200; turn++) {
+        shmem_int_p(remote, turn, next);
+        if (turn % 7 == 0) shmem_int_atomic_add(remote + 1, 7, previous);
+        shmem_quiet();
+        shmem_sync_all();
+        CHECK(remote[0] == turn && remote[1] == turn / 7 * 7);
+        shmem_sync_all();
+    }
+}
+
 PE_CASE(strides_may_be_long_or_negative) {
     enum { COUNT = 3000 };
     int *remote = symmetric(3 * COUNT, sizeof *remote), *own = ascending(COUNT, rank), *got = zeroed(COUNT, sizeof *got);

@@ -136,6 +136,9 @@ pub trait Module: Any {
     /// origin.
     fn local_completion_request(&self, rank: usize) -> ActiveRequest;
 
+    /// Sends what is held back for `rank`, in the way that makes a flush which follows it soonest done.
+    fn begin_flush(&self, _rank: usize) {}
+
     /// Completes the accesses so far, at the origin and at the targets.
     fn flush(&self, targets: Targets) -> Pending<'_>;
 

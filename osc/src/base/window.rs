@@ -196,4 +196,9 @@ impl Window {
     pub fn local_completion_request(&self, rank: usize) -> ActiveRequest {
         self.module.local_completion_request(rank)
     }
+
+    /// Sends what is held back for `rank`, for a caller that expects a flush to follow.
+    pub fn begin_flush(&self, rank: usize) {
+        self.module.begin_flush(rank);
+    }
 }

@@ -225,6 +225,10 @@ impl Module for Pt2pt {
         }
     }
 
+    fn begin_flush(&self, rank: usize) {
+        self.send_deferred_writes_with_ack(rank);
+    }
+
     fn local_completion_request(&self, rank: usize) -> ActiveRequest {
         self.send_deferred_writes_to(rank);
         let (module, last_sequence) = (self.to_rc(), self.last_access_sequence.get());

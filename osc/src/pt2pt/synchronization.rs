@@ -11,10 +11,12 @@ use convoy_core::Result;
 use convoy_core::buffer::Buffer;
 use convoy_core::osc::{LockKind, Targets};
 use convoy_core::pml::{Mode, RequestId};
+use convoy_core::task::Task;
 use smallvec::{SmallVec, smallvec};
 
 use super::Pt2pt;
 use super::segments::RemoteSegment;
+use super::target_state::TargetState;
 use super::wire::{Ack, Opcode};
 use crate::messages::{timeout, wait};
 
@@ -104,9 +106,10 @@ impl Pt2pt {
                 self.targets.borrow().get(&rank).is_none_or(|state| state.has_issued(last_sequence))
             };
             engine.until(has_issued).await;
-            let has_writes =
-                self.targets.borrow().get(&rank).is_some_and(|state| state.has_unacked_writes());
-            if !has_writes && ack != Ack::Unlock {
+            let needs_ack = |state: &TargetState| {
+                state.has_unacked_writes() && state.last_write_sequence > state.early_ack_sequence
+            };
+            if ack != Ack::Unlock && !self.targets.borrow().get(&rank).is_some_and(needs_ack) {
                 continue;
             }
             match self.request_ack(rank, ack) {
@@ -120,16 +123,14 @@ impl Pt2pt {
         }
         for (rank, sequence, request_id) in acks {
             let outcome = wait(&self.comm, request_id).await;
-            self.with_target(rank, |state| {
-                state.last_acked_sequence = state.last_acked_sequence.max(sequence);
-                state.record_outcome(rank, outcome, 0);
-            });
+            self.with_target(rank, |state| state.record_ack(rank, sequence, outcome));
         }
         // A program may flush one target in a loop until a write to another has had its effect.
         self.send_deferred_writes();
         for &rank in ranks {
             self.wait_for_local_completion(rank, last_sequence).await;
             self.wait_for_batch_ack(rank).await;
+            self.wait_for_early_ack(rank).await;
             let mut targets = self.targets.borrow_mut();
             let Some(state) = targets.get_mut(&rank) else { continue };
             if let Some(error) = state.error.take() {
@@ -150,6 +151,30 @@ impl Pt2pt {
         };
         request.header.ack = ack;
         Ok(self.send_for_reply(request, Buffer::EMPTY, Mode::Standard))
+    }
+
+    /// Sends a target its deferred writes, if it has any, and asks for the acknowledgement with them.
+    /// A flush that follows then needs no message of its own.
+    pub(super) fn send_deferred_writes_with_ack(&self, rank: usize) {
+        let Some(mut request) = self.take_deferred_writes(rank) else { return };
+        request.header.ack = Ack::Flush;
+        let request_id = self.send_for_reply(request, Buffer::EMPTY, Mode::Standard);
+        let sequence = self.last_request_sequence.get();
+        self.with_target(rank, |state| state.early_ack_sequence = sequence);
+        let (engine, module) = (self.comm.engine(), self.to_rc());
+        let task = Task::new(engine.pool(), || async move {
+            let outcome = wait(&module.comm, request_id).await;
+            module.with_target(rank, |state| state.record_ack(rank, sequence, outcome));
+            Ok(())
+        });
+        engine.tasks().release(engine.tasks().start(task));
+    }
+
+    async fn wait_for_early_ack(&self, rank: usize) {
+        let targets = &self.targets;
+        let sequence = targets.borrow().get(&rank).map_or(0, |state| state.early_ack_sequence);
+        let is_acked = |state: &TargetState| state.last_acked_sequence >= sequence;
+        self.comm.engine().until(|| targets.borrow().get(&rank).is_none_or(is_acked)).await;
     }
 
     /// Completes the accesses so far to `ranks` at the origin.

@@ -60,6 +60,8 @@ pub struct TargetState {
     pub last_write_sequence: u64,
     /// The sequence number of the last request that an acknowledgement has covered.
     pub last_acked_sequence: u64,
+    /// The same for the acknowledgements that have been asked for ahead of a flush.
+    pub early_ack_sequence: u64,
     /// The first error since the last flush, which the next flush reports.
     pub error: Option<Error>,
 }
@@ -74,6 +76,12 @@ impl TargetState {
 
     pub fn has_unacked_writes(&self) -> bool {
         self.last_write_sequence > self.last_acked_sequence
+    }
+
+    /// Records an acknowledgement, or its failure, of the requests up to the number `sequence`.
+    pub fn record_ack(&mut self, rank: usize, sequence: u64, outcome: Result<Completion>) {
+        self.last_acked_sequence = self.last_acked_sequence.max(sequence);
+        self.record_outcome(rank, outcome, 0);
     }
 
     /// Whether every access up to the sequence number `last_sequence` has been turned into

@@ -8,6 +8,7 @@ use convoy_core::datatype::{Datatype, Primitive};
 use convoy_core::op::{Builtin, Op};
 use convoy_core::osc::{self, Operand, Pending, Update};
 
+use crate::memory::Exposed;
 use crate::table::{Access, Atomic, CallName, Completion, Strides, Target, Targets};
 use crate::{Host, enter};
 
@@ -54,10 +55,16 @@ pub unsafe extern "C" fn access(
     enter(call, |host| {
         // SAFETY: the caller keeps the memory valid.
         let wait = unsafe { host.start(target, *access) }?;
-        let window = &host.memory.exposed(target.segment).window;
+        let exposed @ Exposed { window, .. } = host.memory.exposed(target.segment);
         match (wait, completion) {
             (Wait::ForCallersMemory, Completion::AtReturn) => {
                 host.finish(window.flush_local(osc::Targets::One(target.pe))?)
+            }
+            // A program that has followed a lone access with a quiet is likely to do so again.
+            _ if exposed.quiets_each_access.get() && exposed.unfinished_count() == 1 => {
+                window.begin_flush(target.pe);
+                host.process.progress_occasionally();
+                Ok(())
             }
             _ => {
                 // Asking for a request makes the module send what it would hold back until a
@@ -75,9 +82,10 @@ pub extern "C" fn quiet(call: CallName, targets: Targets) {
         for exposed in host.memory.all_exposed() {
             let started = exposed.started.get();
             match targets {
-                _ if exposed.completed.get() == started => {}
+                _ if exposed.unfinished_count() == 0 => {}
                 Targets::One(pe) => host.finish(exposed.window.flush(osc::Targets::One(pe))?)?,
                 Targets::All => {
+                    exposed.quiets_each_access.set(exposed.unfinished_count() == 1);
                     host.finish(exposed.window.flush(osc::Targets::All)?)?;
                     // Another thread's later quiet may have ended first.
                     exposed.completed.update(|completed| completed.max(started));

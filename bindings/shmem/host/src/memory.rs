@@ -21,7 +21,7 @@ use crate::table::{Allocation, CallName, Neighbor, Segment};
 pub struct Memory {
     allocation: OnceCell<Window>,
     /// The window of each [`Segment`].
-    exposed: [OnceCell<Exposed>; 2],
+    exposed: [OnceCell<Exposed>; 3],
 }
 
 pub struct Exposed {
@@ -29,6 +29,15 @@ pub struct Exposed {
     /// How many accesses this PE has started, and how many of those a quiet has completed.
     pub started: Cell<u64>,
     pub completed: Cell<u64>,
+    /// Whether the last quiet that had any access to complete had just one.
+    pub quiets_each_access: Cell<bool>,
+}
+
+impl Exposed {
+    /// How many accesses no quiet has completed.
+    pub fn unfinished_count(&self) -> u64 {
+        self.started.get() - self.completed.get()
+    }
 }
 
 impl Memory {
@@ -93,7 +102,12 @@ pub unsafe extern "C" fn expose(call: CallName, segment: Segment, base: *mut u8,
         // SAFETY: the caller keeps the memory until the window is freed.
         let window = unsafe { new_window(process, &host.world, Flavor::Create, local, 1) }?;
         process.block_on(window.lock_all(Conflicts::None))?;
-        let exposed = Exposed { window, started: Cell::new(0), completed: Cell::new(0) };
+        let exposed = Exposed {
+            window,
+            started: Cell::new(0),
+            completed: Cell::new(0),
+            quiets_each_access: Cell::new(false),
+        };
         host.memory.exposed[segment as usize].get_or_init(|| exposed);
         process.start_window_thread();
         Ok(())

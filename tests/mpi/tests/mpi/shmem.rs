@@ -54,6 +54,7 @@ access_cases! { access "shmem_access":
     every_type_is_put_and_got on 3,
     a_put_of_any_length_frees_its_source on 2,
     many_small_puts_all_arrive on 2,
+    a_quiet_completes_a_lone_put_and_those_after_it on 3,
     strides_may_be_long_or_negative on 2,
     a_fence_orders_data_before_its_flag on 2,
     a_signal_follows_its_data on 2,
