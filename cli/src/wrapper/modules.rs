@@ -16,6 +16,8 @@ const INSTALLED_VERSION: &str = "convoy_modules.compiler";
 /// of the linker's directories does not matter.
 const INSTALLED_LIBRARY: &str = "convoy_fortran";
 const CACHED_LIBRARY: &str = "convoy_modules";
+/// The file that lists the others in a directory of the cache, one to a line.
+const CONTENTS: &str = "contents";
 
 pub struct Modules {
     /// The directory of the modules and their library, unless they are the installation's own.
@@ -76,6 +78,8 @@ impl<'a> Compiler<'a> {
     /// Hashes all that the modules depend on, so that an entry of the cache is never out of date.
     fn cache_key(&self, include: &Path) -> Result<String> {
         let mut hasher = blake3::Hasher::new();
+        // Hosts with different processors may share a home, and gfortran's version names none.
+        hasher.update(std::env::consts::ARCH.as_bytes());
         hasher.update(&self.version).update(self.command.join(OsStr::new("\0")).as_bytes());
         for path in [SOURCE, "mpif.h"].map(|name| include.join(name)) {
             let explain = |cause| format!("cannot read {}: {cause}", path.display());
@@ -103,6 +107,7 @@ impl<'a> Compiler<'a> {
         let output = scratch.path().join("modules");
         fs::create_dir(&output).map_err(unwritable)?;
         self.compile(source, &output)?;
+        list_contents(&output).map_err(unwritable)?;
         if !is_complete(directory) {
             // Something that cleans caches may have left a part of the directory.
             let _ = fs::rename(directory, scratch.path().join("stale"));
@@ -121,16 +126,22 @@ impl<'a> Compiler<'a> {
         let mut compile = Command::new(absolute.as_deref().unwrap_or(program));
         compile.args(&self.command[1..]).args(["-w", "-O2", "-fPIC", "-c"]).arg(source);
         run(compile.args(["-o", "modules.o"]), directory)?;
-        run(Command::new("ar").args(["rcs", &cached_archive(), "modules.o"]), directory)
+        run(
+            Command::new("ar").args(["rcs", &format!("lib{CACHED_LIBRARY}.a"), "modules.o"]),
+            directory,
+        )
     }
 }
 
-fn cached_archive() -> String {
-    format!("lib{CACHED_LIBRARY}.a")
+fn list_contents(directory: &Path) -> std::io::Result<()> {
+    let line = |entry: fs::DirEntry| format!("{}\n", entry.file_name().display());
+    let lines: std::io::Result<String> = fs::read_dir(directory)?.map(|it| it.map(line)).collect();
+    fs::write(directory.join(CONTENTS), lines?)
 }
 
 fn is_complete(directory: &Path) -> bool {
-    ["mpi.mod", "mpi_f08.mod", &cached_archive()].iter().all(|name| directory.join(name).exists())
+    let contents = fs::read_to_string(directory.join(CONTENTS));
+    contents.is_ok_and(|names| names.lines().all(|name| directory.join(name).exists()))
 }
 
 /// Returns the directory that the XDG Base Directory Specification gives for caches.

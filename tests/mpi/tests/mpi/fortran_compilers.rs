@@ -29,10 +29,10 @@ fn a_new_version_or_a_damaged_cache_has_them_built_again() {
     require!(has_fortran(), "{NO_FORTRAN}");
     // Small modules stand for the real ones, which take seconds to build.
     let text = r#"mkdir -p tree/{bin,include}; cp "$PREFIX/bin/convoy" tree/bin/mpifort; touch tree/include/mpif.h
-        printf 'module %s\nend module\n' mpi mpi_f08 >tree/include/convoy_modules.F90
+        printf 'module %s\nend module\n' mpi mpi_ext >tree/include/convoy_modules.F90
         builds() { tree/bin/mpifort -show >/dev/null; wc -l <builds; }
         builds; builds
-        rm .cache/convoy/fortran/*/mpi.mod; builds
+        rm .cache/convoy/fortran/*/mpi_ext.mod; builds
         VERSION='Other Fortran 2' builds
         echo '! A later release.' >>tree/include/convoy_modules.F90; builds"#;
     with_another_compiler(text).run().prints("1\n1\n2\n3\n4\n");
