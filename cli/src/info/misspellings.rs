@@ -4,13 +4,14 @@ use convoy_core::mca::Registry;
 
 const PARAMETER_PREFIX: &str = "CONVOY_MCA_";
 /// The variables that users set, other than parameters.
-const SETTINGS: [&str; 6] = [
+const SETTINGS: [&str; 7] = [
     "CONVOY_ABI",
     "CONVOY_CC",
     "CONVOY_CXX",
     "CONVOY_FC",
     "CONVOY_PMIX_LIBRARY",
     "CONVOY_SINGLETON",
+    "CONVOY_TOKEN",
 ];
 
 pub fn warnings(registry: &Registry) -> Vec<String> {

@@ -26,7 +26,7 @@ pub const VERSION: u32 = 3;
 pub const CANNOT_BE_SPAWNED: &str = "this program contains an older release of Convoy (protocol 3), \
     so it cannot communicate with the job that spawned it: build it again";
 pub const CANNOT_TOLERATE_FAILURES: &str = "this program contains an older release of Convoy \
-    (protocol 3), which has no fault tolerance: build it again";
+    (protocol 3), which has no fault tolerance or checkpoints: build it again";
 const CANNOT_SPAWN: &str = "this program uses an older release of Convoy (protocol 3), for which \
     this mpiexec neither spawns processes nor publishes names: build it again";
 
