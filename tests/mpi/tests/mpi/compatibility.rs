@@ -1,4 +1,4 @@
-//! Programs, plugins and scripts that were made for release 92d18e1 run unchanged.
+//! Programs, plugins, scripts and files that were made for release 92d18e1 run unchanged.
 //!
 //! `tests/compatibility/record` has recorded what that release installed. These tests compile the
 //! release's own programs against its headers, link them to a stub that has its soname and its
@@ -106,6 +106,24 @@ fn the_example_plugin_carries_messages() {
             mpiexec -n 3 --mca mca_base_component_path "$PWD/plugins" --mca btl self,unix ./forms $case
         done"#;
     script(text).run().passes(9);
+}
+
+#[test]
+fn data_in_each_representation_is_read_and_written_as_it_was() {
+    let text = r#"mpicc "$TOOLS/stored.c"; mkdir new
+        mpiexec -n 3 --wdir stored "$PWD/a.out" reads
+        mpiexec -n 3 --wdir new "$PWD/a.out" writes
+        for file in new/*; do cmp $file stored/${file#*/}; done"#;
+    script(text).run().passes(6);
+}
+
+/// The one rule that the release found is a chain for broadcasts of 1,025 to 11,585 bytes.
+#[test]
+fn the_parameters_and_rules_of_convoy_tune_are_obeyed() {
+    let text = r#"mpicc "$TOOLS/stored.c"
+        chains() { mpiexec -n 2 "${@:2}" ./a.out counts_broadcasts $1 coll_tuned_bcast_chain_calls 2>&1 | grep -v passed; }
+        chains 4096; chains 4096 --tune stored/tuned.conf; chains 1024 --tune stored/tuned.conf"#;
+    script(text).run().prints("0\n1\n0\n");
 }
 
 #[test]
