@@ -123,6 +123,7 @@ conformance: all
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/toolchains)
 	$(if $(ARGS),,ci/kill-soak $(TREE))
 	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/checkpoint-soak)
+	$(if $(ARGS),,CONVOY_PREFIX=$(TREE) ci/feature-soak)
 
 check-model:
 	$(CARGO) test -p convoy-sim --test choices -- --include-ignored --nocapture --test-threads 1

@@ -3,8 +3,8 @@
 #include "ulfm.h"
 
 enum { LONGEST = 1 << 16, MOST_RANKS = 16, MESSAGE_STEPS = 4 };
-static int sent[LONGEST], received[LONGEST];
-static unsigned seed;
+static _Thread_local int sent[LONGEST], received[LONGEST];
+static _Thread_local unsigned seed;
 
 static void fill(int count, int first) {
     for (int i = 0; i < count; i++) sent[i] = first + i, received[i] = -1;
