@@ -9,7 +9,11 @@ add_link() {
         ip -n node$host address add "10.77.$1.$((host + 1))/24" dev "eth$1"
         ip -n node$host link set "eth$1" addrgenmode none up
     done
+    for host in node0 node1; do eventually is_running $host "eth$1"; done
 }
+
+# The kernel can take a second to mark an interface as running, and libfabric passes over it until then.
+is_running() { [[ $(ip -n "$1" link show "$2") == *'state UP'* ]]; }
 
 # limit_rate INTERFACE RATE: slows both ends.
 limit_rate() {
