@@ -122,6 +122,10 @@ impl Accelerators for Framework {
     fn has_driver(&self) -> bool {
         !self.loaded.borrow().is_empty()
     }
+
+    fn has_found_any(&self) -> bool {
+        self.loaded.borrow().iter().any(|component| !component.contexts.is_empty())
+    }
 }
 
 impl Component {

@@ -117,6 +117,11 @@ impl Engine {
         self.has_gpu_driver.get()
     }
 
+    /// Whether the program has ever passed a buffer in a GPU's memory.
+    pub fn has_used_gpu(&self) -> bool {
+        self.accelerators.get().is_some_and(|accelerators| accelerators.has_found_any())
+    }
+
     /// Borrows the pml for one operation. The borrow must end before an await or a user's callback.
     #[inline(always)]
     pub fn pml(&self) -> RefMut<'_, Pml> {

@@ -78,6 +78,9 @@ impl Process {
     fn reason_not_to_save(&self) -> Option<&'static str> {
         if self.checkpoint.is_leaving.get() {
             Some("it is finalizing, or has no session open")
+        } else if self.engine().has_used_gpu() {
+            // CRIU has plugins that save a GPU, but the ranks' mappings of each other's would be stale.
+            Some("it has passed MPI a buffer on a GPU")
         } else {
             self.may_meet_other_jobs().then_some("it has a port open, or has met another job")
         }

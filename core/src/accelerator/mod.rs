@@ -25,6 +25,9 @@ pub trait Accelerators {
 
     /// Whether any driver had been loaded when [`Accelerators::find`] was last called.
     fn has_driver(&self) -> bool;
+
+    /// Whether [`Accelerators::find`] has ever found an allocation.
+    fn has_found_any(&self) -> bool;
 }
 
 /// One allocation of device memory or managed memory.

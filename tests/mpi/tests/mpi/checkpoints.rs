@@ -170,6 +170,16 @@ fn what_cannot_be_saved_is_said_at_once() {
     );
 }
 
+/// The stand-in has no device for CRIU to refuse.
+#[test]
+fn a_job_that_uses_a_gpu_runs_on_unsaved() {
+    require!(rustix::process::geteuid().is_root(), "CRIU needs root");
+    let text = "job mpiexec --checkpoint-dir ck -n 2 ./features together 1 device
+        advances; save && exit 9; says 'a buffer on a GPU'
+        advances; touch stop; ends_with 0; cat out";
+    script(&(crate::gpu::stand_in("cuda") + text)).program("features").run().passes(2);
+}
+
 #[test]
 fn a_folder_that_the_hosts_do_not_share_is_refused() {
     passes_on_cluster(

@@ -13,7 +13,7 @@ const EVERY_CALL: &str =
     "--mca accelerator_staging_size 16k ./gpu_calls every_call 1 300 1100 20000";
 
 /// Returns the lines of a script that make its jobs use a stand-in.
-fn stand_in(vendor: &str) -> String {
+pub fn stand_in(vendor: &str) -> String {
     static FOLDER: LazyLock<&str> = LazyLock::new(|| {
         let folder = concat!(env!("CARGO_TARGET_TMPDIR"), "/stand-in-gpus");
         let build = concat!(env!("CARGO_MANIFEST_DIR"), "/../gpu/stand-in/build");
