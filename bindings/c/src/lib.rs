@@ -14,6 +14,7 @@ mod api;
 mod args;
 mod compat;
 mod entry;
+mod error_codes;
 mod errors;
 #[cfg(feature = "fortran")]
 mod fortran;

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use super::prelude::*;
-use crate::errors::ERROR_CODES;
+use crate::error_codes::ERROR_CODES;
 
 type CommCopyFunction = CopyFunction;
 type CommDeleteFunction = DeleteFunction;

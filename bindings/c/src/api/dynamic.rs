@@ -8,8 +8,8 @@ use convoy_core::{Class, info};
 use convoy_runtime::{SpawnCommand, Spawned};
 
 use super::prelude::*;
+use crate::error_codes::error_code;
 use crate::errors::HasErrhandler;
-use crate::errors::error_code;
 
 fn checked_root(comm: &Comm, root: i32) -> Result<usize> {
     let size = comm.require_intra()?.size();

@@ -3,7 +3,7 @@
 use convoy_core::Error;
 
 use super::prelude::*;
-use crate::errors::{CodeKind, ERROR_CODES};
+use crate::error_codes::{CodeKind, ERROR_CODES};
 
 type CommErrhandlerFunction = Option<ErrhandlerFunction>;
 

@@ -11,7 +11,7 @@ use convoy_core::{Class, Error};
 
 use super::prelude::*;
 use crate::abi::Handle;
-use crate::errors::error_code;
+use crate::error_codes::error_code;
 use crate::objects::Search;
 
 /// What a call does with a request that is not pending. A wait or a test completes it, and
