@@ -26,7 +26,7 @@ fn main() {
         .expect("OUT_DIR can be written");
 }
 
-/// Lists the predefined handles for `src/fortran/peers`, whose macros cannot change a name's case.
+/// Lists the predefined handles for `src/fortran/compat`, whose macros cannot change a name's case.
 fn handle_variables(abi: &Abi) -> String {
     let handles: Vec<Constant> = match *abi == openmpi::ABI {
         true => openmpi::fortran_handles().map(|(handle, _)| handle).collect(),

@@ -10,12 +10,12 @@
 
 mod blocks;
 mod callbacks;
+#[cfg(not(abi = "standard"))]
+mod compat;
 mod descriptors;
 mod handles;
 mod integers;
-#[cfg(not(abi = "standard"))]
-mod peers;
-mod replaceable;
+mod interposable;
 mod sections;
 mod text;
 
@@ -27,7 +27,7 @@ pub use handles::{
     HandleOut, Handles, alltoallw_type_count, contents_type_count, degrees, is_root,
 };
 pub use integers::{Addresses, Indices, Length};
-pub use replaceable::InterposableSymbol;
+pub use interposable::InterposableSymbol;
 pub use sections::with_sections;
 pub use text::{ArgvTable, StringArray, Text, TextOut};
 

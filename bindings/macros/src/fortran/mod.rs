@@ -48,7 +48,7 @@ pub fn entry_points(function: &Function, c_signature: TokenStream) -> TokenStrea
     if items.is_empty() {
         return items;
     }
-    let c_symbol = replaceable(&function.public_name());
+    let c_symbol = interposable(&function.public_name());
     quote! {
         #[cfg(feature = "fortran")]
         const _: () = {
@@ -61,7 +61,7 @@ pub fn entry_points(function: &Function, c_signature: TokenStream) -> TokenStrea
 }
 
 /// Generates the lookup of a symbol that a profiler may have replaced.
-fn replaceable(symbol: &str) -> TokenStream {
+fn interposable(symbol: &str) -> TokenStream {
     let symbol = Literal::c_string(&CString::new(symbol).expect("a name has no terminator"));
     quote!(fortran::InterposableSymbol::new(#symbol))
 }
@@ -143,7 +143,7 @@ fn bind_c_symbols(routine: &Routine, label: &str, name: &str) -> TokenStream {
     let [public, profiling] = ["", "P"].map(|prefix| symbol_name(&format!("{prefix}{name}")));
     let [public_label, profiling_label] =
         ["MPI_", "PMPI_"].map(|prefix| format_ident!("{prefix}{label}"));
-    let symbol = replaceable(&public.to_string());
+    let symbol = interposable(&public.to_string());
     quote! {
         type Usual = unsafe extern "C-unwind" fn(#usual_parameters);
         #[inline(never)]
