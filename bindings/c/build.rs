@@ -30,7 +30,7 @@ fn main() {
 fn handle_variables(abi: &Abi) -> String {
     let handles: Vec<Constant> = match *abi == openmpi::ABI {
         true => openmpi::fortran_handles().map(|(handle, _)| handle).collect(),
-        false => mpich::CONSTANTS.iter().filter(|it| it.is_handle()).copied().collect(),
+        false => mpich::CONSTANTS.iter().filter(|it| it.handle_kind().is_some()).copied().collect(),
     };
     let mut values = BTreeMap::from_iter(handles.iter().map(|it| (it.full_name(), it.value)));
     for (synonym, original) in SYNONYMS {

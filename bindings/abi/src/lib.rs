@@ -101,9 +101,9 @@ impl Constant {
         format!("MPI_{}", self.name.replace("TWO_", "2"))
     }
 
-    /// Whether this is a handle of a kind that Fortran has too.
-    pub fn is_handle(&self) -> bool {
-        self.c_type.strip_prefix("MPI_").is_some_and(|kind| HANDLES.contains(&kind))
+    /// Returns the kind, such as `Comm`, if this is a handle of a kind that Fortran has too.
+    pub fn handle_kind(&self) -> Option<&'static str> {
+        self.c_type.strip_prefix("MPI_").filter(|kind| HANDLES.contains(kind))
     }
 }
 

@@ -36,7 +36,9 @@ pub(super) fn store_attribute(
     attribute_val: Memory,
     flag: Out<bool>,
 ) -> Result<()> {
-    ensure!(attribute_val != Memory::NULL, Arg, "the argument attribute_val is a null pointer");
+    if attribute_val == Memory::NULL {
+        return Err(null_pointer("attribute_val"));
+    }
     value.as_ref().map_or(Ok(()), |value| value.store(language, attribute_val, "attribute_val"))?;
     flag.set(value.is_some())
 }

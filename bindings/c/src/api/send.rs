@@ -215,10 +215,5 @@ fn rsend_init(
     comm: Comm,
     request: Out<Request>,
 ) -> Result<()> {
-    Destination::new(dest, tag, &comm)?.init_persistent(
-        buf.typed_buffer(count, datatype)?,
-        &comm,
-        Mode::StandardNonblocking,
-        request,
-    )
+    send_init(buf, count, datatype, dest, tag, comm, request)
 }

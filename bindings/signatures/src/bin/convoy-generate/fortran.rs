@@ -97,8 +97,7 @@ fn constants(target: &Target, module: Module) -> String {
             // MPICH's handles are unsigned in the tables, and Fortran's integers are signed.
             _ => (constant.value as i32).into(),
         };
-        let kind = constant.c_type.strip_prefix("MPI_").filter(|kind| HANDLES.contains(kind));
-        let declared = match (constant.c_type, kind) {
+        let declared = match (constant.c_type, constant.handle_kind()) {
             _ if name.starts_with("MPI_T_") || name.starts_with("MPI_F_") => return None,
             (_, Some(kind)) if module == Module::F08 => {
                 return Some(format!(
