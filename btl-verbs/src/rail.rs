@@ -4,6 +4,7 @@ use std::io;
 use std::slice;
 use std::sync::Arc;
 
+use convoy_plugin::Header;
 use rustc_hash::FxHashMap;
 
 use crate::discovery::LocalPort;
@@ -26,6 +27,19 @@ pub struct PoolSizes {
     pub sends: u32,
     /// The number on each rail.
     pub receives: u32,
+}
+
+impl PoolSizes {
+    /// Gives fewer buffers than the settings ask for if those would pin more than `max_bytes`.
+    pub fn new(settings: &Settings, max_bytes: usize) -> Self {
+        let slot_len = (size_of::<Header>() + settings.max_send_size).next_multiple_of(64);
+        let max_slots = (max_bytes / slot_len).try_into().unwrap_or(u32::MAX);
+        Self {
+            slot_len,
+            sends: settings.send_buffers.min(max_slots / 3).max(4),
+            receives: settings.receive_buffers.min(max_slots / 3 * 2).max(16),
+        }
+    }
 }
 
 /// The endpoint that a queue pair belongs to, and its index among that endpoint's queues.

@@ -9,12 +9,11 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use convoy_plugin::{Header, Host, Name, Sink};
+use convoy_plugin::{Header, Host, Sink};
 use zerocopy::FromBytes;
 
 use super::State;
-use super::requesting::next_repeat;
-use crate::connection_qp::{Hello, Kind};
+use super::farewells::Farewell;
 use crate::endpoint::{CloseProgress, Ending, Endpoint, Phase};
 use crate::ibv::AsyncEvent;
 use crate::rail::Owner;
@@ -30,18 +29,6 @@ const LAST_RECEIVE_TIME_LIMIT: Duration = Duration::from_millis(20);
 /// but their marker. That is how a path looks that passes hellos and drops long packets.
 const MAX_FRUITLESS_CONNECTIONS: u32 = 5;
 const YOUNG: Duration = Duration::from_secs(60);
-/// How long a `Bye` is repeated. A peer that misses it finds out by its next send.
-const FAREWELL_TIME_LIMIT: Duration = Duration::from_millis(500);
-
-/// A `Bye` that the peer has not answered.
-pub struct Farewell {
-    pub to: Name,
-    contact: Contact,
-    id: u64,
-    received: u64,
-    began: Instant,
-    repeat_at: Instant,
-}
 
 impl State {
     /// Ends a connection as soon as it is idle.
@@ -183,14 +170,7 @@ impl State {
         if let (Some(&SendQueue { contact, id, .. }), None) =
             (queues.first(), ending.received_by_peer)
         {
-            self.farewells.push(Farewell {
-                to: name,
-                contact,
-                id,
-                received,
-                began: now,
-                repeat_at: now,
-            });
+            self.farewells.push(Farewell::new(name, contact, id, received, now));
         }
         self.counters.connections_ended.add(queues.len().min(1) as u64);
         for queue in queues {
@@ -217,42 +197,6 @@ impl State {
         }
         self.timed.insert(index);
         self.has_work_for_manager = true;
-    }
-
-    pub(super) fn handle_bye(
-        &mut self,
-        index: Option<usize>,
-        contact: Contact,
-        hello: &Hello,
-        now: Instant,
-    ) {
-        self.greet(&contact, Kind::ByeReceived, hello.id, 0, 0);
-        let Some(index) = index else { return };
-        let endpoint = &self.endpoints[index];
-        if endpoint.queues.first().is_some_and(|queue| queue.id == hello.id) {
-            self.begin_draining(index, None, Some(hello.argument), now);
-        } else if matches!(&endpoint.phase, Phase::Requesting(request) if request.id == hello.id) {
-            self.drop_request(index);
-            self.wait_to_request(index);
-        }
-    }
-
-    /// Returns when a `Bye` is next due.
-    pub(super) fn repeat_farewells(&mut self, now: Instant) -> Option<Instant> {
-        let mut farewells = mem::take(&mut self.farewells);
-        self.needs_poll |=
-            farewells.extract_if(.., |it| now - it.began >= FAREWELL_TIME_LIMIT).count() > 0;
-        for farewell in farewells.iter_mut().filter(|it| it.repeat_at <= now) {
-            farewell.repeat_at = next_repeat(farewell.began, now);
-            self.greet(&farewell.contact, Kind::Bye, farewell.id, farewell.received, 0);
-        }
-        self.farewells = farewells;
-        self.farewells.iter().map(|farewell| farewell.repeat_at).min()
-    }
-
-    pub(super) fn end_farewell(&mut self, hello: &Hello) {
-        let is_answered = |it: &mut Farewell| it.to == hello.sender() && it.id == hello.id;
-        self.needs_poll |= self.farewells.extract_if(.., is_answered).count() > 0;
     }
 
     /// `rail` is any of the device's rails.

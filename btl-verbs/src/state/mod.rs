@@ -8,6 +8,7 @@ mod cache;
 mod closing;
 mod completions;
 mod draining;
+mod farewells;
 mod frames;
 mod requesting;
 mod suspects;
@@ -18,14 +19,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use convoy_plugin::{Header, Host, Name, Sink};
+use convoy_plugin::{Host, Name, Sink};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::rand::{GetRandomFlags, getrandom};
 use slab::Slab;
 use zerocopy::FromBytes;
 
 use self::cache::ConnectionCache;
-use self::draining::Farewell;
+use self::farewells::Farewell;
 use self::suspects::Suspects;
 use self::transfers::Transfer;
 use crate::address::{Address, PortAddress};
@@ -109,19 +110,6 @@ pub fn published_address_of(host: &Host, peer: u32) -> Result<Address, String> {
          (`--mca btl_base_verbose 10` tells which)",
     )?;
     Address::read_from_bytes(&bytes).map_err(|_| "it has another version of the plugin".into())
-}
-
-impl PoolSizes {
-    /// Gives fewer buffers than the settings ask for if those would pin more than `max_bytes`.
-    fn new(settings: &Settings, max_bytes: usize) -> Self {
-        let slot_len = (size_of::<Header>() + settings.max_send_size).next_multiple_of(64);
-        let max_slots = (max_bytes / slot_len).try_into().unwrap_or(u32::MAX);
-        Self {
-            slot_len,
-            sends: settings.send_buffers.min(max_slots / 3).max(4),
-            receives: settings.receive_buffers.min(max_slots / 3 * 2).max(16),
-        }
-    }
 }
 
 impl State {
