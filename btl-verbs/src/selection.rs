@@ -21,9 +21,9 @@ pub fn choose_ports(ports: &[PortAddress], count: usize, turn: usize) -> Vec<usi
     };
     let mut chosen: Vec<_> = (0..ports.len()).filter(is_good).collect();
     let common = chosen[0];
-    let rank = |&index: &usize| (Reverse(ports[index].speed), Reverse(ports[index].is_near));
-    chosen.sort_by_key(rank);
-    for equals in chosen.chunk_by_mut(|one, other| rank(one) == rank(other)) {
+    let order = |&index: &usize| (Reverse(ports[index].speed), Reverse(ports[index].is_near));
+    chosen.sort_by_key(order);
+    for equals in chosen.chunk_by_mut(|one, other| order(one) == order(other)) {
         equals.rotate_left(turn % equals.len());
     }
     chosen.truncate(count);

@@ -31,7 +31,7 @@ impl State {
                 }
                 (Kind::RequestRail, Some(index)) => self.handle_rail_request(index, contact, hello),
                 (Kind::Request | Kind::RequestRail, None) => {
-                    self.greet(&contact, Kind::Busy, hello.id, 0, 0)
+                    self.send_hello(&contact, Kind::Busy, hello.id, 0, 0)
                 }
                 (Kind::Accept, Some(index)) => self.handle_accept(index, contact, hello, now),
                 (Kind::Busy, Some(index)) => self.handle_busy(index, hello, now),
@@ -86,7 +86,7 @@ impl State {
         let can_accept = match endpoint.phase {
             // The request was granted and that connection has ended, or it crossed one that won.
             _ if hello.id == endpoint.last_request_id => {
-                return self.greet(&contact, Kind::Bye, hello.id, 0, 0);
+                return self.send_hello(&contact, Kind::Bye, hello.id, 0, 0);
             }
             // When both ends ask at once, the request of the one with the lower name wins.
             Phase::Requesting(_) => self.address.name() >= endpoint.name,
@@ -116,7 +116,7 @@ impl State {
                 return;
             }
         }
-        self.greet(&contact, Kind::Busy, hello.id, 0, 0);
+        self.send_hello(&contact, Kind::Busy, hello.id, 0, 0);
     }
 
     fn accept(&mut self, index: usize, contact: Contact, hello: &Hello) -> io::Result<()> {
@@ -140,12 +140,18 @@ impl State {
         if is_current && has_room && self.accept(index, contact, hello).is_ok() {
             return self.send_accept(index, count);
         }
-        self.greet(&contact, Kind::Busy, hello.id, 0, 0);
+        self.send_hello(&contact, Kind::Busy, hello.id, 0, 0);
     }
 
     fn send_accept(&mut self, index: usize, queue: usize) {
         let SendQueue { contact, id, ref queue_pair, .. } = self.endpoints[index].queues[queue];
-        self.greet(&contact, Kind::Accept, id, self.latest_request_id(index), queue_pair.number);
+        self.send_hello(
+            &contact,
+            Kind::Accept,
+            id,
+            self.latest_request_id(index),
+            queue_pair.number,
+        );
     }
 
     /// Returns when the `Accept` is next due, or `None` if the peer has been given up.

@@ -39,7 +39,7 @@ impl State {
         hello: &Hello,
         now: Instant,
     ) {
-        self.greet(&contact, Kind::ByeReceived, hello.id, 0, 0);
+        self.send_hello(&contact, Kind::ByeReceived, hello.id, 0, 0);
         let Some(index) = index else { return };
         let endpoint = &self.endpoints[index];
         if endpoint.queues.first().is_some_and(|queue| queue.id == hello.id) {
@@ -57,7 +57,7 @@ impl State {
             farewells.extract_if(.., |it| now - it.began >= FAREWELL_TIME_LIMIT).count() > 0;
         for farewell in farewells.iter_mut().filter(|it| it.repeat_at <= now) {
             farewell.repeat_at = next_repeat(farewell.began, now);
-            self.greet(&farewell.contact, Kind::Bye, farewell.id, farewell.received, 0);
+            self.send_hello(&farewell.contact, Kind::Bye, farewell.id, farewell.received, 0);
         }
         self.farewells = farewells;
         self.farewells.iter().map(|farewell| farewell.repeat_at).min()

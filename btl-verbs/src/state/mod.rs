@@ -207,8 +207,8 @@ impl State {
         index
     }
 
-    /// Has the connection manager send a datagram.
-    fn greet(&mut self, to: &Contact, kind: Kind, id: u64, argument: u64, queue_pair: u32) {
+    /// Queues a hello, which the connection manager then sends.
+    fn send_hello(&mut self, to: &Contact, kind: Kind, id: u64, argument: u64, queue_pair: u32) {
         let Address { job, rank, password: sender_password, ports, .. } = self.address;
         let (password, port, rail) = (to.password, ports[to.rail], to.rail as u32);
         let hello = Hello {

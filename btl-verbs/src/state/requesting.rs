@@ -214,7 +214,7 @@ impl State {
             }
             return self.repeat_request(index, now);
         }
-        self.greet(&contact, Kind::Request, id, 0, request.queue_pair.number);
+        self.send_hello(&contact, Kind::Request, id, 0, request.queue_pair.number);
         let Phase::Requesting(request) = &mut self.endpoints[index].phase else { return None };
         request.repeat_at = next_repeat(pair_began, now);
         Some(request.repeat_at)
@@ -294,12 +294,12 @@ impl State {
                 return self.fail_request(index, contact.rail, &cause, now);
             }
             self.open(index);
-            self.greet(&contact, Kind::Ready, hello.id, 0, 0);
+            self.send_hello(&contact, Kind::Ready, hello.id, 0, 0);
         } else if endpoint.connection_id() == Some(hello.id) {
-            self.greet(&contact, Kind::Ready, hello.id, 0, 0);
+            self.send_hello(&contact, Kind::Ready, hello.id, 0, 0);
         } else if endpoint.queues.iter().all(|queue| queue.id != hello.id) {
             // This process has dropped the request, and no connection with this id has begun since.
-            self.greet(&contact, Kind::Bye, hello.id, 0, 0);
+            self.send_hello(&contact, Kind::Bye, hello.id, 0, 0);
         }
     }
 
@@ -346,7 +346,7 @@ impl State {
         }
         request.repeat_at = next_repeat(request.began, now);
         let (id, number, due) = (request.id, request.queue_pair.number, request.repeat_at);
-        self.greet(&contact, Kind::RequestRail, id, connection, number);
+        self.send_hello(&contact, Kind::RequestRail, id, connection, number);
         Some(due)
     }
 }
