@@ -68,7 +68,7 @@ pub struct Link {
     pub injected: u32,
     /// When the provider first refused the peer's first message.
     refused_since: Option<Instant>,
-    /// There is none between two generations.
+    /// The position of the next message to come, or `None` between two generations.
     expected: Option<Position>,
     early: FxHashMap<Position, Vec<u8>>,
     /// The `Bye`s that were sent, less those that were received.

@@ -17,10 +17,11 @@ use crate::state::State;
 /// The time between two polls while sends are unfinished. It is one tick of a kernel at 250 Hz, so
 /// the thread takes little time from the program.
 const PERIOD: Duration = Duration::from_millis(4);
-/// The same while a peer may be reading this process's memory, of which each poll moves only a part.
+/// The time between two polls while a peer may be reading this process's memory, of which each poll
+/// moves only a part.
 const READ_PERIOD: Duration = Duration::from_micros(500);
-/// The same with nothing to do. A peer's sends may need this process's provider to answer, and that
-/// peer may be waiting to exit.
+/// The time between two polls with nothing to do. A peer's sends may need this process's provider
+/// to answer, and that peer may be waiting to exit.
 const IDLE_PERIOD: Duration = Duration::from_millis(250);
 /// The thread goes on polling for this many periods, since a short send has no completion.
 const TRAILING_PERIODS: u32 = 8;

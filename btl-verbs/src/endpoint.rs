@@ -63,14 +63,14 @@ pub struct CloseProgress {
 pub struct Endpoint {
     pub name: Name,
     pub peer: u32,
-    /// It is read when this process first needs to ask the peer for a queue pair.
+    /// The address is read when this process first needs to ask the peer for a queue pair.
     pub address: Option<Box<Address>>,
     pub phase: Phase,
     pub queues: Vec<SendQueue>,
     pub frames: Frames,
     /// The frames that this connection has brought.
     pub received: u64,
-    /// The value of a counter when the connection last carried something.
+    /// The state's `use_count` when the connection last carried something.
     pub last_used: u64,
     pub close: CloseProgress,
     /// The request for a queue pair on a further rail, and when another may be made.

@@ -55,7 +55,7 @@ pub struct Rail {
     pub device_index: usize,
     pub completions: Arc<CompletionQueue>,
     receives: Arc<SharedReceiveQueue>,
-    /// It is made when the rail first carries a connection, since many carry only RDMA.
+    /// The pool is made when the rail first carries a connection, since many carry only RDMA.
     pub receive_pool: Option<BufferPool>,
     sizes: PoolSizes,
     used_slots: Vec<u32>,

@@ -1,8 +1,4 @@
 //! Safe wrappers of the tables through which a plugin calls Convoy, which is the plugin's host.
-//!
-//! A frame is what a BTL carries, like a fragment in Open MPI: a 32-byte header and a payload. The
-//! sink is the set of pml callbacks to which a poll reports frames and completions. A token is the
-//! number that identifies an operation when it completes.
 
 use std::ffi::{CStr, CString};
 use std::mem::offset_of;

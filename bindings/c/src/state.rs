@@ -79,7 +79,7 @@ pub struct State {
     /// The buffer for buffered sends whose communicator and session have none of their own.
     pub attached_buffer: RefCell<Option<AttachedBuffer>>,
     /// The object on which the current call's error is raised, if that is not among its arguments.
-    /// A failed request sets it to its communicator or file.
+    /// A failed request sets it to its communicator, file or window.
     pub error_target: RefCell<Option<ErrorTarget>>,
 }
 

@@ -57,7 +57,7 @@ pub struct State {
     slot_owners: Vec<Option<u32>>,
     /// The slots for which no receive is posted.
     idle_receive_slots: Vec<usize>,
-    /// Only the peers that this process has talked to have one.
+    /// Only the peers that this process has talked to have a link.
     links: FxHashMap<u32, Link>,
     /// The peers that have something to post or to report.
     scheduled: Vec<u32>,
@@ -68,7 +68,7 @@ pub struct State {
     unposted_reads: Vec<usize>,
     /// The regions that peers may read.
     regions: Slab<Registration>,
-    /// Those on a GPU, which adapters read without this process's help.
+    /// The regions on a GPU, which adapters read without this process's help.
     dmabufs: Slab<reads::DmabufRegion>,
     /// The completions that have been polled and not yet handled.
     polled: Vec<Completion>,
@@ -80,9 +80,9 @@ pub struct State {
     /// Something has been posted since the progress thread last looked.
     pub has_posted: bool,
     name: Name,
-    pub address: Address,
+    address: Address,
     counters: Counters,
-    pub endpoint: Endpoint,
+    endpoint: Endpoint,
 }
 
 // SAFETY: libfabric's objects, Convoy's counters and the program's buffers may be used by any thread
@@ -173,7 +173,7 @@ impl State {
         destination
     }
 
-    /// Only the first cause counts, because the others follow from it.
+    /// Marks a peer as failed. Only the first cause counts, because the others follow from it.
     #[cold]
     fn fail(&mut self, peer: u32, cause: &str) {
         let link = self.links.entry(peer).or_default();

@@ -146,7 +146,7 @@ impl Device {
         if SOFT_ROCE_VENDORS.contains(&self.attributes.vendor_id) { 6 } else { 7 }
     }
 
-    /// RoCE has it too. iWARP and EFA do not.
+    /// Whether the device has InfiniBand's transport. RoCE has it too, and iWARP and EFA do not.
     pub fn has_infiniband_transport(&self) -> bool {
         // SAFETY: a context keeps its device.
         unsafe { (*(*self.context).device).transport_type == ibv_transport_type::IBV_TRANSPORT_IB }

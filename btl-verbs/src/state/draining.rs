@@ -69,7 +69,8 @@ impl State {
         );
     }
 
-    /// Takes step 1. Only the first cause counts, because the others follow from it.
+    /// Stops the endpoint's queue pairs, which is step 1. Only the first cause counts, because the
+    /// others follow from it.
     pub(super) fn begin_draining(
         &mut self,
         index: usize,
@@ -146,7 +147,7 @@ impl State {
         true
     }
 
-    /// Takes step 3.
+    /// Gives back the unconfirmed frames and reports the end, which is step 3.
     fn report_end(&mut self, index: usize, host: &Host, sink: &mut Sink, now: Instant) {
         let endpoint = &mut self.endpoints[index];
         let Phase::Draining(ending) = mem::replace(&mut endpoint.phase, Phase::Unconnected) else {
@@ -199,7 +200,7 @@ impl State {
         self.has_work_for_manager = true;
     }
 
-    /// `rail` is any of the device's rails.
+    /// Acts on an asynchronous event of a device. `rail` is any of that device's rails.
     pub fn handle_event(&mut self, rail: usize, event: AsyncEvent) {
         let owner_of = |number| {
             let rails =

@@ -53,7 +53,7 @@ pub struct Datagram {
 /// The fields are dropped in order, so queue pairs are destroyed before the memory that they write
 /// to.
 pub struct State {
-    /// Only the peers that this process has talked to have one.
+    /// Only the peers that this process has talked to have an endpoint.
     endpoints: Slab<Endpoint>,
     pub rails: Vec<Rail>,
     send_pool: SendPool,

@@ -62,7 +62,7 @@ impl RemoteKey {
 
 /// A get, a put or an atomic operation that is in progress.
 pub struct Transfer {
-    /// There is none once a piece has failed.
+    /// The token to report, or `None` once a piece has failed.
     token: Option<u64>,
     /// The number of its work requests that have not completed.
     pieces_left: usize,

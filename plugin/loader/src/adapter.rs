@@ -1,9 +1,5 @@
 //! Implements Convoy's [`Btl`] trait by calling a plugin's table of C functions, which
 //! `convoy_btl.h` documents.
-//!
-//! A frame is what a BTL carries, like a fragment in Open MPI: a 32-byte header and a payload. The
-//! sink is the set of pml callbacks to which a poll reports frames and completions. A token is the
-//! number that identifies an operation when it completes.
 
 use std::ffi::c_void;
 use std::ops::Range;

@@ -1,8 +1,7 @@
 //! The steps of the calls that complete several requests (MPI 5.0, "Multiple Completions").
 //!
 //! A request is *finished* when its operation has ended but no wait or test has completed the
-//! request yet. A *variable* is the program's
-//! `MPI_Request` variable, which holds a handle.
+//! request yet. A *variable* is the program's `MPI_Request` variable, which holds a handle.
 
 use std::cell::Cell;
 use std::task::Poll;

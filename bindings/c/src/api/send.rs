@@ -2,9 +2,10 @@
 //! 5.0, section 3.4). A ready send is carried out as a standard one. Buffered mode is in
 //! `buffered.rs`.
 //!
-//! The PML's `isend` does not use `Err` for a failure. `Ok` means that the send is already
-//! complete, and holds the id by which `MPI_Cancel` finds the message. That id is 0 if there is
-//! nothing to cancel. `Err` holds the PML's request for a send that is still in progress.
+//! The pml's `isend` does not use `Err` for a failure. `Ok` means that the send is already
+//! complete, and holds the id by which `MPI_Cancel` finds the message. That id is
+//! `EagerSendId::NONE` if there is nothing to cancel. `Err` holds the pml's request for a send that
+//! is still in progress.
 
 use convoy_core::buffer::{Buffer, Payload};
 use convoy_core::pml::{EagerSendId, Mode, RequestId};

@@ -1,5 +1,5 @@
-//! The parameter types of the MPI functions. Each converts and checks what C passes, and only this
-//! module dereferences the program's pointers.
+//! The parameter types of the MPI functions. Each converts and checks what C passes, so that the
+//! functions' bodies seldom dereference the program's pointers themselves.
 //!
 //! A value of these types lives no longer than the call that it was passed to.
 

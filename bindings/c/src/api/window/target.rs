@@ -101,7 +101,7 @@ fn wait_if_unfinished(mpi: Mpi, pending: Pending<'_>) -> Result<()> {
     pending.unfinished().map_or(Ok(()), |rest| wait(mpi, rest))
 }
 
-/// Tells which device an operand is on. There is none unless a GPU's driver may be loaded.
+/// The engine that tells which device an operand is on, or `None` if no GPU's driver is loaded.
 pub type Locator = Option<&'static Engine>;
 
 #[inline(always)]

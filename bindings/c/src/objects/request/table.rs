@@ -480,7 +480,7 @@ impl RequestTable {
         self.with(handle, |request| request.extras.as_ref()?.generalized.clone())
     }
 
-    /// Makes the current call raise its error on the request's communicator or file.
+    /// Makes the current call raise its error on the request's communicator, file or window.
     #[cold]
     fn select_error_target(&self, handle: Handle) {
         self.mpi.error_target.replace(
