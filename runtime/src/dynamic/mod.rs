@@ -87,7 +87,10 @@ impl Process {
             let team = comm.next_team(Form::Blocking).with_members(group, rank);
             self.block_on(team.clean_up_on_error(barrier::dissemination(&team)))
         };
-        barrier_among(&peers)?;
+        if let Err(error) = barrier_among(&peers) {
+            // Another member may still need this process to answer, so the jobs stay connected.
+            return self.add_connections(comm).and(Err(error));
+        }
 
         let (foreign, own): (Vec<_>, Vec<_>) =
             peers.iter().partition(|&&peer| engine.proc_table().is_foreign(peer));
