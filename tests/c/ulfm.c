@@ -171,6 +171,36 @@ CASE(survivors_spawn_replacements) {
     check_sum(comm, 4);
 }
 
+/* The child's MPI_Finalize must wait for the parent, which is late with a long message for it. Over
+ * verbs, nothing would tell the parent that the child had gone. */
+BARE_CASE(jobs_stay_connected_when_a_disconnect_fails) {
+    static char data[1 << 20];
+    MPI_Comm parent, inter;
+    start(MPI_THREAD_SINGLE);
+    MPI_Comm_get_parent(&parent);
+    char *words[] = {"jobs_stay_connected_when_a_disconnect_fails", NULL}, program[4096] = "";
+    CHECK(readlink("/proc/self/exe", program, sizeof program - 1) > 0);
+    if (parent != MPI_COMM_NULL) inter = parent;
+    else MPI_Comm_spawn(program, words, 1, MPI_INFO_NULL, 0, WORLD, &inter, MPI_ERRCODES_IGNORE);
+    return_errors();
+    MPI_Comm_set_errhandler(inter, MPI_ERRORS_RETURN);
+    if (parent != MPI_COMM_NULL) {
+        MPI_Send(NULL, 0, MPI_BYTE, 1, 0, inter);
+        CHECK(!WORKS(MPI_Recv(NULL, 0, MPI_BYTE, 1, 0, inter, MPI_STATUS_IGNORE)));
+        MPIX_Comm_revoke(inter);
+        CHECK(!WORKS(MPI_Comm_disconnect(&inter)));
+        fclose(fopen("finalizing", "w"));
+        exit(MPI_Finalize());
+    }
+    MPI_Barrier(WORLD);
+    if (rank == 1) MPI_Recv(NULL, 0, MPI_BYTE, 0, 0, inter, MPI_STATUS_IGNORE), raise(SIGKILL);
+    while (access("finalizing", F_OK)) usleep(1000);
+    sleep(1);
+    CHECK(!WORKS(MPI_Send(data, sizeof data, MPI_BYTE, 0, 0, inter)));
+    CHECK(!WORKS(MPI_Comm_disconnect(&inter)));
+    SUCCEEDS(MPI_Finalize());
+}
+
 /* The argument is how the window is made. The rank dies while it holds a lock. */
 CASE(a_window_fails_and_can_be_freed) {
     MPI_Win win;
