@@ -10,7 +10,7 @@
 use convoy_core::Result;
 use convoy_core::buffer::Buffer;
 use convoy_core::osc::{Access, LockKind, Target};
-use convoy_core::pml::{Mode, RequestId};
+use convoy_core::pml::RequestId;
 use convoy_core::task::Task;
 
 use super::Pt2pt;
@@ -170,9 +170,7 @@ impl Pt2pt {
             }
         }
         drop(targets);
-        let mut request = self.control_request(rank, Opcode::NoOp)?;
-        request.header.ack = Ack::Flush;
-        let ack = self.send_for_reply(request, Buffer::EMPTY, Mode::Standard);
+        let ack = self.send_for_ack(self.control_request(rank, Opcode::NoOp)?, Ack::Flush);
         self.with_target(rank, |state| {
             state.batch_cost = 0;
             state.batch_ack = Some(ack);

@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 
 use super::Pt2pt;
 use super::coalescing::MAX_DEFERRED_BYTES;
-use super::wire::{self, Header, Opcode, Request, Run, Runs};
+use super::wire::{self, Ack, Header, Opcode, Request, Run, Runs};
 
 impl Pt2pt {
     /// Issues a piece of an access from its byte `start` on, and returns the piece's length.
@@ -213,6 +213,12 @@ impl Pt2pt {
         let reply = self.comm.pattern(Some(request.rank), Some(request.header.reply_tag));
         self.send(request, mode);
         self.comm.engine().pml().receive(&into, reply)
+    }
+
+    /// Sends a request that has no reply of its own, and returns the receive of its acknowledgement.
+    pub(super) fn send_for_ack(&self, mut request: Request, ack: Ack) -> RequestId {
+        request.header.ack = ack;
+        self.send_for_reply(request, Buffer::EMPTY, Mode::Standard)
     }
 
     pub(super) fn send(&self, Request { rank, header, message }: Request, mode: Mode) {

@@ -145,20 +145,18 @@ impl Pt2pt {
 
     /// Asks a target for an acknowledgement, with its deferred writes if it has any.
     fn request_ack(&self, rank: usize, ack: Ack) -> Result<RequestId> {
-        let mut request = match self.take_deferred_writes(rank) {
+        let request = match self.take_deferred_writes(rank) {
             Some(writes) => writes,
             None => self.control_request(rank, Opcode::NoOp)?,
         };
-        request.header.ack = ack;
-        Ok(self.send_for_reply(request, Buffer::EMPTY, Mode::Standard))
+        Ok(self.send_for_ack(request, ack))
     }
 
     /// Sends a target its deferred writes, if it has any, and asks for the acknowledgement with them.
     /// A flush that follows then needs no message of its own.
     pub(super) fn send_deferred_writes_with_ack(&self, rank: usize) {
-        let Some(mut request) = self.take_deferred_writes(rank) else { return };
-        request.header.ack = Ack::Flush;
-        let request_id = self.send_for_reply(request, Buffer::EMPTY, Mode::Standard);
+        let Some(request) = self.take_deferred_writes(rank) else { return };
+        let request_id = self.send_for_ack(request, Ack::Flush);
         let sequence = self.last_request_sequence.get();
         self.with_target(rank, |state| state.early_ack_sequence = sequence);
         let (engine, module) = (self.comm.engine(), self.to_rc());

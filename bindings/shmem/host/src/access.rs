@@ -56,24 +56,19 @@ pub unsafe extern "C" fn access(
         // SAFETY: the caller keeps the memory valid.
         let wait = unsafe { host.start(target, *access) }?;
         let exposed @ Exposed { window, .. } = host.memory.exposed(target.segment);
-        match (wait, completion) {
-            (Wait::ForCallersMemory, Completion::AtReturn) => {
-                host.finish(window.flush_local(osc::Targets::One(target.pe))?)
-            }
-            // A program that has followed a lone access with a quiet is likely to do so again.
-            _ if exposed.quiets_each_access.get() && exposed.unfinished_count() == 1 => {
-                window.begin_flush(target.pe);
-                host.process.progress_occasionally();
-                Ok(())
-            }
-            _ => {
-                // Asking for a request makes the module send what it would hold back until a
-                // flush. Programs put a flag and then wait for the answer, with no quiet between.
-                drop(window.local_completion_request(target.pe));
-                host.process.progress_occasionally();
-                Ok(())
-            }
+        if let (Wait::ForCallersMemory, Completion::AtReturn) = (wait, completion) {
+            return host.finish(window.flush_local(osc::Targets::One(target.pe))?);
         }
+        if exposed.quiets_each_access.get() && exposed.unfinished_count() == 1 {
+            // A program that has followed a lone access with a quiet is likely to do so again.
+            window.begin_flush(target.pe);
+        } else {
+            // Asking for a request makes the module send what it would hold back until a flush.
+            // Programs put a flag and then wait for the answer, with no quiet between.
+            drop(window.local_completion_request(target.pe));
+        }
+        host.process.progress_occasionally();
+        Ok(())
     });
 }
 
