@@ -10,7 +10,7 @@
 
 #include <pthread.h>
 
-enum { WENT_WELL = 1, GOES_ON = 2, ROUNDS_PER_SPAWN = 8 };
+enum { ROUNDS_PER_SPAWN = 8 };
 
 static int uses(const char *feature) {
     for (char **word = arguments; *word; word++)
@@ -83,15 +83,10 @@ static void run_rounds(MPI_Comm comm, int is_main) {
     for (int round = 0, flags = GOES_ON; flags != WENT_WELL; round++) {
         int well = run_steps(comm, round);
         if (is_main && uses("spawn") && round % ROUNDS_PER_SPAWN == 0) well = well && spawn(comm);
-        if (!well) MPIX_Comm_revoke(comm);
-        flags = (well ? WENT_WELL : 0) | (access("stop", F_OK) ? GOES_ON : 0);
-        if (!WORKS(MPIX_Comm_agree(comm, &flags))) flags &= ~WENT_WELL;
+        flags = agree_and_repair(&comm, well, access("stop", F_OK) != 0);
         if (!(flags & WENT_WELL)) {
-            MPI_Comm survivors = shrunk(comm);
             /* No call may fail unless a rank has died. */
-            CHECK(size_of(survivors) < size);
-            SUCCEEDS(MPI_Comm_free(&comm));
-            comm = survivors;
+            CHECK(size_of(comm) < size);
         } else if (is_main && rank_in(comm) == 0) {
             FILE *rounds = fopen("rounds", "a");
             CHECK(fprintf(rounds, "%d\n", size_of(comm)) > 0 && !fclose(rounds));

@@ -9,7 +9,7 @@
 
 #include <time.h>
 
-enum { WORK_MS = 60, WENT_WELL = 1, GOES_ON = 2 };
+enum { WORK_MS = 60 };
 
 /* Up to three ranks die. The later ones follow within 3 ms, and so mostly during the repair. */
 static void arm_kill(int me, int ranks, long latest_us) {
@@ -40,13 +40,7 @@ BARE_CASE(at_random) {
     int rounds = 0;
     for (int flags = GOES_ON; flags & GOES_ON || !(flags & WENT_WELL); rounds++) {
         int well = run_round(comm, rounds, steps);
-        if (!well) MPIX_Comm_revoke(comm);
-        flags = (well ? WENT_WELL : 0) | (MPI_Wtime() - began < WORK_MS / 1e3 ? GOES_ON : 0);
-        if (!WORKS(MPIX_Comm_agree(comm, &flags))) flags &= ~WENT_WELL;
-        if (flags & WENT_WELL) continue;
-        MPI_Comm survivors = shrunk(comm);
-        if (comm != WORLD) SUCCEEDS(MPI_Comm_free(&comm));
-        comm = survivors;
+        flags = agree_and_repair(&comm, well, MPI_Wtime() - began < WORK_MS / 1e3);
     }
     int survivors = size_of(comm);
     SUCCEEDS(MPI_Finalize());

@@ -189,12 +189,12 @@ BARE_CASE(jobs_stay_connected_when_a_disconnect_fails) {
         CHECK(!WORKS(MPI_Recv(NULL, 0, MPI_BYTE, 1, 0, inter, MPI_STATUS_IGNORE)));
         MPIX_Comm_revoke(inter);
         CHECK(!WORKS(MPI_Comm_disconnect(&inter)));
-        fclose(fopen("finalizing", "w"));
+        announce("finalizing");
         exit(MPI_Finalize());
     }
     MPI_Barrier(WORLD);
     if (rank == 1) MPI_Recv(NULL, 0, MPI_BYTE, 0, 0, inter, MPI_STATUS_IGNORE), raise(SIGKILL);
-    while (access("finalizing", F_OK)) usleep(1000);
+    stay_outside_until("finalizing");
     sleep(1);
     CHECK(!WORKS(MPI_Send(data, sizeof data, MPI_BYTE, 0, 0, inter)));
     CHECK(!WORKS(MPI_Comm_disconnect(&inter)));

@@ -107,3 +107,17 @@ static int run_round(MPI_Comm comm, int round, int steps) {
         well = STEPS[rand_r(&state) % steps](comm, rank_in(comm), size_of(comm), count + step * (count < 99));
     return well;
 }
+
+enum { WENT_WELL = 1, GOES_ON = 2 };
+
+/* Returns the flags that hold on all ranks after a round. Unless it went well, the survivors replace `comm`. */
+static inline int agree_and_repair(MPI_Comm *comm, int went_well, int goes_on) {
+    if (!went_well) MPIX_Comm_revoke(*comm);
+    int flags = (went_well ? WENT_WELL : 0) | (goes_on ? GOES_ON : 0);
+    if (!WORKS(MPIX_Comm_agree(*comm, &flags))) flags &= ~WENT_WELL;
+    if (flags & WENT_WELL) return flags;
+    MPI_Comm survivors = shrunk(*comm);
+    if (*comm != WORLD) SUCCEEDS(MPI_Comm_free(comm));
+    *comm = survivors;
+    return flags;
+}
