@@ -104,8 +104,26 @@ CASE(messages_name_the_cause) {
     FAILS(MPI_Allreduce(&value, &out, 1, MPI_DOUBLE, MPI_BXOR, WORLD), MPI_ERR_OP, "MPI_BXOR");
     FAILS(MPI_Bsend(&value, 1, MPI_DOUBLE, 0, 0, WORLD), MPI_ERR_BUFFER, "MPI_Buffer_attach");
     FAILS(MPI_Comm_rank(WORLD, NULL), MPI_ERR_ARG, "rank is a null pointer");
+    FAILS(MPI_Pack(&value, 1, MPI_DOUBLE, NULL, 64, &(int){8}, WORLD), MPI_ERR_ARG, "null pointer");
+    FAILS(MPI_Unpack(NULL, 64, &(int){8}, &out, 1, MPI_DOUBLE, WORLD), MPI_ERR_ARG, "null pointer");
     FAILS(MPI_Comm_free(&world), MPI_ERR_COMM, "MPI_COMM_WORLD");
     FAILS(MPI_Init(NULL, NULL), MPI_ERR_OTHER, "already");
+}
+
+static int count_deletion(MPI_Datatype type, int key, void *deletions, void *state) {
+    ++*(int *)deletions;
+    return MPI_SUCCESS;
+}
+
+CASE(contents_that_do_not_fit_keep_no_datatype_alive) {
+    int key, count, deletions = 0;
+    MPI_Datatype inner = committed_contiguous(2, MPI_INT), outer = committed_contiguous(2, inner);
+    return_errors();
+    MPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, count_deletion, &key, NULL);
+    MPI_Type_set_attr(inner, key, &deletions);
+    FAILS(MPI_Type_get_contents(outer, 1, 0, 0, &count, NULL, NULL), MPI_ERR_ARG, "room for 0");
+    MPI_Type_free(&outer), MPI_Type_free(&inner);
+    CHECK_EQ(deletions, 1);
 }
 
 /* Each mistake is harmless here, so that it can go unchecked. */

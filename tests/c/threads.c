@@ -222,6 +222,38 @@ THREADED_CASE(another_thread_completes_or_cancels_a_request) {
     }
 }
 
+static int errors_on[THREADS];
+
+static void count_error(MPI_Comm *comm, int *code, ...) {
+    for (int t = 0; t < THREADS; t++) errors_on[t] += *comm == comms[t];
+}
+
+static void *send_to_nobody(void *unused) {
+    MPI_Send(NULL, 0, MPI_INT, size, 0, comms[1]);
+    return NULL;
+}
+
+static int query_while_another_thread_fails(void *state, MPI_Status *status) {
+    pthread_create(&threads[0], NULL, send_to_nobody, NULL);
+    pthread_join(threads[0], NULL);
+    CHECK(errors_on[0] == 0 && errors_on[1] == 1);
+    return query(state, status);
+}
+
+/* The other thread fails after MPI_Waitall has met the truncated message, and before it returns. */
+THREADED_CASE(each_threads_error_reaches_its_own_handler) {
+    MPI_Errhandler handler;
+    MPI_Request requests[2];
+    MPI_Comm_create_errhandler(count_error, &handler);
+    for (int t = 0; t < 2; t++) MPI_Comm_dup(MPI_COMM_SELF, &comms[t]), MPI_Comm_set_errhandler(comms[t], handler);
+    MPI_Irecv(NULL, 0, MPI_INT, 0, 0, comms[0], &requests[0]);
+    MPI_Send(&rank, 1, MPI_INT, 0, 0, comms[0]);
+    MPI_Grequest_start(query_while_another_thread_fails, release, abandon, NULL, &requests[1]);
+    MPI_Grequest_complete(requests[1]);
+    CHECK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE) != MPI_SUCCESS);
+    CHECK(errors_on[0] == 1 && errors_on[1] == 1);
+}
+
 static double cpu_seconds(void) {
     struct timespec time;
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);

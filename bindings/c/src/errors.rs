@@ -89,8 +89,7 @@ impl HandlerCall {
             Some(mpi) => HasErrhandler::error_target(&mpi.comms.default_for_errors()),
             None => ErrorTarget { handle: abi::COMM_SELF, errhandler: Errhandler::initial() },
         };
-        let recorded = mpi.and_then(|mpi| mpi.error_target.take());
-        let target = ERROR_TARGET.take().or(recorded).or(argument).unwrap_or_else(default);
+        let target = ERROR_TARGET.take().or(argument).unwrap_or_else(default);
         ERROR_CODES.lock().set_latest_cause(code, format!("{function}: {error}"));
         let handler = match target.errhandler {
             Errhandler::Return(_) => None,

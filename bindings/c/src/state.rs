@@ -19,7 +19,6 @@ use convoy_runtime::{OnFailure, Owner, Process, ProcessHandle, ThreadLevel};
 use parking_lot::{Mutex, Once};
 use rustix::thread::{Pid, gettid};
 
-use crate::errors::ErrorTarget;
 use crate::objects::{
     AttachedBuffer, Comms, Datatypes, Files, Groups, Keyvals, Messages, Ops, RankAndSize,
     RequestTable, Sessions, Windows,
@@ -78,9 +77,6 @@ pub struct State {
     pub windows: Windows,
     /// The buffer for buffered sends whose communicator and session have none of their own.
     pub attached_buffer: RefCell<Option<AttachedBuffer>>,
-    /// The object on which the current call's error is raised, if that is not among its arguments.
-    /// A failed request sets it to its communicator, file or window.
-    pub error_target: RefCell<Option<ErrorTarget>>,
 }
 
 impl Deref for State {
@@ -337,7 +333,6 @@ fn create_state(process: Process, level: ThreadLevel) -> Mpi {
         sessions: Sessions::new(),
         windows: Windows::new(),
         attached_buffer: RefCell::default(),
-        error_target: RefCell::default(),
     }));
     STATE.get(mpi.held()).set(state);
     let shared = Shared {

@@ -10,7 +10,6 @@ use convoy_runtime::{GroupWithLeader, Leaders, create};
 
 use super::prelude::*;
 
-use crate::errors::HasErrhandler;
 use crate::state;
 
 /// The assertions that a program may make about a communicator (MPI 5.0, "Communicator Info").

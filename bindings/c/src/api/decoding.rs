@@ -139,20 +139,20 @@ fn type_get_envelope_c(
     combiner.set(combiner_of(&datatype))
 }
 
-/// Stores all of `values`, or fails if the program has room for fewer.
-fn store_all<T: IntoC>(
-    array: &ArrayMut<T>,
-    capacity: i64,
-    values: Vec<T>,
+/// Stores what `convert` makes of each value. It converts none if the program has room for fewer.
+fn store_all<V, T: IntoC>(
+    (array, capacity): &(ArrayMut<T>, i64),
+    values: &[V],
     what: &str,
+    convert: impl Fn(&V) -> Result<T>,
 ) -> Result<()> {
     ensure!(
-        values.len() as i64 <= capacity,
+        values.len() as i64 <= *capacity,
         Arg,
         "the datatype has {} {what}, and there is room for {capacity}",
         values.len()
     );
-    array.set(values.len(), values)
+    array.set(values.len(), values.iter().map(convert).collect::<Result<Vec<_>>>()?)
 }
 
 fn store_contents(
@@ -168,19 +168,11 @@ fn store_contents(
         "{} is predefined, and has no contents",
         datatype.get()
     );
-    store_all(
-        &integers.0,
-        integers.1,
-        contents.integers.iter().map(encode_integer).collect(),
-        "integers",
-    )?;
-    store_all(&addresses.0, addresses.1, contents.addresses, "addresses")?;
-    let children = contents
-        .datatypes
-        .iter()
-        .map(|child| Datatype::add_user_reference(datatypes.0.access, child))
-        .collect::<Result<_>>()?;
-    store_all(&datatypes.0, datatypes.1, children, "datatypes")
+    store_all(&integers, &contents.integers, "integers", |it| Ok(encode_integer(it)))?;
+    store_all(&addresses, &contents.addresses, "addresses", |&it| Ok(it))?;
+    store_all(&datatypes, &contents.datatypes, "datatypes", |child| {
+        Datatype::add_user_reference(datatype.mpi(), child)
+    })
 }
 
 #[mpi]
@@ -214,9 +206,9 @@ fn type_get_contents_c(
     array_of_large_counts: ArrayMut<Large>,
     array_of_datatypes: ArrayMut<Datatype>,
 ) -> Result<()> {
-    let mut contents = datatype.contents();
-    let large_counts = std::mem::take(&mut contents.large_counts);
-    store_all(&array_of_large_counts, max_large_counts, large_counts, "large counts")?;
+    let contents = datatype.contents();
+    let large_counts = (array_of_large_counts, max_large_counts);
+    store_all(&large_counts, &contents.large_counts, "large counts", |&it| Ok(it))?;
     store_contents(
         &datatype,
         contents,

@@ -9,7 +9,6 @@ use convoy_runtime::{SpawnCommand, Spawned};
 
 use super::prelude::*;
 use crate::error_codes::error_code;
-use crate::errors::HasErrhandler;
 
 fn checked_root(comm: &Comm, root: i32) -> Result<usize> {
     let size = comm.require_intra()?.size();

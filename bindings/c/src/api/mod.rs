@@ -50,6 +50,7 @@ pub mod prelude {
 
     pub(crate) use crate::abi;
     pub use crate::args::*;
+    pub use crate::errors::HasErrhandler;
     pub use crate::language::Language;
     pub use crate::objects::*;
     pub use crate::state::Mpi;

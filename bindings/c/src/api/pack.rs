@@ -15,7 +15,9 @@ fn packed_range(mpi: Mpi, packed: Memory, size: i64, position: i64, len: usize) 
         Truncate,
         "the data takes {len} bytes from position {start}, and the packed buffer has only {size}"
     );
-    Memory(packed.0.wrapping_add(start)).bytes(mpi, len, "of the packed buffer")
+    // An offset would hide a null pointer from the check.
+    let first = if packed.0.is_null() { packed } else { Memory(packed.0.wrapping_add(start)) };
+    first.bytes(mpi, len, "of the packed buffer")
 }
 
 fn total_bytes(count: Count, each: usize) -> Result<usize> {

@@ -216,8 +216,8 @@ fn mrecv(
     let (active, comm) = post_probed(buf.typed_buffer(count, datatype)?, message)?;
     let result = wait_and_set_status(mpi, active, status);
     // The call has no communicator argument, so its error is raised on the message's.
-    if result.is_err() {
-        mpi.error_target.replace(comm.as_ref().map(crate::errors::HasErrhandler::error_target));
+    if let (Err(_), Some(comm)) = (&result, comm) {
+        comm.error_target().select_for_current_call();
     }
     result
 }

@@ -11,6 +11,7 @@ cases! { "errors":
     bad_handles on 2,
     a_completed_request_cannot_be_waited_for_again on 1,
     messages_name_the_cause on 2,
+    contents_that_do_not_fit_keep_no_datatype_alive on 1,
     arguments_are_checked on 1,
     some_calls_work_at_any_time on 2,
 }

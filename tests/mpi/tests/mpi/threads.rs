@@ -10,6 +10,7 @@ cases! { "threads":
     collectives_and_dups_run_side_by_side on 2 & 3,
     a_callback_that_blocks_holds_up_no_other_thread on 2,
     another_thread_completes_or_cancels_a_request on 2,
+    each_threads_error_reaches_its_own_handler on 1,
     a_blocked_rank_uses_no_cpu on 2,
     blocked_threads_use_no_cpu on 2,
 }

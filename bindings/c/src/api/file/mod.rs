@@ -15,11 +15,7 @@ type FileErrhandlerFunction = Option<ErrhandlerFunction>;
 
 /// Runs a call that has no open file, and raises its error on `MPI_FILE_NULL`.
 fn with_errors_on_file_null(mpi: Mpi, call: impl FnOnce() -> Result<()>) -> Result<()> {
-    let result = call();
-    if result.is_err() {
-        mpi.error_target.replace(Some(mpi.files.error_target()));
-    }
-    result
+    call().inspect_err(|_| mpi.files.error_target().select_for_current_call())
 }
 
 /// Runs the progress engine once. A program may poll a file in a loop for data that another rank
@@ -105,10 +101,7 @@ fn file_close(mpi: Mpi, fh: InOut<File>) -> Result<()> {
     mpi.files.remove(&file);
     fh.set_raw(abi::FILE_NULL.into());
     // The handle is gone, so the error's handler cannot be found through it.
-    if closed.is_err() {
-        mpi.error_target.replace(Some(crate::errors::HasErrhandler::error_target(&file)));
-    }
-    closed
+    closed.inspect_err(|_| file.error_target().select_for_current_call())
 }
 
 #[mpi]

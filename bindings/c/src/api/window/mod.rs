@@ -153,10 +153,7 @@ fn win_free(mpi: Mpi, win: InOut<Win>) -> Result<()> {
     mpi.windows.remove(&window);
     win.set_raw(abi::WIN_NULL);
     // The handle is gone, so the error's handler cannot be found through it.
-    if freed.is_err() {
-        mpi.error_target.replace(Some(crate::errors::HasErrhandler::error_target(&window)));
-    }
-    freed
+    freed.inspect_err(|_| window.error_target().select_for_current_call())
 }
 
 #[mpi]

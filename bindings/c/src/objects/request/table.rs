@@ -483,9 +483,10 @@ impl RequestTable {
     /// Makes the current call raise its error on the request's communicator, file or window.
     #[cold]
     fn select_error_target(&self, handle: Handle) {
-        self.mpi.error_target.replace(
-            self.table.borrow_mut().get(handle).and_then(|request| request.error_target()),
-        );
+        let target = self.table.borrow_mut().get(handle).and_then(|request| request.error_target());
+        if let Some(target) = target {
+            target.select_for_current_call();
+        }
     }
 
     fn report_end_to_checker(&self, handle: Handle) {
