@@ -22,6 +22,9 @@ const MAX_RECORD: usize = u16::MAX as usize;
 const TAG_LENGTH: usize = 16;
 /// A handshake message is a public key and at most a tag.
 const MAX_HANDSHAKE_RECORD: usize = 32 + TAG_LENGTH;
+/// Each direction changes its key after this many records, which keeps a job's output within the
+/// limit for one AES-GCM key (RFC 8446, section 5.5).
+const RECORDS_PER_KEY: u64 = 1 << 10;
 
 enum State {
     Handshake(Box<HandshakeState>),
@@ -62,6 +65,9 @@ impl Cipher {
         for chunk in bytes.chunks(MAX_RECORD - TAG_LENGTH) {
             let mut record = vec![0; chunk.len() + TAG_LENGTH];
             transport.write_message(chunk, &mut record).expect("the chunk fits a record");
+            if transport.sending_nonce().is_multiple_of(RECORDS_PER_KEY) {
+                transport.rekey_outgoing();
+            }
             outbox.push(encode_frame(&Bytes::from(record)));
         }
     }
@@ -85,6 +91,9 @@ impl Cipher {
                 State::Transport(mut transport) => {
                     let length =
                         transport.read_message(&record, &mut text).map_err(|_| forged())?;
+                    if transport.receiving_nonce().is_multiple_of(RECORDS_PER_KEY) {
+                        transport.rekey_incoming();
+                    }
                     deliver(&text[..length]);
                     self.state = State::Transport(transport);
                 }
@@ -140,4 +149,31 @@ fn different_keys() -> io::Error {
 
 fn forged() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "encrypted bytes were changed on their way")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn both_ends_change_their_key_at_the_same_record() {
+        let (near, far) = UnixStream::pair().unwrap();
+        let mut outbox = Outbox::default();
+        let mut sender = Cipher::initiator(None, &mut outbox).unwrap();
+        let mut receiver = Cipher::responder(None).unwrap();
+        outbox.flush(&near).unwrap();
+        receiver.receive(&far, &mut outbox, |_| {}).unwrap();
+        outbox.flush(&far).unwrap();
+        sender.receive(&near, &mut outbox, |_| {}).unwrap();
+
+        for number in 0..3 * RECORDS_PER_KEY {
+            let mut text = Vec::new();
+            sender.send(&number.to_le_bytes(), &mut outbox);
+            outbox.flush(&near).unwrap();
+            receiver.receive(&far, &mut outbox, |bytes| text.extend(bytes)).unwrap();
+            assert_eq!(text, number.to_le_bytes());
+        }
+    }
 }
