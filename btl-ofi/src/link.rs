@@ -15,7 +15,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 const ANSWER_TIME_LIMIT: Duration = Duration::from_secs(10);
 /// How long it waits for a send to complete after the exchange. The acknowledgement may have been
 /// lost when the peer exited.
-const LINGER: Duration = Duration::from_millis(500);
+const LINGER: Duration = Duration::from_secs(2);
 /// How long a provider may refuse a peer's first message, as most do until they have a connection.
 pub const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(30);
 

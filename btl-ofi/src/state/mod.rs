@@ -77,6 +77,8 @@ pub struct State {
     has_evicted: bool,
     /// An error that names no peer, and when it came.
     loss: Option<(Instant, String)>,
+    /// Room has come free, or a peer has failed, since the last poll. No completion need say so.
+    has_changed: bool,
     /// Something has been posted since the progress thread last looked.
     pub has_posted: bool,
     name: Name,
@@ -143,6 +145,7 @@ impl State {
             is_closing: false,
             has_evicted: false,
             loss: None,
+            has_changed: false,
             has_posted: false,
             name: host.my_name(),
             address,
@@ -180,6 +183,7 @@ impl State {
         link.failure.get_or_insert((cause.into(), false));
         link.slots_held -= link.unposted.len();
         self.free_send_slots.extend(link.unposted.drain(..).map(|(slot, _)| slot));
+        self.has_changed = true;
         self.schedule(peer);
     }
 
@@ -205,8 +209,8 @@ impl State {
     /// Advances the provider with no sink, and returns whether a poll would have something to do.
     pub fn progress(&mut self) -> bool {
         self.endpoint.poll(&mut self.polled);
-        let has_posted = self.post_waiting();
-        has_posted || !self.polled.is_empty()
+        self.has_changed |= self.post_waiting();
+        self.has_changed || !self.polled.is_empty()
     }
 
     /// Offers the provider again what it has not taken, and returns whether it has taken any.
@@ -223,7 +227,7 @@ impl State {
         if self.polled.is_empty() {
             self.endpoint.poll(&mut self.polled);
         }
-        let mut made_progress = !self.polled.is_empty();
+        let mut made_progress = std::mem::take(&mut self.has_changed) || !self.polled.is_empty();
         if made_progress {
             let mut batch = std::mem::take(&mut self.polled);
             batch.drain(..).for_each(|completion| self.handle(completion, host, sink));

@@ -52,6 +52,7 @@ fn run_cases(trial: Trial<'_>) {
         memory::an_exposed_region_takes_puts_and_atomics,
         waiting::an_arrival_wakes_the_receiver,
         waiting::room_wakes_a_sender_that_was_refused,
+        waiting::room_that_comes_before_the_sleep_is_not_missed,
         waiting::an_idle_process_can_sleep,
         waiting::an_armed_btl_still_sends_and_polls,
         waiting::a_burst_arrives_though_its_sender_never_calls_again,

@@ -16,8 +16,12 @@ pub const A_MOMENT: Duration = Duration::from_millis(20);
 
 /// Fills the path to a partner that is not receiving.
 pub fn send_until_refused(rank: &mut Rank<'_>, call: SendCall) {
-    let (len, partner) = (rank.btl().limits().copied_frame.min(frames::LONGEST), rank.partner());
-    let (mut taken, deadline) = (0, Instant::now() + DEADLINE);
+    let len = rank.btl().limits().copied_frame.min(frames::LONGEST);
+    fill_path(rank, len, call);
+}
+
+fn fill_path(rank: &mut Rank<'_>, len: usize, call: SendCall) {
+    let (mut taken, partner, deadline) = (0, rank.partner(), Instant::now() + DEADLINE);
     loop {
         assert!(Instant::now() < deadline, "the BTL never stops working for a full path");
         let worked = rank.poll();
@@ -86,6 +90,27 @@ pub fn room_wakes_a_sender_that_was_refused(trial: Trial<'_>) {
             (0..100).for_each(|_| rank.send(Peer(1), len, SendCall::NOW));
         });
     }
+}
+
+/// A BTL's own thread may send what is queued while the process is between its last poll and its sleep.
+pub fn room_that_comes_before_the_sleep_is_not_missed(trial: Trial<'_>) {
+    let total = OnceLock::new();
+    trial.run(|rank| {
+        if rank.me == Peer(1) {
+            rank.barrier_without_polling();
+            return rank.receive(Peer(0), *total.wait());
+        }
+        // Frames this short may leave with no completion.
+        fill_path(rank, 8, SendCall::NOW);
+        total.set(rank.sent(Peer(1)) + 1).unwrap();
+        rank.barrier_without_polling();
+        thread::sleep(5 * A_MOMENT);
+        if rank.btl().arm() == Sleep::UntilWoken {
+            assert!(rank.is_woken_within(DEADLINE), "the room woke nobody");
+        }
+        rank.btl().disarm();
+        rank.send(Peer(1), 8, SendCall::NOW);
+    });
 }
 
 pub fn an_idle_process_can_sleep(trial: Trial<'_>) {
