@@ -316,6 +316,7 @@ impl State {
         self.timed.remove(&index);
         self.waiting.retain(|&other| other != index);
         self.scheduled.retain(|&other| other != index);
+        self.ending.retain(|&other| other != index);
         true
     }
 }

@@ -117,7 +117,8 @@ pub fn markdown(registry: &Registry) -> String {
     let mut page = String::from(
         "# Parameters and performance variables\n\n\
          Made by `convoy info --markdown`. [MCA parameters](mca.md) says how to set them. Each is an MPI_T\n\
-         control variable too, which can be written before `MPI_Init`, or at any time where it says so.\n",
+         control variable too, which can be written before `MPI_Init`, or at any time where it says so.\n\
+         The plugins for [verbs](verbs.md#parameters) and [libfabric](ofi.md#parameters) list their own.\n",
     );
     let (parameters, pvars) = (registry.parameters(), registry.pvars());
     for (component, indices) in distinct_components(registry) {

@@ -175,6 +175,7 @@ impl Sources {
         file.add_file(path, FileKind::Override)?;
         let is_kept = |assignment: &Assignment| assignment.name == encryption::PARAMETER;
         self.assignments.extend(file.assignments.into_iter().filter(is_kept));
+        self.warnings.extend(file.warnings);
         Ok(())
     }
 
