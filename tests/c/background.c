@@ -1,24 +1,16 @@
 /* Operations go on while the program is outside MPI, by mpi_async_progress or by the thread that
  * serves windows. Two ranks, which tell each other through files, since an MPI call would make progress. */
-#include <fcntl.h>
 #include <pthread.h>
 
-#include "check.h"
+#include "outside.h"
 
 enum { LONG = 1 << 20 };
-
-static void announce(const char *name) { CHECK(close(creat(name, 0600)) == 0); }
-
-static void await(const char *name) {
-    while (access(name, F_OK)) usleep(1000);
-    CHECK(unlink(name) == 0);
-}
 
 CASE(a_collective_finishes_while_a_rank_is_away) {
     int *data = ascending(LONG, rank), *greatest = zeroed(LONG, sizeof(int));
     MPI_Request request;
     MPI_Iallreduce(data, greatest, LONG, MPI_INT, MPI_MAX, WORLD, &request);
-    if (rank == 1) await("reduced");
+    if (rank == 1) stay_outside_until("reduced");
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     if (rank == 0) announce("reduced");
     CHECK_ASCENDING(greatest, LONG, 1);
@@ -32,7 +24,7 @@ CASE(a_receive_finishes_while_its_rank_is_away) {
     }
     MPI_Request request;
     MPI_Irecv(data, LONG, MPI_INT, 0, 0, WORLD, &request);
-    await("sent");
+    stay_outside_until("sent");
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK_ASCENDING(data, LONG, 0);
 }
@@ -74,7 +66,7 @@ CASE(an_access_does_not_wait_for_a_target_that_is_away) {
             if (round == 2 && rank == 0) usleep(50000);
             MPI_Barrier(WORLD);
             if (rank == 0) access_all_ways(window, base), announce("accessed");
-            if (rank == 1) await("accessed");
+            if (rank == 1) stay_outside_until("accessed");
             MPI_Win_lock(MPI_LOCK_SHARED, rank, 0, window);
             CHECK_ASCENDING(memory, LONG, rank * round);
             MPI_Win_unlock(rank, window);
@@ -102,7 +94,7 @@ CASE(the_thread_for_windows_runs_no_callback) {
     main_thread = pthread_self();
     MPI_Op_create(add_on_the_main_thread, 1, &add);
     MPI_Win_create(&memory, sizeof memory, 1, MPI_INFO_NULL, WORLD, &window);
-    if (rank == 0) await("begun");
+    if (rank == 0) stay_outside_until("begun");
     MPI_Iallreduce(&one, &sum, 1, MPI_INT, add, WORLD, &request);
     if (rank == 0) {
         MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, window);
@@ -111,7 +103,7 @@ CASE(the_thread_for_windows_runs_no_callback) {
         CHECK_EQ(got, 5);
         announce("got");
     } else
-        announce("begun"), await("got");
+        announce("begun"), stay_outside_until("got");
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK_EQ(sum, 2);
     MPI_Win_free(&window);

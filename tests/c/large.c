@@ -22,7 +22,6 @@ static long greatest(long value) {
     return value;
 }
 
-/* Prints the most private memory that any rank had after MPI_Init, and after the collectives. */
 /* Returns the KiB of the host's shared memory that have been touched, by any rank. */
 static long touched_shared_memory(void) {
     for (int descriptor = 0; descriptor < 4096; descriptor++) {
@@ -51,6 +50,7 @@ CASE(full) {
     if (rank == 0) printf("shared %ld\n", touched_shared_memory() / size);
 }
 
+/* Prints the most private memory that any rank had after MPI_Init, and after the collectives. */
 CASE(wide) {
     long at_start = private_memory();
     for (int each = 1; each <= 1024; each *= 32) {

@@ -1,5 +1,5 @@
 /* The functions that make, change and describe MPI's objects. */
-#include "check.h"
+#include "hints.h"
 
 #include <sched.h>
 
@@ -17,15 +17,8 @@ static const char *value_of(MPI_Info info, const char *key) {
 }
 #define HOLDS(info, key, value) CHECK(!strcmp(value_of(info, key), value))
 
-static MPI_Info one_hint(const char *key, const char *value) {
-    MPI_Info info;
-    MPI_Info_create(&info);
-    MPI_Info_set(info, key, value);
-    return info;
-}
-
 CASE(info_objects_keep_their_keys) {
-    MPI_Info info = one_hint("first", "1"), copy;
+    MPI_Info info = info_of("first", "1", NULL), copy;
     MPI_Info_set(info, "second", "22");
     MPI_Info_dup(info, &copy);
     MPI_Info_delete(copy, "first");
@@ -53,7 +46,7 @@ CASE(the_abi_and_the_library_describe_themselves) {
     MPI_Abi_get_fortran_info(&info);
     HOLDS(info, "mpi_double_precision_size", "8");
     HOLDS(info, "mpi_integer8_supported", "true");
-    FAILS(MPI_Abi_set_fortran_info(one_hint("mpi_integer_size", "8")), MPI_ERR_ABI, "mpi_integer_size is 4");
+    FAILS(MPI_Abi_set_fortran_info(info_of("mpi_integer_size", "8", NULL)), MPI_ERR_ABI, "mpi_integer_size is 4");
     SUCCEEDS(MPI_Abi_set_fortran_info(info));
     FAILS(MPI_Abi_set_fortran_info(info), MPI_ERR_ABI, "before");
     MPI_Abi_get_fortran_booleans(sizeof yes, &yes, &no, &flag);
@@ -69,7 +62,7 @@ CASE(the_abi_and_the_library_describe_themselves) {
     CHECK(MPI_Wtime() - before >= 0.002 && MPI_Wtick() > 0 && MPI_Wtick() < 0.1);
     CHECK(MPI_Aint_add(100, -8) == 92 && MPI_Aint_diff(100, 108) == -8);
     char *memory;
-    MPI_Alloc_mem(10, one_hint("mpi_minimum_memory_alignment", "4096"), &memory);
+    MPI_Alloc_mem(10, info_of("mpi_minimum_memory_alignment", "4096", NULL), &memory);
     CHECK((size_t)memory % 4096 == 0);
     SUCCEEDS(MPI_Free_mem(memory));
 }
@@ -97,13 +90,13 @@ CASE(splits_follow_the_binding) {
 
     const char *key = "mpi_hw_resource_type";
     int sharing_a_cpu[] = {2, 2, 1, 0};
-    CHECK_EQ(size_of_split(MPI_COMM_TYPE_HW_GUIDED, one_hint(key, "hwloc://PU")), sharing_a_cpu[rank]);
-    CHECK_EQ(size_of_split(MPI_COMM_TYPE_RESOURCE_GUIDED, one_hint(key, "mpi_shared_memory")), 4);
-    CHECK_EQ(size_of_split(MPI_COMM_TYPE_RESOURCE_GUIDED, one_hint("mpi_pset_name", "mpi://SELF")), 1);
-    CHECK_EQ(size_of_split(MPI_COMM_TYPE_HW_GUIDED, one_hint(key, "teapot")), 0);
+    CHECK_EQ(size_of_split(MPI_COMM_TYPE_HW_GUIDED, info_of(key, "hwloc://PU", NULL)), sharing_a_cpu[rank]);
+    CHECK_EQ(size_of_split(MPI_COMM_TYPE_RESOURCE_GUIDED, info_of(key, "mpi_shared_memory", NULL)), 4);
+    CHECK_EQ(size_of_split(MPI_COMM_TYPE_RESOURCE_GUIDED, info_of("mpi_pset_name", "mpi://SELF", NULL)), 1);
+    CHECK_EQ(size_of_split(MPI_COMM_TYPE_HW_GUIDED, info_of(key, "teapot", NULL)), 0);
     CHECK_EQ(size_of_split(rank ? MPI_COMM_TYPE_SHARED : MPI_UNDEFINED, MPI_INFO_NULL), rank ? 3 : 0);
 
-    MPI_Info chosen = one_hint("other", "key");
+    MPI_Info chosen = info_of("other", "key", NULL);
     CHECK_EQ(size_of_split(MPI_COMM_TYPE_HW_UNGUIDED, chosen), sharing_a_cpu[rank]);
     if (rank < 3) HOLDS(info, strdup(value_of(chosen, key)), "true");
     CHECK_EQ(size_of_split(rank < 2 ? MPI_COMM_TYPE_HW_UNGUIDED : MPI_UNDEFINED, MPI_INFO_NULL), 0);
@@ -149,12 +142,12 @@ CASE(groups_and_communicators_have_the_members_asked_for) {
     CHECK_EQ(number, MPI_CONGRUENT);
     ROUND_TRIP(Comm, comm);
     MPI_Intercomm_create_from_groups(ours, 0, theirs, 0, "halves", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
-    MPI_Comm_idup_with_info(comm, one_hint("mpi_assert_no_any_tag", "true"), &twin, &request);
+    MPI_Comm_idup_with_info(comm, info_of("mpi_assert_no_any_tag", "true", NULL), &twin, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     MPI_Comm_test_inter(twin, &flag);
     CHECK(flag);
     MPI_Comm_remote_group(twin, &made), check_members(made, rank % 2 ? "02" : "31");
-    MPI_Comm_set_info(twin, one_hint("mpi_assert_exact_length", "true"));
+    MPI_Comm_set_info(twin, info_of("mpi_assert_exact_length", "true", NULL));
     MPI_Comm_get_info(twin, &info);
     HOLDS(info, "mpi_assert_no_any_tag", "true");
     HOLDS(info, "mpi_assert_exact_length", "true");
@@ -332,7 +325,7 @@ CASE(sessions_list_their_sets) {
     MPI_Session session;
     MPI_Info info;
     int room = sizeof text;
-    MPI_Session_init(one_hint("thread_level", "MPI_THREAD_FUNNELED"), MPI_ERRORS_RETURN, &session);
+    MPI_Session_init(info_of("thread_level", "MPI_THREAD_FUNNELED", NULL), MPI_ERRORS_RETURN, &session);
     MPI_Session_get_info(session, &info);
     HOLDS(info, "thread_level", "MPI_THREAD_FUNNELED");
     HOLDS(info, "mpi_memory_alloc_kinds", "mpi,system");
@@ -354,7 +347,7 @@ CASE(files_tell_their_state) {
     MPI_File_get_amode(file, &number), CHECK(number == (MPI_MODE_CREATE | MPI_MODE_RDWR));
     MPI_File_get_group(file, &group), check_members(group, "01");
     MPI_File_set_atomicity(file, 1), MPI_File_get_atomicity(file, &flag), CHECK(flag);
-    MPI_File_set_info(file, one_hint("cb_buffer_size", "65536")), MPI_File_get_info(file, &info);
+    MPI_File_set_info(file, info_of("cb_buffer_size", "65536", NULL)), MPI_File_get_info(file, &info);
     HOLDS(info, "cb_buffer_size", "65536");
     HOLDS(info, "mpi_memory_alloc_kinds", "mpi,system");
     MPI_File_preallocate(file, 500), MPI_File_get_size(file, &offset), CHECK(offset == 500);
@@ -378,7 +371,7 @@ CASE(windows_tell_their_state_and_pair_up) {
     int cell = -1, partner = 1 - rank;
     MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
     MPI_Win_set_name(win, "pair"), MPI_Win_get_name(win, text, &number), CHECK(!strcmp(text, "pair"));
-    MPI_Win_set_info(win, one_hint("accumulate_ordering", "none")), MPI_Win_get_info(win, &info);
+    MPI_Win_set_info(win, info_of("accumulate_ordering", "none", NULL)), MPI_Win_get_info(win, &info);
     HOLDS(info, "accumulate_ordering", "none");
     HOLDS(info, "mpi_memory_alloc_kinds", "mpi,system");
     MPI_Win_get_group(win, &group), check_members(group, "01");
@@ -453,7 +446,7 @@ static void on_event(MPI_T_event_instance event, MPI_T_event_registration regist
 /* Convoy uses no hint about events, and so reports none. */
 CASE(event_registrations_take_hints) {
     MPI_T_event_registration registration;
-    MPI_Info used, hint = one_hint("unknown", "hint");
+    MPI_Info used, hint = info_of("unknown", "hint", NULL);
     MPI_T_init_thread(MPI_THREAD_SINGLE, &number);
     MPI_T_source_get_num(&number), CHECK(number == 1);
     SUCCEEDS(MPI_T_event_handle_alloc(0, &(MPI_Comm){WORLD}, MPI_INFO_NULL, &registration));
@@ -506,7 +499,7 @@ BARE_CASE(a_process_describes_its_host) {
 CASE(duplicates_are_congruent_and_have_names_of_their_own) {
     MPI_Comm first, second;
     MPI_Request request;
-    SUCCEEDS(MPI_Comm_dup_with_info(WORLD, one_hint("mpi_assert_no_any_tag", "true"), &first));
+    SUCCEEDS(MPI_Comm_dup_with_info(WORLD, info_of("mpi_assert_no_any_tag", "true", NULL), &first));
     SUCCEEDS(MPI_Comm_set_name(first, "first"));
     SUCCEEDS(MPI_Comm_idup(first, &second, &request));
     MPI_Wait(&request, MPI_STATUS_IGNORE);

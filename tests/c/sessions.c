@@ -1,5 +1,5 @@
 /* Sessions, and partitioned communication. */
-#include "check.h"
+#include "hints.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -80,13 +80,6 @@ static MPI_Comm comm_of(MPI_Session session, const char *set, const char *tag) {
     return comm;
 }
 
-static MPI_Info info_of(const char *key, const char *value) {
-    MPI_Info info;
-    MPI_Info_create(&info);
-    MPI_Info_set(info, key, value);
-    return info;
-}
-
 static void check_info(MPI_Info info, const char *key, const char *expected) {
     char value[256] = "absent";
     int room = sizeof value, found;
@@ -105,7 +98,7 @@ static void pass_numbers_round(MPI_Comm comm) {
 
 static void *use_a_serialized_session(void *tag) {
     MPI_Session session;
-    SUCCEEDS(MPI_Session_init(info_of("thread_level", "MPI_THREAD_SERIALIZED"), MPI_ERRORS_RETURN, &session));
+    SUCCEEDS(MPI_Session_init(info_of("thread_level", "MPI_THREAD_SERIALIZED", NULL), MPI_ERRORS_RETURN, &session));
     MPI_Comm comm = comm_of(session, "mpi://WORLD", tag);
     pass_numbers_round(comm);
     MPI_Comm_free(&comm);
@@ -329,7 +322,7 @@ BARE_CASE(the_initial_handler_returns) {
 
 CASE(a_spawn_chooses_the_initial_handler) {
     MPI_Comm child;
-    MPI_Info info = info_of("mpi_initial_errhandler", "mpi_errors_return");
+    MPI_Info info = info_of("mpi_initial_errhandler", "mpi_errors_return", NULL);
     MPI_Info_set(info, "mpi_memory_alloc_kinds", "mpi:win_allocate");
     char *words[] = {"the_initial_handler_returns", NULL};
     MPI_Comm_spawn("./sessions", words, 1, info, 0, WORLD, &child, MPI_ERRCODES_IGNORE);
@@ -343,16 +336,16 @@ BARE_CASE(memory_kinds_are_reported_back) {
     MPI_Info used;
     MPI_Win window;
     MPI_File file;
-    MPI_Session_init(info_of(kinds, "system,cuda:device,mpi:alloc_mem,mpi:nonsense"), MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Session_init(info_of(kinds, "system,cuda:device,mpi:alloc_mem,mpi:nonsense", NULL), MPI_ERRORS_ARE_FATAL, &session);
     MPI_Session_get_info(session, &used), check_info(used, kinds, granted);
     MPI_Comm comm = comm_of(session, "mpi://SELF", "kinds");
-    MPI_Comm_set_info(comm, info_of(assertion, "cuda:device"));
+    MPI_Comm_set_info(comm, info_of(assertion, "cuda:device", NULL));
     MPI_Comm_get_info(comm, &used), check_info(used, kinds, granted), check_info(used, assertion, "absent");
-    MPI_Comm_set_info(comm, info_of(assertion, "system"));
+    MPI_Comm_set_info(comm, info_of(assertion, "system", NULL));
     MPI_Comm_get_info(comm, &used), check_info(used, assertion, "system");
-    MPI_Win_create(NULL, 0, 1, info_of(assertion, "mpi"), comm, &window);
+    MPI_Win_create(NULL, 0, 1, info_of(assertion, "mpi", NULL), comm, &window);
     MPI_Win_get_info(window, &used), check_info(used, kinds, granted), check_info(used, assertion, "mpi");
-    SUCCEEDS(MPI_File_open(comm, "kinds", MPI_MODE_CREATE | MPI_MODE_RDWR, info_of(assertion, "mpi"), &file));
+    SUCCEEDS(MPI_File_open(comm, "kinds", MPI_MODE_CREATE | MPI_MODE_RDWR, info_of(assertion, "mpi", NULL), &file));
     MPI_File_get_info(file, &used), check_info(used, kinds, granted), check_info(used, assertion, "mpi");
     MPI_File_close(&file), MPI_Win_free(&window), MPI_Comm_free(&comm);
     SUCCEEDS(MPI_Session_finalize(&session));

@@ -5,12 +5,6 @@ use convoy_abi::{Constant, mpich, openmpi, standard};
 use crate::harness::{Script, is_installed, peers};
 
 /// Leaves a test unless both peers and our libraries for them are here.
-macro_rules! require_peers {
-    () => {
-        require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
-    };
-}
-
 const PEERS: [(&str, &[Constant], usize); 2] = [
     ("mpich", mpich::CONSTANTS, size_of::<mpich::Status>()),
     ("openmpi", openmpi::CONSTANTS, size_of::<openmpi::Status>()),
@@ -115,7 +109,7 @@ fn a_binary_runs_on_convoy_against_its_rpath() {
 #[test]
 fn and_so_it_does_on_other_hosts_and_under_srun() {
     require_peers!();
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let text = r#"unset CONVOY_MCA_btl_tcp_if_include
         for peer in mpich openmpi; do peer_cc $peer "$REPOSITORY/tests/c/peers.c" -o $peer; done
         "$REPOSITORY/ci/test-cluster" --slurm bash -ec 'for peer in mpich openmpi; do
@@ -139,7 +133,7 @@ fn mpi_is_found_behind_another_library() {
 #[test]
 fn a_script_that_drops_the_auditor_is_told_that_it_is_not_on_convoy() {
     require_peers!();
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     for peer in ["mpich", "openmpi"] {
         let text = format!(
             "peer_cc {peer} $REPOSITORY/tests/c/peers.c -o program

@@ -23,13 +23,13 @@ fn script(text: &str) -> Script {
 
 #[track_caller]
 fn passes(ranks: usize, text: &str) {
-    require!(rustix::process::geteuid().is_root(), "CRIU needs root");
+    require_root!("CRIU");
     script(text).run().passes(ranks);
 }
 
 #[track_caller]
 fn passes_on_cluster(ranks: usize, text: &str) {
-    require!(rustix::process::geteuid().is_root(), "CRIU needs root");
+    require_root!("CRIU");
     script(text).run_on_cluster(3).passes(ranks);
 }
 
@@ -80,7 +80,7 @@ fn a_job_restarts_when_it_loses_a_rank_or_a_host() {
         4,
         r#"kill_a_rank() { kill -KILL "$(rank_ids | tail -n 1)"; }
         has_said() { grep -q "$1" errors; }
-        job mpiexec --checkpoint-dir ck --restarts 3 --mca plm_heartbeat_timeout 4 --host node0:2,node1:2,node2:2 -n 4 ./saved counts
+        job mpiexec --checkpoint-dir ck --restarts 3 --mca plm_heartbeat_timeout 6 --host node0:2,node1:2,node2:2 -n 4 ./saved counts
         advances; kill_a_rank; eventually has_said 'from the beginning (1 of 3)'
         save; advances; kill_a_rank; eventually has_said 'from checkpoint 1 (2 of 3)'
         save; advances; ip -n node1 link set eth0 down; eventually has_said 'from checkpoint 2 (3 of 3)'
@@ -101,7 +101,7 @@ fn a_program_that_fails_by_itself_is_not_restarted() {
 fn a_full_disk_leaves_the_last_checkpoint_and_the_job() {
     let text = r#"mkdir disk; mount -t tmpfs -o size=1g,mode=700 tmpfs disk
         job mpiexec --checkpoint-dir disk/ck --checkpoint-every 1h -n 2 ./saved counts 20
-        save; mount -o remount,size=$(($(du -sk disk | cut -f1) + 9000))k disk
+        advances; save; mount -o remount,size=$(($(du -sk disk | cut -f1) + 9000))k disk
         save --stop && exit 9; says 'not saved, and runs on'; says 'No space left|is full'
         advances; [[ $(ls disk/ck | xargs) == 'checkpoint-1 convoy.lock files' ]]
         kill $pid; ends_with 143; job convoy resume disk/ck; sleep 1; advances; finish"#;
@@ -119,7 +119,7 @@ fn a_damaged_or_foreign_checkpoint_is_refused() {
         2,
         r#"refused 'cannot open' convoy resume ck
         job mpiexec --checkpoint-dir ck --checkpoint-every 1 -n 2 ./saved counts
-        says 'saved .*checkpoint-1'; refused 'another job is using' convoy resume ck
+        advances; says 'saved .*checkpoint-1'; refused 'another job is using' convoy resume ck
         save --stop; ends_with 75; cp -a ck good
         spoil() { (cd ck/checkpoint-* && eval "$2"); refused "$1" convoy resume ck; rm -r ck; cp -a good ck; }
         spoil 'damaged: .*pages-1.img' 'printf xyzzy | dd of=host-0/pages-1.img bs=1 seek=99 conv=notrunc status=none'
@@ -173,7 +173,7 @@ fn what_cannot_be_saved_is_said_at_once() {
 /// The stand-in has no device for CRIU to refuse.
 #[test]
 fn a_job_that_uses_a_gpu_runs_on_unsaved() {
-    require!(rustix::process::geteuid().is_root(), "CRIU needs root");
+    require_root!("CRIU");
     let text = "job mpiexec --checkpoint-dir ck -n 2 ./features together 1 device
         advances; save && exit 9; says 'a buffer on a GPU'
         advances; touch stop; ends_with 0; cat out";

@@ -4,7 +4,7 @@ use crate::harness::Script;
 
 #[track_caller]
 fn passes(nodes: u32, ranks: usize, script: &str) {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     Script::new(script).program("jobs").run_on_cluster(nodes).passes(ranks);
 }
 
@@ -33,7 +33,7 @@ fn a_container_needs_no_flag() {
 
 #[test]
 fn slurm_runs_a_job_directly_and_through_mpiexec() {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let script = r#"unset CONVOY_MCA_btl_tcp_if_include
         "$REPOSITORY/ci/test-cluster" --slurm bash -ec '
             for launch in "srun --mpi=pmi2" "srun --mpi=pmix" mpiexec; do

@@ -36,7 +36,7 @@ fn rounding_is_the_same_on_every_rank_and_in_every_run() {
 
 #[test]
 fn a_receive_count_may_be_larger_than_what_is_sent_between_hosts() {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let script = "for hosts in node0:2,node1:2 node0:1,node1:3; do
         mpiexec -H $hosts --bind-to none ./collectives a_receive_count_may_be_larger_than_what_is_sent
     done";

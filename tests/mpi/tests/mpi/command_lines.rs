@@ -100,7 +100,7 @@ fn each_line_runs_and_does_what_it_says() {
 
 #[test]
 fn settings_for_another_stack_leave_convoy_its_network() {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let script = "for line in 'pml ucx --mca btl ^vader,tcp,openib,uct' 'btl ^openib,tcp' 'mtl psm2 --mca btl self'; do
             mpiexec -H node0:2,node1 --mca $line --mca btl_base_verbose 10 ./jobs exchange 3 2>&1 |
                 grep 'rank 0 uses' | cut -d' ' -f7-

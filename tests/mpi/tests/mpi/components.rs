@@ -18,7 +18,7 @@ fn sm_serves_any_number_of_communicators() {
 
 #[test]
 fn han_sends_at_most_a_third_of_the_network_bytes_of_a_flat_ring() {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let script = "mpiexec --host node0:4,node1:4,node2:4,node3:4 --map-by node --bind-to none \
         --timeout 120 --mca coll_tuned_allreduce_algorithm ring --mca coll_tuned_dynamic_rules_priority -1 \
         ./components han_spares_the_network";

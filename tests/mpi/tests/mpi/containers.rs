@@ -19,16 +19,10 @@ fn run(nodes: u32, text: &str) -> Outcome {
     script.file("apptainer", APPTAINER).program("jobs").run_on_cluster(nodes)
 }
 
-macro_rules! require_peers_and_root {
-    () => {
-        require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
-        require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
-    };
-}
-
 #[test]
 fn programs_run_on_their_own_libraries_over_each_protocol() {
-    require_peers_and_root!();
+    require_peers!();
+    require_root!("the test cluster");
     let text = r#"cc -Wall -Werror "$REPOSITORY/tests/c/pmi2_client.c" -o pmi2 -lpmi2
         for program in mpich pmi2 openmpi; do
             inside="apptainer exec image ./$program runs 4 2"
@@ -45,7 +39,8 @@ fn programs_run_on_their_own_libraries_over_each_protocol() {
 
 #[test]
 fn their_failures_end_the_job_and_name_the_cause() {
-    require_peers_and_root!();
+    require_peers!();
+    require_root!("the test cluster");
     let text = r#"for peer in mpich openmpi; do
             inside="apptainer exec image ./$peer"
             fails_with 7 'rank 1 on node0 aborted the job with status 7' mpiexec -n 2 $inside aborts
@@ -65,7 +60,7 @@ fn their_failures_end_the_job_and_name_the_cause() {
 
 #[test]
 fn another_user_cannot_join_through_the_pmix_port() {
-    require!(rustix::process::geteuid().is_root(), "changing user needs root");
+    require_root!("changing user");
     let text = r#"export CONVOY_PMIX_LIBRARY=absent
         call='exec 3<>/dev/tcp/127.0.0.1/${PMIX_SERVER_URI4##*:}; cat <&3; echo closed'
         mpiexec -n 1 setpriv --reuid 65534 bash -c "$call""#;
@@ -74,7 +69,7 @@ fn another_user_cannot_join_through_the_pmix_port() {
 
 #[test]
 fn ranks_on_convoy_share_memory_between_containers() {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let text = r#"mpiexec -H node0:2,node1:2 unshare --user --map-root-user --pid --fork --mount-proc --ipc --uts \
         sh -c 'hostname pod$PMI_RANK; mount -t tmpfs tmpfs /dev/shm; ./jobs two_ranks_on_each_host'"#;
     Script::new(text).program("jobs").run_on_cluster(2).passes(4);

@@ -4,7 +4,7 @@ use crate::harness::{Script, peers};
 
 #[test]
 fn the_classes_work_where_their_library_is() {
-    require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    require_peers!();
     let text = r#"compiler=c++ peer_cc mpich "$REPOSITORY/tests/c/classes.cpp" -lmpicxx -o program
         mpiexec -n 3 ./program"#;
     Script::new(peers::prelude() + text).run().passes(3);
@@ -12,7 +12,7 @@ fn the_classes_work_where_their_library_is() {
 
 #[test]
 fn a_binary_that_uses_no_class_needs_no_such_library() {
-    require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    require_peers!();
     let text = r#"mpicc --abi mpich -c "$REPOSITORY/tests/c/jobs.c"
         for name in libmpicxx.so.12 libmpichcxx.so.12; do
             cc -shared -xc /dev/null -Wl,-soname,$name -o $name

@@ -159,7 +159,7 @@ fn checks_and_profiles_cover_spawned_jobs() {
 
 #[track_caller]
 fn on_cluster(nodes: u32, text: &str, expected: &str) {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     script(text).run_on_cluster(nodes).prints(expected);
 }
 
@@ -193,7 +193,7 @@ fn jobs_are_spawned_onto_other_hosts() {
 
 #[test]
 fn ranks_that_slurm_started_can_spawn() {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let text = r#"unset CONVOY_MCA_btl_tcp_if_include
         "$REPOSITORY/ci/test-cluster" --slurm bash -ec '
             for launch in "srun --mpi=pmi2" "srun --mpi=pmix" mpiexec; do

@@ -17,14 +17,10 @@ fn script(text: &str) -> Script {
     Script::new(text).program("encryption")
 }
 
-fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
-}
-
 /// The second link gives long messages a further lane.
 #[test]
 fn no_marker_shows_in_a_capture() {
-    require!(is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let text = r#"add_link 1
         jobs() {
             run() { mpiexec --mca mpi_encrypt $encrypt "$@"; }
@@ -41,7 +37,7 @@ fn no_marker_shows_in_a_capture() {
 
 #[test]
 fn no_marker_shows_under_srun() {
-    require!(is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let steps = r#"job() { CONVOY_MCA_mpi_encrypt=$1 srun -Q --mpi=$2 -N2 ./encryption within_a_job; }
         markers job 0 pmi2; markers job 1 pmi2; markers job 1 pmix"#;
     let text = r#"unset CONVOY_MCA_btl_tcp_if_include
@@ -54,7 +50,7 @@ fn no_marker_shows_under_srun() {
 
 #[test]
 fn a_job_outlasts_resets_and_a_silent_link() {
-    require!(is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let text = r#"source "$REPOSITORY/ci/links.sh"; add_link 1; add_link 2
         mpiexec --host node0,node1 --mca mpi_encrypt 1 --mca btl_tcp_if_include eth1,eth2 ./links traffic 2>errors &
         carries eth2
@@ -68,7 +64,7 @@ fn a_job_outlasts_resets_and_a_silent_link() {
 /// The firewall overwrites one word in one long packet of a hundred, and mends the checksum.
 #[test]
 fn a_network_that_alters_packets_costs_one_warning() {
-    require!(is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let text = r#"source "$REPOSITORY/ci/links.sh"; add_link 1
         nft 'add table ip damage; add chain ip damage out { type filter hook output priority 0; }
             add rule ip damage out oifname eth1 meta length > 2000 numgen inc mod 100 == 0 @th,8000,32 set 0'

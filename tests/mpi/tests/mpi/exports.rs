@@ -4,7 +4,7 @@ use crate::harness::{Script, peers};
 
 #[test]
 fn every_symbol_that_we_lack_has_a_reason() {
-    require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    require_peers!();
     require!(crate::fortran::has_fortran(), "{}", crate::fortran::NO_FORTRAN);
     let script = r#"compare=$REPOSITORY/tests/binaries/compare-exports
         "$compare" mpich "$PREFIX/lib/libmpi.so.12" "$PEERS"/mpich/lib/libmpi{,fort}.so.12

@@ -10,7 +10,7 @@ const PRELUDE: &str = r#"export MPIEXEC_TIMEOUT=200
 
 macro_rules! on_cluster {
     ($script:expr) => {{
-        require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+        require_root!("the test cluster");
         Script::new(format!("{PRELUDE}\n{}", $script)).program("faults").run_on_cluster(2)
     }};
 }

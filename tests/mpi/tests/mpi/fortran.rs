@@ -136,7 +136,7 @@ fn what_both_peers_offer_builds_with_mpifort() {
 #[test]
 fn a_binary_finds_the_code_of_a_peers_module() {
     require!(has_fortran(), "{NO_FORTRAN}");
-    require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    require_peers!();
     // Only a newer gfortran reads this MPICH's module, so `ci/libraries` tries Debian's.
     let text = "compiler=gfortran
         peer_cc openmpi -DMODULE $SOURCES/removed.F90 -lmpi_usempi_ignore_tkr -lmpi_mpifh -o openmpi
@@ -147,7 +147,7 @@ fn a_binary_finds_the_code_of_a_peers_module() {
 #[test]
 fn a_binary_built_with_a_peers_mpi_f08_runs_on_convoy() {
     require!(has_fortran(), "{NO_FORTRAN}");
-    require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    require_peers!();
     // Only a newer gfortran reads this MPICH's module, so `ci/toolchains` tries that.
     let text = "compiler=gfortran
         for kind in '-fPIC -pie' '-fno-pic -no-pie'; do
@@ -169,7 +169,7 @@ fn the_modules_catch_a_wrong_argument() {
 #[test]
 fn a_binary_built_with_a_peers_header_runs_on_convoy() {
     require!(has_fortran(), "{NO_FORTRAN}");
-    require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    require_peers!();
     let script = "compiler=gfortran
         for pair in mpich:mpifort openmpi:mpi_mpifh; do
             peer_cc ${pair%:*} -fallow-argument-mismatch $REPOSITORY/tests/fortran/header.f -l${pair#*:} -o program
@@ -181,7 +181,7 @@ fn a_binary_built_with_a_peers_header_runs_on_convoy() {
 #[test]
 fn a_peers_module_has_other_names_for_the_routines_that_take_a_c_pointer() {
     require!(has_fortran(), "{NO_FORTRAN}");
-    require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    require_peers!();
     let script = "compiler=gfortran
         peer_cc openmpi -I$PEERS/openmpi/lib $REPOSITORY/tests/fortran/c_pointer.f90 -lmpi_mpifh -o program
         nm -D program | grep -c _cptr_

@@ -93,7 +93,7 @@ fn every_call_with_nothing_cached() {
 fn every_call_between_hosts() {
     let hosts = "--host node0:2,node1:2 --bind-to none -x GPU_VENDOR";
     let text = format!("mpiexec {hosts} ${{LD_LIBRARY_PATH+-x LD_LIBRARY_PATH}} {EVERY_CALL}");
-    require!(rustix::process::geteuid().is_root(), "a test cluster needs root");
+    require_root!("the test cluster");
     script(&drivers()[0], &text).run_on_cluster(2).passes(4);
 }
 
@@ -258,7 +258,7 @@ fn mpiexec_shares_out_the_gpus_that_are_visible() {
 
 #[test]
 fn a_rank_gets_the_gpu_that_is_near_its_core() {
-    require!(rustix::process::geteuid().is_root(), "changing sysfs needs root");
+    require_root!("changing sysfs");
     require!(std::thread::available_parallelism().unwrap().get() > 1, "it needs two CPUs");
     let text = r#"cpus=($(mpiexec -l -n 2 --bind-to hwthread awk '/^Cpus_allowed_list/ { print $2 }' /proc/self/status |
             sort | cut -d ' ' -f 2))

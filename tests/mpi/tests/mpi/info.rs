@@ -114,7 +114,7 @@ fn scripts_get_convoys_answers_from_the_peers_commands() {
 
 #[test]
 fn the_transport_of_each_pair_of_hosts_is_reported() {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let script =
         "mpiexec --report-transports --host node0:2,node1:2 --bind-to none ./jobs exchange 4";
     Script::new(script).program("jobs").run_on_cluster(2).ends(

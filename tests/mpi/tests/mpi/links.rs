@@ -17,7 +17,7 @@ const PRELUDE: &str = r#"source "$REPOSITORY/ci/links.sh"; add_link 1; add_link 
 
 #[track_caller]
 fn passes(script: &str) {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     Script::new(format!("{PRELUDE}{script}")).program("links").run_on_cluster(2).passes(2);
 }
 

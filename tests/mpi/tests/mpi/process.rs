@@ -75,7 +75,7 @@ fn a_rank_maps_only_the_rings_that_it_uses() {
 
 #[test]
 fn a_shared_window_works_among_ranks_that_cannot_see_each_other() {
-    require!(rustix::process::geteuid().is_root(), "dropping capabilities needs root");
+    require_root!("dropping capabilities");
     let text = "case='./process a_shared_window_needs_no_tracing'
         setpriv --bounding-set -all --inh-caps -all mpiexec -n 2 $case
         mpiexec -n 2 unshare --user --map-root-user --pid --fork --mount-proc $case";

@@ -85,7 +85,7 @@ fn on_two_hosts(launch: &str, cases: &str) {
 
 #[test]
 fn ranks_start_apart_on_two_hosts_and_under_srun() {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     on_two_hosts("mpiexec --host node0:2,node1:2", APART);
     on_two_hosts("srun -O -N2 --mpi=pmi2", APART);
     on_two_hosts("srun -O -N2 --mpi=pmix", APART);
@@ -93,7 +93,7 @@ fn ranks_start_apart_on_two_hosts_and_under_srun() {
 
 #[test]
 fn ranks_start_apart_under_the_launchers_of_mpich_and_open_mpi() {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let launchers = "ls $PEERS/mpich/bin/mpiexec.hydra $PEERS/openmpi/bin/mpirun &>/dev/null && echo found; true";
     let found = Script::new(peers::prelude() + launchers).run();
     require!(!found.output().is_empty(), "run `bench/peers mpich openmpi` first");

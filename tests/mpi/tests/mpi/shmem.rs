@@ -34,7 +34,7 @@ macro_rules! access_cases {
 
 /// The PEs are dealt out in turn, so those of a host have no consecutive numbers.
 fn pass_on_two_hosts(program: &'static str, cases: &[&str]) {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let launch = "oshrun --host node0:2,node1:2 --map-by node --bind-to none \
         --mca mpi_yield_when_idle 1";
     let script = String::from_iter(cases.iter().map(|it| format!("{launch} ./{program} {it}\n")));

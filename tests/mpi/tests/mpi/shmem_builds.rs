@@ -83,7 +83,7 @@ fn every_declared_routine_is_exported_under_both_names() {
 /// The one routine that is missing is an extension of Open MPI's own.
 #[test]
 fn the_routines_of_open_mpis_headers_are_exported() {
-    require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    require_peers!();
     let text = r#"export LC_ALL=C
         exported() { nm -D --defined-only -j "$1" | sort; }
         cat "$PEERS"/openmpi/include/{shmem,pshmem,shmemx,pshmemx,shmem-compat}.h | grep -oE '\w+' | sort -u |
@@ -94,7 +94,7 @@ fn the_routines_of_open_mpis_headers_are_exported() {
 
 #[test]
 fn a_binary_from_open_mpis_oshcc_runs_unchanged() {
-    require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
+    require_peers!();
     let text = r#"for name in access teams mixed; do
             OSHMEM_CC=cc "$PEERS/openmpi/bin/oshcc" -w "$REPOSITORY/tests/c/shmem_$name.c" -Wl,-z,now -o $name
         done

@@ -14,10 +14,6 @@ fn script(text: &str) -> Script {
     Script::new(format!("{PRELUDE}{text}")).program("stacks")
 }
 
-fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
-}
-
 #[test]
 fn ranks_with_one_stack_are_merged_and_then_go_on() {
     let text = r#"for wrapper in '' 'timeout 100' --get-stack-traces; do
@@ -34,7 +30,7 @@ fn ranks_with_one_stack_are_merged_and_then_go_on() {
 
 #[test]
 fn each_thread_in_the_program_is_shown_on_every_host() {
-    require!(is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let text = r#"mpiexec -H node0,node1:2 --mca mpi_async_progress 1 ./stacks a_thread_computes & job=$!
         eventually stacks_have "ranks 1-2: $(at allreduce)"; eventually stacks_have "ranks 0-2: $(at spin) in spin"
         shows '^      pids [0-9]+ on node0; [-0-9,]+ on node1$'
@@ -101,7 +97,7 @@ fn a_watched_rank_still_stops_continues_and_takes_signals() {
 
 #[test]
 fn root_can_ask_about_any_job() {
-    require!(is_root(), "changing user needs root");
+    require_root!("changing user");
     let text = r#"copy=$(mktemp -d); trap 'rm -r "$copy"' EXIT; chmod 755 "$copy"; cp "$PREFIX/bin/convoy" "$copy"; cd "$copy"
         HOME=/ setpriv --reuid 65534 ./convoy run -n 2 sleep 100 2>said & job=$!
         eventually stacks_have 'ranks 0-1: in .*sleep'; convoy ps >report; shows "^ *$job +2 .*sleep 100"
@@ -111,7 +107,8 @@ fn root_can_ask_about_any_job() {
 
 #[test]
 fn a_debugger_reads_the_mpir_table_while_the_ranks_are_held() {
-    require!(is_root() && is_installed("gdb"), "this needs root and gdb");
+    require_root!("this");
+    require!(is_installed("gdb"), "this needs gdb");
     let commands = r#"set language c
         starti
         set MPIR_being_debugged = 1
@@ -150,7 +147,8 @@ fn one_rank_runs_under_gdb_and_the_others_wait() {
 
 #[test]
 fn the_terminal_and_ctrl_c_reach_gdb_on_another_host() {
-    require!(is_root() && is_installed("gdb"), "this needs root and gdb");
+    require_root!("this");
+    require!(is_installed("gdb"), "this needs gdb");
     let text = r#"type_after() { eventually grep -q -- "$1" report; printf "$2"; }; touch report
         has_started() { convoy why 2>&1 | grep -q 'rank 0.*in MPI_Allreduce'; }
         {

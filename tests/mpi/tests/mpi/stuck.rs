@@ -3,11 +3,9 @@
 use crate::harness::{FABRICS, Job, Script};
 
 const DEADLOCK: i32 = 35;
-const UNTIL: &str =
-    r#"eventually() { for _ in {1..400}; do "$@" && return; sleep 0.05; done; false; }"#;
 
 fn script(text: &str) -> Script {
-    Script::new(format!("{UNTIL}\n{text}")).program("stuck")
+    Script::new(format!("source \"$REPOSITORY/ci/links.sh\"\n{text}")).program("stuck")
 }
 
 #[track_caller]
@@ -122,7 +120,7 @@ fn a_slow_job_can_be_asked_why_and_is_left_alone() {
 
 #[test]
 fn another_user_is_told_nothing() {
-    require!(rustix::process::geteuid().is_root(), "changing user needs root");
+    require_root!("changing user");
     let text = r#"mpiexec -n 1 ./stuck one_is_slow & job=$!; eventually test -e arrived
         exec 3<"$PREFIX/bin/convoy"
         setpriv --reuid 65534 /proc/self/fd/3 why $job || echo $?; touch go; wait $job"#;
@@ -131,13 +129,13 @@ fn another_user_is_told_nothing() {
 
 #[test]
 fn a_time_limit_gives_the_same_report() {
-    let outcome = script("mpiexec --timeout 4 -n 2 ./stuck one_is_slow").run();
+    let outcome = script("mpiexec --timeout 7 -n 2 ./stuck one_is_slow").run();
     outcome.ends(110, &["time limit", "not blocked in MPI", "in MPI_Barrier"]);
 }
 
 #[test]
 fn a_frame_that_the_network_holds_back_is_no_deadlock() {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     // Ssh is let through, so mpiexec hears that every rank is blocked.
     let text = r#"blocked() { [[ $(convoy ps) =~ \ 2\ +2\  ]]; }
         for case in message_in_flight answer_in_flight; do

@@ -77,7 +77,7 @@ fn without_the_option_a_death_ends_the_job() {
 
 #[test]
 fn a_job_outlives_a_host_that_falls_silent() {
-    require!(rustix::process::geteuid().is_root(), "the test cluster needs root");
+    require_root!("the test cluster");
     let text = r#"source "$REPOSITORY/ci/links.sh"
         mpiexec --with-ft ulfm --mca plm_heartbeat_timeout 5 --host node0:2,node1:2,node2:2 ./ulfm a_rank_ends later &
         eventually test -e running; ip -n node1 link set eth0 down; wait $!"#;

@@ -7,7 +7,6 @@ cases! { "window_waits":
     pollers_starve_nobody_of_a_lock on 6,
     a_reader_is_not_kept_behind_a_writer_for_ever on 4,
     readers_and_writers_exclude_each_other_in_two_threads on 4,
-    no_access_waits_for_its_target on 2,
     an_origin_outside_mpi_holds_up_no_other on 3,
     an_epochs_memory_is_bounded_at_both_ends on 2,
 }
@@ -16,6 +15,23 @@ cases! { "window_hints":
     a_window_keeps_allowed_hints_and_ignores_others on 2,
     allocated_memory_has_the_alignment_that_each_rank_asks_for on 3,
     a_shared_window_has_gaps_only_if_every_rank_allows_them on 3,
+}
+
+/// A job in which a rank that is outside MPI answers no access.
+fn unattended(case: &str) -> Job {
+    Job::new("window_waits", case).mca("mpi_window_thread", "0")
+}
+
+#[test]
+fn no_access_waits_for_its_target() {
+    unattended("no_access_waits_for_its_target").passes_on_each_fabric();
+}
+
+#[test]
+fn waits_and_memory_are_bounded_without_the_thread_for_windows() {
+    unattended("a_rank_that_polls_a_window_serves_others").passes_on_each_fabric();
+    unattended("an_origin_outside_mpi_holds_up_no_other").ranks(3).passes_on_each_fabric();
+    unattended("an_epochs_memory_is_bounded_at_both_ends").passes_on_each_fabric();
 }
 
 #[test]
@@ -37,7 +53,7 @@ fn an_epoch_at_a_ranks_own_memory_is_bounded() {
 /// The target then cannot fetch a long request's body by itself.
 #[test]
 fn an_origin_holds_up_no_other_without_single_copy() {
-    let job = Job::new("window_waits", "an_origin_outside_mpi_holds_up_no_other").ranks(3);
+    let job = unattended("an_origin_outside_mpi_holds_up_no_other").ranks(3);
     job.mca("btl_sm_single_copy_mechanism", "none").mca("btl_sm_eager_limit", "4k").passes();
 }
 

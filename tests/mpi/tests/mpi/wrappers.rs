@@ -3,12 +3,6 @@
 use crate::fortran::{NO_FORTRAN, has_fortran};
 use crate::harness::{Script, peers};
 
-macro_rules! require_peers {
-    () => {
-        require!(peers::missing().is_none(), "{}", peers::missing().unwrap());
-    };
-}
-
 fn script(text: &str) -> Script {
     Script::new(peers::prelude() + text)
 }

@@ -37,3 +37,17 @@ macro_rules! require {
         }
     };
 }
+
+/// Leaves a test unless this process is root. The argument says what needs that.
+macro_rules! require_root {
+    ($what:literal) => {
+        require!(rustix::process::geteuid().is_root(), "{} needs root", $what)
+    };
+}
+
+macro_rules! require_peers {
+    () => {
+        let missing = crate::harness::peers::missing();
+        require!(missing.is_none(), "{}", missing.unwrap());
+    };
+}
