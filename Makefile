@@ -5,6 +5,7 @@
 # make test      runs the project's own tests
 # make test-verbs   tests the InfiniBand and RoCE plugin in emulated guests
 # make test-ofi     tests the libfabric plugin on each provider that needs no adapter
+# make test-nfs     tests MPI-IO on an NFS export between emulated guests
 # make test-gpu     tests GPU buffers, on this host's GPU or else on a stand-in
 # make test-arm     builds for aarch64, and tests that under emulation
 # make test-packages   installs Convoy in each way that users do, and runs a job with each
@@ -40,7 +41,7 @@ FORTRAN ?= yes
 COMMANDS := mpiexec mpirun mpicc mpicxx mpic++ mpifort mpif90 mpif77 ompi_info mpichversion \
 	oshcc oshcxx oshc++ oshrun
 
-.PHONY: all demo install dist test test-verbs test-ofi test-gpu test-arm test-packages lint conformance check-model bench clean
+.PHONY: all demo install dist test test-verbs test-ofi test-nfs test-gpu test-arm test-packages lint conformance check-model bench clean
 
 all:
 	$(CARGO_BUILD) -p convoy-cli --bin convoy $(ABIS:%=-p convoy-c-%) -p convoy-shmem --lib \
@@ -87,16 +88,15 @@ test:
 	ci/install-packages $(PLUGIN_PACKAGES) gfortran $(WRAPPER_PACKAGES)
 	$(MAKE) all
 	CONVOY_PREFIX=$(TREE) ci/test
-	CONVOY_PREFIX=$(TREE) ci/conformance --gpu --quick --fabric sm
-	CONVOY_PREFIX=$(TREE) ci/test-verbs
-	CONVOY_PREFIX=$(TREE) ci/test-ofi
-	CONVOY_PREFIX=$(TREE) ci/test-nfs version_4 loss_without_the_driver
 
 test-verbs: all
 	CONVOY_PREFIX=$(TREE) ci/test-verbs $(ARGS)
 
 test-ofi: all
 	CONVOY_PREFIX=$(TREE) ci/test-ofi
+
+test-nfs: all
+	CONVOY_PREFIX=$(TREE) ci/test-nfs $(ARGS)
 
 test-gpu: all
 	CONVOY_PREFIX=$(TREE) $(CARGO) test --locked -p convoy-mpi-tests --test mpi gpu::
