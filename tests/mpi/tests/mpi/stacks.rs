@@ -16,10 +16,12 @@ fn script(text: &str) -> Script {
 
 #[test]
 fn ranks_with_one_stack_are_merged_and_then_go_on() {
-    let text = r#"for wrapper in '' 'timeout 100' --get-stack-traces; do
+    let text = r#"has_both() {
+            stacks_have "ranks 0-3: $(at allreduce) in MPI_Allreduce" && grep -q "rank 4: $(at read) in .*read" report
+        }
+        for wrapper in '' 'timeout 100' --get-stack-traces; do
             mpiexec -n 5 $wrapper ./stacks one_reads & job=$!
-            eventually stacks_have "ranks 0-3: $(at allreduce) in MPI_Allreduce"
-            eventually stacks_have "rank 4: $(at read) in .*read"
+            eventually has_both
             shows "^      solve at $(at allreduce)$"; shows "^      main at check.h"
             pid=$(sed -n "/^stacks:/,\$ s/^      pid \([0-9]*\) on $(uname -n)$/\1/p" report)
             grep -qz '^CONVOY_RANK=4$' /proc/$pid/environ; [[ $(</proc/$pid/comm) == stacks ]]
