@@ -1,6 +1,11 @@
 //! Detects that the other end of a link between launcher processes has gone silent.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
+
+use super::Node;
+use super::outbox::encode_frame;
+use crate::protocol::DownMessage;
 
 const PERIOD: Duration = Duration::from_secs(2);
 
@@ -37,5 +42,24 @@ impl Heartbeat {
 
     pub fn has_timed_out(&self) -> bool {
         self.silence > self.limit
+    }
+}
+
+impl Node {
+    /// Does work that may wait long for a file system, and meanwhile keeps the agents from taking
+    /// this process for lost.
+    pub fn while_beating<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> T {
+        let (working, ended) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            let worker = scope.spawn(move || {
+                let _working = working;
+                work()
+            });
+            while ended.recv_timeout(PERIOD / 2) == Err(RecvTimeoutError::Timeout) {
+                let heartbeat = encode_frame(&DownMessage::Heartbeat);
+                self.links.iter_mut().for_each(|link| link.send(heartbeat.clone()));
+            }
+            worker.join().expect("the work does not panic")
+        })
     }
 }

@@ -14,6 +14,7 @@ use super::{Savable, SavedJob};
 use crate::Result;
 use crate::head::Head;
 use crate::head::input::StdinForwarder;
+use crate::node::Node;
 use crate::node::channel::Channel;
 use crate::node::outbox::encode_frame;
 use crate::protocol::{Checksum, DownMessage, Host, HostId, Launch, RankEvent, SaveReport};
@@ -230,7 +231,7 @@ impl Saver {
     }
 
     /// Makes the checkpoint whole, removes the one before it, and describes it.
-    fn commit(&mut self, attempt: Attempt, input: &StdinForwarder) -> Result<String> {
+    fn commit(&mut self, attempt: Attempt, input: &StdinForwarder, node: &mut Node) -> Result<String> {
         let (megabytes, Savable { store, policy, job, latest }) =
             (attempt.megabytes(), &mut self.savable);
         let job = job.as_mut().expect("the ranks have been launched");
@@ -240,12 +241,12 @@ impl Saver {
             std::mem::replace(&mut job.input, position),
         );
         job.policy = *policy;
-        let committed = store.commit(job);
+        let committed = node.while_beating(|| store.commit(job));
         let number = committed.inspect_err(|_| (job.indices, job.input) = earlier)?;
         self.saved_input_bytes = input.forwarded_bytes;
         let (folder, seconds) = (store.folder(number), attempt.began.elapsed().as_secs_f64());
         if let Some(before) = latest.replace(number) {
-            store.remove(before);
+            node.while_beating(|| store.remove(before));
         }
         Ok(format!("saved {} ({megabytes} MB in {seconds:.1} s)", folder.display()))
     }
@@ -286,7 +287,7 @@ impl Head {
             }
             return saver.tell(&SaveNews::Progress(progress.into()));
         } else {
-            saver.savable.store.begin()
+            self.node.while_beating(|| saver.savable.store.begin())
         };
         let folder = match folder {
             Ok(folder) => folder,
@@ -367,7 +368,8 @@ impl Head {
     }
 
     fn end_attempt(&mut self, saver: &mut Saver, mut attempt: Attempt) {
-        match attempt.error.take().map_or_else(|| saver.commit(attempt, &self.input), Err) {
+        let error = attempt.error.take();
+        match error.map_or_else(|| saver.commit(attempt, &self.input, &mut self.node), Err) {
             Ok(saved) if saver.stops() => {
                 let directory = quote(saver.savable.store.directory.as_os_str());
                 let directory = directory.display();
@@ -385,7 +387,7 @@ impl Head {
             }
             Err(reason) => {
                 self.node.handle_down(DownMessage::ContinueRanks);
-                saver.savable.store.discard_partial();
+                self.node.while_beating(|| saver.savable.store.discard_partial());
                 self.give_up(saver, &reason);
             }
         }

@@ -1,6 +1,6 @@
 //! Jobs that are saved by the real CRIU, and resumed.
 
-use crate::harness::{Script, criu};
+use crate::harness::{Script, criu, is_installed};
 
 /// `job` starts a command in the background. `advances` waits for 20 more rounds of the case `counts`,
 /// and `finish` ends it and checks that the file `rounds` has each round once.
@@ -85,6 +85,18 @@ fn a_job_restarts_when_it_loses_a_rank_or_a_host() {
         save; advances; kill_a_rank; eventually has_said 'from checkpoint 1 (2 of 3)'
         save; advances; ip -n node1 link set eth0 down; eventually has_said 'from checkpoint 2 (3 of 3)'
         save; ssh node2 grep -q @convoy-kept /proc/net/unix; advances; finish"#,
+    );
+}
+
+#[test]
+fn a_slow_file_system_at_mpiexec_loses_no_host() {
+    require!(is_installed("strace"), "this needs strace");
+    passes_on_cluster(
+        2,
+        r#"job mpiexec --checkpoint-dir ck --mca plm_heartbeat_timeout 6 --host node1,node2 ./saved counts
+        advances; strace -f -p $pid -o calls -e trace=/^rename -e inject=/^rename:delay_enter=11s:when=1 2>attached &
+        tracer=$!; eventually grep -qs attached attached
+        save; kill $tracer; grep -q DELAYED calls; advances; finish"#,
     );
 }
 
