@@ -88,11 +88,17 @@ pub unsafe fn copy_by_string_instruction(from: *const u8, to: *mut u8, len: usiz
 unsafe fn copy_long<const NON_TEMPORAL: bool>(from: *const u8, to: *mut u8, len: usize) {
     /// The lengths of the fragments in which BTLs move long messages.
     const FRAGMENT_LENGTHS: Range<usize> = 2 << 10..256 << 10;
+    /// Below this length, the string instruction takes too long to start.
+    const MIN_STRING_LEN: usize = 8 << 10;
     if len >= FRAGMENT_LENGTHS.start
         && (NON_TEMPORAL || len < FRAGMENT_LENGTHS.end)
         && from.addr().abs_diff(to.addr()) >= len
         && vectors::are_available()
     {
+        if !NON_TEMPORAL && len >= MIN_STRING_LEN && vectors::is_string_instruction_faster() {
+            // SAFETY: the ranges do not overlap.
+            return unsafe { copy_by_string_instruction(from, to, len) };
+        }
         // SAFETY: the processor has the vectors, and the ranges do not overlap and are long enough.
         return unsafe { copy_forwards::<NON_TEMPORAL>(from, to, len) };
     }
@@ -132,11 +138,24 @@ unsafe fn copy_forwards<const NON_TEMPORAL: bool>(from: *const u8, to: *mut u8, 
 
 #[cfg(target_arch = "x86_64")]
 mod vectors {
-    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
+    use std::arch::x86_64::{__cpuid, __m256i, _mm_sfence, _mm256_stream_si256};
+    use std::sync::LazyLock;
 
     #[inline(always)]
     pub fn are_available() -> bool {
         is_x86_feature_detected!("avx2")
+    }
+
+    /// Whether the string instruction beats these vectors. It is known to from AMD's Zen 5 on.
+    pub fn is_string_instruction_faster() -> bool {
+        const ZEN_5: u32 = 0x1a;
+        static FAMILY: LazyLock<u32> = LazyLock::new(|| {
+            #[allow(unused_unsafe, reason = "Rust 1.89 needs it")]
+            // SAFETY: every such processor has this leaf.
+            let signature = unsafe { __cpuid(1) }.eax;
+            (signature >> 8 & 0xf) + (signature >> 20 & 0xff)
+        });
+        *FAMILY >= ZEN_5
     }
 
     /// # Safety
@@ -169,6 +188,10 @@ mod vectors {
 mod vectors {
     pub fn are_available() -> bool {
         cfg!(target_arch = "aarch64")
+    }
+
+    pub fn is_string_instruction_faster() -> bool {
+        false
     }
 
     /// # Safety
@@ -206,9 +229,9 @@ mod tests {
     #[test]
     fn every_length_and_alignment_is_copied_exactly_even_onto_itself() {
         let mut random = fastrand::Rng::with_seed(1);
-        let memory: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(10_000).collect();
-        for len in (0..40).chain(2040..2200) {
-            let (from, to) = (random.usize(..7000), random.usize(..7000));
+        let memory: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(40_000).collect();
+        for len in (0..40).chain(2040..2200).chain(8180..8300) {
+            let (from, to) = (random.usize(..3 * len + 99), random.usize(..3 * len + 99));
             let (mut copied, mut expected) = (memory.clone(), memory.clone());
             expected.copy_within(from..from + len, to);
             let base = copied.as_mut_ptr();
