@@ -231,7 +231,12 @@ impl Saver {
     }
 
     /// Makes the checkpoint whole, removes the one before it, and describes it.
-    fn commit(&mut self, attempt: Attempt, input: &StdinForwarder, node: &mut Node) -> Result<String> {
+    fn commit(
+        &mut self,
+        attempt: Attempt,
+        input: &StdinForwarder,
+        node: &mut Node,
+    ) -> Result<String> {
         let (megabytes, Savable { store, policy, job, latest }) =
             (attempt.megabytes(), &mut self.savable);
         let job = job.as_mut().expect("the ranks have been launched");
