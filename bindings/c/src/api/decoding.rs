@@ -170,7 +170,7 @@ fn store_contents(
     );
     store_all(&integers, &contents.integers, "integers", |it| Ok(encode_integer(it)))?;
     store_all(&addresses, &contents.addresses, "addresses", |&it| Ok(it))?;
-    store_all(&datatypes, &contents.datatypes, "datatypes", |child| {
+    store_all(&datatypes, contents.datatypes, "datatypes", |child| {
         Datatype::add_user_reference(datatype.mpi(), child)
     })
 }
