@@ -172,7 +172,7 @@ mod tests {
             let mut text = Vec::new();
             sender.send(&number.to_le_bytes(), &mut outbox);
             outbox.flush(&near).unwrap();
-            receiver.receive(&far, &mut outbox, |bytes| text.extend(bytes)).unwrap();
+            receiver.receive(&far, &mut outbox, |bytes| text.extend_from_slice(bytes)).unwrap();
             assert_eq!(text, number.to_le_bytes());
         }
     }
