@@ -11,8 +11,8 @@ static int is_told_to_stop(MPI_Comm comm) {
 
 /* Rank 0 counts the rounds on standard output and in the file `rounds`, until the file `stop` exists.
  * The argument is how many MB each rank holds meanwhile. */
-CASE(counts) {
-    int count = 250000 * (arguments[0] ? atoi(arguments[0]) : 1), steps = getenv("MESSAGES") ? MESSAGE_STEPS : LENGTH(STEPS);
+static void count_rounds(int steps) {
+    int count = 250000 * (arguments[0] ? atoi(arguments[0]) : 1);
     int *held = ascending(count, rank), *late = zeroed(LONGEST, sizeof(int));
     FILE *rounds = rank == 0 ? fopen("rounds", "w") : NULL;
     MPI_Request requests[2];
@@ -33,6 +33,12 @@ CASE(counts) {
     SUCCEEDS(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
     CHECK_ASCENDING(held, count, rank);
 }
+
+CASE(counts) { count_rounds(getenv("MESSAGES") ? MESSAGE_STEPS : LENGTH(STEPS)); }
+
+/* For a job that runs on past the checkpoint that it resumes from. The last step overwrites its file,
+ * and a resume does not undo that. */
+CASE(counts_and_overwrites_nothing) { count_rounds(LENGTH(STEPS) - 1); }
 
 static void *wait_in_barrier(void *comm) {
     SUCCEEDS(MPI_Barrier(*(MPI_Comm *)comm));

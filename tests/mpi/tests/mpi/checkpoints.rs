@@ -55,7 +55,7 @@ fn a_killed_job_resumes_on_other_hosts_and_on_fewer() {
     passes_on_cluster(
         4,
         r#"has_ended() { ! grep -q @convoy-kept /proc/[0-9]*/net/unix 2>/dev/null; }
-        job mpiexec --checkpoint-dir ck --host node0:2,node1:2 ./saved counts
+        job mpiexec --checkpoint-dir ck --host node0:2,node1:2 ./saved counts_and_overwrites_nothing
         for hosts in '' '--host node2,node0' '--host node1'; do
             advances; save; advances; kill -KILL $pid; ends_with 137 2>/dev/null; eventually has_ended
             job convoy resume ck $hosts; save
@@ -80,7 +80,8 @@ fn a_job_restarts_when_it_loses_a_rank_or_a_host() {
         4,
         r#"kill_a_rank() { kill -KILL "$(rank_ids | tail -n 1)"; }
         has_said() { grep -q "$1" errors; }
-        job mpiexec --checkpoint-dir ck --restarts 3 --mca plm_heartbeat_timeout 6 --host node0:2,node1:2,node2:2 -n 4 ./saved counts
+        job mpiexec --checkpoint-dir ck --restarts 3 --mca plm_heartbeat_timeout 6 --host node0:2,node1:2,node2:2 -n 4 \
+            ./saved counts_and_overwrites_nothing
         advances; kill_a_rank; eventually has_said 'from the beginning (1 of 3)'
         save; advances; kill_a_rank; eventually has_said 'from checkpoint 1 (2 of 3)'
         save; advances; ip -n node1 link set eth0 down; eventually has_said 'from checkpoint 2 (3 of 3)'
@@ -112,7 +113,7 @@ fn a_program_that_fails_by_itself_is_not_restarted() {
 #[test]
 fn a_full_disk_leaves_the_last_checkpoint_and_the_job() {
     let text = r#"mkdir disk; mount -t tmpfs -o size=1g,mode=700 tmpfs disk
-        job mpiexec --checkpoint-dir disk/ck --checkpoint-every 1h -n 2 ./saved counts 20
+        job mpiexec --checkpoint-dir disk/ck --checkpoint-every 1h -n 2 ./saved counts_and_overwrites_nothing 20
         advances; save; mount -o remount,size=$(($(du -sk disk | cut -f1) + 9000))k disk
         save --stop && exit 9; says 'not saved, and runs on'; says 'No space left|is full'
         advances; [[ $(ls disk/ck | xargs) == 'checkpoint-1 convoy.lock files' ]]
