@@ -1,11 +1,10 @@
 /* The consistency rules of MPI-IO (MPI 5.0, "File Consistency"), on the file system of the current
  * directory. `ci/test-nfs` runs them between hosts. No block ends on a page's boundary, and each rank
  * reads a file before others change it, so that a client's cache has stale bytes to give. */
-#include "check.h"
+#include "opening.h"
 #include <fcntl.h>
 
 enum { BLOCK = 1000, BLOCKS_A_RANK = 6, ROUNDS = 3, MOST = 64 << 10 };
-enum { NEW = MPI_MODE_CREATE | MPI_MODE_RDWR };
 #define TOTAL (BLOCK * BLOCKS_A_RANK * size)
 
 static unsigned char expected(int offset, int round) { return 1 + (offset * 7 + round * 31) % 251; }
@@ -19,13 +18,6 @@ static unsigned char *contents(int round) {
 static void check_bytes(const unsigned char *found, int len, int round) {
     for (int i = 0; i < len; i++)
         if (found[i] != expected(i, round)) FAIL("lost data: byte %d is %d in round %d", i, found[i], round);
-}
-
-static MPI_File open_file(MPI_Comm comm, const char *name, int mode) {
-    MPI_File file;
-    MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
-    MPI_File_open(comm, name, mode, MPI_INFO_NULL, &file);
-    return file;
 }
 
 static void sync_barrier_sync(MPI_File file) {
@@ -49,7 +41,7 @@ static void check_file(MPI_File file, int len, int round) {
 
 /* Each round has `write` fill the file anew, and then every rank reads all of it. */
 static void in_rounds(MPI_Comm comm, const char *name, void (*write)(MPI_File, int round)) {
-    MPI_File file = open_file(comm, name, NEW);
+    MPI_File file = new_file(comm, name);
     for (int round = 0; round < ROUNDS; round++) {
         write(file, round);
         sync_barrier_sync(file);
@@ -109,7 +101,7 @@ static void shared_pointer(void) { in_rounds(WORLD, "shared", write_at_the_share
 
 static void atomic(void) {
     static unsigned char data[MOST], found[MOST];
-    MPI_File file = open_file(WORLD, "atomic", NEW);
+    MPI_File file = new_file(WORLD, "atomic");
     MPI_Datatype pieces;
     MPI_File_set_atomicity(file, 1);
     /* A barrier is enough. */
@@ -136,7 +128,7 @@ static void atomic(void) {
 
 /* A handle that only reads sees what another has written, and every rank sees a change of size. */
 static void sizes_and_readers(void) {
-    MPI_File writer = open_file(WORLD, "resized", NEW), reader = open_file(WORLD, "resized", MPI_MODE_RDONLY);
+    MPI_File writer = new_file(WORLD, "resized"), reader = open_file(WORLD, "resized", MPI_MODE_RDONLY, MPI_INFO_NULL);
     for (int round = 0; round < ROUNDS; round++) {
         MPI_File_set_size(writer, 0);
         check_file(writer, 0, round);
@@ -158,7 +150,7 @@ static void renamed(void) {
     for (int round = 0; round < ROUNDS; round++) {
         MPI_Barrier(WORLD);
         if (rank == 0 && round > 0) CHECK(!rename("latest", "previous"));
-        MPI_File file = open_file(WORLD, "latest", NEW);
+        MPI_File file = new_file(WORLD, "latest");
         write_blocks(file, round);
         sync_barrier_sync(file);
         check_file(file, TOTAL, round);
@@ -201,7 +193,7 @@ CASE(every_rank_has_the_driver) {
     char driver[16];
     int len = sizeof driver, found;
     MPI_Info hints;
-    MPI_File file = open_file(WORLD, "driven", NEW | MPI_MODE_DELETE_ON_CLOSE);
+    MPI_File file = open_file(WORLD, "driven", NEW | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL);
     MPI_File_get_info(file, &hints);
     MPI_Info_get_string(hints, "convoy_io_driver", &len, driver, &found);
     if (!found || strcmp(driver, arguments[0])) FAIL("the driver is %s", found ? driver : "not named");
@@ -210,7 +202,7 @@ CASE(every_rank_has_the_driver) {
 
 CASE(atomic_mode_is_refused_without_shared_locks) {
     int atomic;
-    MPI_File file = open_file(WORLD, "unlockable", NEW | MPI_MODE_DELETE_ON_CLOSE);
+    MPI_File file = open_file(WORLD, "unlockable", NEW | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL);
     MPI_File_set_errhandler(file, MPI_ERRORS_RETURN);
     FAILS(MPI_File_set_atomicity(file, 1), MPI_ERR_UNSUPPORTED_OPERATION, "");
     MPI_File_get_atomicity(file, &atomic);

@@ -1,6 +1,7 @@
 /* What MPI-IO asks of the system, seen by standing between Convoy and the C library. The same
  * functions stand in for Lustre: they answer as its headers say, over a file of the test's directory. */
 #include "hints.h"
+#include "opening.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <stdint.h>
@@ -9,7 +10,7 @@
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 
-enum { NEW = MPI_MODE_CREATE | MPI_MODE_RDWR, LUSTRE = 0x0bd00bd0, STRIPE = 64 << 10 };
+enum { LUSTRE = 0x0bd00bd0, STRIPE = 64 << 10 };
 
 static long pretended_kind;
 static int reads, flushes, writes, layouts_set, refuses_layouts;
@@ -55,13 +56,6 @@ ssize_t pwrite(int file, const void *from, size_t len, off_t at) {
 
 int fdatasync(int file) { return flushes++, syscall(SYS_fdatasync, file); }
 
-static MPI_File open_file(const char *name, int mode, MPI_Info hints) {
-    MPI_File file;
-    MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
-    MPI_File_open(WORLD, name, mode, hints, &file);
-    return file;
-}
-
 static void check_hint(MPI_File file, const char *key, const char *expected) {
     MPI_Info used;
     MPI_File_get_info(file, &used);
@@ -81,7 +75,7 @@ CASE(lustre_gets_its_hints_and_each_aggregator_keeps_to_one_target) {
     int *back = zeroed(EACH, sizeof(int));
     pretended_kind = LUSTRE;
     MPI_Info hints = info_of("striping_factor", "4", "striping_unit", "60000", "start_iodevice", "2", NULL);
-    MPI_File file = open_file("striped", NEW, hints);
+    MPI_File file = open_file(WORLD, "striped", NEW, hints);
     CHECK_EQ(layouts_set, rank == 0);
     CHECK(rank > 0 || (layout.stripe_size == STRIPE && layout.stripe_count == 4 && layout.first_target == 2));
     check_hint(file, "convoy_io_driver", "lustre");
@@ -108,14 +102,14 @@ CASE(lustre_gets_its_hints_and_each_aggregator_keeps_to_one_target) {
     CHECK_EQ(writes, rank == 2);
     MPI_File_close(&file);
 
-    file = open_file("striped", NEW, info_of("striping_factor", "8", NULL));
+    file = open_file(WORLD, "striped", NEW, info_of("striping_factor", "8", NULL));
     check_hint(file, "striping_factor", "4");
     MPI_File_close(&file);
 }
 
 CASE(a_layout_that_lustre_refuses_leaves_the_default) {
     pretended_kind = LUSTRE, refuses_layouts = 1;
-    MPI_File file = open_file("striped", NEW | MPI_MODE_EXCL, info_of("striping_factor", "4", NULL));
+    MPI_File file = open_file(WORLD, "striped", NEW | MPI_MODE_EXCL, info_of("striping_factor", "4", NULL));
     check_hint(file, "striping_factor", "1");
     MPI_File_write_ordered(file, &rank, 1, MPI_INT, MPI_STATUS_IGNORE);
     MPI_File_close(&file);
@@ -126,7 +120,7 @@ CASE(a_file_keeps_allowed_hints_and_ignores_others) {
     umask(0);
     MPI_Info hints = info_of("file_perm", "640", "access_style", "write_once, sequential", "cb_nodes", " 2 ",
                              "cb_block_size", "8192", "striping_factor", "4", "nb_proc", "3", NULL);
-    MPI_File file = open_file("hinted", NEW, hints);
+    MPI_File file = open_file(WORLD, "hinted", NEW, hints);
     MPI_File_set_info(file, info_of("collective_buffering", "false ", NULL));
     MPI_File_set_info(file, info_of("access_style", "any", "cb_nodes", "0", "cb_buffer_size", "big", "file_perm", "600",
                                     "collective_buffering", "perhaps", "filename", "other", NULL));
@@ -141,7 +135,7 @@ CASE(a_file_keeps_allowed_hints_and_ignores_others) {
 }
 
 CASE(aggregation_can_be_forced_and_forbidden) {
-    MPI_File file = open_file("forced", NEW, info_of("romio_cb_write", "enable", NULL));
+    MPI_File file = open_file(WORLD, "forced", NEW, info_of("romio_cb_write", "enable", NULL));
     MPI_File_write_ordered(file, &rank, 0, MPI_INT, MPI_STATUS_IGNORE);
     MPI_File_write_ordered(file, &rank, 1, MPI_INT, MPI_STATUS_IGNORE);
     CHECK_EQ(writes, rank == 0);
@@ -154,7 +148,7 @@ CASE(aggregation_can_be_forced_and_forbidden) {
 }
 
 CASE(closing_flushes_what_a_rank_has_written) {
-    MPI_File file = open_file("flushed", NEW, MPI_INFO_NULL);
+    MPI_File file = new_file(WORLD, "flushed");
     MPI_File_write_at(file, 0, &rank, rank == 1, MPI_INT, MPI_STATUS_IGNORE);
     CHECK_EQ(flushes, 0);
     MPI_File_close(&file);
@@ -166,7 +160,7 @@ CASE(a_strided_read_takes_few_calls_and_stops_at_the_end) {
     int *found = zeroed(2 * EACH + 10, sizeof(int)), count;
     MPI_Datatype every_other;
     MPI_Status status;
-    MPI_File file = open_file("sieved", NEW, MPI_INFO_NULL);
+    MPI_File file = new_file(WORLD, "sieved");
     MPI_File_write_at_all(file, 0, ascending(EACH * size, 0), rank ? 0 : EACH * size - 1, MPI_INT, MPI_STATUS_IGNORE);
     interleave(file, 0);
     MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &every_other);
@@ -184,7 +178,7 @@ CASE(a_strided_read_takes_few_calls_and_stops_at_the_end) {
 CASE(a_write_takes_constant_memory) {
     static const int CONSTANT[] = {1, 2, 3, 4};
     int back[4];
-    MPI_File file = open_file("constant", NEW, MPI_INFO_NULL);
+    MPI_File file = new_file(WORLD, "constant");
     interleave(file, 0);
     MPI_File_write_all(file, CONSTANT, 2, MPI_INT, MPI_STATUS_IGNORE);
     MPI_File_write(file, CONSTANT + 2, 2, MPI_INT, MPI_STATUS_IGNORE);

@@ -1,7 +1,7 @@
 /* System calls on files hold no lock, and those of a nonblocking access overlap with the program.
  * The program stands between Convoy and the C library, and holds a system call up until it has done
  * something else. If Convoy does not let it, the case hangs. */
-#include "check.h"
+#include "opening.h"
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -36,13 +36,6 @@ int fcntl(int file, int command, ...) {
     va_end(rest);
     if (command == F_OFD_SETLK) run_hook("lock");
     return syscall(SYS_fcntl, file, command, argument);
-}
-
-static MPI_File open_file(MPI_Comm comm, const char *name, MPI_Info hints) {
-    MPI_File file;
-    MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
-    MPI_File_open(comm, name, MPI_MODE_CREATE | MPI_MODE_RDWR, hints, &file);
-    return file;
 }
 
 static sem_t entered, released;
@@ -80,7 +73,7 @@ CASE(an_independent_access_runs_while_the_program_is_outside_mpi) {
     for (int kind = 0; kind < KINDS; kind++) {
         int step = kind == STRIDED ? 2 : 1, *data = ascending(2 * COUNT, kind), *found = zeroed(2 * COUNT, sizeof(int));
         MPI_Datatype type = kind == STRIDED ? every_other : MPI_INT;
-        MPI_File file = open_file(MPI_COMM_SELF, name, MPI_INFO_NULL);
+        MPI_File file = new_file(MPI_COMM_SELF, name);
         MPI_Request request;
         MPI_File_set_atomicity(file, kind == ATOMIC);
         for (int reading = 0; reading < 2; reading++) {
@@ -111,7 +104,7 @@ CASE(a_collective_access_leaves_the_program_free_while_it_waits_for_the_file) {
         MPI_Request request;
         MPI_Info_create(&hints), MPI_Info_set(hints, "cb_buffer_size", "4096");
         MPI_Info_set(hints, "collective_buffering", aggregating ? "enable" : "disable");
-        MPI_File file = open_file(WORLD, aggregating ? "aggregated" : "direct", hints);
+        MPI_File file = open_file(WORLD, aggregating ? "aggregated" : "direct", NEW, hints);
         MPI_File_set_view(file, rank * sizeof(int), MPI_INT, interleaved, "native", MPI_INFO_NULL);
         for (int reading = 0; reading < 2; reading++) {
             hold_up(reading ? "pread" : "pwrite");
@@ -144,7 +137,7 @@ static void wait_for_another_threads_call(void) {
 THREADED_CASE(another_thread_calls_mpi_during_each_system_call) {
     int value = 7;
     MPI_File file;
-    IS_UNLOCKED_IN("fstatfs", file = open_file(WORLD, "file", MPI_INFO_NULL));
+    IS_UNLOCKED_IN("fstatfs", file = new_file(WORLD, "file"));
     IS_UNLOCKED_IN("pwrite", MPI_File_write_at(file, 0, &value, 1, MPI_INT, MPI_STATUS_IGNORE));
     IS_UNLOCKED_IN("pread", MPI_File_read_at(file, 0, &value, 1, MPI_INT, MPI_STATUS_IGNORE));
     IS_UNLOCKED_IN("pwrite", MPI_File_write_all(file, &value, 1, MPI_INT, MPI_STATUS_IGNORE));
@@ -160,7 +153,7 @@ static void check_main_thread(void) { CHECK_EQ(gettid(), getpid()); }
 
 CASE(a_blocking_access_stays_on_the_callers_thread) {
     int value = 7;
-    MPI_File file = open_file(WORLD, "file", MPI_INFO_NULL);
+    MPI_File file = new_file(WORLD, "file");
     hook = check_main_thread, hooked = "pwrite";
     MPI_File_write_at(file, 0, &value, 1, MPI_INT, MPI_STATUS_IGNORE);
     CHECK(hooked == NULL);
@@ -173,7 +166,7 @@ static void outlast_the_deadlock_detector(void) { sleep(4); }
 CASE(a_rank_that_waits_for_the_file_system_is_not_deadlocked) {
     int value = 7;
     MPI_Request request;
-    MPI_File file = open_file(WORLD, "slow", MPI_INFO_NULL);
+    MPI_File file = new_file(WORLD, "slow");
     if (rank == 0) {
         hook = outlast_the_deadlock_detector, hooked = "pwrite";
         MPI_File_iwrite_at(file, 0, &value, 1, MPI_INT, &request);
@@ -189,7 +182,7 @@ CASE(closing_finishes_an_access_whose_request_was_freed) {
     MPI_Datatype every_other;
     MPI_Request request;
     MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &every_other), MPI_Type_commit(&every_other);
-    MPI_File file = open_file(WORLD, "freed", MPI_INFO_NULL);
+    MPI_File file = new_file(WORLD, "freed");
     MPI_File_iwrite_at(file, 0, data, LONG, every_other, &request);
     MPI_Request_free(&request);
     MPI_File_close(&file);
@@ -216,7 +209,7 @@ THREADED_CASE(atomic_accesses_of_two_threads_do_not_mix) {
     MPI_Datatype run, spaced;
     pthread_t thread;
     MPI_Type_contiguous(256, MPI_INT, &run), MPI_Type_create_resized(run, 0, 16384, &spaced), MPI_Type_commit(&spaced);
-    contended = open_file(WORLD, "contended", MPI_INFO_NULL);
+    contended = new_file(WORLD, "contended");
     MPI_File_set_view(contended, 0, MPI_INT, spaced, "native", MPI_INFO_NULL);
     MPI_File_set_atomicity(contended, 1);
     CHECK(!pthread_create(&thread, NULL, write_and_read_whole, (void *)(1000L * rank + 500)));

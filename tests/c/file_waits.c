@@ -1,13 +1,7 @@
 /* In a file, no rank's wait depends on what another rank chooses to do. A wait that does makes these cases hang. */
+#include "opening.h"
 #include "outside.h"
 #include <fcntl.h>
-
-static MPI_File open_file(MPI_Comm comm, const char *name) {
-    MPI_File file;
-    MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
-    MPI_File_open(comm, name, MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
-    return file;
-}
 
 enum { READ, IREAD, WRITE, SIZE, SHARED_POSITION, SHARED_READ, SEEK, SYNC, OPEN, POLLS };
 
@@ -23,11 +17,11 @@ static void poll_once(int way, MPI_File file, MPI_File own) {
     if (way == SHARED_READ) MPI_File_read_shared(file, &value, 0, MPI_INT, MPI_STATUS_IGNORE);
     if (way == SEEK) MPI_File_seek(file, 0, MPI_SEEK_END);
     if (way == SYNC) MPI_File_sync(own);
-    if (way == OPEN) own = open_file(MPI_COMM_SELF, "own"), MPI_File_close(&own);
+    if (way == OPEN) own = new_file(MPI_COMM_SELF, "own"), MPI_File_close(&own);
 }
 
 CASE(a_rank_that_polls_a_file_serves_others) {
-    MPI_File file = open_file(WORLD, "polled"), own = open_file(MPI_COMM_SELF, "own");
+    MPI_File file = new_file(WORLD, "polled"), own = new_file(MPI_COMM_SELF, "own");
     for (int way = 0; way < POLLS; way++) {
         if (rank == 0) {
             announce("polling");
@@ -44,7 +38,7 @@ CASE(a_rank_that_polls_a_file_serves_others) {
 CASE(no_nonblocking_access_waits_for_the_keeper_of_the_shared_pointer) {
     int values[] = {0, 1, 2, 3}, found[4], flag;
     MPI_Request requests[3];
-    MPI_File file = open_file(WORLD, "shared");
+    MPI_File file = new_file(WORLD, "shared");
     if (rank == 0) announce("outside"), stay_outside_until("begun");
     if (rank == 1) {
         stay_outside_until("outside");
@@ -68,7 +62,7 @@ CASE(the_shared_pointer_moves_while_rank_0_is_outside_mpi) {
     enum { EACH = 500 };
     int *found = zeroed(EACH * size, sizeof(int)), *counts = zeroed(size, sizeof(int));
     MPI_Comm writers;
-    MPI_File file = open_file(WORLD, "log");
+    MPI_File file = new_file(WORLD, "log");
     MPI_Comm_split(WORLD, rank > 0, 0, &writers);
     for (int i = 0; i < EACH && rank > 0; i++) MPI_File_write_shared(file, &rank, 1, MPI_INT, MPI_STATUS_IGNORE);
     MPI_Barrier(writers);
@@ -83,7 +77,7 @@ CASE(the_shared_pointer_moves_while_rank_0_is_outside_mpi) {
 
 /* Rank 1 keeps a lock of its own until rank 0, which needs that lock, has answered it. */
 CASE(a_rank_that_waits_for_a_lock_serves_others) {
-    MPI_File file = open_file(WORLD, "locked");
+    MPI_File file = new_file(WORLD, "locked");
     MPI_File_set_atomicity(file, 1);
     for (int blocking = 0; blocking < 2; blocking++) {
         int value = 7 + blocking, own = open("locked", O_RDWR), flag;
@@ -117,7 +111,7 @@ CASE(a_rank_that_waits_for_a_lock_serves_others) {
 CASE(atomic_readers_do_not_starve_a_writer) {
     enum { COUNT = 4 << 20 };
     int *data = zeroed(COUNT, sizeof(int)), one = 1;
-    MPI_File file = open_file(WORLD, "popular");
+    MPI_File file = new_file(WORLD, "popular");
     MPI_File_set_size(file, COUNT * sizeof(int));
     MPI_File_set_atomicity(file, 1);
     if (rank == 0) usleep(50000), MPI_File_write_at(file, 0, &one, 1, MPI_INT, MPI_STATUS_IGNORE);
