@@ -20,6 +20,8 @@ const SHMEM_LIBRARY: &str = "convoy_shmem";
 const DEFAULT_ABI_FILE: &str = "etc/convoy-wrapper-abi";
 const NO_LINK_FLAGS: [&str; 6] = ["-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"];
 const QUERIES: &str = "compile, link, command, incdirs, libdirs, libs, abi or version";
+/// Holds the compiler that a wrapper has started, so that a wrapper inside it can see the loop.
+const RUNNING_COMPILER: &str = "CONVOY_RUNNING_COMPILER";
 const INTEGER_8_FLAG: &str = "-fdefault-integer-8";
 
 #[derive(Clone, Copy)]
@@ -166,6 +168,9 @@ pub fn run_for_shmem(language: Language, arguments: &[OsString]) -> Result<u8> {
 fn run_linking(first_libraries: &[&str], language: Language, arguments: &[OsString]) -> Result<u8> {
     let Options { abi, compiler: chosen, query, compiler_arguments } = Options::parse(arguments);
     let (paths, compiler) = (AbiPaths::choose(abi)?, compiler(language, chosen)?);
+    if query.is_none() {
+        refuse_loop(language, &compiler)?;
+    }
     let AbiPaths { include, lib, .. } = &paths;
     let (mut includes, mut directories) = (vec![include.clone()], vec![lib.clone()]);
     let (mut options, mut libraries) = (Vec::new(), vec![paths.library()]);
@@ -220,8 +225,9 @@ fn run_linking(first_libraries: &[&str], language: Language, arguments: &[OsStri
 
     match query.as_deref() {
         None => {
-            let cause = Command::new(&full_command[0]).args(&full_command[1..]).exec();
             let (program, variable) = (full_command[0].display(), language.compilers().0);
+            let arguments = &full_command[compiler.len()..];
+            let cause = compiler_command(&compiler[0], &compiler).args(arguments).exec();
             Err(format!(
                 "cannot run {program}: {cause}; install it, or name a compiler in CONVOY_{variable}"
             ))
@@ -253,6 +259,26 @@ fn compiler(language: Language, chosen: Option<String>) -> Result<Vec<OsString>>
     let path = std::env::var_os("PATH").unwrap_or_default();
     let is_installed = |name: &&&str| std::env::split_paths(&path).any(|it| it.join(name).exists());
     Ok(vec![defaults.iter().find(is_installed).unwrap_or(&defaults[0]).into()])
+}
+
+/// Prepares to run `compiler`, whose first word is found as `program`.
+fn compiler_command(program: impl AsRef<OsStr>, compiler: &[OsString]) -> Command {
+    let mut command = Command::new(program);
+    command.args(&compiler[1..]).env(RUNNING_COMPILER, compiler.join(" ".as_ref()));
+    command
+}
+
+/// Fails if the compiler that this wrapper would start has itself started the wrapper.
+fn refuse_loop(language: Language, compiler: &[OsString]) -> Result<()> {
+    let (compiler, suffix) = (compiler.join(" ".as_ref()), language.compilers().0);
+    if std::env::var_os(RUNNING_COMPILER).as_ref() != Some(&compiler) {
+        return Ok(());
+    }
+    Err(format!(
+        "the compiler `{}` runs this wrapper again; name the compiler itself in CONVOY_{suffix}, \
+         OMPI_{suffix} or MPICH_{suffix}",
+        compiler.display()
+    ))
 }
 
 fn flag_with_value(flag: &str, value: impl AsRef<OsStr>) -> OsString {

@@ -9,6 +9,8 @@ use std::process::{Command, Stdio};
 
 use convoy_launcher::Result;
 
+use super::compiler_command;
+
 const SOURCE: &str = "convoy_modules.F90";
 /// The file that holds the version of the compiler that made an installation's own modules.
 const INSTALLED_VERSION: &str = "convoy_modules.compiler";
@@ -55,8 +57,11 @@ pub struct Compiler<'a> {
 impl<'a> Compiler<'a> {
     /// Asks a compiler for its version, and returns `None` if it cannot be run.
     pub fn identify(command: &'a [OsString]) -> Option<Self> {
-        let mut query = Command::new(&command[0]);
-        let output = query.args(&command[1..]).arg("--version").env("LC_ALL", "C").output().ok()?;
+        let output = compiler_command(&command[0], command)
+            .arg("--version")
+            .env("LC_ALL", "C")
+            .output()
+            .ok()?;
         // Some compilers answer on standard error.
         let version = if output.stdout.is_empty() { output.stderr } else { output.stdout };
         Some(Self { command, version: version.trim_ascii_end().to_vec() })
@@ -123,8 +128,8 @@ impl<'a> Compiler<'a> {
         let program = Path::new(&self.command[0]);
         let absolute = std::path::absolute(program).ok();
         let absolute = absolute.filter(|_| program.as_os_str().as_bytes().contains(&b'/'));
-        let mut compile = Command::new(absolute.as_deref().unwrap_or(program));
-        compile.args(&self.command[1..]).args(["-w", "-O2", "-fPIC", "-c"]).arg(source);
+        let mut compile = compiler_command(absolute.as_deref().unwrap_or(program), self.command);
+        compile.args(["-w", "-O2", "-fPIC", "-c"]).arg(source);
         run(compile.args(["-o", "modules.o"]), directory)?;
         run(
             Command::new("ar").args(["rcs", &format!("lib{CACHED_LIBRARY}.a"), "modules.o"]),

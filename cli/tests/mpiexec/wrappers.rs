@@ -37,6 +37,14 @@ fn build_tools_get_their_answers() {
 }
 
 #[test]
+fn a_wrapper_that_is_its_own_compiler_says_so() {
+    for setting in ["MPICH_CC=mpicc", "OMPI_CC='env mpicc'", "CONVOY_CC='sh hidden'"] {
+        let script = format!("echo 'exec mpicc \"$@\"' >hidden; {setting} mpicc a.c");
+        installed("tree", &script).ends(1, &["runs this wrapper again", "MPICH_CC"]);
+    }
+}
+
+#[test]
 fn programs_build_and_run_from_any_prefix() {
     let script = r#"echo 'int answer(void);' >"$tree/include/mpi.h"
         echo 'int answer(void) { return 42; }' | cc -shared -fPIC -xc - -o "$tree/lib/libmpi_abi.so"

@@ -25,6 +25,12 @@ fn the_modules_are_built_once_for_each_compiler() {
 }
 
 #[test]
+fn a_wrapper_that_is_its_own_compiler_does_not_wait_for_its_own_modules() {
+    require!(has_fortran(), "{NO_FORTRAN}");
+    Script::new("OMPI_FC=mpif90 mpifort a.f90").run().ends(1, &["runs this wrapper again"]);
+}
+
+#[test]
 fn a_new_version_or_a_damaged_cache_has_them_built_again() {
     require!(has_fortran(), "{NO_FORTRAN}");
     // Small modules stand for the real ones, which take seconds to build.
