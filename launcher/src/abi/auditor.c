@@ -41,6 +41,11 @@ unsigned la_version(unsigned loaders) { return loaders; }
 char *la_objsearch(const char *name, uintptr_t *asker, unsigned stage) {
     (void)asker, (void)stage;
     const char *file = last_part(name);
+    /* Each of Valgrind's tools that replaces malloc preloads such a library. An auditor brings a second
+     * C library, and the tool then watches that one's heap. */
+    if (begins_with(file, "vgpreload_") && !begins_with(file, "vgpreload_core"))
+        fputs("convoy: warning: Valgrind cannot watch the heap under mpiexec's LD_AUDIT; give mpiexec --abi with "
+              "the program's ABI: standard, mpich or openmpi\n", stderr);
     if (!begins_with(file, "libmpi") && !begins_with(file, "liboshmem")) return (char *)name;
 
     /* A path counts only if it exists, since programs probe for MPIs. It may be a link without a version. */

@@ -21,6 +21,7 @@ type Variables = Vec<(OsString, OsString)>;
 /// The variable that carries `--abi` to each host.
 pub const ABI_VARIABLE: &str = convoy_bootstrap::wire::ABI_VARIABLE;
 
+const SHMEM_SONAME: &str = "libconvoy_shmem.so.1";
 const NO_ASAN_ORDER_CHECK: &str = "verify_asan_link_order=0";
 
 fn abi_by_name(name: &OsStr) -> Result<&'static Abi> {
@@ -66,7 +67,7 @@ pub fn substitute(
 /// The MPI library that a program links.
 struct LinkedMpi {
     abi: &'static Abi,
-    /// The other file names of the ABI's libraries (aliases and fallbacks) that the program needs.
+    /// The other libraries that the program needs: aliases, fallbacks and OpenSHMEM's.
     aliases: Vec<&'static str>,
     /// Whether the loader already resolves all of them to Convoy's libraries.
     already_loads_convoy: bool,
@@ -80,7 +81,10 @@ fn find_linked_mpi(
     for library in libraries {
         let Some(needed) = abi_of(library)? else { continue };
         if let Some(other) = abi.replace(needed).filter(|&other| other != needed) {
-            let reason = if chosen.is_some() { "--abi names" } else { "it also needs" };
+            let reason = match chosen {
+                Some(_) => "CONVOY_ABI or --abi names",
+                None => "it or LD_PRELOAD also needs",
+            };
             return Err(format!(
                 "it needs {}, of the {} ABI, and {reason} the {} ABI; a process can have only one",
                 library.name, needed.name, other.name
@@ -92,8 +96,14 @@ fn find_linked_mpi(
         aliases.extend(needed.alias(&library.name));
         already_loads_convoy &= library.path.as_deref().is_some_and(is_convoy_library);
     }
-    let Some(abi) = abi else { return Ok(None) };
     let missing = libraries.iter().filter(|library| library.path.is_none());
+    // A makefile links OpenSHMEM with no run path, and perhaps with no MPI.
+    if missing.clone().any(|library| library.name == SHMEM_SONAME) {
+        abi.get_or_insert(&standard::ABI);
+        aliases.push(SHMEM_SONAME);
+        already_loads_convoy = false;
+    }
+    let Some(abi) = abi else { return Ok(None) };
     for fallback in missing.filter_map(|library| abi.fallback(&library.name)) {
         aliases.push(fallback);
         already_loads_convoy = false;
@@ -145,8 +155,10 @@ fn wrapper_variables(
             }
             // `LD_AUDIT` is preferred, since wrappers often set `LD_PRELOAD` themselves.
             Some(LinkedMpi { abi, aliases, .. }) => {
-                // The auditor finds only the libraries in its own directory.
+                // The auditor finds only MPI's libraries, and only in its own directory.
                 audit_variables.take_if(|_| aliases.iter().any(|alias| alias.contains('/')));
+                audit_variables.take_if(|_| aliases.contains(&SHMEM_SONAME));
+                audit_variables.take_if(|_| wrapped::starts_valgrind(wrapper, arguments));
                 return preload_variables(abi, &aliases, variables)
                     .map(|it| audit_variables.unwrap_or(it));
             }

@@ -55,10 +55,17 @@ fn command_line(wrapper: &Path, arguments: &[OsString]) -> String {
 
 /// Whether a command, or one that it wraps, is a container runtime.
 pub fn starts_container(wrapper: &Path, arguments: &[OsString]) -> bool {
-    let line = command_line(wrapper, arguments);
-    let is_runtime =
-        |word: &str| CONTAINER_RUNTIMES.split(' ').any(|it| Path::new(word).ends_with(it));
-    line.split_whitespace().any(is_runtime)
+    starts_any(CONTAINER_RUNTIMES, wrapper, arguments)
+}
+
+/// Whether a command, or one that it wraps, is Valgrind, which an auditor blinds to the heap.
+pub fn starts_valgrind(wrapper: &Path, arguments: &[OsString]) -> bool {
+    starts_any("valgrind", wrapper, arguments)
+}
+
+fn starts_any(names: &str, wrapper: &Path, arguments: &[OsString]) -> bool {
+    let is_named = |word: &str| names.split(' ').any(|name| Path::new(word).ends_with(name));
+    command_line(wrapper, arguments).split_whitespace().any(is_named)
 }
 
 /// Whether a command has `env -i` in it, which would drop the variables that swap the libraries.

@@ -166,6 +166,22 @@ fn a_binary_needs_no_flag_under_a_wrapper() {
 }
 
 #[test]
+fn valgrind_sees_a_binarys_heap_or_says_what_it_needs() {
+    require_peers!();
+    require!(is_installed("valgrind"), "valgrind is missing");
+    let overflow = "#include <mpi.h>
+        #include <stdlib.h>
+        int main(void) { MPI_Init(0, 0); int *ten = malloc(40); ten[10] = 1; return MPI_Finalize(); }";
+    let text = r#"peer_cc mpich -O0 -w overflow.c -o program
+        echo 'valgrind ./program' >script
+        findings() { mpiexec -n 1 "$@" 2>&1 | grep -oE 'Invalid write|SUMMARY: 1 errors|give mpiexec --abi' | xargs; }
+        findings valgrind ./program; findings sh script; findings --abi mpich sh script"#;
+    let found = "Invalid write SUMMARY: 1 errors\n";
+    let outcome = script(text).file("overflow.c", overflow).run();
+    outcome.prints(&[found, "give mpiexec --abi\n", found].concat());
+}
+
+#[test]
 fn a_binary_under_a_wrapper_that_clears_the_environment_is_refused() {
     require_peers!();
     let text = r#"peer_cc mpich "$REPOSITORY/tests/c/peers.c" -o program

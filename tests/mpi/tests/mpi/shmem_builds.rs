@@ -43,8 +43,12 @@ fn a_program_builds_without_the_wrapper() {
     let text = r#"cc hello.c $(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --cflags --libs convoy-shmem)
         oshrun -n 2 ./a.out
         cc hello.c -no-pie -I"$PREFIX/include" -L"$PREFIX/lib" -Wl,-rpath,"$PREFIX/lib" -loshmem
-        oshrun -n 2 ./a.out"#;
-    script(text).run().passes(4);
+        oshrun -n 2 ./a.out
+        for libraries in -lconvoy_shmem '-loshmem -Wl,--no-as-needed -lmpi'; do
+            cc hello.c -I"$PREFIX/include" -L"$PREFIX/lib" $libraries
+            oshrun -n 2 ./a.out; oshrun -n 2 nice ./a.out
+        done"#;
+    script(text).run().passes(12);
 }
 
 /// The large constants come between the two segments that hold variables.
