@@ -191,6 +191,11 @@ const ENVIRONMENT: &[Case] = &[
         "mpi_profile /p mpi_trace /t mpi_check 1 btl_base_report true",
     ),
     ("out -trace -n 1 | grep -c 'needs the name of a file'", "1"),
+    (
+        "echo '#!/bin/sh' >script; cp /bin/true binary
+        { out -trace script; out --profile binary; } | grep -c 'is a program'; cat script",
+        "2 #!/bin/sh",
+    ),
     ("out --exec-agent 'echo b'; out --mca orte_fork_agent 'echo c'", "b echo a c echo a"),
     ("universe -usize 9; MPIEXEC_UNIVERSE_SIZE=7 universe; universe -H x:3 -usize SYSTEM", "9 7 3"),
 ];
@@ -210,6 +215,7 @@ const STREAMS: &[Case] = &[
         "mpiexec -n 1 --merge-stderr-to-stdout rank say=a; mpiexec -n 1 --output merge rank say=b",
         "a b",
     ),
+    ("mpiexec -n 1 --mca iof_base_redirect_app_stderr_to_stdout 1 rank say=a 2>/dev/null", "a"),
     (
         "out --output-filename o:nocopy; out --mca orte_output_filename q; cat {o,q}/1/rank.0/stdout",
         "a a a",
@@ -254,6 +260,13 @@ const STREAMS: &[Case] = &[
     ("out --runtime-options 'exec-agent=echo b,show-progress,recoverable=false'", "b echo a"),
     ("out --runtime-options donotlaunch | cut -d: -f1; out --rtos recover", "rank 0 on me a"),
     ("out --forward-signals SIGUSR1,alrm; out --forward-signals WINCH | grep -c 'no other'", "a 1"),
+    ("out --timeout 1m; out --timeout 2h", "a a"),
+    (
+        "for option in '--rtos error-nonzero-status=false' '--mca orte_abort_on_non_zero_status 0'; do
+            mpiexec $option -n 2 sh -c 'sleep 0.$((PMI_RANK * 3)); echo $PMI_RANK; exit $((3 - PMI_RANK * 3))' || echo $?
+        done | sort",
+        "0 0 1 1 3 3",
+    ),
     ("out --with-ft no; out --with-ft ulfm; out --with-ft x | grep -c ulfm", "a a 1"),
     (
         "for option in --enable-recovery -dac '-dac --disable-recovery --tag-output' '--mca orte_enable_recovery 1'; do said mpiexec $option -n 1 false | grep -c 'goes on' || true; done",

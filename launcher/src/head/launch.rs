@@ -46,6 +46,8 @@ impl Head {
             (true, true) => OnDeath::GoOnAndFail,
         };
         self.rank_states.note_launch(&launch, on_death);
+        self.rank_states.tolerates_nonzero_status =
+            self.job.options.tolerates_nonzero_status.unwrap_or(false);
         self.dpm_server.note_launch(&launch);
         self.running_ranks = launch.ranks.len();
         self.deadlock_detector = DeadlockDetector::new(launch.ranks.len());

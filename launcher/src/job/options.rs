@@ -189,6 +189,8 @@ pub struct Options {
     pub debugged_rank: Option<u32>,
     /// Whether a rank that a fault-tolerant job has outlived sets the exit status, as under Hydra.
     pub failed_ranks_set_status: bool,
+    /// Whether the other ranks go on when one exits with a nonzero status outside MPI.
+    pub tolerates_nonzero_status: Option<bool>,
     pub saving: SaveOptions,
     pub appfile: Option<PathBuf>,
     pub spawn_info: Option<SpawnInfo>,
@@ -209,6 +211,8 @@ impl Options {
         let inheritance = &mut self.environment.inheritance;
         *inheritance = inheritance.or(defaults.environment.inheritance);
         self.timeout = self.timeout.or(defaults.timeout);
+        self.tolerates_nonzero_status =
+            self.tolerates_nonzero_status.or(defaults.tolerates_nonzero_status);
         self.universe_size = self.universe_size.or(defaults.universe_size);
         self.memory = self.memory.take().or(defaults.memory.clone());
         if self.wrapper.is_empty() {
@@ -217,6 +221,7 @@ impl Options {
         self.display.allocation |= defaults.display.allocation;
         self.display.bindings |= defaults.display.bindings;
         self.style.tag |= defaults.style.tag;
+        self.style.merge_stderr |= defaults.style.merge_stderr;
         self.style.timestamp |= defaults.style.timestamp;
         self.style.writes_only_to_files |= defaults.style.writes_only_to_files;
         self.style.directory = self.style.directory.take().or(defaults.style.directory.clone());

@@ -109,6 +109,8 @@ pub struct RankStates {
     cause: Option<EndCause>,
     abort_messages: HashSet<String>,
     on_death: OnDeath,
+    /// The other ranks go on when one exits with a nonzero status outside MPI.
+    pub tolerates_nonzero_status: bool,
     /// How many ranks are in a phase that [is active](Phase::is_active), and how many are leaving.
     active: usize,
     leaving: usize,
@@ -370,6 +372,9 @@ impl RankStates {
             _ if was_told_to_end => {}
             (Phase::Started | Phase::Idle | Phase::Finalized, Exit::Code(0)) => {
                 self.has_survivor = true
+            }
+            (Phase::Started | Phase::Idle, Exit::Code(_)) if self.tolerates_nonzero_status => {
+                self.status.get_or_insert(status);
             }
             (Phase::Aborted | Phase::Exited | Phase::Failed, _) => {}
             (Phase::Started | Phase::Idle, _) => self.on_death(vec![rank], status, what + &crash),

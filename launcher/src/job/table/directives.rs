@@ -68,10 +68,11 @@ pub fn apply_runtime_directives(options: &mut Options, list: &str) -> Result<()>
         let (name, is_on) = (match_keyword(name, names)?, parse_bool(value).unwrap_or(true));
         let outcome = match name {
             "timeout" | "exec-agent" => apply_option(options, name, value),
-            "error-nonzero-status" | "abort-nonzero-status" if !is_on => {
-                Err("use --with-ft ulfm, or have a wrapper script exit with 0".into())
+            "error-nonzero-status" | "abort-nonzero-status" => {
+                options.tolerates_nonzero_status = Some(!is_on);
+                Ok(())
             }
-            "error-nonzero-status" | "abort-nonzero-status" | "aggregate-help-messages" => Ok(()),
+            "aggregate-help-messages" => Ok(()),
             _ if !is_on => Ok(()),
             "default-exec-agent" => apply_option(options, "--exec-agent", ""),
             "donotlaunch" => apply_flag(options, "--do-not-launch"),

@@ -249,8 +249,8 @@ pub const SAVING: &[Row] = obeyed! {
 };
 
 pub const JOB: &[Row] = obeyed! {
-    "--timeout" "SECONDS" "End the job after this long, with status 110. The default is `MPIEXEC_TIMEOUT`; 0 is never."
-        |o, v| o.timeout = Some(parse_seconds(as_utf8(&v[0])?)?);
+    "--timeout" "TIME" "End the job after this long (seconds, `30m` or `1:30:00`), with status 110. The default is `MPIEXEC_TIMEOUT`; 0 is never."
+        |o, v| o.timeout = Some(parse_time(as_utf8(&v[0])?)?);
     "--app | -configfile" "FILE" "Read programs and their options from a file, one a line."
         |o, v| o.appfile = Some(v[0].clone().into());
     "| -usize" "N" "`MPI_UNIVERSE_SIZE`. The default, also for `SYSTEM` and `INFINITE`, is the number of slots."

@@ -1,8 +1,10 @@
 //! The helpers that the table's actions use to parse values and to record settings.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use convoy_topology::{Level, MemoryPolicy};
 
@@ -23,34 +25,45 @@ pub fn parse_positive(value: &OsStr) -> Result<u32> {
     parse_count(as_utf8(value)?, 1)
 }
 
-/// Reads seconds, or Open MPI's `DAYS:HOURS:MINUTES:SECONDS`, whose first parts may be left out.
-pub fn parse_seconds(text: &str) -> Result<u32> {
-    let mut units = [1, 60, 60 * 60, 24 * 60 * 60].into_iter();
-    let add = |total: u32, part: &str| {
-        total.checked_add(part.trim().parse::<u32>().ok()?.checked_mul(units.next()?)?)
-    };
-    let total = text.rsplit(':').try_fold(0, add);
-    total.ok_or_else(|| format!("{text:?} is not a whole number of seconds"))
-}
-
-/// Reads what [`parse_seconds`] does, or a whole number with the unit `s`, `m`, `h` or `d`.
+/// Reads seconds, a whole number with the unit `s`, `m`, `h` or `d`, or Open MPI's
+/// `DAYS:HOURS:MINUTES:SECONDS`, whose first parts may be left out.
 pub fn parse_time(text: &str) -> Result<u32> {
     let units = [("s", 1), ("m", 60), ("min", 60), ("h", 60 * 60), ("d", 24 * 60 * 60)];
     let with_unit = |(unit, seconds): (_, u32)| {
         text.strip_suffix(unit)?.trim().parse::<u32>().ok()?.checked_mul(seconds)
     };
-    let seconds = units.into_iter().find_map(with_unit).or(parse_seconds(text).ok());
-    seconds.ok_or_else(|| format!("{text:?} is not a time such as 600, 10m, 2h or 1:30:00"))
+    let mut places = [1, 60, 60 * 60, 24 * 60 * 60].into_iter();
+    let add = |total: u32, part: &str| {
+        total.checked_add(part.trim().parse::<u32>().ok()?.checked_mul(places.next()?)?)
+    };
+    let seconds = units.into_iter().find_map(with_unit).or(text.rsplit(':').try_fold(0, add));
+    seconds.ok_or_else(|| {
+        format!("{text:?} is not a whole number of seconds, nor a time such as 10m, 2h or 1:30:00")
+    })
 }
 
 /// Returns an output file's absolute path, since the ranks may have another working directory.
 pub fn absolute_output_path(path: &OsStr) -> Result<String> {
-    // Hydra's `-profile` and Intel MPI's `-trace` take no value, so another option may follow.
+    // Hydra's `-profile` and Intel MPI's `-trace` take no value, so another option or the
+    // program may follow.
     if path.as_bytes().starts_with(b"-") {
         return Err(format!("it needs the name of a file to write, not {}", path.display()));
     }
+    if is_program(path.as_ref()) {
+        let path = path.display();
+        return Err(format!("it needs the name of a file to write, and {path} is a program"));
+    }
     let path = std::path::absolute(path).map_err(|cause| cause.to_string())?;
     as_utf8(path.as_os_str()).map(Into::into)
+}
+
+/// Whether a file is a binary or a script. Its mode does not tell, since some file systems mark
+/// every file as executable.
+fn is_program(path: &Path) -> bool {
+    let mut start = [0; 4];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && (start == *b"\x7fELF" || start.starts_with(b"#!"))
 }
 
 /// Applies the option `name` with this value.

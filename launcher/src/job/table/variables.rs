@@ -93,6 +93,8 @@ const PARAMETERS: &[Row] = obeyed! {
         |o, v| o.needs_batch_allocation = parse_mca_bool(&v[0])?;
     "orte_enable_recovery prte_enable_recovery" "" "`--enable-recovery`."
         |o, v| apply_flag_if_true(o, "--enable-recovery", &v[0])?;
+    "orte_abort_on_non_zero_status prte_abort_on_non_zero_status state_base_error_non_zero_exit" "" "With 0, a rank that exits with a nonzero status outside MPI does not end the others. So with `--rtos error-nonzero-status=false`."
+        |o, v| o.tolerates_nonzero_status = Some(!parse_mca_bool(&v[0])?);
     "mapby" "" "`--map-by`."
         |o, v| apply_option(o, "--map-by", &v[0])?;
     "rankby" "" "`--rank-by`."
@@ -143,6 +145,8 @@ const PARAMETERS: &[Row] = obeyed! {
         |o, v| apply_flag_if_true(o, "--tag-output", &v[0])?;
     "orte_timestamp_output" "" "`--timestamp-output`."
         |o, v| apply_flag_if_true(o, "--timestamp-output", &v[0])?;
+    "iof_base_redirect_app_stderr_to_stdout" "" "`--merge-stderr-to-stdout`."
+        |o, v| apply_flag_if_true(o, "--merge-stderr-to-stdout", &v[0])?;
     "orte_output_filename" "" "`--output-filename`."
         |o, v| apply_option(o, "--output-filename", &v[0])?;
     "orte_fork_agent odls_base_exec_agent" "" "`--exec-agent`."
