@@ -81,7 +81,7 @@ impl Process {
                 (Some(_), Err(error)) if !error.class().is_process_failure() => Err(error),
                 (Some(detector), reports) => {
                     if reports.is_err() {
-                        let message = "the reports of MPI_Finalize are not made, since a rank has \
+                        let message = "MPI_Finalize cannot complete its reports, since a rank has \
                                        failed or MPI_COMM_WORLD is revoked";
                         self.engine().bootstrap().warn("final_reports", message);
                     }

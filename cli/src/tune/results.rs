@@ -134,7 +134,7 @@ impl Results {
         if let left @ 1.. = self.expected_cases.saturating_sub(enough) + undersampled {
             let _ = writeln!(
                 text,
-                "Time ran short for {left} cases, which keep the default: raise --budget."
+                "Time ran short, so the default stays in {left} of the cases: raise --budget."
             );
         }
         text

@@ -80,7 +80,7 @@ fn a_failed_start_names_the_host_and_starts_nothing() {
     let complaints = [
         "cannot start on nowhere: ssh exited with status 255\n  ssh said: ssh: Could not resolve",
         "port 23: Connection refused",
-        "give --prefix\n  ssh said: sh: 1: /absent/bin/convoy: not found",
+        "with --prefix\n  ssh said: sh: 1: /absent/bin/convoy: not found",
         "cannot run nonesuch (plm_rsh_agent) to reach node1",
         "it has Convoy 0.0.1",
     ];

@@ -65,6 +65,7 @@ fn mistakes_are_explained() {
         ("--map-by slot:PE=9999 -n 1 true", "9999 CPUs"),
         ("--host -oProxyCommand=x true", "not a host name"),
         ("--host 'a;b' true", "not a host name"),
+        ("--host 'n[0-1]' true", "give a range to -hosts-group"),
         ("--hostfile missing true", "cannot read the hostfile missing"),
         ("--hostfile /dev/zero true", "past the limit"),
         ("--app /dev/null", "/dev/null names no program"),

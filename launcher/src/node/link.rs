@@ -317,7 +317,8 @@ impl AgentLink {
                 format!("{shell} was killed by {}", signals::describe(signal.into()))
             }
             Exit::Code(126 | 127) if self.state == State::AwaitingGreeting => {
-                "Convoy is not at the same path there; install it, or give --prefix".to_owned()
+                "Convoy is not at that path there; install it, or give its path there with --prefix"
+                    .to_owned()
             }
             Exit::Code(code) => format!("{shell} exited with status {code}"),
         };

@@ -152,6 +152,9 @@ pub fn parse_host(text: &str) -> Result<Entry> {
             (address, Some(&after[1..]))
         }
         _ if is_ipv6(rest) => (rest, None),
+        None if rest.contains('[') => {
+            return Err(format!("{text:.60?} is not a host name; give a range to -hosts-group"));
+        }
         _ => rest.rsplit_once(':').map_or((rest, None), |(name, slots)| (name, Some(slots))),
     };
     Ok(Entry {

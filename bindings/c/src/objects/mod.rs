@@ -154,7 +154,10 @@ impl Kind {
             crate::other_mpi::warn_if_loaded();
             Error::new(
                 class,
-                format_args!("{word:#x} is no {noun}; check that the variable was set"),
+                format_args!(
+                    "{word:#x} is no {noun}; check that the variable was set, and that the same \
+                     mpicc compiled every file"
+                ),
             )
         }
     }
