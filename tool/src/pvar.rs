@@ -37,6 +37,15 @@ pub struct PvarInfo {
 /// The verbosity of every performance variable, which is `MPI_T_VERBOSITY_TUNER_BASIC`.
 const VERBOSITY: u8 = 4;
 
+/// The variables that are reported with the class `Size`, as Open MPI reports them. Tools find a
+/// variable by its name and class together.
+const OPEN_MPI_SIZES: &[&str] = &[
+    "pml_ob1_unexpected_msgq_length",
+    "pml_ob1_posted_recvq_length",
+    "pml_monitoring_messages_count",
+    "pml_monitoring_messages_size",
+];
+
 impl Tool {
     pub fn pvar_get_num(&self) -> Result<i32> {
         self.check_initialized()?;
@@ -69,7 +78,7 @@ impl Tool {
 
 fn class_of(entry: &PvarEntry) -> PvarClass {
     match entry.declared.class {
-        _ if entry.is_reported_as_size() => PvarClass::Size,
+        _ if OPEN_MPI_SIZES.contains(&entry.name) => PvarClass::Size,
         mca::PvarClass::Counter => PvarClass::Counter,
         mca::PvarClass::Aggregate => PvarClass::Aggregate,
         mca::PvarClass::Level => PvarClass::Level,

@@ -40,9 +40,6 @@ fn scope(parameter: &Parameter) -> &'static str {
 }
 
 fn class(pvar: &PvarEntry) -> String {
-    if pvar.is_reported_as_size() {
-        return "size".into();
-    }
     format!("{:?}", pvar.declared.class).to_lowercase()
 }
 

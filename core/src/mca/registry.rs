@@ -35,20 +35,6 @@ pub struct PvarEntry {
     pub cell: Arc<PvarCell>,
 }
 
-impl PvarEntry {
-    /// Whether the variable is reported with the class `SIZE`, as Open MPI reports it. Tools find a
-    /// variable by its name and class together.
-    pub fn is_reported_as_size(&self) -> bool {
-        matches!(
-            self.name,
-            "pml_ob1_unexpected_msgq_length"
-                | "pml_ob1_posted_recvq_length"
-                | "pml_monitoring_messages_count"
-                | "pml_monitoring_messages_size"
-        )
-    }
-}
-
 /// Why a write was refused.
 #[derive(Debug)]
 pub enum WriteError {
