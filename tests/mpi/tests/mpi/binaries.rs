@@ -169,16 +169,20 @@ fn a_binary_needs_no_flag_under_a_wrapper() {
 fn valgrind_sees_a_binarys_heap_or_says_what_it_needs() {
     require_peers!();
     require!(is_installed("valgrind"), "valgrind is missing");
-    let overflow = "#include <mpi.h>
+    // It only reads past the block, since a write would damage a heap that Valgrind does not watch.
+    let overrun = "#include <mpi.h>
         #include <stdlib.h>
-        int main(void) { MPI_Init(0, 0); int *ten = malloc(40); ten[10] = 1; return MPI_Finalize(); }";
-    let text = r#"peer_cc mpich -O0 -w overflow.c -o program
+        int main(void) { MPI_Init(0, 0); int *ten = malloc(40), past = ten[10]; return MPI_Finalize(); }";
+    let text = r#"peer_cc mpich -O0 overrun.c -o program
         echo 'valgrind ./program' >script
-        findings() { mpiexec -n 1 "$@" 2>&1 | grep -oE 'Invalid write|SUMMARY: 1 errors|give mpiexec --abi' | xargs; }
-        findings valgrind ./program; findings sh script; findings --abi mpich sh script"#;
-    let found = "Invalid write SUMMARY: 1 errors\n";
-    let outcome = script(text).file("overflow.c", overflow).run();
-    outcome.prints(&[found, "give mpiexec --abi\n", found].concat());
+        findings() { mpiexec -n 1 "${@:2}" 2>&1 | grep -oE "$1|give mpiexec --abi" | xargs; }
+        the_read='0 bytes after a block of size 40|SUMMARY: 1 errors'
+        findings "$the_read" valgrind ./program
+        findings "$the_read" --abi mpich sh script
+        findings 'a block of size 40' sh script"#;
+    let found = "0 bytes after a block of size 40 SUMMARY: 1 errors\n";
+    let outcome = script(text).file("overrun.c", overrun).run();
+    outcome.prints(&[found, found, "give mpiexec --abi\n"].concat());
 }
 
 #[test]
