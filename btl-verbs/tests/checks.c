@@ -326,21 +326,28 @@ static void packet_count(void) {
     round_trips(1);
 }
 
-static void counts(void) {
-    round_trips(20);
-    reset_counters();
-    round_trips(100);
-    CHECK(counter(REQUESTS) == 100 && counter(SIGNALS) == 0 && counter(REGISTERED) == 0);
-
-    /* A rank that waits for a second allocates its report to mpiexec, and a guest can pause that long.
-     * What the messages themselves allocate would show in every batch. */
-    int batches_without = 0;
-    for (int batch = 0; batch < 3; batch++) {
-        long before = allocations;
-        round_trips(100);
-        batches_without += allocations == before;
+/* Has each rank sleep and get an unexpected message, so that timing cannot make it do either first later. */
+static void warm_up(void) {
+    uint64_t message;
+    for (int turn = 0; turn < 2; turn++, leads = !leads) {
+        if (leads) usleep(100000);
+        else MPI_Probe(partner, 0, WORLD, MPI_STATUS_IGNORE);
+        pass(&message, 8, turn);
     }
-    CHECK(batches_without > 0);
+    round_trips(20);
+}
+
+static void counts(void) {
+    warm_up();
+    reset_counters();
+    for (int trip = 0; trip < 100; trip++) {
+        long before = allocations;
+        double start = MPI_Wtime();
+        round_trips(1);
+        /* A rank that waits for a second allocates its report to mpiexec, and a guest can pause that long. */
+        CHECK(allocations == before || MPI_Wtime() - start >= 1);
+    }
+    CHECK(counter(REQUESTS) == 100 && counter(SIGNALS) == 0 && counter(REGISTERED) == 0);
 
     void *buffer = map(NULL, 4 * MIB);
     reset_counters();
