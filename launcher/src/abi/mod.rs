@@ -156,9 +156,12 @@ fn wrapper_variables(
             // `LD_AUDIT` is preferred, since wrappers often set `LD_PRELOAD` themselves.
             Some(LinkedMpi { abi, aliases, .. }) => {
                 // The auditor finds only MPI's libraries, and only in its own directory.
-                audit_variables.take_if(|_| aliases.iter().any(|alias| alias.contains('/')));
-                audit_variables.take_if(|_| aliases.contains(&SHMEM_SONAME));
-                audit_variables.take_if(|_| wrapped::starts_valgrind(wrapper, arguments));
+                let is_out_of_reach = |&name: &&str| name.contains('/') || name == SHMEM_SONAME;
+                if aliases.iter().any(is_out_of_reach)
+                    || wrapped::starts_valgrind(wrapper, arguments)
+                {
+                    audit_variables = None;
+                }
                 return preload_variables(abi, &aliases, variables)
                     .map(|it| audit_variables.unwrap_or(it));
             }
