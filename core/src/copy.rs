@@ -146,7 +146,8 @@ mod vectors {
         is_x86_feature_detected!("avx2")
     }
 
-    /// Whether the string instruction beats these vectors. It is known to from AMD's Zen 5 on.
+    /// Whether the string instruction beats these vectors. It does on AMD's Zen 5, and later
+    /// families are taken to be the same.
     pub fn is_string_instruction_faster() -> bool {
         const ZEN_5: u32 = 0x1a;
         static FAMILY: LazyLock<u32> = LazyLock::new(|| {

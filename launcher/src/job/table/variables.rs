@@ -93,7 +93,7 @@ const PARAMETERS: &[Row] = obeyed! {
         |o, v| o.needs_batch_allocation = parse_mca_bool(&v[0])?;
     "orte_enable_recovery prte_enable_recovery" "" "`--enable-recovery`."
         |o, v| apply_flag_if_true(o, "--enable-recovery", &v[0])?;
-    "orte_abort_on_non_zero_status prte_abort_on_non_zero_status state_base_error_non_zero_exit" "" "With 0, a rank that exits with a nonzero status outside MPI does not end the others. So with `--rtos error-nonzero-status=false`."
+    "orte_abort_on_non_zero_status prte_abort_on_non_zero_status state_base_error_non_zero_exit" "" "With 0, a rank that exits with a nonzero status outside MPI does not end the others. `--rtos error-nonzero-status=false` does the same."
         |o, v| o.tolerates_nonzero_status = Some(!parse_mca_bool(&v[0])?);
     "mapby" "" "`--map-by`."
         |o, v| apply_option(o, "--map-by", &v[0])?;
